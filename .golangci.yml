@@ -1,0 +1,12 @@
+version: "2"
+run:
+  tests: true
+  timeout: 8m
+linters:
+  default: standard
+  enable: [bodyclose, errorlint, misspell, nilerr, unconvert]
+  exclusions:
+    presets: [std-error-handling]
+issues:
+  max-issues-per-linter: 0
+  max-same-issues: 0
