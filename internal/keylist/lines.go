@@ -1,0 +1,104 @@
+package keylist
+
+import (
+	"bufio"
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"strings"
+	"unicode"
+	"unicode/utf8"
+
+	textunicode "golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+)
+
+const (
+	maxLineBytes  = 4 * MaxKeyBytes // room for the longest key in hex
+	maxSmallBytes = 64 << 20        // what Lines will hold in memory
+)
+
+// Lines reads a small list, such as one of tenant names, whole. The path "-" means stdin. Text is
+// handled as by [File], except that white space around a line is dropped.
+func Lines(path string, stdin io.Reader) ([]string, error) {
+	var lines []string
+	size := 0
+	err := eachLine(path, stdin, func(line string) error {
+		if err := checkText(line); err != nil {
+			return err
+		}
+		if size += len(line) + 1; size > maxSmallBytes {
+			return fmt.Errorf("the list is larger than %d MiB", maxSmallBytes>>20)
+		}
+		lines = append(lines, strings.TrimSpace(line))
+		return nil
+	})
+	if err != nil {
+		return nil, err
+	}
+	return lines, nil
+}
+
+// eachLine visits the lines that are not blank, and adds the file and line to any error.
+func eachLine(path string, stdin io.Reader, visit func(line string) error) error {
+	if path == "-" {
+		if stdin == nil {
+			return errors.New("there is no standard input to read the list from")
+		}
+		return scanLines("standard input", stdin, visit)
+	}
+	f, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	defer f.Close()
+	return scanLines(path, f, visit)
+}
+
+func scanLines(name string, r io.Reader, visit func(line string) error) error {
+	lines := bufio.NewScanner(transform.NewReader(r, textunicode.BOMOverride(transform.Nop)))
+	lines.Buffer(nil, maxLineBytes)
+	lines.Split(splitLines)
+	n := 1
+	for ; lines.Scan(); n++ {
+		// Files joined with cat keep a byte-order mark at the start of each part.
+		line := strings.TrimPrefix(lines.Text(), "\ufeff")
+		if strings.TrimSpace(line) == "" {
+			continue
+		}
+		if err := visit(line); err != nil {
+			return fmt.Errorf("%s, line %d: %w", name, n, err)
+		}
+	}
+	if errors.Is(lines.Err(), bufio.ErrTooLong) {
+		return fmt.Errorf("%s, line %d: the line is too long: a row key has at most %d bytes", name, n, MaxKeyBytes)
+	}
+	if err := lines.Err(); err != nil {
+		return fmt.Errorf("read %s: %w", name, err)
+	}
+	return nil
+}
+
+// splitLines is a [bufio.SplitFunc] for lines that end in LF, CRLF or CR.
+func splitLines(data []byte, atEOF bool) (advance int, line []byte, err error) {
+	i := bytes.IndexAny(data, "\r\n")
+	switch {
+	case i < 0:
+		return bufio.ScanLines(data, atEOF)
+	case bytes.HasPrefix(data[i:], []byte("\r\n")):
+		return i + 2, data[:i], nil
+	case data[i] == '\r' && i+1 == len(data) && !atEOF:
+		return 0, nil, nil // an LF may follow
+	}
+	return i + 1, data[:i], nil
+}
+
+// checkText catches files in other character sets, whose bytes would name the wrong rows.
+func checkText(line string) error {
+	if !utf8.ValidString(line) || strings.ContainsFunc(line, func(r rune) bool { return r != '\t' && unicode.IsControl(r) }) {
+		return fmt.Errorf("%.60q is not plain UTF-8 text: save the file as UTF-8", line)
+	}
+	return nil
+}
