@@ -1,0 +1,137 @@
+// Package config describes a migration, as read from migration.yaml or written in Go.
+//
+// docs/configuration.md is the reference for every key.
+package config
+
+import (
+	"context"
+	"log/slog"
+	"time"
+
+	"google.golang.org/api/option"
+	"google.golang.org/grpc"
+
+	"github.com/btmigrate/btmigrate/internal/exclude"
+	"github.com/btmigrate/btmigrate/layout"
+	"github.com/btmigrate/btmigrate/metrics"
+)
+
+// Config describes one migration. In a Config written as a literal, each zero field stands for its
+// default. One that comes from [Default], [Load], [Parse] or [Config.Resolved] has its defaults in
+// place, so a zero put into it, such as no soak time, is meant.
+type Config struct {
+	// Name identifies the migration, and names its control and journal tables.
+	Name   string `yaml:"name"`
+	Source Table  `yaml:"source"`
+	Target Table  `yaml:"target"`
+	// Control holds the migration's state. By default it is <Name>_control beside the source.
+	Control Table `yaml:"control"`
+	// Key is the template of the source's row keys, such as "{tenant}#{user}#{period}".
+	Key     string  `yaml:"key"`
+	Layout  Layout  `yaml:"layout"`
+	Exclude Exclude `yaml:"exclude"`
+	Timing  Timing  `yaml:"timing"`
+	Gates   Gates   `yaml:"gates"`
+	Shadow  Shadow  `yaml:"shadow"`
+	Guard   Guard   `yaml:"guard"`
+	Rollout Rollout `yaml:"rollout"`
+	// Finished makes a proxy a translator for a migration that has ended. It then needs neither the
+	// source nor the control table; Source still names the table that the application asks for.
+	Finished bool `yaml:"finished"`
+
+	// Service and Version identify this process among the members. They default to DD_SERVICE, or
+	// else the program's name, and DD_VERSION.
+	Service string `yaml:"-"`
+	Version string `yaml:"-"`
+	// Logger and Metrics discard everything by default.
+	Logger  *slog.Logger `yaml:"-"`
+	Metrics metrics.Sink `yaml:"-"`
+	// ClientOptions are used to dial the real service, for instance to give credentials.
+	ClientOptions []option.ClientOption `yaml:"-"`
+	// Dial, if set, replaces dialling. The caller owns the connections that it returns.
+	Dial func(ctx context.Context, t Table) (grpc.ClientConnInterface, error) `yaml:"-"`
+
+	defaulted bool // a zero in Timing, Gates, Shadow or Guard is meant
+}
+
+// Layout says how source rows are stored in the target.
+type Layout struct {
+	// Kind is "copy" (the default), "pack" or the name of a registered layout.
+	Kind string `yaml:"kind"`
+	// Key is the template of the target's row keys. For copy it defaults to the source's.
+	Key string `yaml:"key"`
+	// Options are passed to the layout.
+	Options map[string]string `yaml:"options"`
+}
+
+// Exclude lists the data that is left out of the target.
+type Exclude struct {
+	Families []string  `yaml:"families"`
+	Columns  []string  `yaml:"columns"` // "family:qualifier"
+	Keys     []string  `yaml:"keys"`    // key templates, such as "{tenant}#tmp#{rest}"
+	Before   time.Time `yaml:"before"`  // cells stamped earlier than this
+}
+
+// Spec returns e as btmigrate's other packages take it.
+func (e Exclude) Spec() exclude.Spec { return exclude.Spec(e) }
+
+// Timing holds the protocol's clocks. Every member of a migration must have the same.
+type Timing struct {
+	// Poll is how often a member looks for new entries in the log.
+	Poll time.Duration `yaml:"poll"`
+	// Lease is how long a member trusts its view of the log without renewing it.
+	Lease time.Duration `yaml:"lease"`
+	// WriteTimeout bounds a write, with all its retries.
+	WriteTimeout time.Duration `yaml:"write_timeout"`
+	// Grace is how long after its deadline a request may still take effect, clock skew included.
+	Grace time.Duration `yaml:"grace"`
+	// MaxStale is how long a proxy serves without reaching the control table.
+	MaxStale time.Duration `yaml:"max_stale"`
+}
+
+// Settle returns the time after which a write has either taken effect or never will.
+func (t Timing) Settle() time.Duration { return t.WriteTimeout + t.Grace }
+
+// Gates holds the thresholds for moving a tenant up.
+type Gates struct {
+	// Soak is the time in verify before switch-read.
+	Soak time.Duration `yaml:"soak"`
+	// FinalSoak is the time in switch-read before stop-write.
+	FinalSoak time.Duration `yaml:"final_soak"`
+	// MinMatchRate is the share of shadow reads that must match, from 0 to 1.
+	MinMatchRate float64 `yaml:"min_match_rate"`
+	// MaxLatencyRatio bounds the target's p95 read latency over the source's.
+	MaxLatencyRatio float64 `yaml:"max_latency_ratio"`
+	// Services must each have a live proxy.
+	Services []string `yaml:"services"`
+}
+
+// Shadow configures the reads that are repeated on the other table and compared.
+type Shadow struct {
+	// Sample is the share of reads compared, from 0 to 1.
+	Sample float64 `yaml:"sample"`
+}
+
+// Guard holds the bounds past which a tenant is rolled back from switch-read.
+type Guard struct {
+	// Window is the recent period that is judged.
+	Window time.Duration `yaml:"window"`
+	// MaxErrorRate is the share of calls to the target that may fail, from 0 to 1.
+	MaxErrorRate float64 `yaml:"max_error_rate"`
+	// MaxMismatches is how many shadow reads may differ.
+	MaxMismatches int `yaml:"max_mismatches"`
+	// MaxLatencyRatio is like the gate of that name. Zero always means twice the gate's.
+	MaxLatencyRatio float64 `yaml:"max_latency_ratio"`
+	// MinRequests is how many requests a window needs before its rates count.
+	MinRequests int `yaml:"min_requests"`
+}
+
+// Mapping builds the layout that c describes.
+func (c Config) Mapping() (*layout.Mapping, error) {
+	l := c.resolvedLayout()
+	m, err := layout.New(layout.Spec{Kind: l.Kind, SourceKey: c.Key, TargetKey: l.Key, Options: l.Options})
+	if err != nil {
+		return nil, &problem{path: "layout", err: err}
+	}
+	return m, nil
+}
