@@ -24,7 +24,8 @@ const (
 //
 // It reads and checks the whole file at once, so a bad line fails before any work begins. The file
 // is UTF-8, or UTF-16 with a byte-order mark; line endings and blank lines make no difference, not
-// even to the ID. A Text key may hold spaces but not begin or end with one.
+// even to the ID. A Text key may hold spaces but not begin or end with one. A file with no key
+// is [ErrEmpty].
 //
 // The keys are copied to a file in [os.TempDir], so that editing the original cannot shift the
 // indexes of a running job. The copy is unlinked at once: it lasts as long as the Source, and not

@@ -19,7 +19,7 @@ import (
 
 func open(t *testing.T, text string, enc keylist.Encoding) (keylist.Source, keylist.Reader) {
 	t.Helper()
-	src, err := keylist.File("-", iotest.OneByteReader(strings.NewReader(text)), enc)
+	src, err := keylist.File("-", strings.NewReader(text), enc)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -95,15 +95,23 @@ func TestBadFilesNameTheLine(t *testing.T) {
 		{keylist.Text, "a\n" + strings.Repeat("k", 1<<20), "line 2: the line is too long"},
 		{keylist.Hex, "00\nabc", `line 2: "abc" is not hex`},
 		{keylist.Base64, "a#1", `line 1: "a#1" is not base64`},
+		{keylist.Text, "\ufeff\r\n", "standard input: the list is empty"},
 		{"rot13", "a", `unknown key encoding "rot13"`},
 	} {
-		_, err := keylist.File("-", iotest.OneByteReader(strings.NewReader(c.text)), c.enc)
+		_, err := keylist.File("-", strings.NewReader(c.text), c.enc)
 		if err == nil || !strings.Contains(err.Error(), c.want) {
 			t.Errorf("%.20q: got %v, want %s", c.text, err, c.want)
 		}
 	}
 	if _, err := keylist.File(filepath.Join(t.TempDir(), "none"), nil, ""); !errors.Is(err, os.ErrNotExist) {
 		t.Errorf("missing file: %v", err)
+	}
+}
+
+func TestCRLFSplitAcrossReadsIsOneLineEnd(t *testing.T) {
+	_, err := keylist.Lines("-", iotest.OneByteReader(strings.NewReader("abc\r\nb\r\n\xff")))
+	if err == nil || !strings.Contains(err.Error(), "line 3:") {
+		t.Errorf("got %v, want an error on line 3", err)
 	}
 }
 
@@ -179,7 +187,7 @@ func TestState(t *testing.T) {
 	if _, err := src.Open(t.Context(), []byte(`{"version":2}`)); err == nil || !strings.Contains(err.Error(), "version 2") {
 		t.Errorf("later version: %v", err)
 	}
-	for _, text := range []string{"b\na\n", "ab\n", ""} {
+	for _, text := range []string{"b\na\n", "ab\n"} {
 		other, _ := open(t, text, keylist.Text)
 		if _, err := other.Open(t.Context(), golden); !errors.Is(err, keylist.ErrOtherList) {
 			t.Errorf("%q: %v", text, err)

@@ -14,6 +14,9 @@ import (
 const MaxKeyBytes = 4096
 
 var (
+	// ErrEmpty refuses a file with nothing in it. A failed export leaves one, and a job given it
+	// would report success.
+	ErrEmpty = errors.New("the list is empty")
 	// ErrOtherList means that a state was saved for a different list, so its indexes do not apply.
 	ErrOtherList = errors.New("the checkpoint belongs to a different key list")
 	// ErrExpired means that a list can no longer be read. Opening the Source without a state gives

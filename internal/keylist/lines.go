@@ -61,13 +61,14 @@ func scanLines(name string, r io.Reader, visit func(line string) error) error {
 	lines := bufio.NewScanner(transform.NewReader(r, textunicode.BOMOverride(transform.Nop)))
 	lines.Buffer(nil, maxLineBytes)
 	lines.Split(splitLines)
-	n := 1
+	n, empty := 1, true
 	for ; lines.Scan(); n++ {
 		// Files joined with cat keep a byte-order mark at the start of each part.
 		line := strings.TrimPrefix(lines.Text(), "\ufeff")
 		if strings.TrimSpace(line) == "" {
 			continue
 		}
+		empty = false
 		if err := visit(line); err != nil {
 			return fmt.Errorf("%s, line %d: %w", name, n, err)
 		}
@@ -77,6 +78,9 @@ func scanLines(name string, r io.Reader, visit func(line string) error) error {
 	}
 	if err := lines.Err(); err != nil {
 		return fmt.Errorf("read %s: %w", name, err)
+	}
+	if empty {
+		return fmt.Errorf("%s: %w", name, ErrEmpty)
 	}
 	return nil
 }
