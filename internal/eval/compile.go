@@ -39,7 +39,7 @@ func (c *compiler) compile(f *pb.RowFilter) (step, error) {
 	case *pb.RowFilter_BlockAllFilter:
 		return blockAll, require(f.BlockAllFilter, "block_all_filter must be true if set")
 	case *pb.RowFilter_RowKeyRegexFilter:
-		p, err := c.patterns.compile("row_key_regex_filter", f.RowKeyRegexFilter)
+		p, err := c.patterns.rowKey(f.RowKeyRegexFilter)
 		return rowsWhere(func(key string) bool { return p.matchString(key) }), err
 	case *pb.RowFilter_RowSampleFilter:
 		p := f.RowSampleFilter
@@ -70,10 +70,10 @@ func (c *compiler) compile(f *pb.RowFilter) (step, error) {
 		return rowOffset(n), require(n >= 0, "cells_per_row_offset_filter must not be negative")
 	case *pb.RowFilter_CellsPerRowLimitFilter:
 		n := int(f.CellsPerRowLimitFilter)
-		return rowLimit(n), require(n >= 0, "cells_per_row_limit_filter must not be negative")
+		return rowLimit(n), require(n > 0, "cells_per_row_limit_filter must be above 0")
 	case *pb.RowFilter_CellsPerColumnLimitFilter:
 		n := int(f.CellsPerColumnLimitFilter)
-		return columnLimit(n), require(n >= 0, "cells_per_column_limit_filter must not be negative")
+		return columnLimit(n), require(n > 0, "cells_per_column_limit_filter must be above 0")
 	case *pb.RowFilter_StripValueTransformer:
 		return transform(func(c *row.Cell) { c.Value = nil }),
 			require(f.StripValueTransformer, "strip_value_transformer must be true if set")

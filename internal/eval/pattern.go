@@ -1,6 +1,8 @@
 package eval
 
 import (
+	"errors"
+
 	"rsc.io/binaryregexp"
 	"rsc.io/binaryregexp/syntax"
 )
@@ -56,8 +58,15 @@ func (ps *patterns) compile(field string, expr []byte) (*pattern, error) {
 	return &pattern{re: re}, nil
 }
 
+func (ps *patterns) rowKey(expr []byte) (*pattern, error) {
+	if len(expr) == 0 {
+		return nil, invalid("filter: row_key_regex_filter must not be empty")
+	}
+	return ps.compile("row_key_regex_filter", expr)
+}
+
 func badPattern(field string, err error) error {
-	if e, ok := err.(*syntax.Error); ok { //nolint:errorlint // the parser does not wrap
+	if e, ok := errors.AsType[*syntax.Error](err); ok {
 		return invalid("filter: %s: invalid regex: %s", field, e.Code)
 	}
 	return invalid("filter: %s: invalid regex", field)

@@ -27,14 +27,14 @@ type Spec struct {
 type Rules struct {
 	families  []string            // sorted
 	columns   map[string][]string // sorted qualifiers by family, for families that are not excluded whole
-	keys      []string            // sorted
+	keys      []string            // canonical
 	templates []*keys.Template    // of keys
 	before    int64               // in microseconds, or 0
 }
 
 // New checks spec and returns its rules. An error starts with the lower-case name of the field.
 func New(spec Spec) (*Rules, error) {
-	r := &Rules{families: sortedSet(spec.Families), keys: sortedSet(spec.Keys)}
+	r := &Rules{families: sortedSet(spec.Families)}
 	for _, name := range r.families {
 		if !familySyntax.MatchString(name) {
 			return nil, fmt.Errorf("families: %.80q is not a family name (1 to 64 letters, digits, '-', '_' and '.')", name)
@@ -43,7 +43,7 @@ func New(spec Spec) (*Rules, error) {
 	if err := r.setColumns(spec.Columns); err != nil {
 		return nil, fmt.Errorf("columns: %w", err)
 	}
-	for _, text := range r.keys {
+	for _, text := range spec.Keys {
 		t, err := keys.Parse(text)
 		if err != nil {
 			return nil, fmt.Errorf("keys: %w", err)
@@ -51,7 +51,7 @@ func New(spec Spec) (*Rules, error) {
 		if t.HasSalt() {
 			return nil, fmt.Errorf("keys: %q has a salt, which only a target key may have", text)
 		}
-		r.templates = append(r.templates, t)
+		r.templates, r.keys = append(r.templates, t), append(r.keys, t.String())
 	}
 	if t := spec.Before; !t.IsZero() {
 		if r.before = t.UnixMicro(); r.before <= 0 || t.Year() > 9999 || t.Nanosecond()%int(time.Millisecond) != 0 {
@@ -166,7 +166,7 @@ func (r *Rules) Fingerprint() string {
 	}
 	add("families", r.families)
 	add("columns", sortedSet(columns))
-	add("keys", r.keys)
+	add("keys", sortedSet(r.keys))
 	if r.before != 0 {
 		out += " before=" + time.UnixMicro(r.before).UTC().Format(time.RFC3339Nano)
 	}
