@@ -58,7 +58,7 @@ type Config struct {
 type Layout struct {
 	// Kind is "copy" (the default), "pack" or the name of a registered layout.
 	Kind string `yaml:"kind"`
-	// Key is the template of the target's row keys. For copy it defaults to the source's.
+	// Key is the template of the target's row keys. It defaults to the source's, except for pack.
 	Key string `yaml:"key"`
 	// Options are passed to the layout.
 	Options map[string]string `yaml:"options"`

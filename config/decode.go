@@ -199,12 +199,11 @@ func parseScalar(n *yaml.Node, into any, path string) (err error) {
 		want = "a whole number"
 		*into, err = strconv.Atoi(n.Value)
 	case *float64:
-		text := n.Value
 		if strings.HasSuffix(path, ".percent") {
-			text = strings.TrimSuffix(text, "%")
+			return parsePercent(n.Value, into)
 		}
 		want = "a number such as 2 or 0.01"
-		*into, err = strconv.ParseFloat(text, 64)
+		*into, err = strconv.ParseFloat(n.Value, 64)
 	case *time.Duration:
 		want = "a duration with a unit up to hours, such as 500ms, 30s, 10m or 48h"
 		*into, err = time.ParseDuration(n.Value)
@@ -220,6 +219,14 @@ func parseScalar(n *yaml.Node, into any, path string) (err error) {
 	}
 	if err != nil {
 		return errors.New("want " + want)
+	}
+	return nil
+}
+
+// parsePercent refuses 0, which a Wave could not tell from no percentage, and so from all tenants.
+func parsePercent(text string, into *float64) (err error) {
+	if *into, err = strconv.ParseFloat(strings.TrimSuffix(text, "%"), 64); err != nil || *into == 0 {
+		return errors.New("want a percentage above 0, such as 10 or 2.5")
 	}
 	return nil
 }

@@ -94,10 +94,15 @@ func syntaxError(err error, data []byte) error {
 	if _, err := fmt.Sscanf(cause, "line %d:", &p.line); err == nil {
 		_, cause, _ = strings.Cut(cause, ": ")
 	}
-	if bytes.Contains(data, []byte("key: {")) {
-		cause += "; a key template needs quotes around it"
-	} else if bytes.Contains(data, []byte("\n\t")) {
-		cause += "; indent with spaces, not tabs"
+	// The parser's words rarely name these slips, and its line is often the one after.
+	for _, slip := range []struct{ text, advice string }{
+		{"key: {", "a key template needs quotes around it"},
+		{"\t", "it has a tab; indent with spaces"},
+		{"\u00a0", "it has a no-break space; use a plain one"},
+	} {
+		if before, _, found := bytes.Cut(data, []byte(slip.text)); found {
+			cause += fmt.Sprintf(" (see line %d: %s)", 1+bytes.Count(before, []byte("\n")), slip.advice)
+		}
 	}
 	p.err = errors.New("not valid YAML: " + cause)
 	return p

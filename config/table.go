@@ -73,7 +73,7 @@ func (t Table) resolved() Table {
 }
 
 func (t Table) validate(path string) error {
-	const parentRule = "the bare id, with no spaces or slashes"
+	const parentRule = "the bare id, in ASCII letters, digits and '-'"
 	return cmp.Or(
 		checkID(path+".project", t.Project, parentSyntax, parentRule),
 		checkID(path+".instance", t.Instance, parentSyntax, parentRule),
