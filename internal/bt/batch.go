@@ -1,0 +1,117 @@
+package bt
+
+import (
+	"context"
+	"slices"
+
+	pb "cloud.google.com/go/bigtable/apiv2/bigtablepb"
+	"google.golang.org/protobuf/encoding/protowire"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/btmigrate/btmigrate/row"
+)
+
+// Batch is a MutateRows request that is built straight in wire form, in a buffer that is reused.
+// It is not safe for concurrent use.
+type Batch struct {
+	table     *Table
+	wire      []byte
+	header    int // bytes of wire before the first entry
+	entries   []batchEntry
+	mutations int
+}
+
+type batchEntry struct{ end, mutations int }
+
+// NewBatch returns an empty batch for the table.
+func (t *Table) NewBatch() *Batch {
+	wire := protowire.AppendString(append(make([]byte, 0, 256), tag(1)), t.Name)
+	wire = protowire.AppendString(append(wire, tag(3)), t.Profile)
+	return &Batch{table: t, wire: wire, header: len(wire)}
+}
+
+// Len returns the number of entries.
+func (b *Batch) Len() int { return len(b.entries) }
+
+// Size returns the bytes of the request.
+func (b *Batch) Size() int { return len(b.wire) }
+
+// Mutations returns the number of mutations in all entries.
+func (b *Batch) Mutations() int { return b.mutations }
+
+// Reset empties the batch.
+func (b *Batch) Reset() { b.wire, b.entries, b.mutations = b.wire[:b.header], b.entries[:0], 0 }
+
+// tag is the first byte of a length-delimited field.
+func tag(num byte) byte { return num<<3 | byte(protowire.BytesType) }
+
+func sizeField(n int) int { return 1 + protowire.SizeBytes(n) }
+
+func sizeSetCell(c *row.Cell) int {
+	return sizeField(len(c.Family)) + sizeField(len(c.Qualifier)) +
+		1 + protowire.SizeVarint(uint64(c.Timestamp)) + sizeField(len(c.Value))
+}
+
+// SetCells adds an entry that sets cells in the row key. It copies them and allocates nothing.
+func (b *Batch) SetCells(key string, cells []row.Cell) {
+	size := sizeField(len(key))
+	for i := range cells {
+		size += sizeField(sizeField(sizeSetCell(&cells[i])))
+	}
+	w := slices.Grow(b.wire, sizeField(size))
+	w = protowire.AppendVarint(append(w, tag(2)), uint64(size))
+	w = protowire.AppendString(append(w, tag(1)), key)
+	for i := range cells {
+		c := &cells[i]
+		n := sizeSetCell(c)
+		w = protowire.AppendVarint(append(w, tag(2)), uint64(sizeField(n)))
+		w = protowire.AppendVarint(append(w, tag(1)), uint64(n))
+		w = protowire.AppendString(append(w, tag(1)), c.Family)
+		w = protowire.AppendBytes(append(w, tag(2)), c.Qualifier)
+		w = protowire.AppendVarint(append(w, 3<<3), uint64(c.Timestamp))
+		w = protowire.AppendBytes(append(w, tag(4)), c.Value)
+	}
+	b.push(w, len(cells))
+}
+
+// Add adds an entry of any mutations, and copies them.
+func (b *Batch) Add(key string, muts []*pb.Mutation) error {
+	entry, err := proto.Marshal(&pb.MutateRowsRequest_Entry{RowKey: []byte(key), Mutations: muts})
+	if err != nil {
+		return err
+	}
+	b.push(protowire.AppendBytes(append(b.wire, tag(2)), entry), len(muts))
+	return nil
+}
+
+func (b *Batch) push(wire []byte, mutations int) {
+	b.wire = wire
+	b.entries = append(b.entries, batchEntry{end: len(wire), mutations: mutations})
+	b.mutations += mutations
+}
+
+// Retain drops the entries for whose index keep returns false.
+func (b *Batch) Retain(keep func(i int) bool) {
+	entries, start := b.entries, b.header
+	old := b.wire
+	b.Reset()
+	for i, e := range entries {
+		if keep(i) {
+			b.push(append(b.wire, old[start:e.end]...), e.mutations)
+		}
+		start = e.end
+	}
+}
+
+// Send makes one attempt at every entry. It returns nil if all succeeded, and otherwise each
+// entry's error. The batch keeps its entries.
+func (b *Batch) Send(ctx context.Context) []error {
+	if b.Len() == 0 {
+		return nil
+	}
+	errs := b.table.mutateRows(ctx, &Raw{Bytes: b.wire}, b.Len())
+	if errs != nil { // gRPC may still be writing the buffer of a call that failed
+		b.wire = slices.Clone(b.wire)
+	}
+	return errs
+}

@@ -1,0 +1,187 @@
+package bt
+
+import (
+	"fmt"
+
+	pb "cloud.google.com/go/bigtable/apiv2/bigtablepb"
+	"google.golang.org/protobuf/types/known/wrapperspb"
+
+	"github.com/btmigrate/btmigrate/row"
+)
+
+// chunkParser assembles rows from ReadRowsResponse messages in wire form. Qualifiers and values
+// point into the message, except for values that arrived in pieces.
+type chunkParser struct {
+	rest     []byte // what is left of the current message
+	row      row.Row
+	inRow    bool
+	inCell   bool // the last cell's value is incomplete
+	unsorted bool
+	families []string // interned names
+}
+
+// chunk is one ReadRowsResponse.CellChunk.
+type chunk struct {
+	key, family, qualifier, value []byte
+	hasFamily, hasQualifier       bool
+	timestamp                     int64
+	labels                        []string
+	valueSize                     uint64
+	reset, commit                 bool
+}
+
+// next parses up to the end of a row and reports whether it reached one before the message ended.
+func (p *chunkParser) next() (done bool, err error) {
+	var f field
+	for len(p.rest) > 0 {
+		if p.rest, err = f.next(p.rest); err != nil {
+			return false, err
+		}
+		if f.num != 1 {
+			continue
+		}
+		var c chunk
+		if err := c.parse(f.bytes); err != nil {
+			return false, err
+		}
+		if err := p.add(&c); err != nil || c.commit {
+			return err == nil, err
+		}
+	}
+	return false, nil
+}
+
+func (c *chunk) parse(b []byte) (err error) {
+	var f field
+	for len(b) > 0 && err == nil {
+		if b, err = f.next(b); err != nil {
+			break
+		}
+		switch f.num {
+		case 1:
+			c.key = f.bytes
+		case 2:
+			c.hasFamily = true
+			c.family, err = unwrap(f.bytes)
+		case 3:
+			c.hasQualifier = true
+			c.qualifier, err = unwrap(f.bytes)
+		case 4:
+			c.timestamp = int64(f.value)
+		case 5:
+			c.labels = append(c.labels, string(f.bytes))
+		case 6:
+			c.value = f.bytes
+		case 7:
+			c.valueSize = f.value
+		case 8:
+			c.reset, c.commit = f.value != 0, false
+		case 9:
+			c.reset, c.commit = false, f.value != 0
+		}
+	}
+	return err
+}
+
+// unwrap returns the content of a StringValue or BytesValue.
+func unwrap(b []byte) ([]byte, error) {
+	if n := len(b); n >= 2 && b[0] == 1<<3|2 && b[1] < 0x80 && int(b[1]) == n-2 {
+		return b[2:], nil
+	}
+	f, err := find(b, 1)
+	return f.bytes, err
+}
+
+func (p *chunkParser) add(c *chunk) error {
+	switch {
+	case c.reset:
+		p.inRow, p.inCell = false, false
+		return nil
+	case p.inCell:
+		last := &p.row.Cells[len(p.row.Cells)-1]
+		last.Value = append(last.Value, c.value...)
+	case p.inRow:
+		if (len(c.key) > 0 && string(c.key) != p.row.Key) || (c.hasFamily && !c.hasQualifier) {
+			return fmt.Errorf("%w: a chunk does not continue its row", errMalformed)
+		}
+		p.addCell(c)
+	default:
+		if len(c.key) == 0 || !c.hasFamily || !c.hasQualifier {
+			return fmt.Errorf("%w: a row starts without its key or column", errMalformed)
+		}
+		p.row.Key, p.row.Cells, p.inRow, p.unsorted = string(c.key), p.row.Cells[:0], true, false
+		p.addCell(c)
+	}
+	p.inCell = c.valueSize > 0
+	if !c.commit {
+		return nil
+	}
+	if p.inCell {
+		return fmt.Errorf("%w: a row ends inside a cell", errMalformed)
+	}
+	p.inRow = false
+	if p.unsorted { // the service orders columns and versions, but not families
+		row.Sort(p.row.Cells)
+	}
+	return nil
+}
+
+func (p *chunkParser) addCell(c *chunk) {
+	cell := row.Cell{Qualifier: c.qualifier, Timestamp: c.timestamp, Value: c.value, Labels: c.labels}
+	if n := len(p.row.Cells); n > 0 {
+		last := &p.row.Cells[n-1]
+		cell.Family = last.Family
+		if !c.hasQualifier {
+			cell.Qualifier = last.Qualifier
+		}
+	}
+	if c.hasFamily && string(c.family) != cell.Family {
+		name := p.intern(c.family)
+		p.unsorted = p.unsorted || name < cell.Family
+		cell.Family = name
+	}
+	if c.valueSize > 0 {
+		const trusted = 16 << 20 // how much of a claimed size is allocated before the bytes arrive
+		cell.Value = append(make([]byte, 0, min(c.valueSize, trusted)), c.value...)
+	}
+	p.row.Cells = append(p.row.Cells, cell)
+}
+
+func (p *chunkParser) intern(name []byte) string {
+	for _, known := range p.families {
+		if known == string(name) {
+			return known
+		}
+	}
+	s := string(name)
+	if len(p.families) < 128 {
+		p.families = append(p.families, s)
+	}
+	return s
+}
+
+// AppendChunks appends r, which must have cells, as the service would send it. The chunks point
+// into r's qualifiers and values.
+func AppendChunks(dst []*pb.ReadRowsResponse_CellChunk, r row.Row) []*pb.ReadRowsResponse_CellChunk {
+	parts := make([]struct {
+		chunk     pb.ReadRowsResponse_CellChunk
+		family    wrapperspb.StringValue
+		qualifier wrapperspb.BytesValue
+	}, len(r.Cells))
+	for i := range r.Cells {
+		c, p := &r.Cells[i], &parts[i]
+		p.chunk.TimestampMicros, p.chunk.Value, p.chunk.Labels = c.Timestamp, c.Value, c.Labels
+		if i == 0 || c.Family != r.Cells[i-1].Family {
+			p.family.Value, p.chunk.FamilyName = c.Family, &p.family
+		}
+		if i == 0 || !row.SameColumn(*c, r.Cells[i-1]) {
+			p.qualifier.Value, p.chunk.Qualifier = c.Qualifier, &p.qualifier
+		}
+		dst = append(dst, &p.chunk)
+	}
+	parts[0].chunk.RowKey = []byte(r.Key)
+	parts[len(parts)-1].chunk.RowStatus = commitRow
+	return dst
+}
+
+var commitRow = &pb.ReadRowsResponse_CellChunk_CommitRow{CommitRow: true}

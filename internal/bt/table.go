@@ -1,0 +1,106 @@
+package bt
+
+import (
+	"context"
+	"encoding/base64"
+	"errors"
+	"io"
+	"net/url"
+
+	pb "cloud.google.com/go/bigtable/apiv2/bigtablepb"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/metadata"
+	"google.golang.org/protobuf/proto"
+)
+
+// Table is one table, reached through one app profile.
+type Table struct {
+	Name    string // projects/P/instances/I/tables/T
+	Profile string
+	conn    grpc.ClientConnInterface
+	client  pb.BigtableClient
+	md      metadata.MD
+}
+
+// NewTable returns a handle on the named table.
+func NewTable(conn grpc.ClientConnInterface, name, profile string) *Table {
+	return &Table{
+		Name: name, Profile: profile, conn: conn, client: pb.NewBigtableClient(conn),
+		md: Headers("table_name", name, profile),
+	}
+}
+
+// WithProfile returns the same table through another app profile.
+func (t *Table) WithProfile(profile string) *Table {
+	if profile == t.Profile {
+		return t
+	}
+	return NewTable(t.conn, t.Name, profile)
+}
+
+// Conn returns the connection that the table is reached through.
+func (t *Table) Conn() grpc.ClientConnInterface { return t.conn }
+
+// features asks only for what every reader and the proxy's own clients can handle.
+var features = func() string {
+	wire, _ := proto.Marshal(&pb.FeatureFlags{ReverseScans: true}) // a fixed message cannot fail
+	return base64.URLEncoding.EncodeToString(wire)
+}()
+
+// Headers builds the routing metadata of a request whose field param names resource.
+func Headers(param, resource, profile string) metadata.MD {
+	return metadata.MD{
+		"google-cloud-resource-prefix": {resource},
+		"x-goog-request-params":        {param + "=" + url.QueryEscape(resource) + "&app_profile_id=" + url.QueryEscape(profile)},
+		"bigtable-features":            {features},
+	}
+}
+
+// Outgoing replaces whatever metadata ctx carries by the table's own, so that a caller's
+// credentials and cookies are never forwarded.
+func (t *Table) Outgoing(ctx context.Context) context.Context {
+	return metadata.NewOutgoingContext(ctx, t.md)
+}
+
+// Sample is a split point of a table. An empty Key is the table's end.
+type Sample struct {
+	Key    string
+	Offset int64 // roughly the bytes stored before Key
+}
+
+// Samples returns the table's split points in order.
+func (t *Table) Samples(ctx context.Context) ([]Sample, error) {
+	ctx, cancel := context.WithCancel(t.Outgoing(ctx))
+	defer cancel()
+	stream, err := t.client.SampleRowKeys(ctx, &pb.SampleRowKeysRequest{TableName: t.Name, AppProfileId: t.Profile})
+	if err != nil {
+		return nil, err
+	}
+	var samples []Sample
+	for {
+		res, err := stream.Recv()
+		if errors.Is(err, io.EOF) {
+			return samples, nil
+		}
+		if err != nil {
+			return nil, err
+		}
+		samples = append(samples, Sample{Key: string(res.RowKey), Offset: res.OffsetBytes})
+	}
+}
+
+var serverStream = &grpc.StreamDesc{ServerStreams: true}
+
+// OpenStream sends the one request of a server-streaming method. The stream lives until ctx ends or
+// a receive fails.
+func OpenStream(ctx context.Context, conn grpc.ClientConnInterface, method string, req any, opts ...grpc.CallOption) (grpc.ClientStream, error) {
+	stream, err := conn.NewStream(ctx, serverStream, method, opts...)
+	if err != nil {
+		return nil, err
+	}
+	// After io.EOF the stream's real error comes from the first receive.
+	if err := stream.SendMsg(req); err != nil && !errors.Is(err, io.EOF) {
+		return nil, err
+	}
+	return stream, stream.CloseSend()
+}

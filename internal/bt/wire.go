@@ -1,0 +1,141 @@
+package bt
+
+import (
+	"errors"
+	"slices"
+
+	spb "google.golang.org/genproto/googleapis/rpc/status"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/encoding"
+	grpcproto "google.golang.org/grpc/encoding/proto"
+	"google.golang.org/grpc/mem"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/encoding/protowire"
+	"google.golang.org/protobuf/proto"
+)
+
+// Raw is a message in wire form. Receiving into it reuses the capacity of Bytes. Once sent, Bytes
+// must not change until the peer has answered.
+type Raw struct{ Bytes []byte }
+
+// Codec is gRPC's protobuf codec, except that it passes a [*Raw] as it is.
+type Codec struct{}
+
+// RawCodec makes a call use [Codec].
+var RawCodec = grpc.ForceCodecV2(Codec{})
+
+var protoCodec = encoding.GetCodecV2(grpcproto.Name)
+
+// Name implements [encoding.CodecV2].
+func (Codec) Name() string { return grpcproto.Name }
+
+// Marshal implements [encoding.CodecV2].
+func (Codec) Marshal(v any) (mem.BufferSlice, error) {
+	if raw, ok := v.(*Raw); ok {
+		return mem.BufferSlice{mem.SliceBuffer(raw.Bytes)}, nil
+	}
+	return protoCodec.Marshal(v)
+}
+
+// Unmarshal implements [encoding.CodecV2].
+func (Codec) Unmarshal(data mem.BufferSlice, v any) error {
+	raw, ok := v.(*Raw)
+	if !ok {
+		return protoCodec.Unmarshal(data, v)
+	}
+	raw.Bytes = slices.Grow(raw.Bytes[:0], data.Len())[:data.Len()]
+	data.CopyTo(raw.Bytes)
+	return nil
+}
+
+var errMalformed = errors.New("malformed response from Bigtable")
+
+// field is one field of a protobuf message.
+type field struct {
+	num   protowire.Number
+	value uint64 // of a varint
+	bytes []byte // of a length-delimited field
+}
+
+// next reads the field at the start of b into f and returns the rest of b.
+func (f *field) next(b []byte) ([]byte, error) {
+	tag, n := protowire.ConsumeVarint(b)
+	if n < 0 {
+		return nil, errMalformed
+	}
+	b = b[n:]
+	num, typ := protowire.DecodeTag(tag)
+	f.num, f.value, f.bytes = num, 0, nil
+	switch typ {
+	case protowire.VarintType:
+		f.value, n = protowire.ConsumeVarint(b)
+	case protowire.BytesType:
+		f.bytes, n = protowire.ConsumeBytes(b)
+		f.bytes = f.bytes[:len(f.bytes):len(f.bytes)]
+	default:
+		n = protowire.ConsumeFieldValue(num, typ, b)
+	}
+	if n < 0 {
+		return nil, errMalformed
+	}
+	return b[n:], nil
+}
+
+// find returns the last field numbered num in b, or a zero field.
+func find(b []byte, num protowire.Number) (found field, err error) {
+	var f field
+	for len(b) > 0 {
+		if b, err = f.next(b); err != nil {
+			return field{}, err
+		}
+		if f.num == num {
+			found = f
+		}
+	}
+	return found, nil
+}
+
+// bulkStatuses gathers MutateRowsResponse messages without allocating for entries that succeeded.
+type bulkStatuses struct {
+	answered []bool
+	errs     []error // nil until an entry fails
+}
+
+func (s *bulkStatuses) fail(i int, err error) {
+	if s.errs == nil {
+		s.errs = make([]error, len(s.answered))
+	}
+	s.errs[i] = err
+}
+
+func (s *bulkStatuses) parse(msg []byte) (err error) {
+	var f field
+	for len(msg) > 0 && err == nil {
+		if msg, err = f.next(msg); err == nil && f.num == 1 {
+			err = s.parseEntry(f.bytes)
+		}
+	}
+	return err
+}
+
+func (s *bulkStatuses) parseEntry(entry []byte) error {
+	index, err := find(entry, 1)
+	if err != nil || index.value >= uint64(len(s.answered)) {
+		return errMalformed
+	}
+	wire, err := find(entry, 2)
+	if err != nil {
+		return err
+	}
+	if len(wire.bytes) > 0 {
+		var st spb.Status
+		if proto.Unmarshal(wire.bytes, &st) != nil {
+			return errMalformed
+		}
+		if st.Code != 0 {
+			s.fail(int(index.value), status.ErrorProto(&st))
+		}
+	}
+	s.answered[index.value] = true
+	return nil
+}

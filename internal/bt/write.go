@@ -1,0 +1,134 @@
+package bt
+
+import (
+	"context"
+	"errors"
+	"io"
+
+	pb "cloud.google.com/go/bigtable/apiv2/bigtablepb"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/proto"
+)
+
+// Kind tells the three single-row writes apart.
+type Kind uint8
+
+// The kinds of write.
+const (
+	Plain           Kind = iota // MutateRow, or an entry of MutateRows
+	Conditional                 // CheckAndMutateRow
+	ReadModifyWrite             // ReadModifyWriteRow
+)
+
+// Write is one atomic write to one row.
+type Write struct {
+	Kind        Kind
+	Key         string
+	Mutations   []*pb.Mutation // of a conditional write, those applied when the predicate matches
+	Idempotency *pb.Idempotency
+	Predicate   *pb.RowFilter
+	Else        []*pb.Mutation
+	Rules       []*pb.ReadModifyWriteRule
+}
+
+// Result is the outcome of a [Write].
+type Result struct {
+	Matched bool    // of a conditional write
+	Row     *pb.Row // of a read-modify-write
+	Err     error
+}
+
+// Clone returns a write that shares no memory with w.
+func (w Write) Clone() Write {
+	w.Mutations, w.Else, w.Rules = cloneAll(w.Mutations), cloneAll(w.Else), cloneAll(w.Rules)
+	w.Idempotency, w.Predicate = proto.CloneOf(w.Idempotency), proto.CloneOf(w.Predicate)
+	return w
+}
+
+func cloneAll[M proto.Message](in []M) []M {
+	if len(in) == 0 {
+		return nil
+	}
+	out := make([]M, len(in))
+	for i, m := range in {
+		out[i] = proto.CloneOf(m)
+	}
+	return out
+}
+
+// Apply makes one attempt at w.
+func (t *Table) Apply(ctx context.Context, w Write) Result {
+	ctx, key := t.Outgoing(ctx), []byte(w.Key)
+	switch w.Kind {
+	case Conditional:
+		res, err := t.client.CheckAndMutateRow(ctx, &pb.CheckAndMutateRowRequest{
+			TableName: t.Name, AppProfileId: t.Profile, RowKey: key,
+			PredicateFilter: w.Predicate, TrueMutations: w.Mutations, FalseMutations: w.Else,
+		})
+		return Result{Matched: res.GetPredicateMatched(), Err: err}
+	case ReadModifyWrite:
+		res, err := t.client.ReadModifyWriteRow(ctx, &pb.ReadModifyWriteRowRequest{
+			TableName: t.Name, AppProfileId: t.Profile, RowKey: key, Rules: w.Rules,
+		})
+		return Result{Row: res.GetRow(), Err: err}
+	default:
+		_, err := t.client.MutateRow(ctx, &pb.MutateRowRequest{
+			TableName: t.Name, AppProfileId: t.Profile, RowKey: key, Mutations: w.Mutations, Idempotency: w.Idempotency,
+		})
+		return Result{Err: err}
+	}
+}
+
+// Mutate makes one attempt at a plain write.
+func (t *Table) Mutate(ctx context.Context, key string, muts ...*pb.Mutation) error {
+	return t.Apply(ctx, Write{Key: key, Mutations: muts}).Err
+}
+
+// ApplyAll makes one attempt at each write, in one request. If there are several, all must be plain.
+func (t *Table) ApplyAll(ctx context.Context, writes []Write) []Result {
+	switch len(writes) {
+	case 0:
+		return nil
+	case 1:
+		return []Result{t.Apply(ctx, writes[0])}
+	}
+	req := &pb.MutateRowsRequest{TableName: t.Name, AppProfileId: t.Profile, Entries: make([]*pb.MutateRowsRequest_Entry, len(writes))}
+	entries := make([]pb.MutateRowsRequest_Entry, len(writes))
+	for i, w := range writes {
+		e := &entries[i]
+		e.RowKey, e.Mutations, e.Idempotency = []byte(w.Key), w.Mutations, w.Idempotency
+		req.Entries[i] = e
+	}
+	results := make([]Result, len(writes))
+	for i, err := range t.mutateRows(ctx, req, len(writes)) {
+		results[i].Err = err
+	}
+	return results
+}
+
+var errNoStatus = status.Error(codes.Unavailable, "bigtable gave no status for this entry")
+
+// mutateRows sends a bulk request of n entries. It returns nil if all succeeded, and otherwise each
+// entry's error; entries left unanswered by a broken stream get the stream's error.
+func (t *Table) mutateRows(ctx context.Context, req any, n int) []error {
+	ctx, cancel := context.WithCancel(t.Outgoing(ctx))
+	defer cancel()
+	statuses := bulkStatuses{answered: make([]bool, n)}
+	stream, err := OpenStream(ctx, t.conn, pb.Bigtable_MutateRows_FullMethodName, req, RawCodec)
+	for err == nil {
+		var msg Raw
+		if err = stream.RecvMsg(&msg); err == nil {
+			err = statuses.parse(msg.Bytes)
+		}
+	}
+	if errors.Is(err, io.EOF) {
+		err = errNoStatus
+	}
+	for i, answered := range statuses.answered {
+		if !answered {
+			statuses.fail(i, err)
+		}
+	}
+	return statuses.errs
+}
