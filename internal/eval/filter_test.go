@@ -109,7 +109,7 @@ func TestRegexesMatchWholeStringsOfRawBytes(t *testing.T) {
 		{"a.", "a\n", false}, {`a\C`, "a\n", true}, {"a+", "a\n", false}, {"(?m)a$", "a\nb", false},
 		{"é", "é", true}, {"é+", "é", true}, {".", "é", false}, {"..", "é", true},
 		{"\xff", "\xff", true}, {`\xff`, "\xff", true}, {"\xff+", "\xff\xff", true}, {"\xff.", "ÿ", false},
-		{"[\x80-\xff]\x00", "\xe9\x00", true}, {"[^a]", "\xff", true}, {`\x{100}`, "\x00", false},
+		{"[\x80-\xff]\x00", "\xe9\x00", true}, {"[^a]", "\xff", true}, {`\x{00ff}`, "\xff", true}, {`\Q\x{100}`, `\x{100}`, true},
 		{"(?i)ab", "aB", true}, {`.\Qa.`, "xa.", true}, {`.\Qa.`, "xab", false},
 	} {
 		f := &pb.RowFilter{Filter: &pb.RowFilter_ValueRegexFilter{ValueRegexFilter: []byte(tc.regex)}}
@@ -137,6 +137,7 @@ func TestCompileRefuses(t *testing.T) {
 		`value_regex_filter: "` + strings.Repeat("a", 20480) + `"`:      "20480",
 		`value_regex_filter: "(` + strings.Repeat("a", 999) + `){999}"`: "too large",
 		`value_regex_filter: "a)(b"`:                                    "invalid regex",
+		`value_regex_filter: "\\x{100}"`:                                "raw bytes",
 		`row_key_regex_filter: ""`:                                      "empty",
 		`family_name_regex_filter: "(?:a)"`:                             "':'",
 		chain(pass):                                                     "two",

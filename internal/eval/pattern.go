@@ -2,6 +2,9 @@ package eval
 
 import (
 	"errors"
+	"regexp"
+	"slices"
+	"strings"
 
 	"rsc.io/binaryregexp"
 	"rsc.io/binaryregexp/syntax"
@@ -37,6 +40,9 @@ type patterns struct{ instructions int }
 // compile's errors name the field but not the pattern, which may quote a cell's value.
 func (ps *patterns) compile(field string, expr []byte) (*pattern, error) {
 	text := latin1(expr)
+	if escapesPastByte(text) {
+		return nil, invalid(`filter: %s: invalid regex: it matches raw bytes, so no escape may be above \xff`, field)
+	}
 	// Parsed alone first, because the anchoring group would make "a)(b" valid.
 	tree, err := syntax.Parse(text, syntax.Perl)
 	if err != nil {
@@ -70,6 +76,16 @@ func badPattern(field string, err error) error {
 		return invalid("filter: %s: invalid regex: %s", field, e.Code)
 	}
 	return invalid("filter: %s: invalid regex", field)
+}
+
+// escapes finds each escape of a regex, and captures the start of one above \xff.
+var escapes = regexp.MustCompile(`(?s)\\Q.*?(?:\\E|$)|(\\x\{0*[1-9a-fA-F][[:xdigit:]]{2})|\\.`)
+
+// escapesPastByte finds what RE2 refuses in byte mode but Go's parser accepts, and can spend
+// seconds folding the case of.
+func escapesPastByte(text string) bool {
+	return strings.Contains(text, `\x{`) &&
+		slices.ContainsFunc(escapes.FindAllStringSubmatch(text, -1), func(m []string) bool { return m[1] != "" })
 }
 
 // latin1 spells each byte as the character of that number, which is how the parser names a byte.
