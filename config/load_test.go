@@ -169,7 +169,7 @@ func TestLoadNamesTheFile(t *testing.T) {
 	if _, err := config.Load(path); !errors.Is(err, config.ErrInvalid) || !errors.Is(err, fs.ErrNotExist) {
 		t.Errorf("missing file: %v", err)
 	}
-	if err := os.WriteFile(path, []byte("\nnmae: x"), 0o600); err != nil {
+	if err := os.WriteFile(path, []byte("\ntitle: x"), 0o600); err != nil {
 		t.Fatal(err)
 	}
 	if _, err := config.Load(path); err == nil || !strings.HasPrefix(err.Error(), path+": line 2: ") {
