@@ -53,18 +53,17 @@ func (s *span) settle() bool {
 			return false
 		}
 		if s.fixed == len(s.to) {
-			break
+			return s.r.Contains(s.prefix) && s.checkKept(&s.values, s.fixed) == nil
 		}
 		p := &s.source.Parts()[s.fixed]
 		rest := strings.TrimPrefix(s.r.CommonPrefix(), s.prefix)
 		n := valueLen(rest, s.width(s.fixed), p.After)
 		if n < 0 {
-			break
+			return s.checkKept(&s.values, s.fixed) == nil
 		}
 		s.values[s.fixed] = rest[:n]
 		s.prefix += rest[:n] + p.After
 	}
-	return s.checkKept(&s.values, s.fixed) == nil
 }
 
 // width returns the width that either key gives a source field, or 0.

@@ -23,6 +23,9 @@ var (
 )
 
 const (
+	// huffmanFrom is the content size from which literals are Huffman coded. On smaller rows building
+	// the table more than doubles the CPU time, and saves under a tenth of the bytes of JSON cells.
+	huffmanFrom = 2 << 10
 	// maxPooled keeps one huge row from pinning its buffers.
 	maxPooled = 4 << 20
 	// decodeSlack is the spare capacity with which the decoder may copy in whole words.
@@ -37,7 +40,9 @@ const (
 
 // packer is the reusable state for packing one row.
 type packer struct {
-	encoder *zstd.Encoder
+	// small and large are made on first use, for content on each side of huffmanFrom.
+	small, large *zstd.Encoder
+
 	writer  rowWriter
 	content []byte
 	value   bytes.Buffer
@@ -50,23 +55,33 @@ func (p *packer) release() {
 }
 
 // compress appends the content to the value as one frame.
-func (p *packer) compress() (err error) {
-	if p.encoder == nil {
-		p.encoder, err = zstd.NewWriter(nil,
+func (p *packer) compress() error {
+	e, err := p.encoder()
+	if err != nil {
+		return err
+	}
+	e.ResetContentSize(&p.value, int64(len(p.content)))
+	if _, err := e.Write(p.content); err != nil {
+		return err
+	}
+	return e.Close()
+}
+
+func (p *packer) encoder() (_ *zstd.Encoder, err error) {
+	e, small := &p.large, len(p.content) < huffmanFrom
+	if small {
+		e = &p.small
+	}
+	if *e == nil {
+		*e, err = zstd.NewWriter(nil,
 			zstd.WithEncoderLevel(zstd.SpeedFastest),
+			zstd.WithNoEntropyCompression(small),
 			zstd.WithEncoderConcurrency(1),
 			zstd.WithWindowSize(1<<20),
 			zstd.WithSingleSegment(true), // or a frame of under 256 bytes would not state its size
 			zstd.WithEncoderCRC(true))
-		if err != nil {
-			return err
-		}
 	}
-	p.encoder.ResetContentSize(&p.value, int64(len(p.content)))
-	if _, err := p.encoder.Write(p.content); err != nil {
-		return err
-	}
-	return p.encoder.Close()
+	return *e, err
 }
 
 func decompress(frame []byte) ([]byte, error) {
