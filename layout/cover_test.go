@@ -254,3 +254,22 @@ func TestCoverSaysWhichFieldsToFix(t *testing.T) {
 		}
 	}
 }
+
+func TestTheRangesOfTheDocumentedTargetKeys(t *testing.T) {
+	const refused = 0
+	for target, want := range map[string][3]int{
+		"{hash(user)%8}#{tenant}#{user}#{period}": {8, 8, 1},
+		"{tenant}#{hash(user)%8}#{user}#{period}": {refused, 8, 1},
+		"{user}#{tenant}#{period}":                {refused, refused, 1},
+		"{tenant}#{period}#{user}":                {refused, refused, 1},
+		"{tenant}#{user}#":                        {1, 1, 1},
+		"{tenant}#{user}":                         {refused, refused, 1},
+	} {
+		for i, prefix := range []string{"", "t#", "t#u#"} {
+			got, err := newKeys(t, periods, target).Cover(row.Prefix(prefix))
+			if len(got) != want[i] || errors.Is(err, layout.ErrUnordered) != (want[i] == refused) {
+				t.Errorf("%s, prefix %q: %d ranges, %v; want %d", target, prefix, len(got), err, want[i])
+			}
+		}
+	}
+}
