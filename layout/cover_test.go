@@ -261,7 +261,8 @@ func TestTheRangesOfTheDocumentedTargetKeys(t *testing.T) {
 		"{hash(user)%8}#{tenant}#{user}#{period}": {8, 8, 1},
 		"{tenant}#{hash(user)%8}#{user}#{period}": {refused, 8, 1},
 		"{user}#{tenant}#{period}":                {refused, refused, 1},
-		"{tenant}#{period}#{user}":                {refused, refused, 1},
+		"{tenant}#{period}#{user}":                {refused, refused, refused},
+		"{tenant}#{period:7}#{user}":              {refused, refused, 1},
 		"{tenant}#{user}#":                        {1, 1, 1},
 		"{tenant}#{user}":                         {refused, refused, 1},
 	} {
