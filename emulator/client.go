@@ -26,6 +26,8 @@ func (s *Server) Client(ctx context.Context, project, instance string) (*bigtabl
 }
 
 // AdminClient is like [Server.Client], for the table admin API.
+//
+//nolint:staticcheck // Most applications use the deprecated type, and its TableAdminClientV2 gives the new one.
 func (s *Server) AdminClient(ctx context.Context, project, instance string) (*bigtable.AdminClient, error) {
 	opts, err := s.clientOptions()
 	if err != nil {

@@ -70,7 +70,7 @@ func (d *directStream) Context() context.Context     { return d.ctx }
 
 func (d *directStream) SendMsg(msg any) error {
 	if d.err != nil {
-		return nil // as in gRPC, the server's status comes from RecvMsg
+		return nil //nolint:nilerr // as in gRPC, the server's status comes from RecvMsg
 	}
 	if d.exchange != nil {
 		return status.Errorf(codes.Internal, "emulator: %s takes one request", d.method.name)

@@ -6,6 +6,7 @@ import (
 	"log"
 
 	"cloud.google.com/go/bigtable"
+	"cloud.google.com/go/bigtable/admin/apiv2/adminpb"
 	"google.golang.org/grpc/status"
 
 	"github.com/btmigrate/btmigrate/emulator"
@@ -24,8 +25,11 @@ func Example() {
 	if err != nil {
 		log.Fatal(err)
 	}
-	conf := &bigtable.TableConf{TableID: "users", ColumnFamilies: map[string]bigtable.Family{"d": {}}}
-	if err := admin.CreateTableFromConf(ctx, conf); err != nil {
+	if _, err := admin.TableAdminClientV2().CreateTable(ctx, &adminpb.CreateTableRequest{
+		Parent:  "projects/demo/instances/demo",
+		TableId: "users",
+		Table:   &adminpb.Table{ColumnFamilies: map[string]*adminpb.ColumnFamily{"d": {}}},
+	}); err != nil {
 		log.Fatal(err)
 	}
 	client, err := server.Client(ctx, "demo", "demo")

@@ -1,3 +1,4 @@
+//nolint:staticcheck // AdminClient's deprecated methods are what most applications call.
 package emulator_test
 
 import (
