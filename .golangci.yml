@@ -7,6 +7,10 @@ linters:
   enable: [bodyclose, errorlint, misspell, nilerr, unconvert]
   exclusions:
     presets: [std-error-handling]
+    rules:
+      # Applications still create their tables with it, so tests do too.
+      - linters: [staticcheck]
+        text: "SA1019: .*AdminClient"
 issues:
   max-issues-per-linter: 0
   max-same-issues: 0

@@ -50,6 +50,8 @@ type Config struct {
 	ClientOptions []option.ClientOption `yaml:"-"`
 	// Dial, if set, replaces dialling. The caller owns the connections that it returns.
 	Dial func(ctx context.Context, t Table) (grpc.ClientConnInterface, error) `yaml:"-"`
+	// Now is the clock that stamps intents, heartbeats and log entries. It defaults to time.Now.
+	Now func() time.Time `yaml:"-"`
 
 	defaulted bool // a zero in Timing, Gates, Shadow or Guard is meant
 }

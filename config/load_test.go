@@ -18,7 +18,7 @@ import (
 
 func diff(want, got config.Config) string {
 	return cmp.Diff(want, got, cmpopts.IgnoreUnexported(config.Config{}),
-		cmpopts.IgnoreFields(config.Config{}, "Service", "Version", "Logger", "Metrics"))
+		cmpopts.IgnoreFields(config.Config{}, "Now", "Service", "Version", "Logger", "Metrics"))
 }
 
 func sample(t testing.TB, name string) string {

@@ -74,6 +74,9 @@ func (c *Config) fillProcess() {
 	}
 	fill(&c.Version, os.Getenv("DD_VERSION"))
 	fill(&c.Logger, slog.New(slog.DiscardHandler))
+	if c.Now == nil {
+		c.Now = time.Now
+	}
 	if c.Metrics == nil {
 		c.Metrics = metrics.Discard{}
 	}

@@ -1,0 +1,134 @@
+// Package control reads and writes the control table: the log, the members and their leases, and
+// the records that jobs keep.
+//
+// Three rules keep live members within one rung of each other. A member registers before it reads
+// the log, and the driver appends before it lists the members, so one of them sees the other. A
+// member acknowledges an entry only when nothing begun under an earlier one can still take effect.
+// And a member that stays silent loses its lease before the driver goes on without it.
+package control
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/user"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/btmigrate/btmigrate/config"
+	"github.com/btmigrate/btmigrate/internal/bt"
+	"github.com/btmigrate/btmigrate/internal/exclude"
+	"github.com/btmigrate/btmigrate/internal/keys"
+	"github.com/btmigrate/btmigrate/row"
+	"github.com/btmigrate/btmigrate/tenants"
+)
+
+// Families of the control table.
+const (
+	recordFamily = "r" // the log and jobs: one version, at timestamp zero, kept for good
+	reportFamily = "e" // what members report: stamped with their clock, and aged out
+)
+
+// reportAge is how long a report outlives its member.
+const reportAge = 30 * 24 * time.Hour
+
+// Schema is the control table's.
+func Schema() row.Schema {
+	return row.Schema{Families: []row.Family{
+		{Name: reportFamily, GC: row.GCRule{Union: []row.GCRule{{MaxVersions: 1}, {MaxAge: reportAge}}}},
+		{Name: recordFamily},
+	}}
+}
+
+// ErrNoLog means that the control table is missing or its log is empty.
+var ErrNoLog = errors.New("the migration has no log")
+
+// Control is the control table of one migration. It is safe for concurrent use.
+type Control struct {
+	cfg      config.Config
+	conn     bt.Conn
+	table    *bt.Table
+	identity tenants.Identity // what cfg asks for, without an id
+	version  int              // of cfg's layout
+	head     atomic.Pointer[head]
+}
+
+// Open dials the control table of cfg, which must be resolved. It reads nothing.
+func Open(ctx context.Context, cfg config.Config) (*Control, error) {
+	identity, version, err := Identify(cfg)
+	if err != nil {
+		return nil, err
+	}
+	conn, err := bt.Dial(ctx, cfg, cfg.Control, bt.Light)
+	if err != nil {
+		return nil, err
+	}
+	c := &Control{
+		cfg: cfg, conn: conn, identity: identity, version: version,
+		table: bt.NewTable(conn, cfg.Control.Name(), cfg.Control.AppProfile),
+	}
+	c.head.Store(&head{state: &tenants.State{}})
+	return c, nil
+}
+
+// Close closes the connection.
+func (c *Control) Close() error { return c.conn.Close() }
+
+// Config returns the configuration that c was opened with.
+func (c *Control) Config() config.Config { return c.cfg }
+
+// Identify returns the identity that cfg asks for, without an id, and its layout's version.
+func Identify(cfg config.Config) (tenants.Identity, int, error) {
+	mapping, err := cfg.Mapping()
+	if err != nil {
+		return tenants.Identity{}, 0, err
+	}
+	rules, err := exclude.New(cfg.Exclude.Spec())
+	if err != nil {
+		return tenants.Identity{}, 0, err
+	}
+	template, err := keys.Parse(cfg.Key)
+	if err != nil {
+		return tenants.Identity{}, 0, err
+	}
+	t := cfg.Timing
+	return tenants.Identity{
+		Name: cfg.Name, Source: cfg.Source.Name(), Target: cfg.Target.Name(),
+		Key: template.String(), Layout: mapping.Fingerprint(), Exclude: rules.Fingerprint(),
+		Poll: t.Poll, Lease: t.Lease, WriteTimeout: t.WriteTimeout, Grace: t.Grace, MaxStale: t.MaxStale,
+	}, mapping.Version(), nil
+}
+
+// CheckLayout returns an error if the log asks for another version of the layout than this
+// program has.
+func (c *Control) CheckLayout(state *tenants.State) error {
+	switch {
+	case c.version < state.LayoutVersion:
+		return fmt.Errorf("%w: this program has version %d of layout %q, and the migration has moved on to version %d",
+			config.ErrInvalid, c.version, c.cfg.Layout.Kind, state.LayoutVersion)
+	case c.version > state.LayoutVersion:
+		return fmt.Errorf("%w: this program has version %d of layout %q, and the migration is at version %d: run `migratectl init` with the new one",
+			config.ErrInvalid, c.version, c.cfg.Layout.Kind, state.LayoutVersion)
+	}
+	return nil
+}
+
+func (c *Control) retry(ctx context.Context, op func(context.Context) error) error {
+	return bt.Do(ctx, c.cfg.Timing.WriteTimeout, op)
+}
+
+var hostname = sync.OnceValue(func() string {
+	name, _ := os.Hostname() // only a label
+	return name
+})
+
+// who names the person or account that runs this process, for the audit trail.
+var who = sync.OnceValue(func() string {
+	name := os.Getenv("BTMIGRATE_USER")
+	if u, err := user.Current(); name == "" && err == nil {
+		name = u.Username + "@" + hostname()
+	}
+	return name
+})

@@ -1,0 +1,157 @@
+package control
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/btmigrate/btmigrate/config"
+	"github.com/btmigrate/btmigrate/internal/bt"
+	"github.com/btmigrate/btmigrate/row"
+	"github.com/btmigrate/btmigrate/tenants"
+)
+
+const logPrefix = "log/"
+
+func logKey(seq int64) string { return fmt.Sprintf("%s%016d", logPrefix, seq) }
+
+func logFrom(seq int64) row.Range {
+	return row.Range{Start: logKey(seq), End: row.Prefix(logPrefix).End}
+}
+
+// head is the log as far as it has been read.
+type head struct {
+	state   *tenants.State
+	version string // of the last entry's record, which tells this log from a recreated one
+}
+
+var errReplaced = errors.New("the control table no longer holds the log that this process has been following")
+
+// State reads the log to its end, retrying transient errors. It fails with [ErrNoLog] before init,
+// and with [config.ErrInvalid] if the log belongs to another configuration.
+func (c *Control) State(ctx context.Context) (*tenants.State, error) {
+	return c.refresh(ctx, true)
+}
+
+// refresh costs one small read when nothing has been appended, however long the log is.
+func (c *Control) refresh(ctx context.Context, retry bool) (*tenants.State, error) {
+	h := c.head.Load()
+	next, err := c.follow(ctx, h, retry)
+	switch {
+	case status.Code(err) == codes.NotFound || (err == nil && next.state.Seq == 0):
+		return nil, fmt.Errorf("%w in %s: check the name in the configuration, or run `migratectl init`", ErrNoLog, c.table.Name)
+	case err != nil:
+		return nil, fmt.Errorf("read the log in %s: %w", c.table.Name, err)
+	}
+	if h.state.Seq == 0 {
+		if err := next.state.Identity.Agree(c.identity); err != nil {
+			return nil, fmt.Errorf("%w: %w", config.ErrInvalid, err)
+		}
+	}
+	return c.advance(next), nil
+}
+
+// advance remembers next unless a later head is known, and returns the later state.
+func (c *Control) advance(next *head) *tenants.State {
+	for {
+		h := c.head.Load()
+		if h.state.Seq >= next.state.Seq {
+			return h.state
+		}
+		if c.head.CompareAndSwap(h, next) {
+			return next.state
+		}
+	}
+}
+
+func (c *Control) follow(ctx context.Context, h *head, retry bool) (*head, error) {
+	if h.state.Seq > 0 {
+		read := c.read(logFrom(h.state.Seq), versionOnly)
+		read.Retry = retry
+		var versions []string
+		err := c.table.Each(ctx, read, func(r row.Row) error {
+			versions = append(versions, recordOf(r).Version)
+			return nil
+		})
+		switch {
+		case err != nil:
+			return nil, err
+		case len(versions) == 0 || versions[0] != h.version:
+			return nil, errReplaced
+		case len(versions) == 1:
+			return h, nil
+		}
+	}
+	read := c.read(logFrom(h.state.Seq+1), nil)
+	read.Retry = retry
+	entries, version, err := c.entries(ctx, read)
+	if err != nil || len(entries) == 0 {
+		return h, err
+	}
+	state, err := h.state.Apply(entries...)
+	return &head{state: state, version: version}, err
+}
+
+// entries reads entries, and the version of the last one's record.
+func (c *Control) entries(ctx context.Context, read bt.Read) (entries []tenants.Entry, version string, err error) {
+	err = c.table.Each(ctx, read, func(r row.Row) error {
+		rec := recordOf(r)
+		entry, err := tenants.DecodeEntry(rec.Value)
+		if err != nil {
+			return fmt.Errorf("%s: %w", rec.Key, err)
+		}
+		entries, version = append(entries, entry), rec.Version
+		return nil
+	})
+	return entries, version, err
+}
+
+// History returns the whole log.
+func (c *Control) History(ctx context.Context) ([]tenants.Entry, error) {
+	entries, _, err := c.entries(ctx, c.read(logFrom(1), nil))
+	if err != nil {
+		return nil, fmt.Errorf("read the log in %s: %w", c.table.Name, err)
+	}
+	return entries, nil
+}
+
+// Append adds e as the entry that follows after, and returns the state at e. It fails with
+// [ErrConflict] if another entry got there first, so whatever was checked against after holds for e.
+func (c *Control) Append(ctx context.Context, after *tenants.State, e tenants.Entry) (*tenants.State, error) {
+	e.Seq, e.Time, e.Who = after.Seq+1, c.cfg.Now().UTC(), who()
+	state, err := after.Apply(e)
+	if err != nil {
+		return nil, err
+	}
+	value, err := e.Encode()
+	if err != nil {
+		return nil, err
+	}
+	rec, err := c.Swap(ctx, Record{Key: logKey(e.Seq)}, value)
+	if err != nil {
+		return nil, err
+	}
+	c.advance(&head{state: state, version: rec.Version})
+	return state, nil
+}
+
+// Update reads the log, asks decide for the next entry and appends it, starting again after a
+// conflict. If decide returns no entry, Update returns the state that it was shown.
+func (c *Control) Update(ctx context.Context, decide func(*tenants.State) (*tenants.Entry, error)) (*tenants.State, error) {
+	for {
+		state, err := c.State(ctx)
+		if err != nil {
+			return nil, err
+		}
+		entry, err := decide(state)
+		if err != nil || entry == nil {
+			return state, err
+		}
+		if state, err = c.Append(ctx, state, *entry); !errors.Is(err, ErrConflict) {
+			return state, err
+		}
+	}
+}

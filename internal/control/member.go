@@ -1,0 +1,234 @@
+package control
+
+import (
+	"context"
+	"crypto/rand"
+	"fmt"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/btmigrate/btmigrate/config"
+	"github.com/btmigrate/btmigrate/internal/bt"
+	"github.com/btmigrate/btmigrate/tenants"
+)
+
+// Hooks tie a member to its owner. They are optional, and run on the member's own goroutine.
+type Hooks struct {
+	// OnState runs with each new state, before any request is routed by it.
+	OnState func(*tenants.State) error
+	// BeforeAck runs before a later entry is acknowledged.
+	BeforeAck func(context.Context)
+	// SyncLag gives the figure to publish with each heartbeat.
+	SyncLag func() time.Duration
+}
+
+// Member is this process's registration: it follows the log, renews its lease and acknowledges.
+type Member struct {
+	control *Control
+	timing  config.Timing
+	hooks   Hooks
+	id      string
+	role    tenants.Role
+	view    atomic.Pointer[View]
+	stop    context.CancelFunc
+	done    chan struct{}
+
+	// The rest belongs to the member's goroutine, and to Leave after it has ended.
+	info       tenants.Member
+	registered time.Time // when the last heartbeat that was accepted began
+	retired    []*View   // earlier views under which a write may be in flight
+}
+
+// NewMemberID returns an id that no other process has.
+func NewMemberID() string { return strings.ToLower(rand.Text()[:12]) }
+
+// Join registers this process under id and then reads the log. It fails if there is no log or the
+// configuration disagrees with it. The caller must call [Member.Leave].
+func (c *Control) Join(ctx context.Context, id string, role tenants.Role, hooks Hooks) (*Member, error) {
+	// A first look keeps a process that is going to be refused from leaving a registration behind.
+	state, err := c.State(ctx)
+	if err == nil {
+		err = c.CheckLayout(state)
+	}
+	if err != nil {
+		return nil, err
+	}
+	m := &Member{control: c, timing: c.cfg.Timing, hooks: hooks, id: id, role: role, done: make(chan struct{})}
+	m.info = tenants.Member{
+		ID: id, Role: role, Service: c.cfg.Service, Version: c.cfg.Version, Host: hostname(),
+		Started: c.cfg.Now().UTC(), Ack: state.Seq,
+	}
+	if err := c.retry(ctx, m.poll); err != nil {
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), m.timing.WriteTimeout)
+		defer cancel()
+		_ = m.deregister(ctx) // best effort: the first error is the one to report
+		return nil, fmt.Errorf("join the migration: %w", err)
+	}
+	ctx, m.stop = context.WithCancel(context.WithoutCancel(ctx))
+	go m.run(ctx)
+	return m, nil
+}
+
+// Alone returns a member that stays at state and never touches a control table.
+func Alone(state *tenants.State, timing config.Timing) *Member {
+	m := &Member{timing: timing}
+	m.view.Store(&View{State: state, Renewed: time.Now()})
+	return m
+}
+
+// ID returns the id that the member is registered under.
+func (m *Member) ID() string { return m.id }
+
+// Role returns what the member joined as.
+func (m *Member) Role() tenants.Role { return m.role }
+
+func (m *Member) run(ctx context.Context) {
+	defer close(m.done)
+	log, failing := m.control.cfg.Logger, false
+	for next := time.Now().Add(m.timing.Poll); ; {
+		wait := time.Until(next)
+		if m.info.Ack < m.View().Seq && !failing { // look again soon: writes drain in milliseconds
+			wait = min(wait, m.timing.Poll/20)
+		}
+		if bt.Sleep(ctx, wait) != nil {
+			return
+		}
+		step := m.acknowledge
+		if !time.Now().Before(next) {
+			step, next = m.poll, time.Now().Add(m.timing.Poll)
+		}
+		stepCtx, cancel := context.WithTimeout(ctx, max(m.timing.Lease/3, m.timing.Poll))
+		err := step(stepCtx)
+		cancel()
+		switch {
+		case err != nil && !failing && ctx.Err() == nil && !m.View().Finished():
+			log.WarnContext(ctx, "cannot reach the control table", "member", m.id, "error", err)
+		case err == nil && failing:
+			log.InfoContext(ctx, "the control table is back", "member", m.id)
+		}
+		failing = err != nil
+	}
+}
+
+// poll registers if the lease is due for renewal, reads the log, and acknowledges what it can.
+func (m *Member) poll(ctx context.Context) error {
+	began := time.Now()
+	var beat error
+	if due := m.registered.Add(m.timing.Lease / 4); m.registered.IsZero() || past(began, due) {
+		beat = m.heartbeat(ctx, m.info.Ack)
+	}
+	if m.registered.IsZero() {
+		return beat
+	}
+	state, err := m.control.refresh(ctx, false)
+	if err == nil {
+		err = m.install(state, began)
+	}
+	if err == nil {
+		err = beat
+	}
+	if err != nil {
+		return err
+	}
+	return m.acknowledge(ctx)
+}
+
+func (m *Member) heartbeat(ctx context.Context, ack int64) error {
+	began, info := time.Now(), m.info
+	info.Ack, info.Seen = ack, m.stamp()
+	if m.hooks.SyncLag != nil {
+		info.SyncLag = m.hooks.SyncLag()
+	}
+	if err := m.control.publishMember(ctx, info); err != nil {
+		return err
+	}
+	m.info, m.registered = info, began
+	return nil
+}
+
+// stamp returns a time later than that of any earlier heartbeat or eviction.
+func (m *Member) stamp() time.Time {
+	now := m.control.cfg.Now().UTC()
+	if least := m.info.Seen.Add(2 * time.Millisecond); now.Before(least) {
+		now = least
+	}
+	m.info.Seen = now
+	return now
+}
+
+// install makes state current, with a lease counted from the heartbeat that preceded its read.
+func (m *Member) install(state *tenants.State, began time.Time) error {
+	old := m.view.Load()
+	if m.hooks.OnState != nil && (old == nil || old.Seq != state.Seq) {
+		if err := m.hooks.OnState(state); err != nil {
+			return err
+		}
+	}
+	v := &View{State: state, Renewed: began, Outdated: m.control.CheckLayout(state) != nil}
+	if !state.Finished() {
+		v.leaseEnd, v.staleAt = m.registered.Add(m.timing.Lease), m.registered.Add(m.timing.MaxStale)
+	}
+	m.info.Outdated = v.Outdated
+	m.view.Store(v)
+	if old != nil {
+		m.retired = append(m.retired, old)
+	}
+	return nil
+}
+
+// acknowledge publishes the latest entry before which, and in cautious mode, nothing is in flight.
+func (m *Member) acknowledge(ctx context.Context) error {
+	now, current := time.Now(), m.View()
+	m.retired = slices.DeleteFunc(m.retired, func(v *View) bool { return v.drained(now) })
+	ack := current.Seq
+	for _, v := range m.retired {
+		ack = min(ack, v.Seq)
+	}
+	for _, v := range append(m.retired, current) {
+		if v.cautious.Load() && !v.drained(now) {
+			ack = min(ack, v.Seq-1)
+		}
+	}
+	if ack <= m.info.Ack || current.Outdated {
+		return nil
+	}
+	if m.hooks.BeforeAck != nil {
+		m.hooks.BeforeAck(ctx)
+	}
+	return m.heartbeat(ctx, ack)
+}
+
+// Leave waits until nothing is in flight and deregisters. No write may begin once it is called. If
+// ctx ends first, the member stays registered and is waited out like one that crashed.
+func (m *Member) Leave(ctx context.Context) error {
+	if m.control == nil {
+		return nil
+	}
+	m.stop()
+	<-m.done
+	for _, v := range append(m.retired, m.View()) {
+		for !v.drained(time.Now()) {
+			if err := bt.Sleep(ctx, m.timing.Poll/20); err != nil {
+				return fmt.Errorf("member %s stays registered, as a write may still be in flight: %w", m.id, err)
+			}
+		}
+	}
+	if m.View().Finished() { // nothing waits for it any more, and the control table may be gone
+		ctx, cancel := context.WithTimeout(ctx, m.timing.WriteTimeout)
+		defer cancel()
+		_ = m.deregister(ctx)
+		return nil
+	}
+	if err := m.control.retry(ctx, m.deregister); err != nil {
+		return fmt.Errorf("deregister member %s: %w", m.id, err)
+	}
+	return nil
+}
+
+func (m *Member) deregister(ctx context.Context) error {
+	info := m.info
+	info.Left, info.Seen = true, m.stamp()
+	return m.control.publishMember(ctx, info)
+}

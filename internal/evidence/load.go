@@ -1,0 +1,134 @@
+package evidence
+
+import (
+	"context"
+	"fmt"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/btmigrate/btmigrate/internal/control"
+	"github.com/btmigrate/btmigrate/row"
+	"github.com/btmigrate/btmigrate/tenants"
+)
+
+// Each member has one row with a column per tenant, which outlives it, and one column in each row of
+// the series.
+const (
+	tallyPrefix  = "evidence/"
+	seriesPrefix = "series/"
+	tenantColumn = "t:" // then the tenant
+	// tableColumn holds what concerns no one tenant, such as a scan across several.
+	tableColumn = "table"
+)
+
+func columnOf(subject string) string { return tenantColumn + subject }
+
+func seriesKey(t time.Time) string { return fmt.Sprintf("%s%012d", seriesPrefix, t.Unix()) }
+
+// Book is the sum of all members' evidence at one state of the log.
+type Book struct {
+	state   *tenants.State
+	tallies map[string]Tally
+}
+
+// Load gathers the evidence about the given tenants, or about all if there are none.
+func Load(ctx context.Context, c *control.Control, state *tenants.State, names []string) (*Book, error) {
+	q := control.ReportQuery{Keys: row.Prefix(tallyPrefix)}
+	if len(names) > 0 {
+		q.Columns = []string{tableColumn, columnOf(tenants.Everyone)}
+		seen := map[string]bool{tenants.Everyone: true}
+		for _, name := range names {
+			if subject := state.Subject(name); !seen[subject] {
+				seen[subject], q.Columns = true, append(q.Columns, columnOf(subject))
+			}
+		}
+	}
+	b := &Book{state: state, tallies: map[string]Tally{}}
+	err := c.Reports(ctx, q, func(r control.Report) error {
+		t, err := decode(r.Value)
+		if err != nil {
+			return fmt.Errorf("%s: %w", r.Key, err)
+		}
+		if subject, ok := strings.CutPrefix(r.Column, tenantColumn); ok && t.Window != state.Of(subject).ShadowSeq {
+			t.Counts = Counts{}
+		}
+		b.tallies[r.Column] = add(b.tallies[r.Column], t)
+		return nil
+	})
+	if err != nil {
+		return nil, fmt.Errorf("read the proxies' evidence: %w", err)
+	}
+	return b, nil
+}
+
+func add(a, b Tally) Tally {
+	a.Counts = a.Plus(b.Counts, 1)
+	a.ExcludedReads += b.ExcludedReads
+	a.ExcludedWrites += b.ExcludedWrites
+	if b.Unservable.Seq > a.Unservable.Seq {
+		a.Unservable = b.Unservable
+	}
+	if b.Stray.Seq > a.Stray.Seq {
+		a.Stray = b.Stray
+	}
+	return a
+}
+
+// Table returns what was observed about no one tenant.
+func (b *Book) Table() Tally { return b.tallies[tableColumn] }
+
+// Of returns what counts for a tenant now. Like its proofs, a tenant inherits what was seen while
+// it followed [tenants.Everyone]; and a scan across tenants that cannot be served counts for all.
+func (b *Book) Of(tenant string) Tally {
+	standing := b.state.Of(tenant)
+	t := b.tallies[columnOf(b.state.Subject(tenant))]
+	if standing.NamedSeq > standing.VerifySeq && standing.VerifySeq > 0 {
+		inherited := b.tallies[columnOf(tenants.Everyone)]
+		if standing.ShadowSeq != b.state.Of(tenants.Everyone).ShadowSeq {
+			inherited.Counts = Counts{}
+		}
+		inherited.Requests, inherited.Failures = 0, 0
+		t = add(t, inherited)
+	}
+	t = add(t, Tally{Unservable: b.Table().Unservable})
+	if standing.VerifySeq == 0 || t.Unservable.Seq < standing.VerifySeq {
+		t.Unservable = Sighting{}
+	}
+	if t.Window = standing.ShadowSeq; standing.Swept {
+		t.Unswept = 0
+	}
+	return t
+}
+
+// Point is what all members observed about all tenants in one interval.
+type Point struct {
+	Time time.Time
+	Counts
+}
+
+// Series returns the intervals since a time, oldest first. An interval is 120 polls: by default a
+// minute.
+func Series(ctx context.Context, c *control.Control, since time.Time) (points []Point, err error) {
+	q := control.ReportQuery{Keys: row.Range{Start: seriesKey(since), End: row.Prefix(seriesPrefix).End}}
+	err = c.Reports(ctx, q, func(r control.Report) error {
+		t, err := decode(r.Value)
+		if err != nil {
+			return fmt.Errorf("%s: %w", r.Key, err)
+		}
+		unix, err := strconv.ParseInt(strings.TrimPrefix(r.Key, seriesPrefix), 10, 64)
+		if err != nil {
+			return fmt.Errorf("%s: %w", r.Key, err)
+		}
+		if len(points) == 0 || points[len(points)-1].Time.Unix() != unix {
+			points = append(points, Point{Time: time.Unix(unix, 0).UTC()})
+		}
+		last := &points[len(points)-1]
+		last.Counts = last.Plus(t.Counts, 1)
+		return nil
+	})
+	if err != nil {
+		return nil, fmt.Errorf("read the proxies' evidence over time: %w", err)
+	}
+	return points, nil
+}

@@ -1,0 +1,152 @@
+// Package evidence carries what proxies observe, such as match rates and latency, through the
+// control table to the gates, the guard and the reports.
+package evidence
+
+import (
+	"encoding/json"
+	"fmt"
+	"maps"
+	"math"
+	"slices"
+	"time"
+
+	"github.com/btmigrate/btmigrate/internal/text"
+)
+
+// Tally is what has been observed about one tenant.
+type Tally struct {
+	// Window is the tenant's ShadowSeq. Counts of an earlier window are void.
+	Window int64 `json:"window,omitempty"`
+	Counts
+
+	// Unservable is the latest request that the layout could not serve from the target, and Stray
+	// the latest write of a key that fits no tenant.
+	Unservable Sighting `json:"unservable,omitzero"`
+	Stray      Sighting `json:"stray,omitzero"`
+	// ExcludedReads and ExcludedWrites count requests that touched excluded data.
+	ExcludedReads  int64 `json:"excluded_reads,omitempty"`
+	ExcludedWrites int64 `json:"excluded_writes,omitempty"`
+}
+
+// Counts only ever grow within a window.
+type Counts struct {
+	// Shadow reads: those that matched, those that did not by kind, and those that failed.
+	Matched   int64 `json:"matched,omitempty"`
+	Missing   int64 `json:"missing,omitempty"`
+	Extra     int64 `json:"extra,omitempty"`
+	Different int64 `json:"different,omitempty"`
+	Errors    int64 `json:"errors,omitempty"`
+	// Unswept counts differences met before the sweep had proven the tenant. Backfill is allowed to
+	// leave those, so they count as mismatches only until it has.
+	Unswept int64 `json:"unswept,omitempty"`
+	// Source and Target time the same shadow reads on each side.
+	Source Histogram `json:"source,omitempty"`
+	Target Histogram `json:"target,omitempty"`
+	// Requests counts the application's requests at switch-read, and Failures those that the target
+	// failed, whether or not the source then stood in.
+	Requests int64 `json:"requests,omitempty"`
+	Failures int64 `json:"failures,omitempty"`
+}
+
+// Sighting is something that a proxy met while its view of the log was at Seq.
+type Sighting struct {
+	Seq  int64      `json:"seq"`
+	What text.Bytes `json:"what"`
+}
+
+// Mismatched returns the shadow reads that found a difference.
+func (c Counts) Mismatched() int64 { return c.Missing + c.Extra + c.Different + c.Unswept }
+
+// Compared returns the shadow reads that got an answer from both sides.
+func (c Counts) Compared() int64 { return c.Matched + c.Mismatched() }
+
+// MatchRate counts errors against it. It is 1 when nothing has been compared.
+func (c Counts) MatchRate() float64 {
+	if all := c.Compared() + c.Errors; all > 0 {
+		return float64(c.Matched) / float64(all)
+	}
+	return 1
+}
+
+// LatencyRatio returns the target's p95 over the source's. The source counts as taking at least a
+// millisecond, below which only an emulator's noise would be compared.
+func (c Counts) LatencyRatio() float64 {
+	return float64(c.Target.Quantile(0.95)) / float64(max(c.Source.Quantile(0.95), time.Millisecond))
+}
+
+// Plus returns c + sign*o.
+func (c Counts) Plus(o Counts, sign int64) Counts {
+	return Counts{
+		Matched: c.Matched + sign*o.Matched, Missing: c.Missing + sign*o.Missing, Extra: c.Extra + sign*o.Extra,
+		Different: c.Different + sign*o.Different, Errors: c.Errors + sign*o.Errors, Unswept: c.Unswept + sign*o.Unswept,
+		Source: c.Source.plus(o.Source, sign), Target: c.Target.plus(o.Target, sign),
+		Requests: c.Requests + sign*o.Requests, Failures: c.Failures + sign*o.Failures,
+	}
+}
+
+// Histogram counts durations in buckets that each grow by about 9%: bucket b ends at 2^(b/8) µs.
+type Histogram map[int]int64
+
+// Observe adds a duration.
+func (h *Histogram) Observe(d time.Duration) {
+	if *h == nil {
+		*h = Histogram{}
+	}
+	(*h)[int(math.Ceil(8*math.Log2(max(1, float64(d.Microseconds())))))]++
+}
+
+// Count returns how many durations it holds.
+func (h Histogram) Count() (n int64) {
+	for _, count := range h {
+		n += count
+	}
+	return n
+}
+
+// Quantile rounds its rank down, so that one outlier among a few samples does not decide it.
+func (h Histogram) Quantile(q float64) time.Duration {
+	rank := int64(q * float64(h.Count()-1))
+	for _, bucket := range slices.Sorted(maps.Keys(h)) {
+		if rank -= h[bucket]; rank < 0 {
+			return time.Duration(math.Exp2(float64(bucket)/8) * float64(time.Microsecond))
+		}
+	}
+	return 0
+}
+
+func (h Histogram) plus(o Histogram, sign int64) Histogram {
+	if len(o) == 0 {
+		return maps.Clone(h)
+	}
+	sum := make(Histogram, len(o))
+	maps.Copy(sum, h)
+	for bucket, count := range o {
+		if sum[bucket] += sign * count; sum[bucket] <= 0 {
+			delete(sum, bucket)
+		}
+	}
+	return sum
+}
+
+const format = 1
+
+type stored struct {
+	Format int `json:"format"`
+	Tally
+}
+
+func encode(t Tally) []byte {
+	data, _ := json.Marshal(stored{Format: format, Tally: t}) // numbers and escaped text cannot fail
+	return data
+}
+
+func decode(data []byte) (Tally, error) {
+	var s stored
+	if err := json.Unmarshal(data, &s); err != nil {
+		return Tally{}, err
+	}
+	if s.Format != format {
+		return Tally{}, fmt.Errorf("it has format %d and this release reads format %d: upgrade btmigrate", s.Format, format)
+	}
+	return s.Tally, nil
+}

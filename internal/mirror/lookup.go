@@ -1,0 +1,79 @@
+package mirror
+
+import (
+	"context"
+	"slices"
+
+	"github.com/btmigrate/btmigrate/internal/bt"
+	"github.com/btmigrate/btmigrate/layout"
+	"github.com/btmigrate/btmigrate/row"
+)
+
+// Lookup returns an entry for each of keys, in their order, with one request to the target. It
+// ignores q's ranges. A key that the layout has no place for gets an empty entry. The caller may
+// keep the entries.
+func (m *Mirror) Lookup(ctx context.Context, keys []string, q Query) ([]Entry, error) {
+	r, err := m.prepare(q)
+	if err != nil {
+		return nil, err
+	}
+	entries, _, err := r.lookup(ctx, keys)
+	return entries, err
+}
+
+// lookup also returns the token of each key's target row.
+func (r *reading) lookup(ctx context.Context, keys []string) (entries []Entry, tokens []string, err error) {
+	m := r.m
+	entries, tokens = make([]Entry, len(keys)), make([]string, len(keys))
+	slots, order := make([]layout.Slot, len(keys)), make([]int, 0, len(keys))
+	ranges := make([]row.Range, 0, len(keys))
+	for i, key := range keys {
+		entries[i].Key = key
+		if slots[i], err = m.Layout.Locate(key); err == nil {
+			order, ranges = append(order, i), append(ranges, row.Point(slots[i].Row))
+		}
+	}
+	sortBy(order, func(i int) string { return slots[i].Row })
+	read := bt.Read{Ranges: row.Merge(ranges), Filter: r.remote, ReadOptions: r.ReadOptions}
+	read.Keep, read.Page = true, 0
+	if read.Filter == nil {
+		read.Filter = m.slotsFilter(slots)
+	}
+	err = m.Target.Each(ctx, read, func(found row.Row) error {
+		if len(keys) > 1 {
+			found.Cells = slices.Clone(found.Cells)
+		}
+		meta, data, err := split(found.Cells)
+		for ; err == nil && len(order) > 0 && slots[order[0]].Row <= found.Key; order = order[1:] {
+			if i := order[0]; slots[i].Row == found.Key {
+				tokens[i] = meta.Token
+				err = r.fill(&entries[i], nil, keys[i], m.slotCells(data, slots[i]), &meta)
+			}
+		}
+		return err
+	})
+	if err != nil {
+		return nil, nil, err
+	}
+	return entries, tokens, nil
+}
+
+// ReadSource returns each of keys as the source has it, in their order, with one request. The caller
+// may keep the rows.
+func (m *Mirror) ReadSource(ctx context.Context, keys []string, read bt.Read) ([]row.Row, error) {
+	rows, order := make([]row.Row, len(keys)), make([]int, len(keys))
+	for i, key := range keys {
+		rows[i].Key, order[i] = key, i
+	}
+	sortBy(order, func(i int) string { return keys[i] })
+	read.Ranges, read.Reversed, read.Keep, read.Page = bt.Points(keys), false, true, 0
+	err := m.Source.Each(ctx, read, func(found row.Row) error {
+		for ; len(order) > 0 && keys[order[0]] <= found.Key; order = order[1:] {
+			if keys[order[0]] == found.Key {
+				rows[order[0]].Cells = slices.Clone(found.Cells)
+			}
+		}
+		return nil
+	})
+	return rows, err
+}

@@ -1,0 +1,185 @@
+// Package mirror keeps the target equal to the source, and moves each row's home from one to the
+// other.
+//
+// Before a source row changes, an intent on its target row says so, and readers of the target leave
+// such a row to the source. A sync then copies the row's state, not the operation, on condition that
+// the row's token is the one that it saw before reading the source; so of two overlapping syncs one
+// starts again, and an old state never replaces a newer one. It clears only intents whose writes
+// had settled before that read. Hence a row without intents equals its source. A seal closes a row
+// to new intents; once the last has cleared, the two sides are equal and the target is its home.
+package mirror
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync/atomic"
+
+	pb "cloud.google.com/go/bigtable/apiv2/bigtablepb"
+	"golang.org/x/sync/semaphore"
+
+	"github.com/btmigrate/btmigrate/config"
+	"github.com/btmigrate/btmigrate/internal/bt"
+	"github.com/btmigrate/btmigrate/internal/control"
+	"github.com/btmigrate/btmigrate/internal/exclude"
+	"github.com/btmigrate/btmigrate/layout"
+	"github.com/btmigrate/btmigrate/row"
+	"github.com/btmigrate/btmigrate/tenants"
+)
+
+// Mirror is one process's hold on the tables of a migration. It is safe for concurrent use.
+type Mirror struct {
+	Config         config.Config
+	Source, Target *bt.Table
+	Layout         *layout.Mapping
+	Rules          *exclude.Rules
+	Tenants        *tenants.Resolver
+	// Control is nil in translator mode.
+	Control *control.Control
+	// Member is nil until Join. Only a member may sync.
+	Member *control.Member
+
+	journal  *bt.Table
+	shape    atomic.Pointer[Shape]
+	inFlight *semaphore.Weighted // bytes that syncs hold between reading and writing
+	closers  []func() error
+}
+
+// Traffic picks the app profiles that a Mirror uses.
+type Traffic bool
+
+// The kinds of traffic.
+const (
+	Serving Traffic = false
+	Batch   Traffic = true
+)
+
+// Open dials the tables of cfg, which must be resolved. It reads nothing: call [Mirror.Join],
+// [Mirror.Load] or [Mirror.Translate] next. The caller must close the mirror.
+func Open(ctx context.Context, cfg config.Config, traffic Traffic) (_ *Mirror, err error) {
+	m := &Mirror{Config: cfg, inFlight: semaphore.NewWeighted(maxSyncBytes)}
+	m.shape.Store(&Shape{})
+	if m.Layout, err = cfg.Mapping(); err != nil {
+		return nil, err
+	}
+	if m.Rules, err = exclude.New(cfg.Exclude.Spec()); err != nil {
+		return nil, err
+	}
+	if m.Tenants, err = tenants.NewResolver(cfg.Key); err != nil {
+		return nil, err
+	}
+	if err := m.dial(ctx, traffic); err != nil {
+		return nil, errors.Join(err, m.Close(ctx))
+	}
+	return m, nil
+}
+
+func (m *Mirror) dial(ctx context.Context, traffic Traffic) (err error) {
+	cfg := m.Config
+	open := func(t config.Table, api bt.API) *bt.Table {
+		var conn bt.Conn
+		if err != nil {
+			return nil
+		}
+		if conn, err = bt.Dial(ctx, cfg, t, api); err != nil {
+			return nil
+		}
+		m.closers = append(m.closers, conn.Close)
+		if traffic == Batch && api == bt.Data {
+			t.AppProfile = t.BatchAppProfile
+		}
+		return bt.NewTable(conn, t.Name(), t.AppProfile)
+	}
+	m.Source, m.Target = open(cfg.Source, bt.Data), open(cfg.Target, bt.Data)
+	if cfg.Finished {
+		return err
+	}
+	if m.journal = open(cfg.Journal(), bt.Light); err != nil {
+		return err
+	}
+	if m.Control, err = control.Open(ctx, cfg); err == nil {
+		m.closers = append(m.closers, m.Control.Close)
+	}
+	return err
+}
+
+var errFinished = fmt.Errorf("%w: the configuration says `finished: true`, which only a proxy can run with", config.ErrInvalid)
+
+// Load reads the log, for a process that is not a member.
+func (m *Mirror) Load(ctx context.Context) (*tenants.State, error) {
+	if m.Control == nil {
+		return nil, errFinished
+	}
+	state, err := m.Control.State(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return state, m.setSchema(state.Schema, state.NewFamilies)
+}
+
+// Join makes this process a member under id, until the mirror is closed.
+func (m *Mirror) Join(ctx context.Context, id string, role tenants.Role, hooks control.Hooks) (err error) {
+	if m.Control == nil {
+		return errFinished
+	}
+	hooks.OnState = func(s *tenants.State) error { return m.setSchema(s.Schema, s.NewFamilies) }
+	m.Member, err = m.Control.Join(ctx, id, role, hooks)
+	return err
+}
+
+// Close leaves the migration, waiting for writes in flight as long as ctx allows, and hangs up.
+func (m *Mirror) Close(ctx context.Context) error {
+	var errs []error
+	if m.Member != nil {
+		errs = append(errs, m.Member.Leave(ctx))
+	}
+	for _, closer := range m.closers {
+		errs = append(errs, closer())
+	}
+	return errors.Join(errs...)
+}
+
+// Shape is what follows from the source's schema. It never changes once made.
+type Shape struct {
+	// Source is the source's schema, and Kept the same without the excluded families.
+	Source, Kept row.Schema
+	// Target holds the target's data families.
+	Target row.Schema
+	// Keep is the exclusions of cells as a filter, or nil.
+	Keep *pb.RowFilter
+
+	newFamilies []string
+	aggregates  bool
+}
+
+// Shape returns the schemas as the log last gave them.
+func (m *Mirror) Shape() *Shape { return m.shape.Load() }
+
+// NewShape derives the shape for a source of that schema.
+func (m *Mirror) NewShape(source row.Schema) (_ *Shape, err error) {
+	s := &Shape{Source: source, Kept: m.Rules.Schema(source), Keep: m.Rules.Filter(source)}
+	if s.Target, err = m.Layout.Schema(s.Kept); err != nil {
+		return nil, err
+	}
+	if source.Family(MetaFamily) != nil || s.Target.Family(MetaFamily) != nil {
+		return nil, fmt.Errorf("the family name %q is reserved for the migration's own use", MetaFamily)
+	}
+	s.aggregates = slices.ContainsFunc(s.Target.Families, func(f row.Family) bool { return f.Aggregate })
+	return s, nil
+}
+
+func (m *Mirror) setSchema(source row.Schema, newFamilies []string) error {
+	shape, err := m.NewShape(source)
+	if err != nil {
+		return err
+	}
+	shape.newFamilies = newFamilies
+	m.shape.Store(shape)
+	return nil
+}
+
+// Knows reports whether cells of a source family can be copied.
+func (s *Shape) Knows(family string) bool {
+	return s.Kept.Family(family) != nil && !slices.Contains(s.newFamilies, family)
+}

@@ -1,0 +1,178 @@
+package mirror
+
+import (
+	"context"
+	"io"
+	"slices"
+
+	pb "cloud.google.com/go/bigtable/apiv2/bigtablepb"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/btmigrate/btmigrate/internal/bt"
+	"github.com/btmigrate/btmigrate/internal/eval"
+	"github.com/btmigrate/btmigrate/row"
+)
+
+// LookupBatch is how many keys one request looks up.
+const LookupBatch = 100
+
+// Query is a read of the target in the source's terms: its ranges and its filter are the
+// application's.
+type Query struct {
+	bt.Read
+	// Homes asks for [Entry.Home] even when there is a filter.
+	Homes bool
+	// Finished says that the meta family may be gone, so that no filter may name it.
+	Finished bool
+}
+
+// reading is a query made ready: the filter that Bigtable runs, and the one that runs here.
+type reading struct {
+	Query
+	m      *Mirror
+	remote *pb.RowFilter
+	local  *eval.Filter
+}
+
+// Nests reports whether f stays within the service's limits when it is put depth levels down in a
+// filter, beside others.
+func Nests(f *pb.RowFilter, depth int, beside *pb.RowFilter) bool {
+	own, _ := eval.Shape(f)
+	return own+depth < bt.MaxFilterDepth && proto.Size(f)+proto.Size(beside)+256 <= bt.MaxFilterSize
+}
+
+func (m *Mirror) prepare(q Query) (r *reading, err error) {
+	r = &reading{Query: q, m: m}
+	if q.Filter == nil {
+		return r, nil
+	}
+	_, usesKey := eval.Shape(q.Filter)
+	if !m.Layout.Native() || (usesKey && !m.Layout.Identity()) || !Nests(q.Filter, 2, nil) {
+		r.local, err = eval.Compile(q.Filter)
+		return r, err
+	}
+	// The meta family is kept out of the caller's filter, so that its limits count only data.
+	switch data := bt.Chain(notMeta, q.Filter); {
+	case q.Finished:
+		r.remote = data
+	case q.Homes:
+		r.remote = bt.Interleave(data, oldestIntent, anySeal)
+	default:
+		r.remote = bt.Interleave(data, oldestIntent)
+	}
+	return r, nil
+}
+
+// fill makes e the entry for key, whose slot holds stored, decoding into dst.
+func (r *reading) fill(e *Entry, dst []row.Cell, key string, stored []row.Cell, meta *Meta) (err error) {
+	*e = Entry{Row: row.Row{Key: key}, Home: meta.Home()}
+	if in, ok := meta.intentFor(key); ok {
+		e.Dirty, e.Expired = true, r.m.Expired(in)
+	}
+	if e.Cells, e.Err = r.m.decode(dst, key, stored); r.local != nil && len(e.Cells) > 0 {
+		e.Cells, err = r.local.Apply(e.Row)
+	}
+	return err
+}
+
+// Servable returns an error unless the target can be read over ranges in source order.
+func (m *Mirror) Servable(ranges []row.Range) error {
+	if m.Layout.Identity() {
+		return nil
+	}
+	for _, r := range ranges {
+		if !r.IsPoint() {
+			if _, err := m.Layout.Cover(r); err != nil {
+				return Refusal(err)
+			}
+		}
+	}
+	return nil
+}
+
+// ReadTarget returns the rows of q that the target has cells or an intent for, in source order.
+func (m *Mirror) ReadTarget(ctx context.Context, q Query) (Rows, error) {
+	r, err := m.prepare(q)
+	if err != nil || len(q.Ranges) == 0 {
+		return Slice(nil), err
+	}
+	if len(q.Ranges) > 1 || !q.Ranges[0].IsPoint() {
+		// If one set of ordered lanes covers all the ranges, each lane is one request.
+		hull := row.Range{Start: q.Ranges[0].Start, End: q.Ranges[len(q.Ranges)-1].End}
+		lanes, err := m.Layout.Cover(hull)
+		if err == nil && (len(lanes) <= 1 || slices.ContainsFunc(q.Ranges, func(r row.Range) bool { return !r.IsPoint() })) {
+			if rows, err := r.openLanes(ctx, lanes, q.Ranges); err == nil {
+				return rows, nil
+			}
+		}
+		if err := m.Servable(q.Ranges); err != nil {
+			return nil, err
+		}
+	}
+	return r.piecewise(ctx), nil
+}
+
+// openLanes reads the parts of lanes that hold the rows of ranges, and merges them.
+func (r *reading) openLanes(ctx context.Context, lanes, ranges []row.Range) (Rows, error) {
+	needed := lanes
+	if len(ranges) > 1 {
+		needed = nil
+		for _, keys := range ranges {
+			if keys.IsPoint() {
+				if slot, err := r.m.Layout.Locate(keys.Start); err == nil {
+					needed = append(needed, row.Point(slot.Row))
+				}
+				continue
+			}
+			cover, err := r.m.Layout.Cover(keys)
+			if err != nil {
+				return nil, err
+			}
+			needed = append(needed, cover...)
+		}
+		needed = row.Merge(needed)
+	}
+	var streams []Rows
+	for _, bounds := range lanes {
+		parts := []row.Range{bounds}
+		if len(ranges) > 1 {
+			parts = row.Clip(needed, bounds)
+		}
+		if len(parts) > 0 {
+			read := bt.Read{Ranges: parts, Filter: r.remote, Reversed: r.Reversed, ReadOptions: r.ReadOptions}
+			streams = append(streams, &lane{reading: r, scanner: r.m.Target.Scan(ctx, read), ranges: ranges})
+		}
+	}
+	return merge(streams, r.Reversed), nil
+}
+
+// piecewise reads one range, or one batch of keys, after another.
+func (r *reading) piecewise(ctx context.Context) Rows {
+	rest := r.Ranges
+	if r.Reversed {
+		rest = slices.Clone(rest)
+		slices.Reverse(rest)
+	}
+	return Chain(func() (Rows, error) {
+		if len(rest) == 0 {
+			return nil, io.EOF
+		}
+		var keys []string
+		for len(rest) > 0 && rest[0].IsPoint() && len(keys) < LookupBatch {
+			keys, rest = append(keys, rest[0].Start), rest[1:]
+		}
+		if len(keys) > 0 {
+			found, _, err := r.lookup(ctx, keys)
+			return Slice(slices.DeleteFunc(found, func(e Entry) bool { return e.absent() })), err
+		}
+		one := rest[:1]
+		rest = rest[1:]
+		lanes, err := r.m.Layout.Cover(one[0])
+		if err != nil {
+			return nil, Refusal(err)
+		}
+		return r.openLanes(ctx, lanes, one)
+	})
+}
+
+func (e *Entry) absent() bool { return len(e.Cells) == 0 && !e.Dirty && e.Err == nil }

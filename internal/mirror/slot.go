@@ -1,0 +1,209 @@
+package mirror
+
+import (
+	"slices"
+	"time"
+
+	pb "cloud.google.com/go/bigtable/apiv2/bigtablepb"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/btmigrate/btmigrate/internal/bt"
+	"github.com/btmigrate/btmigrate/internal/eval"
+	"github.com/btmigrate/btmigrate/layout"
+	"github.com/btmigrate/btmigrate/row"
+)
+
+// manyCells is the size past which even copy leaves out cells that await collection. A counter gains
+// a version with each increment, and could otherwise outgrow what one write may hold.
+const manyCells = 10_000
+
+// Encoder turns source rows into what their slots store, reusing its memory. It is not safe for
+// concurrent use.
+type Encoder struct {
+	m            *Mirror
+	at           time.Time
+	checked      bool
+	kept, stored []row.Cell
+	// Excluded counts the cells left out so far, and ExcludedBytes their size.
+	Excluded, ExcludedBytes int64
+}
+
+// NewEncoder returns an encoder that applies GC rules as of at.
+func (m *Mirror) NewEncoder(at time.Time) *Encoder { return &Encoder{m: m, at: at} }
+
+// Encode returns the cells of r's slot, which are none if nothing of r is to be copied. They are
+// valid until the next call, and as long as r is.
+func (e *Encoder) Encode(slot layout.Slot, r row.Row) (_ []row.Cell, err error) {
+	m, shape := e.m, e.m.Shape()
+	if !m.Rules.Empty() {
+		before := r
+		e.kept = slices.Grow(e.kept[:0], len(r.Cells))
+		if r.Cells = m.Rules.Keep(e.kept, r); len(r.Cells) < len(before.Cells) {
+			e.Excluded += int64(len(before.Cells) - len(r.Cells))
+			e.ExcludedBytes += int64(before.Size() - r.Size())
+		}
+	}
+	if !m.Layout.Native() || len(r.Cells) > manyCells {
+		r.Cells = eval.Collect(nil, r.Cells, shape.Kept, e.at)
+	}
+	for i := range r.Cells {
+		if family := r.Cells[i].Family; (i == 0 || family != r.Cells[i-1].Family) && !shape.Knows(family) {
+			return nil, UnknownFamily(family)
+		}
+	}
+	if len(r.Cells) == 0 || m.Layout.Native() {
+		return r.Cells, nil
+	}
+	encode := m.Layout.Encode
+	if e.checked {
+		encode = m.Layout.EncodeChecked
+	}
+	if e.stored, err = encode(e.stored[:0], slot, r); err != nil {
+		return nil, Refusal(err)
+	}
+	return e.stored, nil
+}
+
+// Refusal gives err the status that clients do not retry.
+func Refusal(err error) error {
+	return status.Error(codes.FailedPrecondition, "btmigrate: "+err.Error())
+}
+
+// UnknownFamily is the error for a source family that was created after init.
+func UnknownFamily(family string) error {
+	return status.Errorf(codes.FailedPrecondition, "btmigrate: family %q is not part of the migration: run `migratectl init` again", family)
+}
+
+// TooManyMutations is the error for a row that one write cannot hold.
+func TooManyMutations(n int) error {
+	return status.Errorf(codes.FailedPrecondition, "btmigrate: the row needs %d mutations, and one write may hold %d", n, bt.MaxMutations)
+}
+
+// AddBlind adds to batch an entry that writes a slot's cells over whatever is there. Repeating it
+// changes nothing. It never touches the meta family.
+func (m *Mirror) AddBlind(batch *bt.Batch, slot layout.Slot, cells []row.Cell) error {
+	shape := m.Shape()
+	if !shape.aggregates {
+		if len(cells) > bt.MaxMutations {
+			return TooManyMutations(len(cells))
+		}
+		batch.SetCells(slot.Row, cells)
+		return nil
+	}
+	var muts []*pb.Mutation
+	for i, c := range cells {
+		if shape.isAggregate(c.Family) && (i == 0 || !row.SameColumn(c, cells[i-1])) {
+			muts = append(muts, bt.DeleteColumn(c.Family, c.Qualifier, 0, 0))
+		}
+	}
+	if muts = shape.appendCells(muts, cells); len(muts) > bt.MaxMutations {
+		return TooManyMutations(len(muts))
+	}
+	return batch.Add(slot.Row, muts)
+}
+
+func (s *Shape) isAggregate(family string) bool {
+	if !s.aggregates {
+		return false
+	}
+	f := s.Target.Family(family)
+	return f != nil && f.Aggregate
+}
+
+// appendCells appends mutations that write cells into a place that has been cleared.
+func (s *Shape) appendCells(muts []*pb.Mutation, cells []row.Cell) []*pb.Mutation {
+	for _, c := range cells {
+		if s.isAggregate(c.Family) {
+			muts = append(muts, bt.Merge(c))
+		} else {
+			muts = append(muts, bt.Set(c.Family, c.Qualifier, c.Timestamp, c.Value))
+		}
+	}
+	return muts
+}
+
+// appendClear appends mutations that empty the part of a slot that scope covers.
+func (m *Mirror) appendClear(muts []*pb.Mutation, slot layout.Slot, scope Scope) []*pb.Mutation {
+	target := m.Shape().Target
+	for _, sp := range scope.spans {
+		switch {
+		case target.Family(sp.family) == nil:
+		case sp.wholeFamily:
+			muts = append(muts, bt.DeleteFamily(sp.family))
+		default:
+			muts = append(muts, bt.DeleteColumn(sp.family, []byte(sp.qualifier), sp.start, sp.end))
+		}
+	}
+	for _, f := range target.Families {
+		switch {
+		case scope.partial:
+		case m.Layout.Shared():
+			muts = append(muts, bt.DeleteColumn(f.Name, []byte(slot.Column), 0, 0))
+		default:
+			muts = append(muts, bt.DeleteFamily(f.Name))
+		}
+	}
+	return muts
+}
+
+// appendReplace appends mutations that make the part of a slot that scope covers hold r. A user's
+// layout is checked here, as no sweep follows to catch what it loses.
+func (m *Mirror) appendReplace(muts []*pb.Mutation, slot layout.Slot, scope Scope, r row.Row) ([]*pb.Mutation, error) {
+	encoder := Encoder{m: m, at: m.Config.Now().Add(-m.Config.Timing.Grace), checked: true}
+	cells, err := encoder.Encode(slot, r)
+	if err != nil {
+		return nil, err
+	}
+	return m.Shape().appendCells(m.appendClear(muts, slot, scope), cells), nil
+}
+
+// slotCells returns the cells of one slot among a target row's data.
+func (m *Mirror) slotCells(data []row.Cell, slot layout.Slot) []row.Cell {
+	if !m.Layout.Shared() {
+		return data
+	}
+	var cells []row.Cell
+	for _, c := range data {
+		if string(c.Qualifier) == slot.Column {
+			cells = append(cells, c)
+		}
+	}
+	return cells
+}
+
+// decode returns the source row that a slot stores. Where Bigtable cannot see the cells, it applies
+// the GC rules itself.
+func (m *Mirror) decode(dst []row.Cell, key string, stored []row.Cell) ([]row.Cell, error) {
+	if len(stored) == 0 || m.Layout.Native() {
+		return stored, nil
+	}
+	cells, err := m.Layout.Decode(dst, key, stored)
+	if err != nil {
+		return nil, status.Errorf(codes.DataLoss, "btmigrate: row %q cannot be read from the target: %v", key, err)
+	}
+	return eval.Collect(nil, cells, m.Shape().Kept, m.Config.Now()), nil
+}
+
+// slotsFilter passes the meta family and at least the given slots.
+func (m *Mirror) slotsFilter(slots []layout.Slot) *pb.RowFilter {
+	if !m.Layout.Shared() {
+		return nil
+	}
+	filters, size := []*pb.RowFilter{anyMeta}, 0
+	var seen []string
+	for _, slot := range slots {
+		if slices.Contains(seen, slot.Column) {
+			continue
+		}
+		seen = append(seen, slot.Column)
+		for _, f := range m.Shape().Target.Families {
+			filters = append(filters, bt.Column(f.Name, slot.Column))
+			size += len(slot.Column)
+		}
+		if len(filters) > maxSpans || size > maxSpanBytes {
+			return nil
+		}
+	}
+	return bt.Interleave(filters...)
+}

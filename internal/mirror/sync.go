@@ -1,0 +1,231 @@
+package mirror
+
+import (
+	"context"
+	"slices"
+
+	pb "cloud.google.com/go/bigtable/apiv2/bigtablepb"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/btmigrate/btmigrate/internal/bt"
+	"github.com/btmigrate/btmigrate/layout"
+	"github.com/btmigrate/btmigrate/row"
+	"github.com/btmigrate/btmigrate/tenants"
+)
+
+const (
+	// SyncBatch is how many rows it pays to sync in one call.
+	SyncBatch = 32
+	// maxCleared bounds the intents that one sync clears in one row; the next one takes the rest.
+	maxCleared = 5000
+	// maxSyncBytes bounds the source data that all of a process's syncs are writing at once.
+	maxSyncBytes = 64 << 20
+	syncRounds   = 5
+)
+
+// ErrContended means that a sync lost to other syncs of its row again and again.
+var ErrContended = status.Error(codes.Aborted, "btmigrate: the row kept changing under its sync")
+
+var (
+	errClosed = status.Error(codes.FailedPrecondition, "btmigrate: the migration is being finished, so rows are no longer synced")
+	// ErrLapsed stops a job worker whose lease has run out.
+	ErrLapsed = status.Error(codes.Unavailable, "btmigrate: this worker's lease has run out")
+)
+
+// Change asks for a source row to be synced.
+type Change struct {
+	Key   string
+	Scope Scope
+	// Intents and Journal are cleared by the sync. Each must be settled, and its write inside Scope.
+	Intents, Journal []Intent
+}
+
+// Merge adds another change of the same row. Intents past a bound are left to expire.
+func (c *Change) Merge(o Change) {
+	c.Scope = c.Scope.Union(o.Scope)
+	c.Intents = append(c.Intents, o.Intents[:min(len(o.Intents), max(0, maxCleared-len(c.Intents)))]...)
+	c.Journal = append(c.Journal, o.Journal[:min(len(o.Journal), max(0, maxCleared-len(c.Journal)))]...)
+}
+
+// rowSync is the sync of one target row.
+type rowSync struct {
+	key     string
+	asked   []int // indices of its changes
+	slots   []slotSync
+	err     error
+	settled bool // done, or failed for good
+
+	// Of the current round.
+	token  string
+	muts   []*pb.Mutation
+	size   int
+	unread int // slots still to come from the source
+}
+
+type slotSync struct {
+	Change
+	slot layout.Slot
+}
+
+func (r *rowSync) add(c Change, slot layout.Slot) {
+	if i := slices.IndexFunc(r.slots, func(s slotSync) bool { return s.Key == c.Key }); i >= 0 {
+		r.slots[i].Merge(c)
+		return
+	}
+	c.Intents, c.Journal = slices.Clip(c.Intents), slices.Clip(c.Journal)
+	r.slots = append(r.slots, slotSync{Change: c, slot: slot})
+}
+
+func (r *rowSync) finish(err error) { r.err, r.settled = err, true }
+
+// Sync makes the target hold what the source holds, for each change, and returns an error for each.
+// The rows share their reads. All of it runs under one deadline.
+func (m *Mirror) Sync(ctx context.Context, changes []Change) []error {
+	errs := make([]error, len(changes))
+	if len(changes) == 0 {
+		return errs
+	}
+	// The deadline is fixed before the view is checked, so no sync outlives a close by more.
+	ctx, cancel := context.WithTimeout(ctx, m.Config.Timing.WriteTimeout)
+	defer cancel()
+	if err := m.maySync(); err != nil {
+		for i := range errs {
+			errs[i] = err
+		}
+		return errs
+	}
+	rows := m.groupChanges(ctx, changes, errs)
+	m.syncRows(ctx, rows)
+	for _, r := range rows {
+		for _, i := range r.asked {
+			errs[i] = r.err
+		}
+	}
+	for i := range changes {
+		if errs[i] == nil {
+			errs[i] = m.unjournal(ctx, &changes[i])
+		}
+	}
+	return errs
+}
+
+func (m *Mirror) maySync() error {
+	look, err := m.Member.Look()
+	switch {
+	case err != nil:
+		return err
+	case look.CloseSeq != 0 || look.Finished():
+		return errClosed
+	case look.Outdated:
+		return Refusal(m.Control.CheckLayout(look.State))
+	case look.Cautious && m.Member.Role() == tenants.Worker:
+		return ErrLapsed
+	}
+	return nil
+}
+
+// groupChanges sorts changes into target rows. It deals at once with keys that have no slot.
+func (m *Mirror) groupChanges(ctx context.Context, changes []Change, errs []error) []*rowSync {
+	var rows []*rowSync
+	byKey := make(map[string]*rowSync, len(changes))
+	for i, c := range changes {
+		slot, err := m.Layout.Locate(c.Key)
+		if err != nil {
+			errs[i] = m.syncSlotless(ctx, c.Key, err)
+			continue
+		}
+		r := byKey[slot.Row]
+		if r == nil {
+			r = &rowSync{key: slot.Row}
+			byKey[slot.Row], rows = r, append(rows, r)
+		}
+		r.asked = append(r.asked, i)
+		r.add(c, slot)
+	}
+	return rows
+}
+
+// syncSlotless handles a key that the layout has no place for: that is fine for a stray, which
+// stays in the source, and for a row that does not exist.
+func (m *Mirror) syncSlotless(ctx context.Context, key string, cause error) error {
+	if m.Rules.Key(key) {
+		return nil
+	}
+	if _, fits := m.Tenants.Of(key); !fits {
+		return m.MarkStray(ctx, key)
+	}
+	r, err := m.Source.Row(ctx, key, bt.KeysOnly)
+	if err == nil && len(r.Cells) > 0 {
+		return Refusal(cause)
+	}
+	return err
+}
+
+// syncRows settles every row.
+func (m *Mirror) syncRows(ctx context.Context, rows []*rowSync) {
+	pause := bt.NewBackoff(m.Config.Timing.WriteTimeout/5000, m.Config.Timing.WriteTimeout/100)
+	err := ErrContended
+	for round := 0; round < syncRounds && len(rows) > 0; round++ {
+		if round > 0 && bt.Sleep(ctx, pause.NextBackOff()) != nil {
+			break
+		}
+		failed := m.syncRound(ctx, rows)
+		rows = slices.DeleteFunc(slices.Clone(rows), func(r *rowSync) bool { return r.settled })
+		if failed == nil {
+			continue
+		}
+		if err = failed; len(rows) > 1 && !bt.Transient(err) && ctx.Err() == nil {
+			for i := range rows { // one row, perhaps too large to read, must not fail the others
+				m.syncRows(ctx, rows[i:i+1])
+			}
+			return
+		}
+		break
+	}
+	for _, r := range rows {
+		r.finish(err)
+	}
+}
+
+// syncRound makes one attempt at each row. It returns the error of a read that they share.
+func (m *Mirror) syncRound(ctx context.Context, rows []*rowSync) error {
+	if err := m.readTokens(ctx, rows); err != nil {
+		return err
+	}
+	return m.copyRows(ctx, rows)
+}
+
+// readTokens notes each row's token and takes on its expired intents, before the source is read. It
+// settles rows that are at home in the target.
+func (m *Mirror) readTokens(ctx context.Context, rows []*rowSync) error {
+	keys, byKey := make([]string, len(rows)), make(map[string]*rowSync, len(rows))
+	for i, r := range rows {
+		keys[i], byKey[r.key] = r.key, r
+		r.token, r.muts, r.size = "", nil, 0
+	}
+	return m.Target.Each(ctx, bt.Read{Ranges: bt.Points(keys), Filter: anyMeta}, func(found row.Row) error {
+		r := byKey[found.Key]
+		if r == nil {
+			return nil
+		}
+		meta, _, err := split(found.Cells)
+		if err != nil || meta.Home() {
+			r.finish(err)
+			return nil //nolint:nilerr // the error is that row's alone
+		}
+		r.token = meta.Token
+		for _, in := range meta.Intents[:min(len(meta.Intents), maxCleared)] {
+			if !m.Expired(in) {
+				break
+			}
+			slot, err := m.Layout.Locate(in.Key)
+			if err != nil || slot.Row != r.key {
+				r.finish(errMeta)
+				break
+			}
+			r.add(Change{Key: in.Key, Intents: []Intent{in}}, slot)
+		}
+		return nil
+	})
+}

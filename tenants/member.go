@@ -1,0 +1,32 @@
+package tenants
+
+import "time"
+
+// Role says what a member does.
+type Role string
+
+// The roles.
+const (
+	Proxy  Role = "proxy"
+	Worker Role = "worker"
+)
+
+// Member is what a running proxy or job worker last told the control table about itself.
+type Member struct {
+	ID      string    `json:"id"`
+	Role    Role      `json:"role"`
+	Service string    `json:"service,omitempty"`
+	Version string    `json:"version,omitempty"`
+	Host    string    `json:"host,omitempty"`
+	Started time.Time `json:"started"`
+	// Seen is when it last began to renew its lease, by its own clock.
+	Seen time.Time `json:"seen"`
+	// Ack is the entry up to which it has read the log, with nothing older in flight.
+	Ack int64 `json:"ack"`
+	// Outdated means that it runs another version of the layout, and must be replaced.
+	Outdated bool `json:"outdated,omitempty"`
+	// SyncLag is how long its oldest queued sync had waited.
+	SyncLag time.Duration `json:"sync_lag,omitempty"`
+	// Left means that it has deregistered, or was evicted.
+	Left bool `json:"left,omitempty"`
+}

@@ -1,0 +1,29 @@
+package tenants
+
+import (
+	"fmt"
+
+	"github.com/btmigrate/btmigrate/internal/text"
+)
+
+// Refusal is the error for a step that a gate or a rule does not allow.
+type Refusal struct {
+	// Gate names the gate or rule.
+	Gate    string
+	Tenants []string
+	// Reason gives the gate's figure beside its threshold, for the first of Tenants.
+	Reason string
+	// Next is what to do about it, usually a command.
+	Next string
+}
+
+func (r *Refusal) Error() string {
+	msg := "refused by " + r.Gate
+	if len(r.Tenants) > 0 {
+		msg += " for " + text.Some(r.Tenants)
+	}
+	if msg += ": " + r.Reason; r.Next != "" {
+		msg += fmt.Sprintf("; next: %s", r.Next)
+	}
+	return msg
+}

@@ -1,0 +1,186 @@
+package tenants
+
+import (
+	"errors"
+	"fmt"
+	"iter"
+	"maps"
+	"slices"
+
+	"github.com/btmigrate/btmigrate/row"
+)
+
+// State is the fold of the log up to entry Seq. It never changes once returned; the zero State is
+// that of an empty log.
+type State struct {
+	Seq           int64
+	Identity      Identity
+	LayoutVersion int
+	// Schema is the source's. NewFamilies lists those of its families that not every member knows
+	// yet: they are cleared with their row, but nothing may be copied into them.
+	Schema      row.Schema
+	NewFamilies []string
+	// RollbackSeq is the last entry that moved any tenant down.
+	RollbackSeq int64
+	// CloseSeq is the entry that closed the migration, or zero while it is open.
+	CloseSeq int64
+
+	// Tenants that have had the same history share one Standing, which is never modified.
+	everyone *Standing
+	named    map[string]*Standing
+}
+
+var unmoved = &Standing{}
+
+func (s *State) lookup(tenant string) *Standing {
+	if standing, ok := s.named[tenant]; ok {
+		return standing
+	}
+	if s.everyone == nil {
+		return unmoved
+	}
+	return s.everyone
+}
+
+// Of returns a tenant's standing. One that the log does not name stands where [Everyone] does.
+func (s *State) Of(tenant string) Standing { return *s.lookup(tenant) }
+
+// Rung returns a tenant's rung.
+func (s *State) Rung(tenant string) Rung { return s.lookup(tenant).Rung }
+
+// Subject returns the name under which the log knows a tenant: its own, or [Everyone].
+func (s *State) Subject(tenant string) string {
+	if _, ok := s.named[tenant]; ok {
+		return tenant
+	}
+	return Everyone
+}
+
+// Named returns the tenants that the log names, sorted, without [Everyone].
+func (s *State) Named() []string { return slices.Sorted(maps.Keys(s.named)) }
+
+// All yields [Everyone] and then each named tenant, in no order.
+func (s *State) All() iter.Seq2[string, *Standing] {
+	return func(yield func(string, *Standing) bool) {
+		if !yield(Everyone, s.lookup(Everyone)) {
+			return
+		}
+		for tenant, standing := range s.named {
+			if !yield(tenant, standing) {
+				return
+			}
+		}
+	}
+}
+
+// Finished reports whether the migration has ended.
+func (s *State) Finished() bool { return s.Rung(Everyone) == RungFinished }
+
+// Apply returns the state after entries, which must follow on from s.
+func (s *State) Apply(entries ...Entry) (*State, error) {
+	if len(entries) == 0 {
+		return s, nil
+	}
+	next := *s
+	next.everyone = s.lookup(Everyone)
+	if next.named = maps.Clone(s.named); next.named == nil {
+		next.named = map[string]*Standing{}
+	}
+	for i := range entries {
+		e := &entries[i]
+		if err := next.apply(e); err != nil {
+			return nil, fmt.Errorf("log entry %d: %w", e.Seq, err)
+		}
+	}
+	return &next, nil
+}
+
+func (s *State) apply(e *Entry) error {
+	if e.Seq != s.Seq+1 {
+		return fmt.Errorf("it does not follow entry %d: the log has a gap", s.Seq)
+	}
+	if (e.Kind == KindInit) != (e.Seq == 1) {
+		return errors.New("the first entry, and no other, must be an init")
+	}
+	s.Seq = e.Seq
+	switch e.Kind {
+	case KindInit:
+		if e.Identity == nil || e.Schema == nil {
+			return errors.New("it has no identity or no schema")
+		}
+		s.Identity, s.Schema, s.LayoutVersion = *e.Identity, *e.Schema, e.LayoutVersion
+	case KindSchema:
+		if e.Schema == nil {
+			return errors.New("it has no schema")
+		}
+		s.Schema, s.NewFamilies = *e.Schema, e.NewFamilies
+	case KindLayout:
+		s.LayoutVersion = e.LayoutVersion
+		return s.update(e, append(s.Named(), Everyone), false)
+	case KindFinish:
+		return s.update(e, append(s.Named(), Everyone), false)
+	case KindMove:
+		if len(e.Tenants) > 0 && e.To < s.Rung(e.Tenants[0]) {
+			s.RollbackSeq = e.Seq
+		}
+		return s.update(e, e.Tenants, true)
+	case KindHold, KindRelease, KindSkip:
+		return s.update(e, e.Tenants, true)
+	case KindBackfilled, KindProven, KindDiffers:
+		return s.update(e, s.withHeirs(e), true)
+	case KindClose:
+		s.CloseSeq = e.Seq
+	case KindReopen:
+		s.CloseSeq = 0
+	case KindJob, KindReset:
+	default:
+		return fmt.Errorf("its kind %q is unknown: upgrade btmigrate", e.Kind)
+	}
+	return nil
+}
+
+// withHeirs adds to a job's tenants those that still followed Everyone when it began.
+func (s *State) withHeirs(e *Entry) []string {
+	tenants := slices.Clone(e.Tenants)
+	if slices.Contains(tenants, Everyone) {
+		for tenant, standing := range s.named {
+			if standing.NamedSeq > e.Under {
+				tenants = append(tenants, tenant)
+			}
+		}
+	}
+	return tenants
+}
+
+// update applies e to tenants, each from where it stood before e.
+func (s *State) update(e *Entry, tenants []string, naming bool) error {
+	type history struct {
+		from  *Standing
+		named bool // by this entry
+	}
+	after := map[history]*Standing{}
+	results := make([]*Standing, len(tenants))
+	for i, tenant := range tenants {
+		h := history{from: s.lookup(tenant)}
+		h.named = naming && tenant != Everyone && h.from == s.everyone
+		if after[h] == nil {
+			standing, err := h.from.apply(e)
+			if err != nil {
+				return fmt.Errorf("tenant %q: %w", tenant, err)
+			}
+			if h.named {
+				standing.NamedSeq = e.Seq
+			}
+			after[h] = &standing
+		}
+		results[i] = after[h]
+	}
+	for i, tenant := range tenants {
+		if tenant == Everyone {
+			s.everyone = results[i]
+		} else {
+			s.named[tenant] = results[i]
+		}
+	}
+	return nil
+}
