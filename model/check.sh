@@ -5,16 +5,24 @@ set -euo pipefail
 
 here=$(cd "$(dirname "$0")" && pwd)
 
-# FIRST LAST WRITES COLUMNS OUTAGES READS, as protocol.pml defines them.
+# FIRST LAST WRITES COLUMNS OUTAGES READS UNKNOWN, as protocol.pml defines them.
 quick=(
-	"0 7 1 1 2 1"
-	"0 7 2 1 0 0"
-	"4 7 2 1 2 1"
-	"1 4 1 2 0 0"
-	"4 6 2 2 0 0"
+	"0 7 1 1 2 1 1"
+	"0 7 2 1 0 1 1"
+	"4 7 2 1 2 1 1"
+	"2 4 1 2 0 1 0"
+	"4 6 2 2 0 1 0"
 )
 full=(
+	"0 7 2 1 2 0 0"
+	"0 7 1 2 0 1 0"
+	"2 2 2 2 0 0 0"
+	"4 7 3 1 2 1 0"
 )
+# Each fault's bounds without the fault, which shows that the edit is what breaks the row.
+while read -r bounds; do
+	full+=("$bounds")
+done < <(grep -E '^[0-9 ]+$' "$here/faults.txt" | sort -u | grep -vFx "$(printf '%s\n' "${quick[@]}")")
 
 case "$*" in
 "") searches=("${quick[@]}") ;;
@@ -33,15 +41,15 @@ status=0
 # search BOUNDS SED GCC_FLAG [SPIN_FLAG] searches the edited model, and leaves all output in "log".
 # States with no step left are not errors (-E): the writes are finite.
 search() {
-	local first last writes columns outages reads
-	read -r first last writes columns outages reads <<<"$1"
+	local first last writes columns outages reads unknown
+	read -r first last writes columns outages reads unknown <<<"$1"
 	SECONDS=0
 	{
 		sed "$2" "$here/protocol.pml" >model.pml &&
 			spin -DFIRST="$first" -DLAST="$last" -DWRITES="$writes" -DCOLUMNS="$columns" \
-				-DOUTAGES="$outages" -DREADS="$reads" ${4:+"$4"} -a model.pml &&
+				-DOUTAGES="$outages" -DREADS="$reads" -DUNKNOWN="$unknown" ${4:+"$4"} -a model.pml &&
 			gcc -w "$3" -DSAFETY -DNOREDUCE -DNOFAIR -DNOCOMP -DMEMLIM=3500 -o pan pan.c &&
-			./pan -E -n -m200000 -w21
+			./pan -E -n -m1000000 -w21
 	} >log 2>&1 </dev/null || echo "a command failed" >>log
 }
 
@@ -63,11 +71,11 @@ for bounds in "${searches[@]}"; do
 		verdict=ok
 	fi
 	# shellcheck disable=SC2086 # the bounds are words
-	report $verdict "$(printf 'rungs %s-%s, writes %s, columns %s, outages %s, reader %s' $bounds)"
+	report $verdict "$(printf 'rungs %s-%s, writes %s, columns %s, outages %s, reader %s, unknown %s' $bounds)"
 done
 
 # A model that got stuck early would pass for nothing, so ask for a run that gets to the end.
-search "0 7 2 1 0 0" 's/rung == 7 && strictly -> sealed = false/& ; assert(src == tgt)/' -O0
+search "0 7 2 1 0 0 0" 's/rung == 7 && strictly -> sealed = false/& ; assert(src == tgt)/' -O0
 verdict=FAIL
 [ "$(violation)" = "(src==tgt)" ] && verdict=ok
 report $verdict "finish is reachable, with a write at the target"

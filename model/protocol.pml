@@ -11,8 +11,9 @@
 #define LAST    7   /* the highest rung */
 #define WRITES  2   /* at most 3; write w goes through proxy w % 2 */
 #define COLUMNS 1   /* 1 or 2, of one bit each; 2 brings partial syncs */
-#define OUTAGES 2   /* who can lose the control table: 0 nobody, 1 proxy 0, 2 both */
+#define OUTAGES 0   /* who can lose the control table: 0 nobody, 1 proxy 0, 2 both */
 #define READS   1   /* 0 leaves the reader out */
+#define UNKNOWN 1   /* 0 does not tell a late write from a slow one; both still happen */
 #endif
 
 /* Sets are bit masks: of columns, and of requests (an intent has its write's bit). */
@@ -29,9 +30,12 @@ byte intents, journal;
 bool sealed;
 #define atHome (sealed && !intents)
 
-/* What one Bigtable table would hold, and whether the row's home has moved. Only checks read these. */
-byte truth;
-bool moved;
+/*
+ * The truth is what one Bigtable table would hold. Every copy of the row is kept as
+ * the set of columns in which it differs from the truth, which spares many states.
+ */
+#define truth 0
+bool moved;             /* the row's home has moved; only checks read this */
 
 /* ---- The log and its members ---- */
 
@@ -70,6 +74,7 @@ typedef SyncState { mtype at = Idle; byte cols, clears, value };
 SyncState sync[2];
 mtype sweep = Idle, read = Idle;
 byte swept;             /* the side that the sweep read first */
+bool early;             /* the read began before the home moved */
 
 /* Forget what can no longer matter, so that equivalent states are one state. */
 inline tidy() {
@@ -80,6 +85,7 @@ inline tidy() {
 inline done(id)     { busy = busy & ~id; tidy() }
 inline endSync(i)   { sync[i].at = Idle; sync[i].cols = 0; sync[i].clears = 0; sync[i].value = 0 }
 inline endSweep()   { sweep = Idle; swept = 0 }
+inline endRead()    { read = Idle; early = false }
 inline noteHome()   { moved = moved || atHome }
 inline someCols(into) { if :: into = ROW :: COLUMNS == 2 -> into = 1 :: COLUMNS == 2 -> into = 2 fi }
 
@@ -93,10 +99,8 @@ active [2] proctype Member() {
 	do
 	:: d_step { behind[p] || !leased[p] ->                  /* poll */
 		view[p] = rung; sawClose[p] = closed; behind[p] = false; leased[p] = true;
-		if
-		:: p == 1 && newRollback -> newRollback = false; read = (read == AtFour || read == Wrong -> Idle : read)
-		:: else
-		fi }
+		if :: p == 1 && newRollback && (read == AtFour || read == Wrong) -> endRead() :: else fi;
+		newRollback = newRollback && p != 1 }
 	:: d_step { leased[p] && p < OUTAGES ->                 /* the lease runs out */
 		leased[p] = false;
 		view[p] = (1 <= view[p] && view[p] <= 4 -> CAUTIOUS : view[p]) }
@@ -129,10 +133,16 @@ active [2] proctype Sync() {
 	od
 }
 
-/* A write flips columns, so that losing it, repeating it or misplacing it always shows. */
-inline apply(table, home) {
+/*
+ * A write flips columns, so that losing it, repeating it or misplacing it always shows.
+ * The table that takes it changes with the truth, so it is every other copy that flips.
+ */
+inline outdate(i) { sync[i].value = sync[i].value ^ (sync[i].at == HasSource -> cols & sync[i].cols : 0) }
+inline apply(home, other) {
 	assert(home);                                           /* invariant 1 */
-	someCols(cols); table = table ^ cols; truth = truth ^ cols;
+	someCols(cols); other = other ^ cols;
+	outdate(0); outdate(1);
+	swept = swept ^ (sweep == HasSource || sweep == HasTarget -> cols : 0);
 	touched[0] = touched[0] | (COLUMNS == 2 && cols & 1 -> me : 0);
 	touched[1] = touched[1] | (COLUMNS == 2 && cols & 2 -> me : 0);
 	cols = 0; at = Over; done(me)
@@ -159,18 +169,18 @@ active [WRITES] proctype Write() {
 	:: d_step { at == Journal -> journal = journal | me; next(Source) }
 	:: d_step { stray & me -> intents = intents | me; stray = stray & ~me; tidy() }
 	:: d_step { stray & me -> stray = stray & ~me; tidy() }
-	:: atomic { at == Source -> apply(src, !moved) }
+	:: atomic { at == Source -> apply(!moved, tgt) }
 	:: d_step { at == IntentUnlessSealed && sealed -> next(Seal) }
 	:: d_step { at == Seal && intents -> sealed = true; next(Seal) }
 	:: atomic { at == Seal && !intents ->
 		sealed = true; noteHome();
 		if
-		:: newToken(); apply(tgt, moved)                    /* a plain write */
+		:: newToken(); apply(moved, src)                    /* a plain write */
 		:: newToken(); next(Target)                         /* a conditional write or an increment */
 		fi }
-	:: atomic { at == Target -> apply(tgt, moved);
+	:: atomic { at == Target -> apply(moved, src);
 		if :: rung == 7 -> sealed = false :: skip fi }      /* a row delete takes the meta cells */
-	:: d_step { busy & me & ~unknown -> unknown = unknown | me }
+	:: d_step { UNKNOWN && busy & me & ~unknown -> unknown = unknown | me }
 	:: d_step { busy & me -> at = Over; done(me) }          /* refused, or deadline + grace */
 	od
 }
@@ -183,7 +193,6 @@ active [WRITES] proctype Write() {
 inline toSource() { read = (early -> Idle : Source); early = false }
 
 active [READS] proctype Read() {
-	bool early;
 	do
 	:: d_step { read == Idle && view[1] != STALE ->
 		early = !moved;
@@ -199,10 +208,10 @@ active [READS] proctype Read() {
 	:: d_step { read == Wrong && leased[1] -> assert(read != Wrong) }   /* it passed validation */
 	:: d_step { read == IfClean && intents -> toSource() }
 	:: d_step { (read == IfClean && !intents) || (read == IfHome && atHome) || read == Target ->
-		assert(tgt == truth); read = Idle; early = false }
+		assert(tgt == truth); endRead() }
 	:: d_step { read == IfHome && !atHome -> read = NotHome }
 	:: d_step { read == NotHome ->                          /* from rung 7 on, no seal means nothing */
-		if :: sawClose[1] || view[1] == STALE -> read = Idle; early = false :: else -> toSource() fi }
+		if :: sawClose[1] || view[1] == STALE -> endRead() :: else -> toSource() fi }
 	:: d_step { read == Source -> assert(src == truth); read = Idle }
 	od
 }
