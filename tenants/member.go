@@ -21,7 +21,10 @@ type Member struct {
 	Started time.Time `json:"started"`
 	// Seen is when it last began to renew its lease, by its own clock.
 	Seen time.Time `json:"seen"`
-	// Ack is the entry up to which it has read the log, with nothing older in flight.
+	// Read is the entry up to which it has read the log. It uses no answer of the target's that
+	// was routed by an earlier one before a rollback.
+	Read int64 `json:"read"`
+	// Ack is the entry up to which it has read the log, with no older write in flight.
 	Ack int64 `json:"ack"`
 	// Outdated means that it runs another version of the layout, and must be replaced.
 	Outdated bool `json:"outdated,omitempty"`

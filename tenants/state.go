@@ -24,6 +24,8 @@ type State struct {
 	RollbackSeq int64
 	// CloseSeq is the entry that closed the migration, or zero while it is open.
 	CloseSeq int64
+	// AuditSeq is the entry under which the rows were checked before that.
+	AuditSeq int64
 
 	// Tenants that have had the same history share one Standing, which is never modified.
 	everyone *Standing
@@ -129,7 +131,7 @@ func (s *State) apply(e *Entry) error {
 	case KindBackfilled, KindProven, KindDiffers:
 		return s.update(e, s.withHeirs(e), true)
 	case KindClose:
-		s.CloseSeq = e.Seq
+		s.CloseSeq, s.AuditSeq = e.Seq, e.Under
 	case KindReopen:
 		s.CloseSeq = 0
 	case KindJob, KindReset:

@@ -46,14 +46,23 @@ func AdminContext(ctx context.Context, param, resource string) context.Context {
 	})
 }
 
-// Schema reads the table's families. It fails with NotFound if there is no such table.
-func (a *TableAdmin) Schema(ctx context.Context) (row.Schema, error) {
+// Describe reads the table's settings. It fails with NotFound if there is no such table.
+func (a *TableAdmin) Describe(ctx context.Context) (*adminpb.Table, error) {
 	name := a.table.Name()
 	table, err := Retry(AdminContext(ctx, "name", name), 30*time.Second, func(ctx context.Context) (*adminpb.Table, error) {
 		return a.client.GetTable(ctx, &adminpb.GetTableRequest{Name: name, View: adminpb.Table_SCHEMA_VIEW})
 	})
 	if err != nil {
-		return row.Schema{}, fmt.Errorf("read the schema of %s: %w", name, err)
+		return nil, fmt.Errorf("read the schema of %s: %w", name, err)
+	}
+	return table, nil
+}
+
+// Schema reads the table's families. It fails with NotFound if there is no such table.
+func (a *TableAdmin) Schema(ctx context.Context) (row.Schema, error) {
+	table, err := a.Describe(ctx)
+	if err != nil {
+		return row.Schema{}, err
 	}
 	schema := row.Schema{Micros: table.Granularity == adminpb.Table_MICROS}
 	for name, f := range table.ColumnFamilies {

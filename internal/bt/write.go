@@ -8,7 +8,6 @@ import (
 	pb "cloud.google.com/go/bigtable/apiv2/bigtablepb"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
-	"google.golang.org/protobuf/proto"
 )
 
 // Kind tells the three single-row writes apart.
@@ -37,24 +36,6 @@ type Result struct {
 	Matched bool    // of a conditional write
 	Row     *pb.Row // of a read-modify-write
 	Err     error
-}
-
-// Clone returns a write that shares no memory with w.
-func (w Write) Clone() Write {
-	w.Mutations, w.Else, w.Rules = cloneAll(w.Mutations), cloneAll(w.Else), cloneAll(w.Rules)
-	w.Idempotency, w.Predicate = proto.CloneOf(w.Idempotency), proto.CloneOf(w.Predicate)
-	return w
-}
-
-func cloneAll[M proto.Message](in []M) []M {
-	if len(in) == 0 {
-		return nil
-	}
-	out := make([]M, len(in))
-	for i, m := range in {
-		out[i] = proto.CloneOf(m)
-	}
-	return out
 }
 
 // Apply makes one attempt at w.

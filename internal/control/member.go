@@ -58,7 +58,7 @@ func (c *Control) Join(ctx context.Context, id string, role tenants.Role, hooks 
 	m := &Member{control: c, timing: c.cfg.Timing, hooks: hooks, id: id, role: role, done: make(chan struct{})}
 	m.info = tenants.Member{
 		ID: id, Role: role, Service: c.cfg.Service, Version: c.cfg.Version, Host: hostname(),
-		Started: c.cfg.Now().UTC(), Ack: state.Seq,
+		Started: c.cfg.Now().UTC(), Read: state.Seq, Ack: state.Seq,
 	}
 	if err := c.retry(ctx, m.poll); err != nil {
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), m.timing.WriteTimeout)
@@ -138,6 +138,9 @@ func (m *Member) poll(ctx context.Context) error {
 func (m *Member) heartbeat(ctx context.Context, ack int64) error {
 	began, info := time.Now(), m.info
 	info.Ack, info.Seen = ack, m.stamp()
+	if v := m.View(); v != nil {
+		info.Read = v.Seq
+	}
 	if m.hooks.SyncLag != nil {
 		info.SyncLag = m.hooks.SyncLag()
 	}
@@ -191,10 +194,13 @@ func (m *Member) acknowledge(ctx context.Context) error {
 			ack = min(ack, v.Seq-1)
 		}
 	}
-	if ack <= m.info.Ack || current.Outdated {
+	if ack = max(ack, m.info.Ack); current.Outdated {
+		ack = m.info.Ack
+	}
+	if ack == m.info.Ack && current.Seq == m.info.Read {
 		return nil
 	}
-	if m.hooks.BeforeAck != nil {
+	if ack > m.info.Ack && m.hooks.BeforeAck != nil {
 		m.hooks.BeforeAck(ctx)
 	}
 	return m.heartbeat(ctx, ack)

@@ -91,8 +91,12 @@ func (c *Control) Prune(ctx context.Context) error {
 	return c.Delete(ctx, stale...)
 }
 
-// Evict marks m as gone. If it is alive after all, its next heartbeat registers it again.
+// Evict marks m, which the caller knows to be dead, as gone. It first waits until m's last requests
+// can no longer land. If m is alive after all, any later heartbeat of its stands.
 func (c *Control) Evict(ctx context.Context, m tenants.Member) error {
+	if err := bt.Sleep(ctx, c.cfg.Timing.Settle()); err != nil {
+		return err
+	}
 	m.Left, m.Seen = true, m.Seen.Add(time.Millisecond)
 	return c.retry(ctx, func(ctx context.Context) error { return c.publishMember(ctx, m) })
 }
@@ -100,37 +104,46 @@ func (c *Control) Evict(ctx context.Context, m tenants.Member) error {
 // Live reports whether m's lease can still hold at now.
 func Live(m tenants.Member, t config.Timing, now time.Time) bool { return now.Sub(m.Seen) <= t.Lease }
 
-// Behind returns the members that have not acknowledged entry seq and may be running at all. Only
-// when there are none is it safe to take a step that cautious mode does not cover.
-func (c *Control) Behind(ctx context.Context, seq int64) ([]tenants.Member, error) {
-	members, err := c.Members(ctx)
-	var behind []tenants.Member
+// Behind returns those of members that have not acknowledged entry seq. Only when there are none is
+// it safe to take a step that cautious mode does not cover.
+func Behind(members []tenants.Member, seq int64) (behind []string) {
 	for _, m := range members {
 		if m.Ack < seq {
-			behind = append(behind, m)
+			behind = append(behind, m.ID)
 		}
 	}
-	return behind, err
+	return behind
 }
 
-// Await returns when nothing begun under a lease that had not seen entry seq can still take effect:
+// Await returns when no write begun under a lease that had not seen entry seq can still take effect:
 // each member has acknowledged it or has been silent for a lease and the settling time, or that long
-// has passed since the entry was appended. The caller must have read the entry, whose time is at.
+// has passed. The caller must have read the entry, whose time is at.
 func (c *Control) Await(ctx context.Context, seq int64, at time.Time) error {
 	timing := c.cfg.Timing
-	patience := timing.Lease + timing.Settle()
-	// The entry was in the log by now at the latest, and usually within the settling time of its
-	// stamp. A retried append can land later than that, so the stamp only decides what is logged.
+	return c.await(ctx, at, timing.Lease+timing.Settle(), func(m tenants.Member) bool { return m.Ack >= seq })
+}
+
+// AwaitRead returns when each member has read entry seq or lost its lease. That is enough before a
+// step down: a write begun on a higher rung is correct on any lower one, and waiting for those that a
+// sick target has left in doubt would hold up the very rollback that escapes it.
+func (c *Control) AwaitRead(ctx context.Context, seq int64, at time.Time) error {
+	return c.await(ctx, at, c.cfg.Timing.Lease, func(m tenants.Member) bool { return m.Read >= seq })
+}
+
+// await waits at most patience by its own clock: the entry was in the log when it began, whereas a
+// retried append can land well after its stamp.
+func (c *Control) await(ctx context.Context, at time.Time, patience time.Duration, done func(tenants.Member) bool) error {
+	timing := c.cfg.Timing
 	limit, warned := time.Now().Add(patience), false
-	for pause := bt.NewBackoff(timing.Poll/32, timing.Poll/4); seq > 0 && time.Now().Before(limit); {
+	for pause := bt.NewBackoff(timing.Poll/32, timing.Poll/8); time.Now().Before(limit); {
 		now := c.cfg.Now()
-		behind, err := c.Behind(ctx, seq)
+		members, err := c.Members(ctx)
 		if err != nil {
 			return err
 		}
 		var waiting []string
-		for _, m := range behind {
-			if now.Sub(m.Seen) <= patience {
+		for _, m := range members {
+			if !done(m) && now.Sub(m.Seen) <= timing.Lease+timing.Settle() {
 				waiting = append(waiting, m.ID)
 			}
 		}
@@ -139,7 +152,7 @@ func (c *Control) Await(ctx context.Context, seq int64, at time.Time) error {
 		}
 		if !warned && now.Sub(at) > 4*timing.Poll {
 			warned = true
-			c.cfg.Logger.InfoContext(ctx, "waiting for members to acknowledge", "entry", seq, "members", waiting, "at_most", patience)
+			c.cfg.Logger.InfoContext(ctx, "waiting for members to acknowledge", "members", waiting, "at_most", patience)
 		}
 		if err := bt.Sleep(ctx, pause.NextBackOff()); err != nil {
 			return err

@@ -31,6 +31,21 @@ func (c *Control) Publish(ctx context.Context, reports ...Report) error {
 	return c.table.Mutate(ctx, reports[0].Key, muts...)
 }
 
+// Clock returns Bigtable's time, which it learns by a single-row transaction on a scratch cell.
+func (c *Control) Clock(ctx context.Context) (time.Time, error) {
+	rule := &pb.ReadModifyWriteRule{FamilyName: reportFamily, Rule: &pb.ReadModifyWriteRule_IncrementAmount{}}
+	res := c.table.Apply(ctx, bt.Write{Kind: bt.ReadModifyWrite, Key: "clock", Rules: []*pb.ReadModifyWriteRule{rule}})
+	var micros int64
+	for _, family := range res.Row.GetFamilies() {
+		for _, column := range family.Columns {
+			for _, cell := range column.Cells {
+				micros = cell.TimestampMicros
+			}
+		}
+	}
+	return time.UnixMicro(micros), res.Err
+}
+
 // ReportQuery selects reports.
 type ReportQuery struct {
 	Keys row.Range

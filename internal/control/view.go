@@ -73,6 +73,13 @@ func (m *Member) Holds(v *View) bool {
 	return current.RollbackSeq == v.RollbackSeq && !current.Lapsed(time.Now())
 }
 
+// SealsStand reports whether seals are still certain to be on the target. Finishing removes them, so
+// a cautious read that found none may conclude nothing from that unless this holds afterwards.
+func (m *Member) SealsStand() bool {
+	look, err := m.Look()
+	return err == nil && look.CloseSeq == 0 && !look.Finished()
+}
+
 // Flight is a write in progress. Its member acknowledges no later entry until it has ended.
 type Flight struct {
 	Look

@@ -85,6 +85,14 @@ func (m *Mirror) forward(ctx context.Context, key string, w bt.Write, dropped []
 	return res
 }
 
+// Discard answers a write to an excluded row, which is always empty.
+func (m *Mirror) Discard(w bt.Write) (res bt.Result) {
+	if w.Kind == bt.ReadModifyWrite {
+		res.Row, res.Err = m.withDropped(w.Key, nil, w.Rules)
+	}
+	return res
+}
+
 // withDropped answers the rules on excluded columns as if these were empty, beside the real answer.
 func (m *Mirror) withDropped(key string, answer *pb.Row, dropped []*pb.ReadModifyWriteRule) (*pb.Row, error) {
 	if len(dropped) == 0 {
@@ -129,7 +137,7 @@ func (m *Mirror) Lower(w *HomeWrite, finished bool) (out bt.Write, dropped []*pb
 		switch {
 		case rule.GetFamilyName() == MetaFamily:
 			return out, nil, errNoMeta
-		case m.Rules.Key(w.Key) || m.Rules.Column(rule.GetFamilyName(), rule.GetColumnQualifier()):
+		case m.Rules.Column(rule.GetFamilyName(), rule.GetColumnQualifier()):
 			dropped = append(dropped, rule)
 		default:
 			out.Rules = append(out.Rules, rule)

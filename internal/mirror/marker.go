@@ -123,7 +123,11 @@ func (m *Mirror) MarkStray(ctx context.Context, key string) error {
 }
 
 // HasStrays reports whether the source may hold strays among a tenant's rows.
-func (m *Mirror) HasStrays(ctx context.Context, tenant string) (bool, error) {
-	r, err := m.Target.Row(ctx, strayKey(tenant), bt.Column(MetaFamily, strayColumn))
-	return len(r.Cells) > 0, err
+func (m *Mirror) HasStrays(ctx context.Context, tenant string, opts bt.ReadOptions) (has bool, err error) {
+	read := bt.Read{Ranges: []row.Range{row.Point(strayKey(tenant))}, Filter: bt.Column(MetaFamily, strayColumn), ReadOptions: opts}
+	err = m.Target.Each(ctx, read, func(row.Row) error {
+		has = true
+		return nil
+	})
+	return has, err
 }

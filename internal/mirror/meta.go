@@ -38,7 +38,7 @@ var (
 	anyToken     = bt.Column(MetaFamily, tokenColumn)
 	// notMeta matches every family name but MetaFamily; RE2 has no negation.
 	notMeta = &pb.RowFilter{Filter: &pb.RowFilter_FamilyNameRegexFilter{
-		FamilyNameRegexFilter: `[^_].*|_(?:[^b].*|b(?:[^t].*|t(?:[^m].*|m.+)?)?)?`,
+		FamilyNameRegexFilter: `[^_].*|_([^b].*|b([^t].*|t([^m].*|m.+)?)?)?`,
 	}}
 	setSeal = bt.Set(MetaFamily, []byte(sealColumn), 0, []byte{metaFormat})
 )

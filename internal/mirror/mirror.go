@@ -104,12 +104,13 @@ func (m *Mirror) dial(ctx context.Context, traffic Traffic) (err error) {
 	return err
 }
 
-var errFinished = fmt.Errorf("%w: the configuration says `finished: true`, which only a proxy can run with", config.ErrInvalid)
+// ErrTranslator is the error for anything but a proxy that is given a translator's configuration.
+var ErrTranslator = fmt.Errorf("%w: the configuration says `finished: true`, which only a proxy can run with", config.ErrInvalid)
 
 // Load reads the log, for a process that is not a member.
 func (m *Mirror) Load(ctx context.Context) (*tenants.State, error) {
 	if m.Control == nil {
-		return nil, errFinished
+		return nil, ErrTranslator
 	}
 	state, err := m.Control.State(ctx)
 	if err != nil {
@@ -121,7 +122,7 @@ func (m *Mirror) Load(ctx context.Context) (*tenants.State, error) {
 // Join makes this process a member under id, until the mirror is closed.
 func (m *Mirror) Join(ctx context.Context, id string, role tenants.Role, hooks control.Hooks) (err error) {
 	if m.Control == nil {
-		return errFinished
+		return ErrTranslator
 	}
 	hooks.OnState = func(s *tenants.State) error { return m.setSchema(s.Schema, s.NewFamilies) }
 	m.Member, err = m.Control.Join(ctx, id, role, hooks)

@@ -215,10 +215,10 @@ func NewJoin(source, target Rows, reversed bool) *Join {
 }
 
 // TargetError is an error from the target's side of a [Join].
-type TargetError struct{ error }
+type TargetError struct{ Err error }
 
-// Unwrap returns the error itself.
-func (e TargetError) Unwrap() error { return e.error }
+func (e TargetError) Error() string { return e.Err.Error() }
+func (e TargetError) Unwrap() error { return e.Err }
 
 // Next returns each side's entry for the next key, nil for a side that lacks it, or io.EOF. Both
 // are valid until the call after.

@@ -174,3 +174,12 @@ func (s Scope) filter() *pb.RowFilter {
 	}
 	return bt.Interleave(filters...)
 }
+
+// Size estimates the memory that s holds.
+func (s Scope) Size() int {
+	n := 0
+	for _, sp := range s.spans {
+		n += 56 + len(sp.qualifier)
+	}
+	return n
+}

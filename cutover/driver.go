@@ -1,0 +1,101 @@
+// Package cutover sets a migration up and moves its tenants along the ladder.
+//
+// What to do next is decided by pure functions of the log and of facts gathered beside it. The
+// [Driver] only gathers, appends and waits. Each entry is appended on condition that it follows the
+// state that was checked, so a driver may be killed at any step, and several may run at once.
+package cutover
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/btmigrate/btmigrate/config"
+	"github.com/btmigrate/btmigrate/internal/control"
+	"github.com/btmigrate/btmigrate/internal/mirror"
+	"github.com/btmigrate/btmigrate/tenants"
+)
+
+// Driver operates one migration. It is safe for concurrent use. An error that a gate or a rule
+// caused is a [*tenants.Refusal]; one that the request caused wraps [config.ErrInvalid].
+type Driver struct {
+	cfg     config.Config
+	m       *mirror.Mirror
+	control *control.Control
+}
+
+// Open reads the migration's log, and fails if cfg disagrees with it. The caller must close the
+// driver.
+func Open(ctx context.Context, cfg config.Config) (*Driver, error) {
+	d, err := dial(ctx, cfg)
+	if err != nil {
+		return nil, err
+	}
+	if _, err := d.m.Load(ctx); err != nil {
+		return nil, errors.Join(err, d.Close())
+	}
+	return d, nil
+}
+
+func dial(ctx context.Context, cfg config.Config) (*Driver, error) {
+	cfg, err := cfg.Resolved()
+	if err != nil {
+		return nil, err
+	}
+	if cfg.Finished {
+		return nil, mirror.ErrTranslator
+	}
+	m, err := mirror.Open(ctx, cfg, mirror.Serving)
+	if err != nil {
+		return nil, err
+	}
+	return &Driver{cfg: cfg, m: m, control: m.Control}, nil
+}
+
+// Close hangs up.
+func (d *Driver) Close() error { return d.m.Close(context.Background()) }
+
+// State reads the log to its end.
+func (d *Driver) State(ctx context.Context) (*tenants.State, error) { return d.control.State(ctx) }
+
+// History returns the log's entries, oldest first. Given tenants, it returns the entries that
+// concerned any of them, which for a tenant include those of [tenants.Everyone] until it was named.
+func (d *Driver) History(ctx context.Context, names ...string) ([]tenants.Entry, error) {
+	entries, err := d.control.History(ctx)
+	if err != nil || len(names) == 0 {
+		return entries, err
+	}
+	state, err := d.State(ctx)
+	if err != nil {
+		return nil, err
+	}
+	wanted := map[string]bool{}
+	var followedUntil int64 // the last entry at which one of them still followed everyone
+	for _, name := range names {
+		wanted[name] = true
+		if named := state.Of(name).NamedSeq; named == 0 {
+			followedUntil = state.Seq + 1
+		} else {
+			followedUntil = max(followedUntil, named)
+		}
+	}
+	return slices.DeleteFunc(entries, func(e tenants.Entry) bool {
+		return len(e.Tenants) > 0 && !slices.ContainsFunc(e.Tenants, func(t string) bool {
+			return wanted[t] || (t == tenants.Everyone && e.Seq < followedUntil)
+		})
+	}), nil
+}
+
+// check returns names sorted and without repeats, or an error if any could not be a tenant.
+func (d *Driver) check(names []string) ([]string, error) {
+	if len(names) == 0 {
+		return nil, fmt.Errorf("%w: name at least one tenant", config.ErrInvalid)
+	}
+	for _, name := range names {
+		if err := d.m.Tenants.Check(name); err != nil {
+			return nil, fmt.Errorf("%w: %w", config.ErrInvalid, err)
+		}
+	}
+	return slices.Compact(slices.Sorted(slices.Values(names))), nil
+}

@@ -1,0 +1,123 @@
+package cutover
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/btmigrate/btmigrate/internal/bt"
+	"github.com/btmigrate/btmigrate/internal/control"
+	"github.com/btmigrate/btmigrate/internal/evidence"
+	"github.com/btmigrate/btmigrate/internal/mirror"
+	"github.com/btmigrate/btmigrate/row"
+	"github.com/btmigrate/btmigrate/tenants"
+)
+
+// gather reads the members and the evidence about names, or about all tenants if there are none.
+func (d *Driver) gather(ctx context.Context, state *tenants.State, names []string) (f *facts, err error) {
+	f = &facts{cfg: d.cfg, now: d.cfg.Now(), state: state}
+	if f.members, err = d.control.Members(ctx); err != nil {
+		return nil, err
+	}
+	f.evidence, err = evidence.Load(ctx, d.control, state, names)
+	return f, err
+}
+
+// journalOwner returns the name under which the log knows the tenant that a journalled key holds up.
+func (d *Driver) journalOwner(state *tenants.State, key string) string {
+	tenant, fits := d.m.Tenants.Of(key)
+	if !fits {
+		tenant, _ = d.m.Tenants.OfPrefix(key)
+	}
+	return state.Subject(tenant)
+}
+
+// countJournal counts the journal's rows by tenant. If limit is set it stops after that many.
+func (d *Driver) countJournal(ctx context.Context, state *tenants.State, limit int) (map[string]int, error) {
+	counts, total := map[string]int{}, 0
+	err := d.m.EachJournalled(ctx, []row.Range{{}}, func(key string, _ []mirror.Intent) error {
+		counts[d.journalOwner(state, key)]++
+		if total++; total == limit {
+			return mirror.ErrStop
+		}
+		return nil
+	})
+	return counts, err
+}
+
+// pass checks the gates of a step against state, and returns the overrides that it needed.
+func (r *run) pass(ctx context.Context, state *tenants.State, s step) ([]string, error) {
+	if len(gatesInto[s.to]) == 0 {
+		return nil, nil
+	}
+	f, err := r.gather(ctx, state, s.tenants)
+	if err != nil {
+		return nil, err
+	}
+	if s.to == tenants.RungReplicate {
+		if !r.checked {
+			r.doctor, r.checked = slices.DeleteFunc(r.examine(ctx), func(c Check) bool { return c.Status != Failed }), true
+		}
+		f.doctor, f.checked = r.doctor, true
+	}
+	used, refusal := judge(f, s, r.Overrides)
+	if refusal == nil && (s.to == tenants.RungStrict || s.to == tenants.RungSwitchRead) {
+		if f.journal, err = r.emptyJournal(ctx, state, s.tenants); err != nil {
+			return nil, err
+		}
+		used, refusal = judge(f, s, r.Overrides)
+	}
+	if err := ctx.Err(); err != nil {
+		return nil, err
+	}
+	if refusal != nil {
+		return nil, refusal
+	}
+	return used, nil
+}
+
+// emptyJournal returns the journal's counts once it has no row of names. Until then it repairs rows
+// as their intents expire; it gives up when the target fails, or every entry has had time to expire.
+func (r *run) emptyJournal(ctx context.Context, state *tenants.State, names []string) (counts map[string]int, err error) {
+	wanted := map[string]bool{}
+	for _, name := range names {
+		wanted[state.Subject(name)] = true
+	}
+	var worker *mirror.Mirror
+	timing := r.cfg.Timing
+	limit, pause := time.Now().Add(2*timing.Settle()), bt.NewBackoff(timing.Poll/10, 2*timing.Poll)
+	for {
+		if counts, err = r.countJournal(ctx, state, 0); err != nil {
+			return nil, err
+		}
+		if r.DryRun || time.Now().After(limit) || !slices.ContainsFunc(names, func(name string) bool { return counts[state.Subject(name)] > 0 }) {
+			return counts, nil
+		}
+		if worker == nil {
+			if worker, err = r.joinAsWorker(ctx); err != nil {
+				return nil, err
+			}
+			defer worker.Close(ctx) // if it stays registered, its lease runs out
+		}
+		if _, err := worker.Drain(ctx, func(key string) bool { return wanted[r.journalOwner(state, key)] }, 0); err != nil {
+			r.cfg.Logger.WarnContext(ctx, "cannot repair the journal's rows", "error", err)
+			return counts, ctx.Err()
+		}
+		if err := bt.Sleep(ctx, pause.NextBackOff()); err != nil {
+			return nil, err
+		}
+	}
+}
+
+// joinAsWorker registers a member, as only a member may sync.
+func (d *Driver) joinAsWorker(ctx context.Context) (*mirror.Mirror, error) {
+	m, err := mirror.Open(ctx, d.cfg, mirror.Batch)
+	if err != nil {
+		return nil, err
+	}
+	if err := m.Join(ctx, control.NewMemberID(), tenants.Worker, control.Hooks{}); err != nil {
+		return nil, errors.Join(err, m.Close(ctx))
+	}
+	return m, nil
+}

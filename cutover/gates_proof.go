@@ -1,0 +1,78 @@
+package cutover
+
+import (
+	"cmp"
+	"fmt"
+
+	"github.com/btmigrate/btmigrate/internal/text"
+)
+
+// These gates rest on what the log and the journal record.
+
+var holdGate = gate{
+	name: "hold",
+	open: func(_ *facts, s *subject) bool { return !s.Held && !s.Skipped },
+	words: func(_ *facts, s *subject) (string, string, string) {
+		switch note := text.Show(cmp.Or(s.Note, "unexplained")); {
+		case s.Skipped:
+			return "skipped for good (" + note + ")", "a tenant that was not skipped", ""
+		case s.Held:
+			return "held (" + note + ")", "no hold", text.Command("release", s.names)
+		}
+		return "not held", "no hold", ""
+	},
+}
+
+var doctorGate = gate{
+	name: "doctor",
+	open: func(f *facts, _ *subject) bool { return len(f.doctor) == 0 },
+	words: func(f *facts, _ *subject) (string, string, string) {
+		figure := "all checks pass"
+		if !f.checked {
+			figure = "checked on advance"
+		} else if len(f.doctor) > 0 {
+			figure = fmt.Sprintf("check %s fails (%s)", f.doctor[0].Name, f.doctor[0].Detail)
+		}
+		return figure, "all checks to pass", "migratectl doctor"
+	},
+}
+
+func either(ok bool, yes, no string) string {
+	if ok {
+		return yes
+	}
+	return no
+}
+
+var backfillGate = gate{
+	name: "backfill",
+	open: func(_ *facts, s *subject) bool { return s.Backfilled },
+	words: func(_ *facts, s *subject) (string, string, string) {
+		return either(s.Backfilled, "complete", "not complete"), "a complete backfill", text.Command("backfill", s.names)
+	},
+}
+
+var sweepGate = gate{
+	name: "sweep",
+	open: func(_ *facts, s *subject) bool { return s.Swept },
+	words: func(_ *facts, s *subject) (string, string, string) {
+		return either(s.Swept, "proven", "not proven"), "a proven sweep", text.Command("verify", s.names)
+	},
+}
+
+var finalSweepGate = gate{
+	name: "sweep",
+	open: func(_ *facts, s *subject) bool { return s.SweptAtSwitch },
+	words: func(_ *facts, s *subject) (string, string, string) {
+		return either(s.SweptAtSwitch, "proven", "not proven") + " since switch-read", "a sweep proven during switch-read", text.Command("verify", s.names)
+	},
+}
+
+var journalGate = gate{
+	name: "journal",
+	open: func(_ *facts, s *subject) bool { return s.journal == 0 },
+	words: func(_ *facts, s *subject) (string, string, string) {
+		return fmt.Sprintf("%d rows await repair", s.journal), "0",
+			"once the target is healthy, " + text.Command("advance", s.names, "--to switch-read")
+	},
+}

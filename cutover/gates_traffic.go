@@ -1,0 +1,97 @@
+package cutover
+
+import (
+	"fmt"
+	"math"
+	"strconv"
+	"time"
+
+	"github.com/btmigrate/btmigrate/internal/text"
+	"github.com/btmigrate/btmigrate/tenants"
+)
+
+// These gates rest on what live traffic has shown.
+
+func override(s *subject, name string) string {
+	to := tenants.SwitchRead
+	if s.Rung >= tenants.RungSwitchRead {
+		to = tenants.StopWrite
+	}
+	return text.Command("advance", s.names, "--to "+string(to), "--override "+name, "--reason TEXT")
+}
+
+var servableGate = gate{
+	name: "servable",
+	open: func(_ *facts, s *subject) bool { return s.evidence.Unservable.Seq == 0 },
+	words: func(_ *facts, s *subject) (string, string, string) {
+		figure := "no such request seen"
+		if seen := s.evidence.Unservable; seen.Seq != 0 {
+			figure = "a request was seen that the layout cannot serve: " + strconv.Quote(string(seen.What))
+		}
+		return figure, "none", "change the request, then count afresh with " + text.Command("rollback", s.names, "--to replicate")
+	},
+}
+
+func soak(since func(*subject) time.Time, needed func(*facts) time.Duration) gate {
+	return gate{
+		name: GateSoak,
+		open: func(f *facts, s *subject) bool { return needed(f) == 0 || f.now.Sub(since(s)) >= needed(f) },
+		words: func(f *facts, s *subject) (string, string, string) {
+			soaked := max(0, f.now.Sub(since(s)))
+			left := (needed(f) - soaked + time.Second).Truncate(time.Second)
+			return fmt.Sprintf("%v in %s", soaked.Truncate(time.Second), s.Stage()), needed(f).String(),
+				fmt.Sprintf("wait %v, or %s", left, override(s, GateSoak))
+		},
+	}
+}
+
+var (
+	soakGate = soak(func(s *subject) time.Time { return s.VerifyAt }, func(f *facts) time.Duration { return f.cfg.Gates.Soak })
+
+	finalSoakGate = soak(func(s *subject) time.Time { return s.SwitchAt }, func(f *facts) time.Duration { return f.cfg.Gates.FinalSoak })
+)
+
+// percent rounds down, so that only a perfect rate shows as 100%.
+func percent(rate float64) string {
+	return strconv.FormatFloat(math.Floor(rate*1e6+1e-6)/1e4, 'f', -1, 64) + "%"
+}
+
+func matchRate(countErrors bool) gate {
+	rate := func(s *subject) float64 {
+		counts := s.evidence.Counts
+		if !countErrors {
+			counts.Errors = 0
+		}
+		return counts.MatchRate()
+	}
+	return gate{
+		name: GateMatchRate,
+		open: func(f *facts, s *subject) bool { return rate(s) >= f.cfg.Gates.MinMatchRate },
+		words: func(f *facts, s *subject) (string, string, string) {
+			c := s.evidence.Counts
+			return fmt.Sprintf("%s (%d compared, %d mismatched, %d errors)", percent(rate(s)), c.Compared(), c.Mismatched(), c.Errors),
+				percent(f.cfg.Gates.MinMatchRate),
+				"find the cause, then " + text.Command("verify", s.names) + "; or " + override(s, GateMatchRate)
+		},
+	}
+}
+
+var (
+	matchRateGate = matchRate(true)
+	// mismatchGate keeps a writer outside the proxy that shadow reads have caught since the last
+	// sweep from passing the point of no return. A passing error at switch-read says nothing of that.
+	mismatchGate = matchRate(false)
+)
+
+var latencyGate = gate{
+	name: GateLatency,
+	open: func(f *facts, s *subject) bool { return s.evidence.LatencyRatio() <= f.cfg.Gates.MaxLatencyRatio },
+	words: func(f *facts, s *subject) (string, string, string) {
+		c, figure := s.evidence.Counts, "no reads timed"
+		if c.Target.Count() > 0 {
+			p95 := func(d time.Duration) time.Duration { return d.Round(10 * time.Microsecond) }
+			figure = fmt.Sprintf("%.2fx (p95 %v on the target, %v on the source)", c.LatencyRatio(), p95(c.Target.Quantile(0.95)), p95(c.Source.Quantile(0.95)))
+		}
+		return figure, fmt.Sprintf("at most %gx", f.cfg.Gates.MaxLatencyRatio), "add nodes to the target, or " + override(s, GateLatency)
+	},
+}

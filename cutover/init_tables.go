@@ -1,0 +1,106 @@
+package cutover
+
+import (
+	"context"
+	"fmt"
+	"reflect"
+	"slices"
+	"strings"
+
+	"github.com/btmigrate/btmigrate/config"
+	"github.com/btmigrate/btmigrate/internal/bt"
+	"github.com/btmigrate/btmigrate/row"
+	"github.com/btmigrate/btmigrate/tenants"
+)
+
+// maxSplits is the most split points that the service takes for a new table.
+const maxSplits = 100
+
+// planTable returns what would make a table, which has the schema have, into want.
+func (s *site) planTable(t config.Table, have *row.Schema, want row.Schema, isTarget bool) (actions []action, err error) {
+	change := func(what string, do func(context.Context, *bt.TableAdmin) error) {
+		actions = append(actions, action{what, func(ctx context.Context) error {
+			return s.admin(ctx, t, func(a *bt.TableAdmin) error { return do(ctx, a) })
+		}})
+	}
+	if have == nil {
+		change("create table "+t.Name(), func(ctx context.Context, a *bt.TableAdmin) (err error) {
+			var splits []string
+			if isTarget {
+				if splits, err = s.splits(ctx); err != nil {
+					return err
+				}
+			}
+			return a.Create(ctx, want, splits)
+		})
+		return actions, nil
+	}
+	unfit := func(format string, args ...any) error {
+		return &tenants.Refusal{Gate: "schema", Reason: "table " + t.Name() + " " + fmt.Sprintf(format, args...),
+			Next: "name a table that does not exist yet, and init creates it"}
+	}
+	if want.Micros && !have.Micros {
+		return nil, unfit("keeps timestamps in milliseconds, and the source in microseconds")
+	}
+	for _, f := range have.Families {
+		// Changing the GC rules of a table that is somebody else's could destroy its data.
+		if !isTarget && want.Family(f.Name) == nil {
+			return nil, unfit("has a family %q, so it is used for something else", f.Name)
+		}
+	}
+	for _, f := range want.Families {
+		switch old := have.Family(f.Name); {
+		case old == nil:
+			change(fmt.Sprintf("add family %s to %s", f.Name, t.Table), func(ctx context.Context, a *bt.TableAdmin) error { return a.AddFamily(ctx, f) })
+		case old.Aggregate != f.Aggregate || !slices.Equal(old.ValueType, f.ValueType):
+			return nil, unfit("has another value type for family %q", f.Name)
+		case reflect.DeepEqual(old.GC, f.GC):
+		case !isTarget && s.state == nil:
+			return nil, unfit("has its own GC rule for family %q, so it is used for something else", f.Name)
+		default:
+			change(fmt.Sprintf("set the GC rule of family %s in %s", f.Name, t.Table), func(ctx context.Context, a *bt.TableAdmin) error { return a.SetGC(ctx, f) })
+		}
+	}
+	return actions, nil
+}
+
+// splits returns where the source's split points fall in the target, so that a backfill does not
+// begin on a single tablet.
+func (s *site) splits(ctx context.Context) ([]string, error) {
+	samples, err := bt.Retry(ctx, 6*s.cfg.Timing.WriteTimeout, s.m.Source.Samples)
+	if err != nil {
+		return nil, fmt.Errorf("sample %s: %w", s.m.Source.Name, err)
+	}
+	var keys []string
+	for _, sample := range samples {
+		if slot, err := s.m.Layout.Locate(sample.Key); err == nil {
+			keys = append(keys, slot.Row)
+		} else if s.m.Layout.Identity() && sample.Key != "" { // a split point need not be a whole key
+			keys = append(keys, sample.Key)
+		}
+	}
+	slices.Sort(keys)
+	return spread(slices.Compact(keys), maxSplits), nil
+}
+
+// spread returns at most n of items, evenly spaced.
+func spread[T any](items []T, n int) []T {
+	if len(items) <= n {
+		return items
+	}
+	picked := make([]T, n)
+	for i := range picked {
+		picked[i] = items[(i+1)*len(items)/(n+1)]
+	}
+	return picked
+}
+
+// checkExclusions catches a misspelt family, which would otherwise be copied after all.
+func checkExclusions(e config.Exclude, source row.Schema) error {
+	for _, name := range slices.Concat(e.Families, e.Columns) {
+		if family, _, _ := strings.Cut(name, ":"); source.Family(family) == nil {
+			return fmt.Errorf("exclude names the family %q, which the source does not have", family)
+		}
+	}
+	return nil
+}

@@ -1,0 +1,193 @@
+package cutover
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/btmigrate/btmigrate/config"
+	"github.com/btmigrate/btmigrate/internal/control"
+	"github.com/btmigrate/btmigrate/internal/text"
+	"github.com/btmigrate/btmigrate/metrics"
+	"github.com/btmigrate/btmigrate/tenants"
+)
+
+// Move asks for tenants to be taken to a stage.
+type Move struct {
+	Tenants []string
+	To      tenants.Stage
+	// Reason is recorded in the log. Overrides need one.
+	Reason string
+	// Overrides names gates to pass though they are shut: [GateSoak], [GateMatchRate], [GateLatency].
+	Overrides []string
+	// Confirm must be the migration's name for a move to stop-write, which cannot be undone.
+	Confirm string
+	// Unattended refuses tenants that were rolled back and have not been released, which only a move
+	// that names them may take up again.
+	Unattended bool
+	// DryRun checks the gates and changes nothing.
+	DryRun bool
+}
+
+// Moved is one rung that tenants took.
+type Moved struct {
+	Tenants []string
+	To      tenants.Rung
+}
+
+// run is one call of Advance or Rollback.
+type run struct {
+	*Driver
+	Move
+	moved []Moved
+	// doctor's findings are kept across conflicts, as they do not depend on the log.
+	doctor  []Check
+	checked bool
+}
+
+func (d *Driver) start(move Move) (r *run, err error) {
+	r = &run{Driver: d, Move: move}
+	if r.Tenants, err = d.check(move.Tenants); err != nil {
+		return nil, err
+	}
+	if _, err := tenants.ParseStage(string(move.To)); err != nil {
+		return nil, fmt.Errorf("%w: %w", config.ErrInvalid, err)
+	}
+	if move.To == tenants.Finished {
+		return nil, fmt.Errorf("%w: tenants finish together, with `migratectl finish`", config.ErrInvalid)
+	}
+	for _, name := range move.Overrides {
+		if !slices.Contains(overridable, name) {
+			return nil, fmt.Errorf("%w: gate %q cannot be overridden; only %s can", config.ErrInvalid, name, strings.Join(overridable, ", "))
+		}
+		if strings.TrimSpace(move.Reason) == "" {
+			return nil, fmt.Errorf("%w: an override needs a reason", config.ErrInvalid)
+		}
+	}
+	return r, nil
+}
+
+// Advance moves tenants up through the gates, and returns when the members have acknowledged. A
+// tenant that is already there, or past it, stays. It returns the rungs taken, also beside an error.
+func (d *Driver) Advance(ctx context.Context, move Move) ([]Moved, error) {
+	r, err := d.start(move)
+	if err != nil {
+		return nil, err
+	}
+	err = r.walk(ctx, true)
+	// Rung 3 makes writes depend on the target, so it is no place to be left at by a refusal.
+	if _, refused := errors.AsType[*tenants.Refusal](err); refused && !r.DryRun {
+		if backErr := r.stepBack(ctx); backErr != nil {
+			err = fmt.Errorf("%w; and stepping back to verify failed: %w", err, backErr)
+		}
+	}
+	return r.moved, err
+}
+
+// Rollback moves tenants down, and returns when every member has seen that. It is refused once any
+// of them has begun to stop writing to the source.
+func (d *Driver) Rollback(ctx context.Context, move Move) ([]Moved, error) {
+	r, err := d.start(move)
+	if err != nil {
+		return nil, err
+	}
+	err = r.walk(ctx, false)
+	return r.moved, err
+}
+
+func (r *run) walk(ctx context.Context, up bool) error {
+	wait := r.control.AwaitRead
+	if up {
+		wait = r.control.Await
+	}
+	for state, err := r.State(ctx); ; {
+		if err == nil {
+			err = r.forbidden(state, up)
+		}
+		if err != nil {
+			return err
+		}
+		next := nextStep(state, r.Tenants, r.To.Rung(), up)
+		if seq, at := lastMove(state, r.Tenants); seq > 0 && !r.DryRun {
+			if err := wait(ctx, seq, at); err != nil {
+				return err
+			}
+		}
+		if len(next.tenants) == 0 {
+			return nil
+		}
+		entry := tenants.Entry{Kind: tenants.KindMove, Tenants: next.tenants, To: next.to, Reason: r.Reason, Rollback: !up}
+		if up {
+			if entry.Overrides, err = r.pass(ctx, state, next); err != nil {
+				return err
+			}
+		}
+		if state, err = r.append(ctx, state, entry); errors.Is(err, control.ErrConflict) {
+			state, err = r.State(ctx)
+		}
+	}
+}
+
+// forbidden applies the rules that refuse a move before it takes any step.
+func (r *run) forbidden(state *tenants.State, up bool) error {
+	goal := r.To.Rung()
+	if !up {
+		past := those(state, r.Tenants, func(s tenants.Standing) bool { return s.Rung > max(goal, tenants.RungSwitchRead) })
+		if len(past) > 0 {
+			return &tenants.Refusal{Gate: "no-return", Tenants: past, Reason: "writes have begun to go to the target alone, so the source is out of date",
+				Next: "migrate back with a new migration; to complete this one, " + text.Command("advance", past, "--to stop-write")}
+		}
+		return nil
+	}
+	if parked := those(state, r.Tenants, func(s tenants.Standing) bool { return s.RolledBack && s.Rung < goal }); r.Unattended && len(parked) > 0 {
+		return &tenants.Refusal{Gate: "hold", Tenants: parked, Reason: "rolled back", Next: text.Command("release", parked)}
+	}
+	short := those(state, r.Tenants, func(s tenants.Standing) bool { return s.Rung < tenants.RungHandover })
+	if goal == tenants.RungStopWrite && len(short) > 0 && r.Confirm != r.cfg.Name && !r.DryRun {
+		return &tenants.Refusal{Gate: "confirm", Tenants: short, Reason: "stop-write cannot be undone, and needs the migration's name as confirmation",
+			Next: text.Command("advance", short, "--to stop-write", "--confirm "+text.Arg(r.cfg.Name))}
+	}
+	return nil
+}
+
+// append records a move. A dry run only works out where it would lead.
+func (r *run) append(ctx context.Context, state *tenants.State, entry tenants.Entry) (next *tenants.State, err error) {
+	if r.DryRun {
+		entry.Seq, entry.Time = state.Seq+1, r.cfg.Now()
+		next, err = state.Apply(entry)
+	} else if next, err = r.control.Append(ctx, state, entry); err == nil {
+		r.announce(ctx, entry)
+	}
+	if err == nil {
+		r.moved = append(r.moved, Moved{Tenants: entry.Tenants, To: entry.To})
+	}
+	return next, err
+}
+
+func (r *run) announce(ctx context.Context, entry tenants.Entry) {
+	if entry.To.Transient() {
+		return
+	}
+	stage, verb := string(entry.To.Stage()), either(entry.Rollback, "rolled back", "moved")
+	r.cfg.Logger.InfoContext(ctx, verb, "tenants", text.Some(entry.Tenants), "to", stage)
+	tags := []metrics.Tag{{Key: metrics.TagMigration, Value: r.cfg.Name}, {Key: metrics.TagStage, Value: stage}}
+	if len(entry.Tenants) == 1 {
+		tags = append(tags, metrics.Tag{Key: metrics.TagTenant, Value: entry.Tenants[0]})
+	}
+	r.cfg.Metrics.Event(fmt.Sprintf("btmigrate %s: %s %s to %s", r.cfg.Name, text.Some(entry.Tenants), verb, stage), entry.Reason, tags...)
+}
+
+func (r *run) stepBack(ctx context.Context) error {
+	_, err := r.control.Update(ctx, func(state *tenants.State) (*tenants.Entry, error) {
+		stuck := those(state, r.Tenants, func(s tenants.Standing) bool { return s.Rung == tenants.RungStrict })
+		if len(stuck) == 0 {
+			return nil, nil
+		}
+		seq, at := lastMove(state, stuck)
+		entry := &tenants.Entry{Kind: tenants.KindMove, Tenants: stuck, To: tenants.RungVerify, Reason: "a gate refused switch-read"}
+		return entry, r.control.AwaitRead(ctx, seq, at)
+	})
+	return err
+}

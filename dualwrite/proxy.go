@@ -1,0 +1,121 @@
+// Package dualwrite serves Bigtable's data API for a table under migration, and routes each row by
+// its tenant's stage. To the application the table behaves as one Bigtable table throughout.
+//
+// A Go service gets a stock client from [Proxy.Client]. Any other language connects to
+// [RunSidecar]. Either way the application keeps speaking the source's layout, and other tables pass
+// through.
+package dualwrite
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/btmigrate/btmigrate/config"
+	"github.com/btmigrate/btmigrate/internal/bt"
+)
+
+// Proxy serves one or more migrations. It is safe for concurrent use.
+type Proxy struct {
+	engines []*engine
+	byTable map[string]*engine // by the full name of the source
+
+	writing atomic.Int64 // requests that may write
+	closed  atomic.Bool
+
+	mu      sync.Mutex
+	closers []func() error      // of the clients handed out and the admin connections
+	admin   map[*engine]bt.Conn // dialled on first use
+}
+
+// Open registers a proxy with each migration and reads its log. It fails if a migration has not been
+// initialised, or if its configuration disagrees with the log. The proxy outlives ctx, and must be
+// closed.
+func Open(ctx context.Context, cfg config.Config, more ...config.Config) (*Proxy, error) {
+	p := &Proxy{byTable: map[string]*engine{}, admin: map[*engine]bt.Conn{}}
+	for _, cfg := range append([]config.Config{cfg}, more...) {
+		if err := p.add(ctx, cfg); err != nil {
+			return nil, errors.Join(err, p.Close(ctx))
+		}
+	}
+	return p, nil
+}
+
+func (p *Proxy) add(ctx context.Context, cfg config.Config) error {
+	cfg, err := cfg.Resolved()
+	if err != nil {
+		return err
+	}
+	for _, other := range p.engines {
+		o := other.Config
+		if o.Source.Name() == cfg.Source.Name() || o.Target.Name() == cfg.Target.Name() ||
+			o.Source.Name() == cfg.Target.Name() || o.Target.Name() == cfg.Source.Name() {
+			return fmt.Errorf("%w: migrations %q and %q share a table", config.ErrInvalid, o.Name, cfg.Name)
+		}
+	}
+	e, err := openEngine(ctx, cfg)
+	if err != nil {
+		return fmt.Errorf("open migration %q: %w", cfg.Name, err)
+	}
+	p.engines, p.byTable[cfg.Source.Name()] = append(p.engines, e), e
+	return nil
+}
+
+var errClosed = status.Error(codes.FailedPrecondition, "btmigrate: the proxy is closed")
+
+// Ready returns nil if the proxy can serve requests, and otherwise why not. A proxy that has lost
+// the control table is still ready, until max_stale has passed.
+func (p *Proxy) Ready() error {
+	if p.closed.Load() {
+		return errClosed
+	}
+	for _, e := range p.engines {
+		if _, err := e.look(); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// enter admits a write, unless the proxy is closed. The caller must call leave if it does.
+func (p *Proxy) enter() bool {
+	if p.writing.Add(1); p.closed.Load() {
+		p.leave()
+		return false
+	}
+	return true
+}
+
+func (p *Proxy) leave() { p.writing.Add(-1) }
+
+// Close refuses new requests, waits for running writes, drains the background syncs, deregisters,
+// and closes the clients that it handed out. If ctx ends first it stops waiting, and the migration
+// treats the proxy as crashed: later moves take longer, and nothing is lost.
+func (p *Proxy) Close(ctx context.Context) error {
+	if p.closed.Swap(true) {
+		return nil
+	}
+	for p.writing.Load() > 0 && ctx.Err() == nil {
+		_ = bt.Sleep(ctx, time.Millisecond) // the loop checks ctx
+	}
+	errs := make([]error, len(p.engines))
+	var closing sync.WaitGroup
+	for i, e := range p.engines {
+		closing.Go(func() { errs[i] = e.close(ctx) })
+	}
+	closing.Wait()
+	p.mu.Lock()
+	closers := p.closers
+	p.closers = nil
+	p.mu.Unlock()
+	for _, closer := range closers {
+		_ = closer() // the application may have closed its client already
+	}
+	return errors.Join(errs...)
+}

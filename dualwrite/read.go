@@ -1,0 +1,182 @@
+package dualwrite
+
+import (
+	"context"
+	"math/bits"
+
+	pb "cloud.google.com/go/bigtable/apiv2/bigtablepb"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/btmigrate/btmigrate/internal/bt"
+	"github.com/btmigrate/btmigrate/internal/control"
+	"github.com/btmigrate/btmigrate/row"
+	"github.com/btmigrate/btmigrate/tenants"
+)
+
+// plan says which table each range of a read needs, under one view of the log.
+type plan struct {
+	look control.Look
+	owner
+	rungs          rungSet
+	source, target []row.Range
+	// unsure holds the ranges of one tenant that need the source only if it has strays.
+	unsure []unsureRange
+	// spareTarget makes tenants at switch-read fall back to the source.
+	spareTarget bool
+	routes      [readHome + 1]bool
+}
+
+type unsureRange struct {
+	keys   row.Range
+	tenant string
+}
+
+func (p *plan) routeAt(rung tenants.Rung) readRoute {
+	route := routeOf(p.look, rung).read
+	if route == readSwitched && p.spareTarget {
+		return readFallback
+	}
+	return route
+}
+
+// holds reports whether what the target has answered so far under p may be used.
+func (e *engine) holds(p *plan) bool {
+	return (!p.routes[readSwitched] || e.Member.Holds(p.look.View)) && (!p.routes[readHome] || e.Member.SealsStand())
+}
+
+// unfitRung is the rung of a key that fits no tenant.
+func unfitRung(state *tenants.State) tenants.Rung {
+	if state.Finished() {
+		return tenants.RungFinished
+	}
+	return tenants.RungPending
+}
+
+func (e *engine) plan(look control.Look, ranges []row.Range, spareTarget bool) plan {
+	p := plan{look: look, spareTarget: spareTarget}
+	for i, r := range ranges {
+		o, rungs, allFit := e.survey(look.State, r)
+		if i == 0 {
+			p.owner = o
+		} else if p.owner != o {
+			p.owner = owner{}
+		}
+		var source, target bool
+		for rung := range tenants.Rung(len(routes)) {
+			if rungs.has(rung) {
+				route := p.routeAt(rung)
+				source, target, p.routes[route] = source || route.usesSource(), target || route.usesTarget(), true
+			}
+		}
+		if p.rungs |= rungs; source {
+			p.source = appendRange(p.source, ranges, i)
+		} else if !allFit && !look.Finished() {
+			p.unsure = append(p.unsure, unsureRange{r, o.tenant})
+		}
+		if target {
+			p.target = appendRange(p.target, ranges, i)
+		}
+	}
+	return p
+}
+
+// appendRange appends ranges[i], without copying while it has had all before it.
+func appendRange(to, ranges []row.Range, i int) []row.Range {
+	if len(to) == i {
+		return ranges[: i+1 : i+1]
+	}
+	return append(to, ranges[i])
+}
+
+// survey finds whose keys a range can hold, and whether all of its keys fit the template.
+func (e *engine) survey(state *tenants.State, r row.Range) (o owner, rungs rungSet, allFit bool) {
+	if r.IsPoint() {
+		if o.tenant, o.single = e.Tenants.Of(r.Start); !o.single {
+			return o, only(unfitRung(state)), false
+		}
+		return o, only(state.Rung(o.tenant)), true
+	}
+	prefix := r.CommonPrefix()
+	allFit = e.Tenants.AllFit(prefix)
+	if o.tenant, o.single = e.Tenants.OfPrefix(prefix); o.single {
+		return o, only(state.Rung(o.tenant)), allFit
+	}
+	if rungs = e.censusOf(state).within(r); !allFit {
+		rungs |= only(unfitRung(state))
+	}
+	return o, rungs, allFit
+}
+
+var errNegativeLimit = status.Error(codes.InvalidArgument, "btmigrate: rows_limit is negative")
+
+// read starts a ReadRows request.
+func (e *engine) read(ctx context.Context, req *pb.ReadRowsRequest) (replies, error) {
+	look, err := e.look()
+	if err != nil {
+		return nil, err
+	}
+	if req.RowsLimit < 0 {
+		return nil, errNegativeLimit
+	}
+	read := bt.Read{
+		Ranges: bt.Ranges(req.Rows), Filter: req.Filter, Reversed: req.Reversed,
+		ReadOptions: bt.ReadOptions{Page: req.RowsLimit, Keep: true},
+	}
+	p := e.plan(look, read.Ranges, false)
+	e.observeRead(&p, read)
+	switch {
+	case len(read.Ranges) == 0:
+		return &rowReplies{rows: &oneRow{}}, nil
+	case len(p.target) == 0:
+		return e.relayRead(ctx, &p, req)
+	case len(read.Ranges) == 1 && read.Ranges[0].IsPoint():
+		found, err := e.readRow(ctx, p, read)
+		return &rowReplies{rows: &oneRow{found}}, err
+	}
+	s := &scan{e: e, ctx: ctx, read: read}
+	return &rowReplies{rows: s, limit: req.RowsLimit}, s.start(p)
+}
+
+// relayRead passes a read that concerns the source alone on as it is.
+func (e *engine) relayRead(ctx context.Context, p *plan, req *pb.ReadRowsRequest) (replies, error) {
+	source := e.Source
+	if p.rungs == only(tenants.RungPending) {
+		source = e.sourceFor(req.AppProfileId)
+	}
+	if req.AppProfileId != source.Profile {
+		req = &pb.ReadRowsRequest{
+			TableName: req.TableName, AppProfileId: source.Profile, Rows: req.Rows, Filter: req.Filter,
+			RowsLimit: req.RowsLimit, Reversed: req.Reversed, RequestStatsView: req.RequestStatsView,
+		}
+	}
+	return openRelay(source.Outgoing(ctx), source.Conn(), pb.Bigtable_ReadRows_FullMethodName, req)
+}
+
+// observeRead counts a read, checks that the target could serve it, and offers it for comparison.
+func (e *engine) observeRead(p *plan, read bt.Read) {
+	if p.rungs == 0 {
+		return
+	}
+	state, to := p.look.State, sideBoth
+	if len(p.target) == 0 {
+		to = sideSource
+	} else if len(p.source) == 0 {
+		to = sideTarget
+	}
+	e.served(state, p.owner, opRead, tenants.Rung(bits.Len8(uint8(p.rungs))-1), to)
+	if p.rungs == only(tenants.RungPending) {
+		return
+	}
+	if !e.Rules.Empty() && (e.Rules.Reads(read.Filter) || (read.Ranges[0].IsPoint() && e.Rules.Key(read.Ranges[0].Start))) {
+		e.usedExcluded(state, p.owner, opRead)
+	}
+	if !p.rungs.any(tenants.RungVerify, tenants.RungSwitchRead) || p.look.Outdated {
+		return
+	}
+	if err := e.Servable(read.Ranges); err != nil {
+		e.unservable(state, p.owner, err)
+	} else if !p.look.Cautious {
+		e.shadow.Offer(state, read, p.tenant, p.single)
+	}
+}

@@ -1,0 +1,116 @@
+package dualwrite
+
+import (
+	"context"
+
+	pb "cloud.google.com/go/bigtable/apiv2/bigtablepb"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/btmigrate/btmigrate/internal/bt"
+	"github.com/btmigrate/btmigrate/internal/control"
+	"github.com/btmigrate/btmigrate/internal/eval"
+	"github.com/btmigrate/btmigrate/internal/mirror"
+	"github.com/btmigrate/btmigrate/row"
+	"github.com/btmigrate/btmigrate/tenants"
+)
+
+// readRow reads one row that is routed to the target.
+//
+// The source may always stand in for a row that was at home there at some moment of the request: it
+// then holds the row's present state, or its last before the home moved.
+func (e *engine) readRow(ctx context.Context, p plan, read bt.Read) (row.Row, error) {
+	keys := []string{read.Ranges[0].Start}
+	for {
+		rung := p.look.Rung(p.tenant)
+		route := p.routeAt(rung)
+		if route == readSwitched && !e.health.worthTrying(2*e.Config.Timing.Poll) {
+			e.targetFailed(p.look.State, p.owner, opRead)
+			route = readFallback
+		}
+		if !route.usesTarget() {
+			return e.sourceRow(ctx, keys[0], read.Filter, rung)
+		}
+		query := mirror.Query{Read: read, Homes: route == readHome, Finished: p.look.Finished()}
+		if route == readSwitched {
+			query.Stall = e.patience(ctx, readPatience)
+		}
+		found, err := e.Lookup(ctx, keys, query)
+		switch {
+		case err != nil && (!e.readFailed(ctx, &p, err) || route != readSwitched):
+			return row.Row{}, err
+		case err != nil:
+			return e.sourceRow(ctx, keys[0], read.Filter, rung)
+		}
+		e.health.record(true)
+		if e.holds(&p) {
+			return e.resolve(ctx, p.look, &found[0], read.Filter, route, rung)
+		}
+		look, err := e.look()
+		if err != nil {
+			return row.Row{}, err
+		}
+		p = e.plan(look, read.Ranges, false)
+	}
+}
+
+// readFailed counts an error of the target's, and reports whether it was the target's fault.
+func (e *engine) readFailed(ctx context.Context, p *plan, err error) bool {
+	if ctx.Err() != nil || status.Code(err) == codes.InvalidArgument {
+		return false
+	}
+	if !refused(err) {
+		e.health.record(false)
+		e.targetFailed(p.look.State, p.owner, opRead)
+	}
+	return true
+}
+
+// resolve returns the row that an entry of the target's stands for.
+func (e *engine) resolve(ctx context.Context, look control.Look, found *mirror.Entry, filter *pb.RowFilter, route readRoute, rung tenants.Rung) (row.Row, error) {
+	if found.Expired {
+		if slot, err := e.Layout.Locate(found.Key); err == nil {
+			e.syncer.add(slot.Row, mirror.Change{Key: found.Key, Scope: mirror.Nothing})
+		}
+	}
+	switch {
+	case found.Dirty:
+		e.counters.dirtyReads.Add(1)
+	case route == readHome && !found.Home:
+	case found.Err != nil && route == readSwitched:
+		tenant, _ := e.Tenants.Of(found.Key)
+		e.targetFailed(look.State, owner{tenant, true}, opRead)
+	default:
+		return found.Row, found.Err
+	}
+	return e.sourceRow(ctx, found.Key, filter, rung)
+}
+
+// sourceRow reads a row from the source. From switch-read on it leaves out what the target would.
+func (e *engine) sourceRow(ctx context.Context, key string, filter *pb.RowFilter, rung tenants.Rung) (row.Row, error) {
+	switch {
+	case rung < tenants.RungSwitchRead:
+		return e.Source.Row(ctx, key, filter)
+	case e.Rules.Key(key):
+		return row.Row{}, nil
+	case !e.Rules.HasCellRules():
+		return e.Source.Row(ctx, key, filter)
+	}
+	local, err := eval.Compile(filter)
+	if err != nil {
+		return row.Row{}, err
+	}
+	found, err := e.Source.Row(ctx, key, nil)
+	if err != nil {
+		return row.Row{}, err
+	}
+	found.Cells = e.Rules.Keep(nil, found)
+	return filtered(found, local)
+}
+
+func filtered(r row.Row, filter *eval.Filter) (_ row.Row, err error) {
+	if filter != nil && len(r.Cells) > 0 {
+		r.Cells, err = filter.Apply(r)
+	}
+	return r, err
+}

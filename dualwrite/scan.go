@@ -1,0 +1,183 @@
+package dualwrite
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"io"
+	"slices"
+
+	"github.com/btmigrate/btmigrate/internal/bt"
+	"github.com/btmigrate/btmigrate/internal/eval"
+	"github.com/btmigrate/btmigrate/internal/mirror"
+	"github.com/btmigrate/btmigrate/row"
+	"github.com/btmigrate/btmigrate/tenants"
+)
+
+// scan reads ranges that involve the target. It walks both tables side by side and takes each row
+// from where its tenant's route says, so its memory does not grow with the scan. When its view of
+// the log no longer holds, or the target fails, it plans again from the last key it passed.
+type scan struct {
+	e    *engine
+	ctx  context.Context
+	read bt.Read
+	plan plan
+	join *mirror.Join
+	// local is set when the source is read unfiltered, so that exclusions can come first.
+	local *eval.Filter
+	last  string
+}
+
+// start opens the tables for p, or without the target if that fails and p allows it.
+func (s *scan) start(p plan) error {
+	s.plan = p
+	if err := s.open(); err != nil {
+		return s.recover(err)
+	}
+	return nil
+}
+
+func (s *scan) open() (err error) {
+	e, p := s.e, &s.plan
+	if p.routes[readSwitched] && !e.health.worthTrying(2*e.Config.Timing.Poll) {
+		return mirror.TargetError{Err: errTargetSick}
+	}
+	ofSource, ofTarget := s.read, s.read
+	ofSource.Ranges, ofTarget.Ranges, s.local = p.source, p.target, nil
+	if e.Rules.HasCellRules() && (p.routes[readFallback] || p.routes[readHome]) {
+		if s.local, err = eval.Compile(s.read.Filter); err != nil {
+			return err
+		}
+		ofSource.Filter = nil
+	}
+	if p.routes[readSwitched] {
+		// A filter can keep a healthy scan silent for a while.
+		if ofTarget.Stall = e.patience(s.ctx, readPatience); s.read.Filter != nil {
+			ofTarget.Stall = e.patience(s.ctx, e.Config.Timing.WriteTimeout)
+		}
+	}
+	target, err := e.ReadTarget(s.ctx, mirror.Query{Read: ofTarget, Homes: p.routes[readHome], Finished: p.look.Finished()})
+	if err != nil {
+		return mirror.TargetError{Err: err}
+	}
+	if ofSource.Ranges, err = s.withStrays(p.source, ofTarget.ReadOptions); err != nil {
+		target.Close()
+		return mirror.TargetError{Err: err}
+	}
+	s.join = mirror.NewJoin(mirror.Plain(e.Source.Scan(s.ctx, ofSource)), target, s.read.Reversed)
+	return nil
+}
+
+// withStrays adds the ranges in which the source holds keys that do not fit the template.
+func (s *scan) withStrays(ranges []row.Range, opts bt.ReadOptions) ([]row.Range, error) {
+	if len(s.plan.unsure) == 0 {
+		return ranges, nil
+	}
+	ranges = slices.Clone(ranges)
+	asked := map[string]bool{}
+	for _, u := range s.plan.unsure {
+		if _, marked := s.e.strays.Load(u.tenant); !marked {
+			if asked[u.tenant] {
+				continue
+			}
+			has, err := s.e.HasStrays(s.ctx, u.tenant, opts)
+			if asked[u.tenant] = true; err != nil {
+				return nil, err
+			} else if !has {
+				continue
+			}
+			s.e.strays.Store(u.tenant, true)
+		}
+		ranges = append(ranges, u.keys)
+	}
+	return row.Merge(ranges), nil
+}
+
+// recover goes on without the target after an error of the target's, if any tenant can.
+func (s *scan) recover(err error) error {
+	failure, ok := errors.AsType[mirror.TargetError](err)
+	if !ok {
+		return err
+	}
+	if !s.e.readFailed(s.ctx, &s.plan, failure.Err) || !s.plan.routes[readSwitched] {
+		return failure.Err
+	}
+	return s.restart(true)
+}
+
+func (s *scan) restart(spareTarget bool) error {
+	s.Close()
+	look, err := s.e.look()
+	if err != nil {
+		return err
+	}
+	if s.last != "" {
+		s.read.Ranges = row.Clip(s.read.Ranges, row.After(s.last, s.read.Reversed))
+	}
+	return s.start(s.e.plan(look, s.read.Ranges, spareTarget))
+}
+
+func (s *scan) Next() (row.Row, error) {
+	for {
+		source, target, err := s.join.Next()
+		var key string
+		var found row.Row
+		if err == nil {
+			key = cmp.Or(source, target).Key
+			found, err = s.choose(key, source, target)
+		}
+		switch {
+		case err != nil && !errors.Is(err, io.EOF):
+			err = s.recover(err)
+		case !s.e.holds(&s.plan): // even the target's silence about a row may be out of date
+			err = s.restart(false)
+		case err == nil:
+			if s.last = key; len(found.Cells) > 0 {
+				return found, nil
+			}
+		}
+		if err != nil {
+			return row.Row{}, err
+		}
+	}
+}
+
+// choose returns the row for one key, with no cells if it does not exist.
+func (s *scan) choose(key string, source, target *mirror.Entry) (row.Row, error) {
+	e, p := s.e, &s.plan
+	rung := unfitRung(p.look.State)
+	if tenant, fits := e.Tenants.Of(key); fits {
+		rung = p.look.Rung(tenant)
+	}
+	route := p.routeAt(rung)
+	if route == readHome && target == nil { // the row may have been deleted at its new home
+		found, err := e.Lookup(s.ctx, []string{key}, mirror.Query{Read: s.read, Homes: true})
+		if err != nil {
+			return row.Row{}, err
+		}
+		target = &found[0]
+	}
+	switch {
+	case route.usesSource() && (route != readHome || !target.Home):
+		if source == nil {
+			return row.Row{}, nil
+		}
+		found := source.Row
+		if rung >= tenants.RungSwitchRead {
+			found.Cells = e.Rules.Keep(nil, found)
+		}
+		return filtered(found, s.local)
+	case target == nil:
+		return row.Row{}, nil
+	}
+	return e.resolve(s.ctx, p.look, target, s.read.Filter, route, rung)
+}
+
+func (s *scan) Buffered() bool { return s.join.Buffered() }
+
+func (s *scan) Close() {
+	if s.join != nil {
+		s.join.Close()
+		s.join = nil
+	}
+}

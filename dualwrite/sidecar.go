@@ -1,0 +1,121 @@
+package dualwrite
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net"
+	"os"
+	"strings"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/credentials"
+
+	"github.com/btmigrate/btmigrate/config"
+	"github.com/btmigrate/btmigrate/internal/bt"
+)
+
+// Sidecar says where and how [RunSidecar] listens.
+type Sidecar struct {
+	// Listen is host:port, or unix:PATH for a Unix socket.
+	Listen string
+	// TLS must require and verify client certificates. Without it only loopback and Unix sockets are
+	// allowed, as whoever connects uses the sidecar's credentials.
+	TLS *tls.Config
+	// OnListen, if set, is called once the sidecar is serving.
+	OnListen func(*Proxy, net.Addr)
+}
+
+// RunSidecar serves the migrations over gRPC until ctx ends. The port opens only once the proxy can
+// serve. It then lets running requests finish, drains the background syncs and deregisters.
+func RunSidecar(ctx context.Context, s Sidecar, cfg config.Config, more ...config.Config) (err error) {
+	if err := s.check(append([]config.Config{cfg}, more...)); err != nil {
+		return fmt.Errorf("%w: %w", config.ErrInvalid, err)
+	}
+	p, err := Open(ctx, cfg, more...)
+	if err != nil {
+		return err
+	}
+	timing := p.engines[0].Config.Timing
+	defer func() {
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 2*timing.Settle())
+		defer cancel()
+		err = errors.Join(err, p.Close(ctx))
+	}()
+	listener, err := s.listen(ctx)
+	if err != nil {
+		return err
+	}
+	var opts []grpc.ServerOption
+	if s.TLS != nil {
+		opts = append(opts, grpc.Creds(credentials.NewTLS(s.TLS)))
+	}
+	server, stopped := p.newServer(opts...), make(chan error, 1)
+	go func() { stopped <- server.Serve(listener) }()
+	if s.OnListen != nil {
+		s.OnListen(p, listener.Addr())
+	}
+	select {
+	case err := <-stopped:
+		server.Stop()
+		return err
+	case <-ctx.Done():
+	}
+	defer time.AfterFunc(timing.WriteTimeout, server.Stop).Stop() // clients resume a scan that is cut
+	server.GracefulStop()
+	if err := <-stopped; !errors.Is(err, grpc.ErrServerStopped) {
+		return err
+	}
+	return nil
+}
+
+func (s Sidecar) socket() (path string, ok bool) {
+	path, ok = strings.CutPrefix(s.Listen, "unix:")
+	return strings.TrimPrefix(path, "//"), ok
+}
+
+func isLoopback(host string) bool { return host == "localhost" || net.ParseIP(host).IsLoopback() }
+
+func (s Sidecar) check(cfgs []config.Config) error {
+	if s.TLS != nil && (s.TLS.ClientAuth != tls.RequireAndVerifyClientCert || s.TLS.ClientCAs == nil) {
+		return errors.New("the sidecar's TLS must require client certificates, and name their authority")
+	}
+	if _, ok := s.socket(); ok {
+		return nil
+	}
+	host, port, err := net.SplitHostPort(s.Listen)
+	if err != nil {
+		return fmt.Errorf("listen address %q is neither host:port nor unix:PATH", s.Listen)
+	}
+	if !isLoopback(host) && s.TLS == nil {
+		return fmt.Errorf("listen address %q is not loopback: use 127.0.0.1:%s or a Unix socket, or give TLS with client certificates", s.Listen, port)
+	}
+	for _, cfg := range cfgs {
+		for _, t := range []config.Table{cfg.Source, cfg.Target, cfg.Control} {
+			if h, p, err := net.SplitHostPort(bt.EmulatorAddr(t)); err == nil && p == port && (h == host || isLoopback(h)) && t.Table != "" {
+				return fmt.Errorf("the sidecar would dial itself at %s for table %q: set BIGTABLE_EMULATOR_HOST for the application only", s.Listen, t.Table)
+			}
+		}
+	}
+	return nil
+}
+
+func (s Sidecar) listen(ctx context.Context) (net.Listener, error) {
+	var lc net.ListenConfig
+	path, ok := s.socket()
+	if !ok {
+		return lc.Listen(ctx, "tcp", s.Listen)
+	}
+	// A sidecar that was killed leaves its socket behind.
+	if info, err := os.Stat(path); err == nil && info.Mode().Type() == fs.ModeSocket {
+		if conn, err := new(net.Dialer).DialContext(ctx, "unix", path); err == nil {
+			_ = conn.Close() // it is in use, which Listen reports
+		} else if err := os.Remove(path); err != nil {
+			return nil, err
+		}
+	}
+	return lc.Listen(ctx, "unix", path)
+}

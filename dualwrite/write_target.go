@@ -1,0 +1,156 @@
+package dualwrite
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"github.com/btmigrate/btmigrate/internal/bt"
+	"github.com/btmigrate/btmigrate/internal/mirror"
+)
+
+// writeTarget answers writes whose rows are, or are about to be, at home in the target.
+func (e *engine) writeTarget(ctx context.Context, writes []*write) {
+	if len(writes) > 1 && writes[0].route == writeFinished && e.Layout.Native() {
+		e.writeFinishedBulk(ctx, writes)
+		return
+	}
+	// Entries for one target row go together where one compare-and-set can carry them all.
+	var groups [][]*mirror.HomeWrite
+	var byRow map[string]int
+	if len(writes) > 1 && !e.Layout.Native() {
+		byRow = map[string]int{}
+	}
+	for _, w := range writes {
+		i, ok := byRow[w.Slot.Row]
+		if !ok {
+			if i, groups = len(groups), append(groups, nil); byRow != nil {
+				byRow[w.Slot.Row] = i
+			}
+		}
+		groups[i] = append(groups[i], &w.HomeWrite)
+	}
+	eachAtOnce(groups, func(group []*mirror.HomeWrite) {
+		if err := e.writeRow(ctx, group); err != nil {
+			for _, w := range group {
+				w.Result = bt.Result{Err: err}
+			}
+		}
+	})
+}
+
+// writeRow tries until the row's intents have cleared and no other writer is in the way. Waiting is
+// not a write in flight: each attempt takes its own view and deadline. If it returns an error,
+// nothing was applied.
+func (e *engine) writeRow(ctx context.Context, writes []*mirror.HomeWrite) error {
+	timing, row := e.Config.Timing, writes[0].Slot.Row
+	// Long enough to wait out the intent of a proxy that crashed, and then to write.
+	limit := time.Now().Add(2*timing.Settle() + timing.WriteTimeout)
+	if !e.Layout.Native() {
+		unlock, err := e.rowLocks.lock(ctx, row)
+		if err != nil {
+			return bt.Status(err)
+		}
+		defer unlock()
+	}
+	var pause interface{ NextBackOff() time.Duration }
+	for attempts := 0; ; attempts++ {
+		attempt, err := e.attemptHome(ctx, writes)
+		if err != nil || attempt == mirror.Done {
+			return err
+		}
+		if pause == nil {
+			pause = bt.NewBackoff(timing.Poll/500, timing.Poll/10)
+		}
+		if attempt == mirror.Blocked && attempts >= 3 { // by now its own proxy should have cleared it
+			settle, cancel := context.WithTimeout(ctx, timing.WriteTimeout)
+			err := e.SettleRow(settle, row)
+			if cancel(); refused(err) {
+				return annotate(err, "the row cannot be moved to the target")
+			}
+		}
+		if time.Now().After(limit) {
+			return errRowBusy
+		}
+		if err := bt.Sleep(ctx, pause.NextBackOff()); err != nil {
+			return bt.Status(err)
+		}
+	}
+}
+
+func (e *engine) attemptHome(ctx context.Context, writes []*mirror.HomeWrite) (mirror.Attempt, error) {
+	flight, err := e.Member.Begin()
+	if err != nil {
+		return mirror.Done, err
+	}
+	defer flight.End()
+	ctx, cancel := context.WithDeadline(ctx, flight.Deadline)
+	defer cancel()
+	attempt := e.WriteHome(ctx, writes, flight.Finished())
+	for _, w := range writes {
+		if attempt == mirror.Done && !bt.Definite(w.Result.Err) {
+			deadline, _ := ctx.Deadline()
+			flight.Unknown(deadline)
+			e.targetFailed(flight.State, owner{}, opWrite)
+		}
+	}
+	return attempt, nil
+}
+
+// writeFinishedBulk sends a bulk write on as one, now that no row needs sealing.
+func (e *engine) writeFinishedBulk(ctx context.Context, writes []*write) {
+	var sent []*write
+	var requests []bt.Write
+	for _, w := range writes {
+		lowered, _, err := e.Lower(&w.HomeWrite, true)
+		if w.Result.Err = err; err == nil && len(lowered.Mutations) > 0 {
+			sent, requests = append(sent, w), append(requests, lowered)
+		}
+	}
+	for i, res := range e.Target.ApplyAll(ctx, requests) {
+		sent[i].Result = res
+	}
+}
+
+// rowLocks lets one writer of this process at a time work on a target row, so that they queue
+// rather than fail each other's compare-and-set.
+type rowLocks struct {
+	mu   sync.Mutex
+	rows map[string]*rowLock
+}
+
+type rowLock struct {
+	held  chan struct{}
+	users int
+}
+
+func (l *rowLocks) lock(ctx context.Context, row string) (unlock func(), err error) {
+	l.mu.Lock()
+	r := l.rows[row]
+	if r == nil {
+		if l.rows == nil {
+			l.rows = map[string]*rowLock{}
+		}
+		r = &rowLock{held: make(chan struct{}, 1)}
+		l.rows[row] = r
+	}
+	r.users++
+	l.mu.Unlock()
+	leave := func() {
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		if r.users--; r.users == 0 {
+			delete(l.rows, row)
+		}
+	}
+	select {
+	case r.held <- struct{}{}:
+		return func() {
+			<-r.held
+			leave()
+		}, nil
+	case <-ctx.Done():
+		leave()
+		return nil, ctx.Err()
+	}
+}

@@ -1,0 +1,61 @@
+package testbed
+
+import (
+	"github.com/btmigrate/btmigrate/cutover"
+	"github.com/btmigrate/btmigrate/internal/control"
+	"github.com/btmigrate/btmigrate/tenants"
+)
+
+// TryAdvance advances tenants, confirming stop-write, and returns the error.
+func (b *Bed) TryAdvance(to tenants.Stage, names ...string) error {
+	_, err := b.Driver().Advance(b.Ctx, cutover.Move{Tenants: names, To: to, Confirm: b.Config.Name})
+	return err
+}
+
+// Advance advances tenants whose gates are open.
+func (b *Bed) Advance(to tenants.Stage, names ...string) {
+	b.T.Helper()
+	b.Must(b.TryAdvance(to, names...))
+}
+
+// Rollback rolls tenants back.
+func (b *Bed) Rollback(to tenants.Stage, names ...string) {
+	b.T.Helper()
+	_, err := b.Driver().Rollback(b.Ctx, cutover.Move{Tenants: names, To: to})
+	b.Must(err)
+}
+
+// State reads the log.
+func (b *Bed) State() *tenants.State {
+	b.T.Helper()
+	state, err := b.Driver().State(b.Ctx)
+	b.Must(err)
+	return state
+}
+
+// Control opens the control table.
+func (b *Bed) Control() *control.Control {
+	b.T.Helper()
+	c, err := control.Open(b.Ctx, b.Config)
+	b.Must(err)
+	b.T.Cleanup(func() { _ = c.Close() })
+	return c
+}
+
+// Append appends an entry, past every gate and without waiting for anybody.
+func (b *Bed) Append(entry tenants.Entry) *tenants.State {
+	b.T.Helper()
+	state, err := b.Control().Update(b.Ctx, func(*tenants.State) (*tenants.Entry, error) { return &entry, nil })
+	b.Must(err)
+	return state
+}
+
+// Force takes tenants that share a rung up to another, past every gate. It waits for the members at
+// each step.
+func (b *Bed) Force(to tenants.Rung, names ...string) {
+	b.T.Helper()
+	for rung := b.State().Rung(names[0]) + 1; rung <= to; rung++ {
+		state := b.Append(tenants.Entry{Kind: tenants.KindMove, Tenants: names, To: rung})
+		b.Must(b.Control().Await(b.Ctx, state.Seq, b.Config.Now()))
+	}
+}
