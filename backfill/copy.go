@@ -1,0 +1,150 @@
+package backfill
+
+import (
+	"cmp"
+	"context"
+	"time"
+
+	"github.com/btmigrate/btmigrate/internal/job"
+	"github.com/btmigrate/btmigrate/internal/mirror"
+	"github.com/btmigrate/btmigrate/row"
+)
+
+// load is a batch with the rows that it answers for, some of which need no write.
+type load struct {
+	*job.Batch
+	last   string
+	counts job.Counts
+	began  time.Time
+}
+
+// copier is one worker. It fills one batch while the one before is being written, and so has one
+// write in flight at most, which keeps the rows of a target row in order.
+type copier struct {
+	*job.Job
+	sieve            *job.Sieve
+	encoder          *mirror.Encoder
+	filling, sending *load
+	sent             chan error // nil unless sending is on its way
+}
+
+func newCopier(j *job.Job) *copier {
+	return &copier{
+		Job: j, sieve: j.NewSieve(),
+		// Early by the grace period, so that no cell is dropped that any clock would still keep.
+		encoder: j.NewEncoder(j.AsOf.Add(-j.Config.Timing.Grace)),
+		filling: &load{Batch: j.NewBatch()}, sending: &load{Batch: j.NewBatch()},
+	}
+}
+
+func (c *copier) copy(ctx context.Context, p *job.Piece) error {
+	c.filling.reset()
+	err := mirror.Each(c.ScanSource(ctx, p.Ranges, nil), func(e *mirror.Entry) error {
+		size := e.Size()
+		if err := c.add(ctx, p, e, size); err != nil {
+			return err
+		}
+		if c.filling.last = e.Key; !p.Read(size) {
+			return nil
+		}
+		if err := p.Pace(ctx); err != nil {
+			return err
+		}
+		// Among other tenants' rows a batch fills slowly, and must not hold the checkpoint back.
+		if n := c.filling.Len(); n == 0 || n >= p.MaxRows || time.Since(c.filling.began) >= c.Config.Timing.Poll {
+			return c.flush(ctx, p)
+		}
+		return nil
+	})
+	if err == nil {
+		err = p.Pace(ctx)
+	}
+	if err == nil {
+		err = c.flush(ctx, p)
+	}
+	return cmp.Or(err, c.await(p))
+}
+
+func (l *load) reset() {
+	l.Discard()
+	l.last, l.counts, l.began = "", job.Counts{}, time.Now()
+}
+
+func (c *copier) add(ctx context.Context, p *job.Piece, e *mirror.Entry, size int) error {
+	tenant, fits := c.Tenants.Of(e.Key)
+	counts := job.Counts{Rows: 1, Bytes: int64(size)}
+	var err error
+	switch {
+	case fits && !c.sieve.Cares(tenant):
+		return nil
+	case c.Rules.Key(e.Key):
+		counts.Excluded, counts.ExcludedCells, counts.ExcludedBytes = 1, int64(len(e.Cells)), int64(size)
+	case !fits:
+		counts = job.Counts{Unfit: 1}
+	case e.Err != nil:
+		err = p.Fail(ctx, e.Key, tenant, e.Err)
+	default:
+		err = c.encode(ctx, p, e.Row, tenant, &counts)
+	}
+	c.filling.counts.Add(counts)
+	return err
+}
+
+func (c *copier) encode(ctx context.Context, p *job.Piece, r row.Row, tenant string, counts *job.Counts) error {
+	slot, err := c.Layout.Locate(r.Key)
+	if err != nil && len(c.Rules.Keep(nil, r)) > 0 {
+		return p.Fail(ctx, r.Key, tenant, err)
+	}
+	c.encoder.Excluded, c.encoder.ExcludedBytes = 0, 0
+	cells, err := c.encoder.Encode(slot, r)
+	counts.ExcludedCells, counts.ExcludedBytes = c.encoder.Excluded, c.encoder.ExcludedBytes
+	switch {
+	case err != nil:
+		return p.Fail(ctx, r.Key, tenant, err)
+	case len(cells) == 0:
+		if counts.ExcludedCells > 0 && counts.ExcludedCells == int64(len(r.Cells)) {
+			counts.Excluded = 1
+		}
+		return nil
+	}
+	// An aggregate cell takes two mutations.
+	if !c.filling.Fits(p, row.Row{Key: slot.Row, Cells: cells}.Size(), 2*len(cells)) {
+		if err := c.flush(ctx, p); err != nil {
+			return err
+		}
+	}
+	if err := c.AddBlind(c.filling.Batch.Batch, slot, cells); err != nil {
+		return p.Fail(ctx, r.Key, tenant, err)
+	}
+	c.filling.Label(r.Key, tenant)
+	return nil
+}
+
+// flush sends the batch that has been filled, once the one before it is written.
+func (c *copier) flush(ctx context.Context, p *job.Piece) error {
+	if err := c.await(p); err != nil {
+		return err
+	}
+	c.filling, c.sending = c.sending, c.filling
+	c.filling.reset()
+	l, sent := c.sending, make(chan error, 1)
+	c.sent = sent
+	go func() {
+		var err error
+		l.counts.Copied, err = l.Write(ctx, p)
+		sent <- err
+	}()
+	return nil
+}
+
+// await waits for the write in flight, if there is one, and moves the checkpoint past it.
+func (c *copier) await(p *job.Piece) error {
+	if c.sent == nil {
+		return nil
+	}
+	err := <-c.sent
+	if c.sent = nil; err != nil {
+		return err
+	}
+	return p.Pass(c.sending.last, c.sending.counts)
+}

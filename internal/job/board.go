@@ -1,0 +1,152 @@
+package job
+
+import (
+	"context"
+	"strconv"
+	"time"
+
+	"github.com/btmigrate/btmigrate/internal/control"
+	"github.com/btmigrate/btmigrate/internal/text"
+)
+
+// Side says whose keys a shard or a piece is made of.
+type Side string
+
+// The sides.
+const (
+	Source Side = "source"
+	Target Side = "target"
+
+	list    Side = "list"    // indexes of the key list
+	retries Side = "retries" // the keys that failed in earlier rounds
+	ending  Side = "ending"  // the conclusion, which one worker draws for all
+)
+
+// position is a key of a table, or an index of the key list and a key within that piece.
+type position struct {
+	Index int64      `json:"index,omitempty"`
+	Key   text.Bytes `json:"key,omitempty"`
+}
+
+// shard is a part of a job, with its lease and its checkpoint.
+type shard struct {
+	ID   string `json:"id"`
+	Side Side   `json:"side"`
+	// Everything from Start up to Next is durably done. An End without a key is the table's.
+	Start position `json:"start,omitzero"`
+	Next  position `json:"next,omitzero"`
+	End   position `json:"end,omitzero"`
+	Done  bool     `json:"done,omitempty"`
+	// Left is the share of the whole job that remains here.
+	Left   float64 `json:"left,omitempty"`
+	Counts Counts  `json:"counts,omitzero"`
+	// Again asks for another pass from Start, and Repeats counts the passes before this one.
+	Again   bool `json:"again,omitempty"`
+	Repeats int  `json:"repeats,omitempty"`
+	// Gave lists what was split off. It is written together with the new End, so no key is ever
+	// without a shard.
+	Gave []shard `json:"gave,omitempty"`
+
+	Owner string    `json:"owner,omitempty"`
+	Seen  time.Time `json:"seen,omitzero"`
+	Rate  Rate      `json:"rate,omitzero"` // that the owner was started with
+}
+
+// opening is the record that is there while a job is.
+type opening struct {
+	// Idle is when a process last had workers to spare, which asks the others to split.
+	Idle time.Time `json:"idle,omitzero"`
+}
+
+type slot struct {
+	shard
+	rec control.Record // without a version until the shard is first leased
+}
+
+// board is a job's shards as they were last listed.
+type board struct {
+	prefix  string
+	slots   map[string]slot
+	open    control.Record // without a version if the job has ended
+	opening opening
+	listed  time.Time
+}
+
+func readBoard(ctx context.Context, s store, prefix string, p plan, round int, now time.Time) (*board, error) {
+	b := &board{prefix: prefix + shardFolder, slots: map[string]slot{}, listed: now}
+	b.offer(p.Shards...)
+	if round > 0 {
+		b.offer(shard{ID: "retry-" + strconv.Itoa(round), Side: retries})
+	}
+	err := s.Each(ctx, b.prefix, func(rec control.Record) (err error) {
+		if rec.Key == b.prefix+openName {
+			b.open = rec
+			b.opening, err = decode[opening](rec)
+			return err
+		}
+		sh, err := decode[shard](rec)
+		b.put(slot{sh, rec})
+		return err
+	})
+	return b, err
+}
+
+func (b *board) put(s slot) {
+	s.rec.Value = nil
+	b.slots[s.ID] = s
+	b.offer(s.Gave...)
+}
+
+// offer adds shards that may not have a record yet.
+func (b *board) offer(shards ...shard) {
+	for _, s := range shards {
+		if _, known := b.slots[s.ID]; !known {
+			b.slots[s.ID] = slot{s, control.Record{Key: b.prefix + s.ID}}
+		}
+	}
+}
+
+func (b *board) leased(s shard, lease time.Duration) bool {
+	return !s.Done && s.Owner != "" && b.listed.Sub(s.Seen) <= lease
+}
+
+// tally sums up a board.
+type tally struct {
+	counts    Counts
+	left      float64
+	pending   int // shards not done, the conclusion aside
+	leased    int
+	owners    map[string]int
+	rate      Rate // the lowest that a live owner was started with
+	heartbeat time.Time
+}
+
+func (b *board) tally(lease time.Duration) tally {
+	t := tally{owners: map[string]int{}}
+	for _, s := range b.slots {
+		t.counts.Add(s.Counts)
+		if s.Seen.After(t.heartbeat) {
+			t.heartbeat = s.Seen
+		}
+		if !s.Done && s.Side != ending {
+			t.pending++
+			t.left += s.Left
+		}
+		if b.leased(s.shard, lease) {
+			t.leased++
+			t.owners[s.Owner]++
+			t.rate = Rate{Rows: lowest(t.rate.Rows, s.Rate.Rows), Bytes: lowest(t.rate.Bytes, s.Rate.Bytes)}
+		}
+	}
+	return t
+}
+
+func (t tally) fraction() float64 { return min(1, max(0, 1-t.left)) }
+
+// lowest returns the stricter of two limits, where zero is none.
+func lowest(a, b float64) float64 {
+	if a == 0 || b == 0 {
+		return a + b
+	}
+	return min(a, b)
+}

@@ -1,0 +1,226 @@
+// Package job runs long scans that any number of processes can share, slow down, kill and resume.
+//
+// A job is named by its command, and belongs to the log entry that it began under. Its key space is
+// cut into shards, each a record of the control table that one worker leases by compare-and-set. A
+// shard's checkpoint passes a row only when the row is durably dealt with, and dealing with a row
+// twice does no harm, so the leases save work but nothing rests on them. What a job may write is
+// decided by the log alone: see [Job.Cares].
+package job
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"sync/atomic"
+	"time"
+
+	"github.com/btmigrate/btmigrate/config"
+	"github.com/btmigrate/btmigrate/internal/bt"
+	"github.com/btmigrate/btmigrate/internal/control"
+	"github.com/btmigrate/btmigrate/internal/keylist"
+	"github.com/btmigrate/btmigrate/internal/mirror"
+	"github.com/btmigrate/btmigrate/row"
+	"github.com/btmigrate/btmigrate/tenants"
+)
+
+// LevelPage is the log level for what somebody should look at now. Error is for what failed, and
+// Warn for what can wait.
+const LevelPage = slog.LevelError + 4
+
+// ErrFailedKeys means that the job reached its end but could not deal with some rows.
+var ErrFailedKeys = errors.New("some rows failed")
+
+// errMovedOn means that the job was replaced, so that the command must be looked at afresh.
+var errMovedOn = errors.New("the job has been replaced")
+
+// Spec is what one kind of job brings to the engine.
+type Spec struct {
+	Kind Kind
+	// Mode tells apart jobs of one kind that must not share checkpoints.
+	Mode string
+	Options
+
+	// Check refuses a job that the log does not allow. It returns false if nothing is left to do.
+	Check func(state *tenants.State, names []string) (needed bool, err error)
+	// Ranges returns the keys to scan on each side, as [row.Merge] leaves them. The same job must
+	// always get the same answer.
+	Ranges func(*Job) (source, target []row.Range)
+	// Validate, if set, looks at a sample of the source's rows before a job is created.
+	Validate func(*Job, []row.Row) error
+	// Prepare, if set, must have succeeded once before any piece is worked on.
+	Prepare func(context.Context, *Job) error
+	// LastKey, if set, returns the last source key in r that only the target may have.
+	LastKey func(ctx context.Context, j *Job, r row.Range) (string, error)
+	// NewWorker returns the function that works through pieces. One goroutine calls it.
+	NewWorker func(*Job) func(context.Context, *Piece) error
+	// Conclude, if set, draws the consequences once every shard is done, and returns the tenants that
+	// got what the job was for. It may be called again after a crash.
+	Conclude func(context.Context, *Job, *Findings) (achieved []string, err error)
+}
+
+// Job is one process's part in a job.
+type Job struct {
+	*mirror.Mirror
+	// Names are the job's tenants, sorted.
+	Names []string
+	// Under is the log entry that the job began under, and AsOf its fixed time.
+	Under int64
+	AsOf  time.Time
+	Log   *slog.Logger
+
+	spec     Spec
+	id       string // of the command
+	owner    string // this process, in leases
+	store    store
+	round    int
+	plan     plan
+	ranges   map[Side][]row.Range
+	list     keylist.Reader
+	pacer    *pacer
+	failures atomic.Int64 // keys that have failed in this process
+}
+
+// Run starts, joins or resumes the job, and returns when it has ended or this process must stop.
+func Run(ctx context.Context, cfg config.Config, spec Spec) (Summary, error) {
+	cfg, err := cfg.Resolved()
+	if err != nil {
+		return Summary{}, err
+	}
+	if spec.Options, err = spec.resolved(); err != nil {
+		return Summary{}, err
+	}
+	for began := time.Now(); ; {
+		summary, err := attempt(ctx, cfg, spec)
+		if errors.Is(err, errMovedOn) {
+			continue
+		}
+		summary.Elapsed = time.Since(began)
+		if err != nil && ctx.Err() != nil && !errors.Is(err, ctx.Err()) {
+			err = fmt.Errorf("%w: %w", ctx.Err(), err)
+		}
+		return summary, err
+	}
+}
+
+func attempt(ctx context.Context, cfg config.Config, spec Spec) (Summary, error) {
+	m, err := mirror.Open(ctx, cfg, mirror.Batch)
+	if err != nil {
+		return Summary{}, err
+	}
+	j := &Job{
+		Mirror: m, Names: spec.Tenants, Log: cfg.Logger.With("job", string(spec.Kind)),
+		spec: spec, id: spec.id(), owner: control.NewMemberID(), store: m.Control, pacer: newPacer(spec, cfg.Timing),
+	}
+	defer j.close(ctx)
+	state, needed, err := j.check(ctx)
+	if err != nil || !needed {
+		return Summary{Achieved: achievedAlready(spec, err)}, err
+	}
+	if spec.DryRun {
+		j.store, j.Member = newMemory(), control.Alone(state, cfg.Timing)
+	}
+	head, resumed, err := j.open(ctx)
+	if err == nil {
+		err = j.enter(ctx, head)
+	}
+	if err != nil {
+		return Summary{}, err
+	}
+	j.Log.InfoContext(ctx, "job started", "tenants", len(j.Names), "entry", j.Under, "resumed", resumed, "dry_run", spec.DryRun)
+	summary, err := newRunner(j).run(ctx)
+	summary.Under, summary.AsOf, summary.Resumed = j.Under, j.AsOf, resumed
+	if err == nil && summary.Failed > 0 {
+		first := summary.FailedKeys[0]
+		err = fmt.Errorf("%w: %d in all, such as %q: %s; the same command retries them", ErrFailedKeys, summary.Failed, first.Key, first.Reason)
+	}
+	j.logEnd(ctx, summary, err)
+	return summary, err
+}
+
+func achievedAlready(spec Spec, err error) []string {
+	if err != nil {
+		return nil
+	}
+	return spec.Tenants
+}
+
+func (j *Job) check(ctx context.Context) (state *tenants.State, needed bool, err error) {
+	for _, name := range j.Names {
+		if err := j.Tenants.Check(name); err != nil {
+			return nil, false, fmt.Errorf("%w: %w", config.ErrInvalid, err)
+		}
+	}
+	if state, err = j.Load(ctx); err != nil {
+		return nil, false, err
+	}
+	if err := j.Control.CheckLayout(state); err != nil {
+		return nil, false, err
+	}
+	if needed, err = j.spec.Check(state, j.Names); needed {
+		source, target := j.spec.Ranges(j)
+		j.ranges = map[Side][]row.Range{Source: source, Target: target}
+	}
+	return state, needed, err
+}
+
+// enter joins the migration. That comes after the job's entry, so that no view is older than it: in
+// an older one a tenant could seem to have left a stage that it had yet to reach.
+func (j *Job) enter(ctx context.Context, h head) error {
+	if j.spec.DryRun {
+		return nil
+	}
+	if err := j.Join(ctx, j.owner, tenants.Worker, control.Hooks{}); err != nil {
+		return err
+	}
+	if h.Prepared || j.spec.Prepare == nil {
+		return nil
+	}
+	if err := j.spec.Prepare(ctx, j); err != nil {
+		return err
+	}
+	_, err := j.updateHead(ctx, func(h *head) { h.Prepared = true })
+	return err
+}
+
+// close waits out a write of unknown outcome unless the caller is in a hurry. The others then wait
+// it out instead.
+func (j *Job) close(ctx context.Context) {
+	patience := j.Config.Timing.Settle() + j.Config.Timing.WriteTimeout
+	if ctx.Err() != nil {
+		patience = min(patience, max(2*j.Config.Timing.Poll, time.Second))
+	}
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), patience)
+	defer cancel()
+	if err := errors.Join(j.closeList(), j.Close(ctx)); err != nil {
+		j.Log.WarnContext(ctx, "the worker did not leave cleanly", "error", err)
+	}
+}
+
+// afterwards returns a context for putting records in order, which outlasts ctx a little.
+func (j *Job) afterwards(ctx context.Context) (context.Context, context.CancelFunc) {
+	return context.WithTimeout(context.WithoutCancel(ctx), j.Config.Timing.WriteTimeout)
+}
+
+// DryRun reports whether the job must write nothing.
+func (j *Job) DryRun() bool { return j.spec.DryRun }
+
+// Leased returns the log as a live member sees it. If the lease has run out, it waits a little for
+// a renewal.
+func (j *Job) Leased(ctx context.Context) (*tenants.State, error) {
+	timing := j.Config.Timing
+	for limit := time.Now().Add(timing.Lease); ; {
+		look, err := j.Member.Look()
+		switch {
+		case err == nil && look.Outdated:
+			return nil, j.Control.CheckLayout(look.State)
+		case err == nil && !look.Cautious:
+			return look.State, nil
+		case time.Now().After(limit):
+			return nil, fmt.Errorf("the control table is out of reach: %w", mirror.ErrLapsed)
+		}
+		if err := bt.Sleep(ctx, timing.Poll/4); err != nil {
+			return nil, err
+		}
+	}
+}

@@ -1,0 +1,150 @@
+package job
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/btmigrate/btmigrate/internal/control"
+	"github.com/btmigrate/btmigrate/internal/text"
+	"github.com/btmigrate/btmigrate/tenants"
+)
+
+// MaxListed is how many notes of one topic a summary lists.
+const MaxListed = 1000
+
+const (
+	failedTopic = "failed"
+	maxReason   = 500
+)
+
+// Note is something that a job found about a row.
+type Note struct {
+	Key    string
+	Tenant string
+	Reason string
+}
+
+type storedNote struct {
+	Key    text.Bytes `json:"key"`
+	Side   Side       `json:"side,omitempty"`
+	Tenant text.Bytes `json:"tenant,omitempty"`
+	Reason string     `json:"reason,omitempty"`
+}
+
+func (n Note) stored(side Side) storedNote {
+	reason := strings.ToValidUTF8(n.Reason[:min(len(n.Reason), maxReason)], "?")
+	return storedNote{Key: text.Bytes(n.Key), Side: side, Tenant: text.Bytes(n.Tenant), Reason: reason}
+}
+
+func (n storedNote) note() Note {
+	return Note{Key: string(n.Key), Tenant: string(n.Tenant), Reason: n.Reason}
+}
+
+// Notebook holds the notes of one topic, one for each key, for all of a job's processes.
+type Notebook struct {
+	store  store
+	prefix string
+}
+
+// Notes returns a notebook that ends with the job, and shows in its findings and its summary.
+func (j *Job) Notes(topic string) Notebook { return Notebook{j.store, j.key(noteFolder + topic + "/")} }
+
+// Lasting returns a notebook that all jobs share.
+func (j *Job) Lasting(topic string) Notebook { return Notebook{j.store, lastingPrefix + topic + "/"} }
+
+func (b Notebook) key(key string) string { return b.prefix + digest(key) }
+
+// Put makes a note durable.
+func (b Notebook) Put(ctx context.Context, n Note) error {
+	_, err := b.put(ctx, n.stored(""))
+	return err
+}
+
+func (b Notebook) put(ctx context.Context, n storedNote) (isNew bool, err error) {
+	key := b.key(string(n.Key))
+	if _, err = swap(ctx, b.store, control.Record{Key: key}, n); !errors.Is(err, control.ErrConflict) {
+		return err == nil, err
+	}
+	_, err = update(ctx, b.store, key, func(old *storedNote) error {
+		*old = n
+		return nil
+	})
+	return false, err
+}
+
+// Each visits the notes in no order.
+func (b Notebook) Each(ctx context.Context, visit func(Note)) error {
+	return b.each(ctx, func(n storedNote) { visit(n.note()) })
+}
+
+func (b Notebook) each(ctx context.Context, visit func(storedNote)) error {
+	return b.store.Each(ctx, b.prefix, func(rec control.Record) error {
+		n, err := decode[storedNote](rec)
+		if err == nil {
+			visit(n)
+		}
+		return err
+	})
+}
+
+// Delete removes the notes about keys.
+func (b Notebook) Delete(ctx context.Context, keys ...string) error {
+	records := make([]string, len(keys))
+	for i, key := range keys {
+		records[i] = b.key(key)
+	}
+	return b.store.Delete(ctx, records...)
+}
+
+// Findings sums up the notes of a job whose shards are all done.
+type Findings struct {
+	tenants map[string]map[string]bool // by topic
+	listed  map[string][]storedNote
+	failed  int64
+}
+
+// Tenants returns the tenants that have a note of a topic, sorted.
+func (f *Findings) Tenants(topic string) []string { return slices.Sorted(maps.Keys(f.tenants[topic])) }
+
+// Failed returns the tenants that have a failed key, sorted.
+func (f *Findings) Failed() []string { return f.Tenants(failedTopic) }
+
+func (j *Job) findings(ctx context.Context) (*Findings, error) {
+	return readFindings(ctx, j.store, j.key(noteFolder))
+}
+
+func readFindings(ctx context.Context, s store, prefix string) (*Findings, error) {
+	f := &Findings{tenants: map[string]map[string]bool{}, listed: map[string][]storedNote{}}
+	err := s.Each(ctx, prefix, func(rec control.Record) error {
+		n, err := decode[storedNote](rec)
+		topic, _, _ := strings.Cut(rec.Key[len(prefix):], "/")
+		if f.tenants[topic] == nil {
+			f.tenants[topic] = map[string]bool{}
+		}
+		f.tenants[topic][string(n.Tenant)] = true
+		if len(f.listed[topic]) < MaxListed {
+			f.listed[topic] = append(f.listed[topic], n)
+		}
+		if topic == failedTopic {
+			f.failed++
+		}
+		return err
+	})
+	for _, notes := range f.listed {
+		slices.SortFunc(notes, func(a, b storedNote) int { return strings.Compare(string(a.Key), string(b.Key)) })
+	}
+	return f, err
+}
+
+// Clean returns the job's names that it still cares for, less those that stand for a blamed tenant.
+func (j *Job) Clean(state *tenants.State, blamed ...[]string) []string {
+	var drop []string
+	for _, tenant := range slices.Concat(blamed...) {
+		drop = append(drop, j.Subjects(state, tenant)...)
+	}
+	slices.Sort(drop)
+	return slices.DeleteFunc(Without(j.Names, drop), func(name string) bool { return !j.Cares(state, name) })
+}

@@ -1,0 +1,152 @@
+package job
+
+import (
+	"context"
+	"math"
+	"sync"
+	"time"
+
+	"github.com/btmigrate/btmigrate/config"
+	"github.com/btmigrate/btmigrate/internal/bt"
+)
+
+const (
+	// Under a rate, a batch is at most this much of a second's worth, and so is the credit that a
+	// process can save up.
+	batchSeconds = 0.1
+
+	// A batch is slow if it takes slowFactor times the usual, and at least slowFloor.
+	slowFactor = 3
+	slowFloor  = 250 * time.Millisecond
+	// maxRest is the longest that a worker rests, as a multiple of the time that its batches take.
+	maxRest = 16
+
+	// A backfill's first coldBytes go at full speed. It is then held to coldRate, which doubles every
+	// two leases, so that the target has time to split its tablets.
+	coldBytes = 256 << 20
+	coldRate  = 64 << 20
+)
+
+// activity is what a batch spent its time on.
+type activity int
+
+const (
+	reading activity = iota
+	writing
+)
+
+// pacer applies the brakes to all the workers of a process.
+//
+// Rates are kept as debts: a batch may go once the earlier ones are paid for. Unlike a reservation,
+// a debt is paid off at whatever the rate has become.
+type pacer struct {
+	timing            config.Timing
+	maxRows, maxBytes int
+	cold              bool
+	began             time.Time
+
+	mu      sync.Mutex
+	paused  bool
+	rate    Rate // this process's share
+	owed    Rate
+	paidAt  time.Time
+	total   float64 // bytes let through
+	usual   [2]time.Duration
+	restFor float64 // times the usual batch
+}
+
+func newPacer(spec Spec, timing config.Timing) *pacer {
+	return &pacer{
+		timing: timing, maxRows: spec.BatchRows, maxBytes: spec.BatchBytes,
+		cold: spec.Kind == Backfill && !spec.DryRun, began: time.Now(), paidAt: time.Now(),
+	}
+}
+
+// set gives the job's rate and this process's share of it.
+func (p *pacer) set(paused bool, rate Rate, share float64) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.pay()
+	if doublings := float64(time.Since(p.began)) / float64(2*p.timing.Lease); p.cold && doublings < 16 && p.total > coldBytes*share {
+		rate.Bytes = lowest(rate.Bytes, coldRate*math.Exp2(doublings))
+	}
+	p.paused, p.rate = paused, Rate{Rows: rate.Rows * share, Bytes: rate.Bytes * share}
+}
+
+func (p *pacer) pay() {
+	now := time.Now()
+	pay := func(owed, rate float64) float64 {
+		if rate == 0 {
+			return 0
+		}
+		return max(owed-rate*now.Sub(p.paidAt).Seconds(), -rate*batchSeconds)
+	}
+	p.owed, p.paidAt = Rate{Rows: pay(p.owed.Rows, p.rate.Rows), Bytes: pay(p.owed.Bytes, p.rate.Bytes)}, now
+}
+
+func (p *pacer) batch() (rows, bytes int) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	limit := func(most int, rate float64) int { return max(1, int(lowest(float64(most), rate*batchSeconds))) }
+	return limit(p.maxRows, p.rate.Rows), limit(p.maxBytes, p.rate.Bytes)
+}
+
+// wait returns when a batch may go.
+func (p *pacer) wait(ctx context.Context, rows, bytes int) error {
+	for pause := p.rest(); ; {
+		if err := bt.Sleep(ctx, pause); err != nil {
+			return err
+		}
+		if pause = p.take(rows, bytes); pause == 0 {
+			return nil
+		}
+	}
+}
+
+// take charges for a batch, or returns how long to wait before asking again.
+func (p *pacer) take(rows, bytes int) time.Duration {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.pay()
+	seconds := 0.0
+	if p.owed.Rows > 0 {
+		seconds = p.owed.Rows / p.rate.Rows
+	}
+	if p.owed.Bytes > 0 {
+		seconds = max(seconds, p.owed.Bytes/p.rate.Bytes)
+	}
+	switch {
+	case p.paused || seconds > p.timing.Poll.Seconds():
+		return p.timing.Poll
+	case seconds > 0:
+		return time.Duration(seconds*float64(time.Second)) + time.Microsecond
+	}
+	p.owed.Rows += float64(rows)
+	p.owed.Bytes += float64(bytes)
+	p.total += float64(bytes)
+	return 0
+}
+
+// rest is the pause after each batch while a table is struggling.
+func (p *pacer) rest() time.Duration {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return min(time.Duration(p.restFor*float64(max(p.usual[reading], p.usual[writing]))), p.timing.WriteTimeout)
+}
+
+// observe doubles the rest after a batch that was slow or refused, and shortens it after any other.
+// The usual time follows slowly, so a table that stays slower becomes the norm.
+func (p *pacer) observe(what activity, took time.Duration, refused bool) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	usual := &p.usual[what]
+	if *usual == 0 {
+		*usual = took
+	}
+	if refused || took > max(slowFloor, *usual*slowFactor) {
+		p.restFor = min(maxRest, max(1, 2*p.restFor))
+	} else if p.restFor *= 0.9; p.restFor < 0.05 {
+		p.restFor = 0
+	}
+	*usual += (took - *usual) / 128
+}

@@ -1,0 +1,115 @@
+package job
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"sync/atomic"
+	"time"
+
+	"github.com/btmigrate/btmigrate/internal/text"
+	"github.com/btmigrate/btmigrate/metrics"
+	"github.com/btmigrate/btmigrate/row"
+)
+
+// maxFailures stops a process whose rows fail for a common cause.
+const maxFailures = 10_000
+
+// Piece is the rows that a worker is given at one time. It reads them in order, tells the piece of
+// each, and returns at once with any error that the piece gives it.
+type Piece struct {
+	Side   Side
+	Ranges []row.Range
+	// Listed means that the ranges come from a list, and not from a scan's plan.
+	Listed bool
+	// Repeats counts the passes that the shard has had before this one.
+	Repeats int
+	// MaxRows and MaxBytes bound the next batch. They shrink under a low rate.
+	MaxRows, MaxBytes int
+
+	stint       *stint
+	due         time.Time // when it is cut short, if ever
+	retry       bool
+	failed      atomic.Bool
+	rows, bytes int // read since the last call to Pace
+	resumed     time.Time
+}
+
+func (s *stint) newPiece(side Side, ranges []row.Range) *Piece {
+	p := &Piece{Side: side, Ranges: ranges, Repeats: s.snapshot().Repeats, stint: s, resumed: time.Now()}
+	p.MaxRows, p.MaxBytes = s.job.pacer.batch()
+	return p
+}
+
+// Read counts a row that was read, whoever's it is, and reports whether it is time to call Pace.
+func (p *Piece) Read(size int) bool {
+	p.rows++
+	p.bytes += size
+	return p.rows >= p.MaxRows || p.bytes >= p.MaxBytes
+}
+
+// Pace waits until the brakes allow for the rows that were read since the last call.
+func (p *Piece) Pace(ctx context.Context) error {
+	if p.rows == 0 {
+		return nil
+	}
+	pacer := p.stint.job.pacer
+	pacer.observe(reading, time.Since(p.resumed), false)
+	err := pacer.wait(ctx, p.rows, p.bytes)
+	p.rows, p.bytes, p.resumed = 0, 0, time.Now()
+	p.MaxRows, p.MaxBytes = pacer.batch()
+	return err
+}
+
+// Pass says that every row up to and including key is durably done, and adds their counts. With an
+// empty key it only adds the counts.
+func (p *Piece) Pass(key string, counts Counts) error {
+	s := p.stint
+	switch {
+	case p.Repeats > 0:
+		counts = counts.News()
+	case p.retry:
+		counts.Rows, counts.Bytes = 0, 0
+	}
+	s.change(func(sh *shard) {
+		if sh.Counts.Add(counts); key != "" && !p.retry {
+			sh.Next.Key, s.gauge.first = text.Bytes(key+"\x00"), cmp.Or(s.gauge.first, key)
+		}
+	})
+	s.job.metric(metrics.JobRows, counts.Rows)
+	s.job.metric(metrics.JobBytes, counts.Bytes)
+	p.resumed = time.Now()
+	if key != "" && !p.retry && (s.ask.Load() != askNothing || (!p.due.IsZero() && p.resumed.After(p.due))) {
+		return errYield
+	}
+	return nil
+}
+
+// Repeat records that the shard must be passed once more, from its start.
+func (p *Piece) Repeat(ctx context.Context) error {
+	if p.retry || p.stint.snapshot().Again {
+		return nil
+	}
+	p.stint.change(func(sh *shard) { sh.Again = true })
+	return p.stint.saveAnyway(ctx)
+}
+
+// Fail records a row that cannot be dealt with. Its key is the target's in a reset, and otherwise
+// the source's. It is safe to call from another goroutine.
+func (p *Piece) Fail(ctx context.Context, key, tenant string, cause error) error {
+	j, side := p.stint.job, Source
+	if j.spec.Kind == Clear {
+		side = Target
+	}
+	p.failed.Store(true)
+	j.Log.ErrorContext(ctx, "a row failed", "key", text.Show(key), "error", cause)
+	j.metric(metrics.JobFailed, 1)
+	isNew, err := j.Notes(failedTopic).put(ctx, Note{Key: key, Tenant: tenant, Reason: cause.Error()}.stored(side))
+	if isNew {
+		p.stint.change(func(sh *shard) { sh.Counts.Failed++ })
+	}
+	if err == nil && !p.retry && j.failures.Add(1) >= maxFailures {
+		err = fmt.Errorf("%w: stopping after %d of them; the last was %q: %w", ErrFailedKeys, maxFailures, key, cause)
+	}
+	return err
+}

@@ -1,0 +1,88 @@
+package job
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"math"
+	"time"
+
+	"github.com/btmigrate/btmigrate/metrics"
+)
+
+// meter turns counts into rates.
+type meter struct {
+	began, reported, logged time.Time
+	firstFraction           float64
+	last                    Progress
+	weight                  float64 // of the samples in last's averages
+}
+
+// update averages over about one window, which must span several checkpoints of other processes.
+func (m *meter) update(p Progress, window time.Duration) Progress {
+	now := time.Now()
+	if m.began.IsZero() {
+		m.began, m.logged, m.firstFraction = now, now, p.Fraction
+	} else if p.RowsPerSecond, p.BytesPerSecond = m.last.RowsPerSecond, m.last.BytesPerSecond; now.After(m.reported) {
+		seconds := now.Sub(m.reported).Seconds()
+		m.weight = m.weight*math.Exp(-seconds/window.Seconds()) + seconds
+		p.RowsPerSecond += (float64(max(p.Rows-m.last.Rows, 0)) - seconds*p.RowsPerSecond) / m.weight
+		p.BytesPerSecond += (float64(max(p.Bytes-m.last.Bytes, 0)) - seconds*p.BytesPerSecond) / m.weight
+	}
+	p.Fraction = max(p.Fraction, m.last.Fraction)
+	if gained := p.Fraction - m.firstFraction; gained > 0 {
+		const longest = 100 * 365 * 24 * time.Hour
+		p.ETA = time.Duration(min(float64(now.Sub(m.began))*(1-p.Fraction)/gained, float64(longest)))
+	}
+	m.last, m.reported = p, now
+	return p
+}
+
+// report tells the caller, the metrics and the log how far the job has come, when each is due.
+func (r *runner) report(ctx context.Context, final bool) {
+	timing := r.Config.Timing
+	if !final && time.Since(r.meter.reported) < timing.Poll {
+		return
+	}
+	p := Progress{Counts: r.tally.counts, Fraction: r.tally.fraction(), Workers: r.tally.leased, Paused: r.brakes.Paused && !final}
+	if p = r.meter.update(p, timing.Lease); r.spec.OnProgress != nil {
+		r.spec.OnProgress(p)
+	}
+	if !r.spec.DryRun {
+		r.Config.Metrics.Gauge(metrics.JobProgress, p.Fraction, r.tags()...)
+		r.Config.Metrics.Gauge(metrics.JobHeartbeat, 1, r.tags()...)
+	}
+	if !final && time.Since(r.meter.logged) >= timing.Lease {
+		r.meter.logged = time.Now()
+		r.Log.InfoContext(ctx, "progress", "rows", p.Rows, "bytes", p.Bytes, "percent", math.Floor(1000*p.Fraction)/10,
+			"rows_per_second", math.Round(p.RowsPerSecond), "eta", p.ETA.Round(time.Second),
+			"failed", p.Failed, "workers", p.Workers, "paused", p.Paused)
+		if rest := r.pacer.rest(); rest > 0 {
+			r.Log.WarnContext(ctx, "backing off, as a table is slow or pushing back", "rest_per_batch", rest)
+		}
+	}
+}
+
+func (j *Job) tags() []metrics.Tag {
+	return []metrics.Tag{{Key: metrics.TagMigration, Value: j.Config.Name}, {Key: metrics.TagJob, Value: string(j.spec.Kind)}}
+}
+
+func (j *Job) metric(name string, n int64) {
+	if n != 0 && !j.spec.DryRun {
+		j.Config.Metrics.Count(name, n, j.tags()...)
+	}
+}
+
+func (j *Job) logEnd(ctx context.Context, s Summary, err error) {
+	level, what := slog.LevelInfo, "job ended"
+	attrs := []any{"rows", s.Rows, "bytes", s.Bytes, "excluded", s.Excluded, "unfit", s.Unfit, "failed", s.Failed}
+	switch {
+	case errors.Is(err, errMovedOn):
+		level, what = slog.LevelWarn, "job replaced"
+	case err != nil && ctx.Err() != nil:
+		level, what = slog.LevelWarn, "job stopped; the same command resumes it"
+	case err != nil:
+		level, what, attrs = slog.LevelError, "job failed", append(attrs, "error", err)
+	}
+	j.Log.Log(ctx, level, what, attrs...)
+}

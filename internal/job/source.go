@@ -1,0 +1,140 @@
+package job
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+
+	pb "cloud.google.com/go/bigtable/apiv2/bigtablepb"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/btmigrate/btmigrate/internal/bt"
+	"github.com/btmigrate/btmigrate/internal/mirror"
+	"github.com/btmigrate/btmigrate/row"
+)
+
+// RowFault reports whether err may be the fault of one row, so that the job can go on without it.
+// Any other error stops the job, to be resumed.
+func RowFault(err error) bool {
+	switch status.Code(err) {
+	case codes.InvalidArgument, codes.FailedPrecondition, codes.OutOfRange, codes.DataLoss:
+		return true
+	case codes.ResourceExhausted:
+		return !bt.Transient(err)
+	default:
+		return false
+	}
+}
+
+// ScanSource reads ranges of the source. A row that cannot be read, such as one that is too large,
+// comes as an entry with an error, and the scan goes on after it.
+func (j *Job) ScanSource(ctx context.Context, ranges []row.Range, filter *pb.RowFilter) mirror.Rows {
+	s := &sourceRows{ctx: ctx, job: j, read: bt.Read{Ranges: ranges, Filter: filter, ReadOptions: j.Patient()}}
+	s.scanner = j.Source.Scan(ctx, s.read)
+	return s
+}
+
+type sourceRows struct {
+	ctx     context.Context
+	job     *Job
+	read    bt.Read
+	scanner *bt.Scanner // nil after a row was read alone
+	entry   mirror.Entry
+}
+
+func (s *sourceRows) Buffered() bool { return s.scanner != nil && s.scanner.Buffered() }
+
+func (s *sourceRows) Close() {
+	if s.scanner != nil {
+		s.scanner.Close()
+	}
+	s.scanner = nil
+}
+
+// rest returns the ranges that lie after the last row.
+func (s *sourceRows) rest() []row.Range {
+	if s.entry.Key != "" {
+		s.read.Ranges = row.Clip(s.read.Ranges, row.After(s.entry.Key, false))
+	}
+	return s.read.Ranges
+}
+
+func (s *sourceRows) Next() (*mirror.Entry, error) {
+	if s.scanner == nil {
+		s.read.Ranges = s.rest()
+		s.scanner = s.job.Source.Scan(s.ctx, s.read)
+	}
+	r, err := s.scanner.Next()
+	switch {
+	case err == nil:
+		s.entry.Row, s.entry.Err = r, nil
+		return &s.entry, nil
+	case errors.Is(err, io.EOF):
+		return nil, io.EOF
+	case RowFault(err):
+		s.Close()
+		return s.isolate()
+	}
+	return nil, fmt.Errorf("read %s: %w", s.job.Source.Name, err)
+}
+
+// isolate reads the next row alone. It may be a sound one that shared a response with the culprit.
+func (s *sourceRows) isolate() (*mirror.Entry, error) {
+	j := s.job
+	key, err := j.EdgeKey(s.ctx, j.Source, s.rest(), false)
+	if err != nil {
+		return nil, err
+	}
+	if key == "" {
+		return nil, io.EOF
+	}
+	rows, err := j.ReadSource(s.ctx, []string{key}, bt.Read{ReadOptions: j.Patient()})
+	if err != nil && !RowFault(err) {
+		return nil, fmt.Errorf("read %s: %w", j.Source.Name, err)
+	}
+	s.entry = mirror.Entry{Row: rows[0], Err: err}
+	return &s.entry, nil
+}
+
+// A sample takes this much from each end of a job's rows.
+const (
+	sampleRows  = 25
+	sampleBytes = 8 << 20
+)
+
+func (j *Job) validate(ctx context.Context) (err error) {
+	if j.spec.Validate == nil {
+		return nil
+	}
+	ranges := j.ranges[Source]
+	if j.list != nil {
+		if ranges, err = j.readList(ctx, 0, min(j.list.Len(), sampleRows)); err != nil {
+			return err
+		}
+	}
+	var sample []row.Row
+	for _, reversed := range []bool{false, true} {
+		read := bt.Read{Ranges: ranges, Reversed: reversed, ReadOptions: j.Patient()}
+		read.Page = sampleRows
+		rows, size := 0, 0
+		err := j.Source.Each(ctx, read, func(r row.Row) error {
+			sample, rows, size = append(sample, r.Clone()), rows+1, size+r.Size()
+			if rows == sampleRows || size > sampleBytes {
+				return errEnough
+			}
+			return nil
+		})
+		if !errors.Is(err, errEnough) {
+			if err != nil && !RowFault(err) {
+				return fmt.Errorf("read %s: %w", j.Source.Name, err)
+			}
+			break
+		}
+		if !reversed {
+			ranges = row.Clip(ranges, row.After(sample[len(sample)-1].Key, false))
+		}
+	}
+	return j.spec.Validate(j, sample)
+}

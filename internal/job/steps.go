@@ -1,0 +1,186 @@
+package job
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/btmigrate/btmigrate/internal/bt"
+	"github.com/btmigrate/btmigrate/internal/keylist"
+	"github.com/btmigrate/btmigrate/internal/text"
+	"github.com/btmigrate/btmigrate/row"
+)
+
+type worker = func(context.Context, *Piece) error
+
+// stepper returns a function that works through the shard's next piece.
+func (s *stint) stepper(side Side, do worker) func(context.Context) (finished bool, err error) {
+	if side == list {
+		return func(ctx context.Context) (bool, error) { return s.stepList(ctx, do) }
+	}
+	sc := &scan{stint: s, do: do}
+	return sc.step
+}
+
+// scan walks a shard of a table.
+//
+// It must end although the application inserts ahead of it faster than it reads. So each piece stops
+// at the last key that existed when the piece began; later rows are the proxies' to copy. Inserts
+// may also pile up between two old keys, so a piece that takes long is halved, and bounded anew.
+type scan struct {
+	*stint
+	do    worker
+	limit string // where a halved piece ends
+}
+
+func (sc *scan) step(ctx context.Context) (finished bool, err error) {
+	sh := sc.snapshot()
+	rest := row.Clip(sc.job.ranges[sh.Side], row.Range{Start: string(sh.Next.Key), End: string(sh.End.Key)})
+	if len(rest) == 0 {
+		return true, nil
+	}
+	r := rest[0]
+	if sc.limit > r.Start {
+		r = r.Intersect(row.Range{End: sc.limit})
+	}
+	last, err := sc.job.lastKey(ctx, sh.Side, r)
+	if err != nil {
+		return false, err
+	}
+	if last != "" {
+		sc.change(func(*shard) { sc.gauge.last = max(sc.gauge.last, last) })
+		p := sc.newPiece(sh.Side, []row.Range{{Start: r.Start, End: last + "\x00"}})
+		p.due = time.Now().Add(2 * sc.job.Config.Timing.Lease)
+		if err := sc.do(ctx, p); err != nil {
+			if mid, ok := midpoint(string(sc.snapshot().Next.Key), last); ok && time.Now().After(p.due) {
+				sc.limit = mid
+			}
+			return false, err
+		}
+	}
+	if sc.limit = ""; r.End == "" {
+		return true, nil
+	}
+	sc.change(func(sh *shard) { sh.Next.Key = text.Bytes(r.End) })
+	return len(rest) == 1 && r.End == rest[0].End, nil
+}
+
+// lastKey returns the last key in r, or "" if there is none.
+func (j *Job) lastKey(ctx context.Context, side Side, r row.Range) (string, error) {
+	last, err := j.EdgeKey(ctx, j.table(side), []row.Range{r}, true)
+	if err != nil || side != Source || j.spec.LastKey == nil {
+		return last, err
+	}
+	other, err := j.spec.LastKey(ctx, j, r)
+	return max(last, other), err
+}
+
+func (s *stint) stepList(ctx context.Context, do worker) (finished bool, err error) {
+	sh := s.snapshot()
+	to := min(sh.Next.Index+listChunk, sh.End.Index)
+	ranges, err := s.job.readList(ctx, sh.Next.Index, to)
+	if err != nil {
+		return false, err
+	}
+	if ranges = row.Clip(ranges, row.Range{Start: string(sh.Next.Key)}); len(ranges) > 0 {
+		p := s.newPiece(Source, ranges)
+		p.Listed = true
+		if err := do(ctx, p); err != nil {
+			return false, err
+		}
+	}
+	s.change(func(sh *shard) { sh.Next = position{Index: to} })
+	return to == sh.End.Index, nil
+}
+
+// readList returns the rows that a part of the key list stands for.
+func (j *Job) readList(ctx context.Context, from, to int64) (ranges []row.Range, err error) {
+	if from == to {
+		return nil, nil
+	}
+	rangeOf := row.Point
+	if j.spec.KeysArePrefixes {
+		rangeOf = row.Prefix
+	}
+	err = j.list.Read(ctx, from, to, func(key string) error {
+		ranges = append(ranges, rangeOf(key))
+		return keylist.CheckKey(key)
+	})
+	if err != nil {
+		return nil, fmt.Errorf("read the key list: %w", err)
+	}
+	return row.Merge(ranges), nil
+}
+
+// retry takes the failed keys one at a time, so that none can spoil it for another.
+func (s *stint) retry(ctx context.Context, do worker) error {
+	j, notes := s.job, s.job.Notes(failedTopic)
+	var failed []storedNote
+	err := notes.each(ctx, func(n storedNote) { failed = append(failed, storedNote{Key: n.Key, Side: n.Side}) })
+	if err != nil {
+		return err
+	}
+	for _, n := range failed {
+		p := s.newPiece(n.Side, []row.Range{row.Point(string(n.Key))})
+		p.Listed, p.retry = true, true
+		if err := do(ctx, p); err != nil {
+			return err
+		}
+		if p.failed.Load() {
+			continue
+		}
+		if err := j.store.Delete(ctx, notes.key(string(n.Key))); err != nil {
+			return err
+		}
+		s.change(func(sh *shard) { sh.Counts.Failed-- })
+	}
+	return nil
+}
+
+// conclude ends the job, unless another worker has.
+func (s *stint) conclude(ctx context.Context) error {
+	j := s.job
+	findings, err := j.findings(ctx)
+	if err != nil {
+		return err
+	}
+	// Notes are removed only after the head has changed, so if it has not, none was missed.
+	h, _, err := get[head](ctx, j.store, headPrefix+j.id)
+	if err != nil {
+		return err
+	}
+	var achieved []string
+	if h.Under == j.Under && h.Round == j.round && h.State == Running && j.spec.Conclude != nil && !j.spec.DryRun {
+		if achieved, err = j.spec.Conclude(ctx, j, findings); err != nil {
+			return err
+		}
+	}
+	h, err = j.updateHead(ctx, func(h *head) {
+		h.State, h.Ended, h.Achieved, h.Notes = Done, j.Config.Now().UTC(), achieved, findings.listed
+		h.Counts = s.totals
+		if h.Counts.Failed = findings.failed; findings.failed > 0 {
+			h.State = Failed
+		}
+	})
+	if err == nil {
+		s.ended = &h
+	}
+	return err
+}
+
+var errEnough = errors.New("enough")
+
+// EdgeKey returns the first or the last key that a table has in ranges, or "" if it has none.
+func (j *Job) EdgeKey(ctx context.Context, table *bt.Table, ranges []row.Range, last bool) (key string, err error) {
+	read := bt.Read{Ranges: ranges, Filter: bt.KeysOnly, Reversed: last, ReadOptions: j.Patient()}
+	read.Page = 1
+	err = table.Each(ctx, read, func(r row.Row) error {
+		key = r.Key
+		return errEnough
+	})
+	if err != nil && !errors.Is(err, errEnough) {
+		return "", fmt.Errorf("read %s: %w", table.Name, err)
+	}
+	return key, nil
+}

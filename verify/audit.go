@@ -1,0 +1,199 @@
+package verify
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/btmigrate/btmigrate/config"
+	"github.com/btmigrate/btmigrate/internal/bt"
+	"github.com/btmigrate/btmigrate/internal/job"
+	"github.com/btmigrate/btmigrate/internal/mirror"
+	"github.com/btmigrate/btmigrate/internal/text"
+	"github.com/btmigrate/btmigrate/row"
+	"github.com/btmigrate/btmigrate/tenants"
+)
+
+// Topics of an audit's notes.
+const (
+	unaccountedTopic = "unaccounted"
+	changedTopic     = "changed"
+)
+
+// AuditResult is what an audit found. The lists hold up to 1,000 rows each.
+type AuditResult struct {
+	// Counts.Unfit counts the unaccounted rows, Counts.Differences the changed ones, and
+	// Counts.Settled those whose intents were cleared.
+	Counts
+	// Unaccounted lists source rows that fit no tenant and are not excluded.
+	Unaccounted []Finding
+	// Changed lists rows that were changed behind the proxy.
+	Changed    []Finding
+	FailedKeys []FailedKey
+	// Under is the log entry that the audit began under.
+	Under   int64
+	Elapsed time.Duration
+	Resumed bool
+}
+
+// Clean reports whether the audit found nothing that would be lost with the source.
+func (r AuditResult) Clean() bool { return r.Unfit == 0 && r.Differences() == 0 && r.Failed == 0 }
+
+// Audit is the check before a migration is finished. Every tenant must be at stop-write or skipped.
+// It clears leftover intents, and lists the source rows that the target does not account for. It
+// repairs no difference, and findings are no error: see [AuditResult.Clean].
+//
+// It always covers the whole table, so of opts it ignores Tenants, NoRepair, Keys and Sample.
+func Audit(ctx context.Context, cfg config.Config, opts Options) (AuditResult, error) {
+	opts.Tenants, opts.Keys, opts.KeysArePrefixes = []string{tenants.Everyone}, nil, false
+	a, pr := &audit{report: newSweep(opts)}, &pairing{}
+	s, err := job.Run(ctx, cfg, job.Spec{
+		Kind: job.Audit, Options: opts.job(),
+		Check: checkStopped, Ranges: pr.ranges, LastKey: pr.lastKey, NewWorker: pr.worker(a),
+		Prepare: func(ctx context.Context, j *job.Job) error { return j.AwaitMoves(ctx) },
+	})
+	return AuditResult{
+		Counts: s.Counts, Unaccounted: s.Notes[unaccountedTopic], Changed: s.Notes[changedTopic], FailedKeys: s.FailedKeys,
+		Under: s.Under, Elapsed: s.Elapsed, Resumed: s.Resumed,
+	}, err
+}
+
+func checkStopped(state *tenants.State, _ []string) (needed bool, err error) {
+	if state.Finished() {
+		return checkVerifying(state, nil)
+	}
+	early := job.Where(state, append(state.Named(), tenants.Everyone), func(s tenants.Standing) bool {
+		return s.Rung < tenants.RungStopWrite && !s.Skipped
+	})
+	if len(early) == 0 {
+		return true, nil
+	}
+	return false, &tenants.Refusal{
+		Gate: "stage", Tenants: early,
+		Reason: fmt.Sprintf("every tenant must be at stop-write or skipped, and it is at %s", state.Of(early[0]).Stage()),
+		Next:   text.Command("advance", early, "--to", string(tenants.StopWrite)),
+	}
+}
+
+// audit is the judge of an audit.
+type audit struct {
+	report              *sweep       // for its callback
+	strays, differences atomic.Int64 // that this process has listed
+}
+
+func (a *audit) stray(ctx context.Context, w *walker, key string) error {
+	if a.strays.Add(1) > job.MaxListed {
+		return nil
+	}
+	return w.Notes(unaccountedTopic).Put(ctx, job.Note{Key: key, Reason: "its key fits no tenant"})
+}
+
+func (a *audit) fail(ctx context.Context, w *walker, key string, cause error) error {
+	tenant, _ := w.Tenants.Of(key)
+	return w.piece.Fail(ctx, key, tenant, cause)
+}
+
+func (a *audit) suspect(w *walker, source row.Row, target *mirror.Entry) bool {
+	return target.Dirty || (target.Home && writtenLate(w, source, target))
+}
+
+// writtenLate reports whether a row at home in the target has a source cell that the target lacks,
+// stamped after the last write through a proxy can have reached the source. Cells stamped in the
+// future say nothing about when they were written.
+func writtenLate(w *walker, source row.Row, target *mirror.Entry) bool {
+	tenant, _ := w.Tenants.Of(source.Key)
+	timing := w.Config.Timing
+	from := w.Member.View().Of(tenant).MovedAt.Add(timing.Lease + 2*timing.Settle()).UnixMicro()
+	to := w.Config.Now().Add(timing.Grace).UnixMicro()
+	return slices.ContainsFunc(w.Rules.Keep(nil, source), func(c row.Cell) bool {
+		if c.Timestamp <= from || c.Timestamp > to {
+			return false
+		}
+		_, has := slices.BinarySearchFunc(target.Cells, c, row.Compare)
+		return !has
+	})
+}
+
+func (a *audit) resolve(ctx context.Context, w *walker, keys []string) error {
+	targets, err := a.settle(ctx, w, keys)
+	if err != nil {
+		return err
+	}
+	verdicts, err := w.Compare(ctx, keys)
+	if err != nil {
+		return blameRow(err)
+	}
+	// At stop-write no new intent comes, so a row is in flight only as it moves home, or is journalled.
+	if slices.Contains(verdicts, mirror.InFlight) {
+		if verdicts, err = a.report.compare(ctx, w, keys); err != nil {
+			return err
+		}
+	}
+	sources, err := w.ReadSource(ctx, keys, bt.Read{ReadOptions: w.Patient()})
+	if err != nil {
+		return blameRow(err)
+	}
+	for i, v := range verdicts {
+		reason := string(kinds[v])
+		if v == mirror.AtHome && targets[i].Home && writtenLate(w, sources[i], &targets[i]) {
+			v, reason = mirror.Different, "the source was written after stop-write"
+		}
+		switch count(&w.counts, v); {
+		case v.Mismatch():
+			err = a.changed(ctx, w, keys[i], kinds[v], reason)
+		case v == mirror.InFlight && !w.DryRun():
+			err = a.fail(ctx, w, keys[i], fmt.Errorf("it differs, and a write to it is still on record: %s", text.Command("verify", []string{"TENANT"})))
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (a *audit) changed(ctx context.Context, w *walker, key string, kind Kind, reason string) error {
+	tenant, _ := w.Tenants.Of(key)
+	a.report.tell([]Difference{{Key: key, Tenant: tenant, Kind: kind}})
+	n := a.differences.Add(1)
+	if n == 1 {
+		w.Log.Log(ctx, job.LevelPage, "a row was changed behind the proxy", "tenant", text.Show(tenant), "key", text.Show(key), "how", reason)
+	}
+	if n > job.MaxListed {
+		return nil
+	}
+	return w.Notes(changedTopic).Put(ctx, job.Note{Key: key, Tenant: tenant, Reason: reason})
+}
+
+// settle waits for the intents of rows to clear or expire, syncs those that expire, and returns the
+// rows as the target then has them.
+func (a *audit) settle(ctx context.Context, w *walker, keys []string) ([]mirror.Entry, error) {
+	timing := w.Config.Timing
+	for limit := time.Now().Add(timing.Lease + 3*timing.Settle()); ; {
+		targets, err := w.Lookup(ctx, keys, mirror.Query{Read: bt.Read{ReadOptions: w.Patient()}})
+		dirty := slices.IndexFunc(targets, func(e mirror.Entry) bool { return e.Dirty })
+		if err != nil || dirty < 0 || w.DryRun() {
+			return targets, blameRow(err)
+		}
+		if time.Now().After(limit) {
+			return nil, readError{fmt.Errorf("row %q has an intent that does not expire: check the proxies' clocks", keys[dirty])}
+		}
+		var expired []string
+		for _, e := range targets {
+			if e.Expired {
+				expired = append(expired, e.Key)
+			}
+		}
+		errs, err := syncRows(ctx, w, expired)
+		if i := slices.IndexFunc(errs, func(err error) bool { return err != nil }); i >= 0 {
+			err = readError{errs[i]}
+		}
+		if w.counts.Settled += int64(len(expired)); err == nil && len(expired) == 0 {
+			err = bt.Sleep(ctx, timing.Poll)
+		}
+		if err != nil {
+			return nil, err
+		}
+	}
+}

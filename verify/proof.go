@@ -1,0 +1,134 @@
+package verify
+
+import (
+	"context"
+	"slices"
+
+	"github.com/btmigrate/btmigrate/internal/bt"
+	"github.com/btmigrate/btmigrate/internal/evidence"
+	"github.com/btmigrate/btmigrate/internal/job"
+	"github.com/btmigrate/btmigrate/tenants"
+)
+
+// prepare waits until every write leaves an intent. A sweep that proves also waits out the syncs
+// that began before then, as one of them could land behind it with an old state.
+func (s *sweep) prepare(ctx context.Context, j *job.Job) error {
+	timing := j.Config.Timing
+	var latest tenants.Standing
+	for _, st := range j.Standings(j.Member.View().State) {
+		longAgo := j.Config.Now().Sub(st.VerifyAt) > timing.Lease+timing.MaxStale+2*timing.Settle()
+		// Only a sweep that has waited can have proven a tenant, and only a proven one can have switched.
+		if waited := st.Swept || st.Rung > tenants.RungVerify || longAgo; !waited && st.VerifySeq > latest.VerifySeq {
+			latest = st
+		}
+	}
+	if latest.VerifySeq == 0 {
+		return nil
+	}
+	if err := j.Control.Await(ctx, latest.VerifySeq, latest.VerifyAt); err != nil || !s.proves() {
+		return err
+	}
+	j.Log.InfoContext(ctx, "waiting for writes from before verify to settle", "for", timing.Settle())
+	return bt.Sleep(ctx, timing.Settle())
+}
+
+// logName is what an entry calls a tenant. Naming one that follows "*" would part it from "*".
+func logName(j *job.Job, state *tenants.State, tenant string) string {
+	if _, named := slices.BinarySearch(j.Names, tenant); named {
+		return tenant
+	}
+	return state.Subject(tenant)
+}
+
+// revoke takes away the proofs of tenants that have one.
+func revoke(ctx context.Context, j *job.Job, names []string) (*tenants.State, error) {
+	return j.Control.Update(ctx, func(state *tenants.State) (*tenants.Entry, error) {
+		var swept []string
+		for _, name := range names {
+			if state.Of(name).Swept && j.Cares(state, name) {
+				swept = append(swept, logName(j, state, name))
+			}
+		}
+		if slices.Sort(swept); len(swept) == 0 || j.DryRun() {
+			return nil, nil
+		}
+		return &tenants.Entry{Kind: tenants.KindDiffers, Tenants: slices.Compact(swept), Under: j.Under}, nil
+	})
+}
+
+// conclude returns the tenants whose proof the log has accepted, for the stage that they are at.
+func (s *sweep) conclude(ctx context.Context, j *job.Job, found *job.Findings) ([]string, error) {
+	if !s.proves() {
+		return nil, nil
+	}
+	state, err := j.Control.State(ctx)
+	if err != nil {
+		return nil, err
+	}
+	clean := j.Clean(state, found.Failed(), found.Tenants(unstableTopic))
+	if len(clean) == 0 {
+		return nil, nil
+	}
+	if err := drain(ctx, j, state, clean); err != nil {
+		return nil, err
+	}
+	restart, notes, err := restarting(ctx, j, state, clean)
+	if err != nil {
+		return nil, err
+	}
+	for _, e := range []tenants.Entry{{Tenants: restart, Restart: true}, {Tenants: job.Without(clean, restart)}} {
+		if e.Kind, e.Under = tenants.KindProven, j.Under; len(e.Tenants) > 0 {
+			if state, err = j.Control.Update(ctx, func(*tenants.State) (*tenants.Entry, error) { return &e, nil }); err != nil {
+				return nil, err
+			}
+		}
+	}
+	proven := slices.DeleteFunc(clean, func(name string) bool {
+		st := state.Of(name)
+		return !j.Cares(state, name) || !st.Swept || (st.Rung >= tenants.RungSwitchRead && !st.SweptAtSwitch)
+	})
+	notes = job.Where(state, notes, func(st tenants.Standing) bool { return st.Swept })
+	return proven, j.Lasting(repairedTopic).Delete(ctx, notes...)
+}
+
+// drain clears the journal of the tenants that are about to be proven. What has yet to expire is
+// left to the proxies, and to the gate.
+func drain(ctx context.Context, j *job.Job, state *tenants.State, clean []string) error {
+	timing := j.Config.Timing
+	_, err := bt.Retry(ctx, timing.MaxStale, func(ctx context.Context) (any, error) {
+		return j.Drain(ctx, func(key string) bool {
+			tenant, fits := j.Tenants.Of(key)
+			if !fits {
+				tenant, fits = j.Tenants.OfPrefix(key)
+			}
+			return fits && j.Cares(state, tenant) && len(job.Without(j.Subjects(state, tenant), clean)) == 0
+		}, 0)
+	})
+	return err
+}
+
+// restarting returns those of clean whose shadow reads should count afresh, and the notes of repairs
+// that this settles. A mismatch seen while a tenant stood proven, and which no repair explains, stays
+// on record.
+func restarting(ctx context.Context, j *job.Job, state *tenants.State, clean []string) (restart, notes []string, err error) {
+	err = j.Lasting(repairedTopic).Each(ctx, func(n job.Note) {
+		if subjects := j.Subjects(state, n.Key); len(subjects) > 0 && len(job.Without(subjects, clean)) == 0 {
+			restart, notes = append(restart, subjects...), append(notes, n.Key)
+		}
+	})
+	if err != nil {
+		return nil, nil, err
+	}
+	book, err := evidence.Load(ctx, j.Control, state, clean)
+	if err != nil {
+		return nil, nil, err
+	}
+	for _, name := range clean {
+		seen := book.Of(name)
+		if mismatched := seen.Mismatched() > 0; (mismatched && !state.Of(name).Swept) || (!mismatched && seen.Errors > 0) {
+			restart = append(restart, name)
+		}
+	}
+	slices.Sort(restart)
+	return slices.Compact(restart), notes, nil
+}

@@ -1,0 +1,273 @@
+package verify
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+
+	pb "cloud.google.com/go/bigtable/apiv2/bigtablepb"
+
+	"github.com/btmigrate/btmigrate/internal/bt"
+	"github.com/btmigrate/btmigrate/internal/job"
+	"github.com/btmigrate/btmigrate/internal/mirror"
+	"github.com/btmigrate/btmigrate/row"
+)
+
+// maxLanes is how many scans of the target one worker keeps open. A key with more salts than that is
+// swept in two passes.
+const maxLanes = 16
+
+// joinable reports whether the target can be read beside the source, in the same order. If not, one
+// pass looks up each source row in the target, and another each target row in the source.
+func joinable(j *job.Job) bool {
+	_, lanes := j.TargetRanges()
+	return lanes > 0 && lanes <= maxLanes
+}
+
+// pairing is how a job brings the two tables together.
+type pairing struct {
+	sample float64
+	joined bool // set by ranges
+}
+
+func (pr *pairing) ranges(j *job.Job) (source, target []row.Range) {
+	if pr.joined = pr.sample == 0 && joinable(j); !pr.joined && pr.sample == 0 {
+		target, _ = j.TargetRanges()
+	}
+	return j.SourceRanges(), target
+}
+
+// lastKey keeps rows that only the target has within a piece.
+func (pr *pairing) lastKey(ctx context.Context, j *job.Job, r row.Range) (string, error) {
+	if !pr.joined {
+		return "", nil
+	}
+	read := bt.Read{Ranges: []row.Range{r}, Filter: bt.KeysOnly, Reversed: true, ReadOptions: j.Patient()}
+	read.Page = 1
+	rows, err := j.ReadTarget(ctx, mirror.Query{Read: read})
+	if err != nil {
+		return "", err
+	}
+	defer rows.Close()
+	switch e, err := rows.Next(); {
+	case errors.Is(err, io.EOF):
+		return "", nil
+	case err != nil:
+		return "", fmt.Errorf("read %s: %w", j.Target.Name, err)
+	default:
+		return e.Key, nil
+	}
+}
+
+// judge is what a sweep and an audit do differently.
+type judge interface {
+	// stray is given a source key that fits no tenant and is not excluded.
+	stray(ctx context.Context, w *walker, key string) error
+	// suspect reports whether a row needs a second look although its verdict is no mismatch.
+	suspect(w *walker, source row.Row, target *mirror.Entry) bool
+	// resolve deals for good with up to [mirror.LookupBatch] rows that one look did not settle.
+	resolve(ctx context.Context, w *walker, keys []string) error
+	// fail is given a row that cannot be dealt with.
+	fail(ctx context.Context, w *walker, key string, cause error) error
+}
+
+// walker is one worker. It shows each row's two sides to [mirror.Mirror.Diff], and the doubtful ones
+// to its judge, before the checkpoint passes them.
+type walker struct {
+	*job.Job
+	pairing *pairing
+	judge   judge
+	sieve   *job.Sieve
+
+	piece    *job.Piece
+	counts   job.Counts
+	suspects []string
+	kept     []row.Cell
+}
+
+func (pr *pairing) worker(jd judge) func(*job.Job) func(context.Context, *job.Piece) error {
+	return func(j *job.Job) func(context.Context, *job.Piece) error {
+		return (&walker{Job: j, pairing: pr, judge: jd, sieve: j.NewSieve()}).walk
+	}
+}
+
+func (w *walker) walk(ctx context.Context, p *job.Piece) error {
+	w.piece, w.counts, w.suspects = p, job.Counts{}, w.suspects[:0]
+	switch {
+	case p.Side == job.Target:
+		return w.extras(ctx)
+	case w.pairing.joined && !p.Listed, p.Listed && w.Servable(p.Ranges) == nil:
+		return w.joinAround(ctx, p.Ranges)
+	default:
+		return w.lookUp(ctx)
+	}
+}
+
+// pass settles the rows met so far, and moves the checkpoint to key.
+func (w *walker) pass(ctx context.Context, key string) error {
+	if err := w.piece.Pace(ctx); err != nil {
+		return err
+	}
+	for keys := w.suspects; len(keys) > 0; {
+		n := min(len(keys), mirror.LookupBatch)
+		if err := w.resolve(ctx, keys[:n]); err != nil {
+			return err
+		}
+		keys = keys[n:]
+	}
+	counts := w.counts
+	w.counts, w.suspects = job.Counts{}, w.suspects[:0]
+	return w.piece.Pass(key, counts)
+}
+
+// resolve takes rows one at a time if one of them spoils a request that they share.
+func (w *walker) resolve(ctx context.Context, keys []string) error {
+	before := w.counts
+	err := w.judge.resolve(ctx, w, keys)
+	if !errors.As(err, new(readError)) {
+		return err
+	}
+	if w.counts = before; len(keys) == 1 {
+		return w.judge.fail(ctx, w, keys[0], err)
+	}
+	for i := range keys {
+		if err := w.resolve(ctx, keys[i:i+1]); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// readError is a failure to read rows that may be the fault of one of them.
+type readError struct{ error }
+
+func blameRow(err error) error {
+	if job.RowFault(err) {
+		return readError{err}
+	}
+	return err
+}
+
+// joinAround joins ranges, and steps round a target row that cannot be read.
+func (w *walker) joinAround(ctx context.Context, ranges []row.Range) error {
+	for len(ranges) > 0 {
+		last, err := w.join(ctx, ranges)
+		if !errors.As(err, new(mirror.TargetError)) || !job.RowFault(err) {
+			return err
+		}
+		if last != "" {
+			ranges = row.Clip(ranges, row.After(last, false))
+		}
+		key, keyErr := w.EdgeKey(ctx, w.Source, ranges, false)
+		if keyErr != nil || key == "" {
+			return errors.Join(err, keyErr)
+		}
+		if _, err := w.join(ctx, row.Clip(ranges, row.Range{End: key})); err != nil {
+			return err
+		}
+		if tenant, fits := w.Tenants.Of(key); fits && w.sieve.Cares(tenant) {
+			w.counts.Rows++
+			w.suspects = append(w.suspects, key)
+		} else if err := w.visit(ctx, &mirror.Entry{Row: row.Row{Key: key}}, nil); err != nil {
+			return err
+		}
+		if err := w.pass(ctx, key); err != nil {
+			return err
+		}
+		ranges = row.Clip(ranges, row.After(key, false))
+	}
+	return nil
+}
+
+// join reads both tables side by side, and returns the last key that it met.
+func (w *walker) join(ctx context.Context, ranges []row.Range) (last string, err error) {
+	targets, err := w.ReadTarget(ctx, mirror.Query{Read: bt.Read{Ranges: ranges, ReadOptions: w.Patient()}})
+	if err != nil {
+		return "", err
+	}
+	join := mirror.NewJoin(w.ScanSource(ctx, ranges, nil), targets, false)
+	defer join.Close()
+	for {
+		source, target, err := join.Next()
+		switch {
+		case errors.Is(err, io.EOF):
+			return last, w.pass(ctx, last)
+		case errors.As(err, new(mirror.TargetError)):
+			return last, fmt.Errorf("read %s after key %q: %w", w.Target.Name, last, err)
+		case err != nil:
+			return last, err
+		}
+		e := source
+		if e == nil {
+			e = target
+		}
+		if err = w.visit(ctx, source, target); err == nil && w.piece.Read(e.Size()) {
+			err = w.pass(ctx, e.Key)
+		}
+		if last = e.Key; err != nil {
+			return last, err
+		}
+	}
+}
+
+// visit takes one look at a row. Either side may be nil.
+func (w *walker) visit(ctx context.Context, source, target *mirror.Entry) error {
+	var r row.Row
+	if source != nil {
+		r = source.Row
+	} else {
+		r.Key = target.Key
+	}
+	tenant, fits := w.Tenants.Of(r.Key)
+	switch {
+	case fits && !w.sieve.Cares(tenant):
+		return nil
+	case !fits && !w.Rules.Key(r.Key):
+		w.counts.Unfit++
+		return w.judge.stray(ctx, w, r.Key)
+	}
+	excluded := source != nil && w.count(r)
+	if source != nil && source.Err != nil && !w.Rules.Key(r.Key) && (target == nil || !target.Home) {
+		return w.judge.fail(ctx, w, r.Key, source.Err)
+	}
+	switch verdict := w.Diff(r, target); {
+	case verdict.Mismatch() || (target != nil && w.judge.suspect(w, r, target)):
+		w.suspects = append(w.suspects, r.Key)
+	case verdict == mirror.AtHome:
+		w.counts.AtHome++
+	case source != nil && !excluded:
+		w.counts.Matching++
+	}
+	return nil
+}
+
+// count counts a source row, and reports whether the exclusions leave nothing of it.
+func (w *walker) count(r row.Row) (excluded bool) {
+	size := r.Size()
+	w.counts.Rows++
+	w.counts.Bytes += int64(size)
+	if w.Rules.Empty() {
+		return false
+	}
+	if cap(w.kept) < len(r.Cells) {
+		w.kept = make([]row.Cell, 0, 2*len(r.Cells))
+	}
+	kept := row.Row{Key: r.Key, Cells: w.Rules.Keep(w.kept, r)}
+	w.counts.ExcludedCells += int64(len(r.Cells) - len(kept.Cells))
+	if w.Rules.Key(r.Key) {
+		kept.Key = ""
+	}
+	w.counts.ExcludedBytes += int64(size - kept.Size())
+	if excluded = kept.Key == "" || (len(kept.Cells) == 0 && len(r.Cells) > 0); excluded {
+		w.counts.Excluded++
+	}
+	return excluded
+}
+
+func sampleFilter(share float64) *pb.RowFilter {
+	if share <= 0 || share >= 1 {
+		return nil
+	}
+	return &pb.RowFilter{Filter: &pb.RowFilter_RowSampleFilter{RowSampleFilter: share}}
+}
