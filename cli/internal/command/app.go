@@ -1,0 +1,186 @@
+package command
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/btmigrate/btmigrate/config"
+	"github.com/btmigrate/btmigrate/cutover"
+	"github.com/btmigrate/btmigrate/metrics/datadog"
+)
+
+const defaultFile = "migration.yaml"
+
+// app is one run of migratectl: its global flags, and what its commands share.
+type app struct {
+	env Env
+	// stderr is env.Stderr, safe for concurrent use. It lets control characters through, for progress bars.
+	stderr io.Writer
+	// log writes to stderr in the format that the flags ask for.
+	log *slog.Logger
+
+	files     []string
+	json      bool
+	logFormat string
+	verbose   bool
+	timeout   time.Duration
+
+	running bool // the command line was accepted
+	printed bool // a JSON result is on stdout
+	loaded  *config.Config
+	opened  *cutover.Driver
+	sink    *datadog.Sink
+	closers []func()
+}
+
+func newApp(env Env, args []string) *app {
+	if env.Stdin == nil {
+		env.Stdin = strings.NewReader("")
+	}
+	if env.Getenv == nil {
+		env.Getenv = func(string) string { return "" }
+	}
+	// A bad flag stops the parser before it reaches --json, and that error is owed in JSON too.
+	if end := slices.Index(args, "--"); end >= 0 {
+		args = args[:end]
+	}
+	return &app{env: env, stderr: &lockedWriter{w: env.Stderr}, log: slog.New(slog.DiscardHandler), json: slices.Contains(args, "--json")}
+}
+
+func (a *app) addGlobalFlags(root *cobra.Command) {
+	flags, asked := root.PersistentFlags(), a.json
+	flags.StringArrayVarP(&a.files, "file", "f", nil, "read the migration from `FILE` (default "+defaultFile+")")
+	flags.BoolVar(&a.json, "json", false, "print the result, or the error, as JSON")
+	a.json = asked
+	flags.StringVar(&a.logFormat, "log-format", "text", "`FORMAT` of the logs on stderr: text or json")
+	flags.BoolVar(&a.verbose, "verbose", false, "log details too")
+	_ = root.MarkPersistentFlagFilename("file", "yaml", "yml") // fails only for an unknown flag
+	completeWith(root, "log-format", "text", "json")
+}
+
+// completeWith has the shell offer fixed values for one of cmd's flags.
+func completeWith(cmd *cobra.Command, flag string, values ...string) {
+	_ = cmd.RegisterFlagCompletionFunc(flag, cobra.FixedCompletions(values, cobra.ShellCompDirectiveNoFileComp)) // fails only for an unknown flag
+}
+
+// addDryRun gives cmd the flag --dry-run.
+func addDryRun(cmd *cobra.Command, dryRun *bool) {
+	cmd.Flags().BoolVar(dryRun, "dry-run", false, "say what would be done, and change nothing")
+}
+
+// addTimeout gives cmd the flag --timeout, which ends cmd.Context() and makes the exit code 5.
+func (a *app) addTimeout(cmd *cobra.Command) {
+	cmd.Flags().DurationVar(&a.timeout, "timeout", 0, "give up after `DURATION`, with exit code 5 (default: no limit)")
+}
+
+func (a *app) withinTimeout(cmd *cobra.Command, run func() error) error {
+	if a.timeout < 0 {
+		return usagef("--timeout is negative: %v", a.timeout)
+	}
+	if a.timeout == 0 {
+		return run()
+	}
+	ctx, cancel := context.WithTimeout(cmd.Context(), a.timeout)
+	defer cancel()
+	cmd.SetContext(ctx)
+	err := run()
+	if err != nil && errors.Is(ctx.Err(), context.DeadlineExceeded) && !errors.Is(err, errTimedOut) {
+		return fmt.Errorf("%w after %v: %w", errTimedOut, a.timeout, err)
+	}
+	return err
+}
+
+// file returns the path of the migration's file.
+func (a *app) file() string {
+	if len(a.files) == 0 {
+		return defaultFile
+	}
+	return a.files[0]
+}
+
+// config loads the migration's file once, with the logger and metrics in place.
+func (a *app) config() (config.Config, error) {
+	if len(a.files) > 1 {
+		return config.Config{}, usagef("-f was given %d times, and only proxy takes several migrations", len(a.files))
+	}
+	if a.loaded == nil {
+		cfg, err := a.load(a.file())
+		if err != nil {
+			return cfg, err
+		}
+		a.loaded = &cfg
+	}
+	return *a.loaded, nil
+}
+
+func (a *app) load(path string) (config.Config, error) {
+	cfg, err := config.Load(path)
+	if err != nil {
+		return cfg, err
+	}
+	cfg.Logger = a.log
+	if cfg.Version == "" {
+		cfg.Version = buildVersion().Version
+	}
+	if a.sink == nil && datadog.Configured() {
+		if a.sink, err = datadog.New(datadog.Options{}); err != nil {
+			// Monitoring must not stand between an operator and a rollback.
+			a.log.Warn("metrics are off", "error", err)
+		}
+	}
+	if a.sink != nil {
+		cfg.Metrics = a.sink
+	}
+	if a.env.Configure != nil {
+		a.env.Configure(&cfg)
+	}
+	return cfg, nil
+}
+
+// driver opens the migration once. It is closed when the command ends.
+func (a *app) driver(ctx context.Context) (*cutover.Driver, error) {
+	if a.opened != nil {
+		return a.opened, nil
+	}
+	cfg, err := a.config()
+	if err != nil {
+		return nil, err
+	}
+	if a.opened, err = cutover.Open(ctx, cfg); err != nil {
+		return nil, err
+	}
+	a.onExit(func() { _ = a.opened.Close() }) // hanging up cannot change the result
+	return a.opened, nil
+}
+
+// onExit runs f when the command has ended, before anything that was registered earlier.
+func (a *app) onExit(f func()) { a.closers = append(a.closers, f) }
+
+func (a *app) close() {
+	for _, f := range slices.Backward(a.closers) {
+		f()
+	}
+	if a.sink != nil {
+		_ = a.sink.Close() // delivery is best effort
+	}
+}
+
+type lockedWriter struct {
+	mu sync.Mutex
+	w  io.Writer
+}
+
+func (l *lockedWriter) Write(p []byte) (int, error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.w.Write(p)
+}

@@ -1,0 +1,115 @@
+package command
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"regexp"
+
+	"github.com/spf13/cobra"
+
+	"github.com/btmigrate/btmigrate/config"
+	"github.com/btmigrate/btmigrate/internal/control"
+	"github.com/btmigrate/btmigrate/internal/text"
+	"github.com/btmigrate/btmigrate/tenants"
+	"github.com/btmigrate/btmigrate/verify"
+)
+
+// The exit codes. Scripts rely on them.
+const (
+	exitDone = iota
+	exitFailed
+	exitUsage
+	exitRefused
+	exitDifferences
+	exitTimedOut
+)
+
+// errTimedOut means that a wait which the operator bounded ran out. A request that Bigtable did not
+// answer in time is a failure instead.
+var errTimedOut = errors.New("timed out")
+
+// usageError is a mistake on the command line.
+type usageError struct{ error }
+
+func (u usageError) Unwrap() error { return u.error }
+
+// usagef returns an error with exit code 2.
+func usagef(format string, args ...any) error { return usageError{fmt.Errorf(format, args...)} }
+
+func exitCode(err error) int {
+	_, usage := errors.AsType[usageError](err)
+	_, refused := errors.AsType[*tenants.Refusal](err)
+	switch {
+	case errors.Is(err, errTimedOut):
+		return exitTimedOut
+	case refused:
+		return exitRefused
+	case errors.Is(err, verify.ErrDifferences):
+		return exitDifferences
+	case usage, errors.Is(err, config.ErrInvalid), errors.Is(err, control.ErrNoLog):
+		return exitUsage
+	}
+	return exitFailed
+}
+
+// failure is an error as --json prints it. The fields after Code describe a refusal.
+type failure struct {
+	Error   string     `json:"error"`
+	Code    int        `json:"exit_code"`
+	Gate    string     `json:"gate,omitempty"`
+	Tenants []jsonName `json:"tenants,omitempty"`
+	Figure  string     `json:"figure,omitempty"`
+	Next    string     `json:"next,omitempty"`
+}
+
+// fail reports err on stderr, and under --json on stdout too, and returns the exit code.
+func (a *app) fail(ctx context.Context, cmd *cobra.Command, err error) int {
+	if !a.running {
+		err = usagef("%w\nSee `%s --help`.", err, cmd.CommandPath())
+	}
+	f := failure{Error: a.suggest(err.Error()), Code: exitCode(err)}
+	if ctx.Err() != nil && f.Code == exitFailed {
+		f.Error = "interrupted: " + f.Error
+	}
+	refusal, refused := errors.AsType[*tenants.Refusal](err)
+	if refused {
+		f.Gate, f.Tenants, f.Figure, f.Next = refusal.Gate, jsonNames(refusal.Tenants), refusal.Reason, a.suggest(refusal.Next)
+	}
+	if refused && err.Error() == refusal.Error() {
+		a.explain(refusal)
+	} else {
+		a.notef("migratectl: %s", f.Error)
+	}
+	if a.json && !a.printed {
+		_ = a.printJSON(f) // stderr has it too
+	}
+	return f.Code
+}
+
+func (a *app) explain(r *tenants.Refusal) {
+	a.notef("migratectl: refused")
+	t := newTable(a.stderr)
+	t.row("  gate:", r.Gate)
+	if len(r.Tenants) > 0 {
+		t.row("  tenants:", text.Some(r.Tenants))
+	}
+	t.row("  found:", r.Reason)
+	if r.Next != "" {
+		t.row("  next:", a.suggest(r.Next))
+	}
+	t.flush()
+}
+
+var suggestion = regexp.MustCompile(`\bmigratectl (init|doctor|plan|proxy|advance|rollback|backfill|verify|status|history|` +
+	`rollout|finish|hold|release|skip|reset|pause|resume|throttle|wait|tenants|guard|report|inspect|members)\b`)
+
+// suggest carries -f into the commands that s suggests, so that they can be pasted as they are.
+func (a *app) suggest(s string) string {
+	if len(a.files) != 1 || a.file() == defaultFile {
+		return s
+	}
+	return suggestion.ReplaceAllStringFunc(s, func(command string) string {
+		return "migratectl -f " + text.Arg(a.file()) + command[len("migratectl"):]
+	})
+}

@@ -1,0 +1,52 @@
+package command
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"os"
+	"strings"
+
+	"golang.org/x/term"
+
+	"github.com/btmigrate/btmigrate/internal/text"
+)
+
+// isTerminal reports whether one of env's streams is a terminal.
+func isTerminal(stream any) bool {
+	f, ok := stream.(*os.File)
+	return ok && term.IsTerminal(int(f.Fd()))
+}
+
+// confirm shows a warning, asks for the migration's name, and returns what was typed, for the caller
+// to treat like the value of --confirm. With no terminal to ask on, it returns "".
+func (a *app) confirm(ctx context.Context, warning string) (string, error) {
+	if !a.env.Interactive && !isTerminal(a.env.Stdin) {
+		return "", nil
+	}
+	cfg, err := a.config()
+	if err != nil {
+		return "", err
+	}
+	a.notef("%s", warning)
+	fmt.Fprintf(a.stderr, "Type the migration's name (%s) to go on: ", text.Show(cfg.Name))
+	// A read of stdin cannot be cancelled. If ctx ends first, the reader ends with the process.
+	answer := make(chan string, 1)
+	go func() { answer <- readLine(a.env.Stdin) }()
+	select {
+	case line := <-answer:
+		return strings.TrimSpace(line), nil
+	case <-ctx.Done():
+		return "", ctx.Err()
+	}
+}
+
+// readLine reads no further than the end of the line, which leaves the rest for a later prompt.
+func readLine(r io.Reader) string {
+	var line []byte
+	for b := make([]byte, 1); ; line = append(line, b[0]) {
+		if _, err := io.ReadFull(r, b); err != nil || b[0] == '\n' {
+			return string(line)
+		}
+	}
+}

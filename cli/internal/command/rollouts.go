@@ -1,0 +1,5 @@
+package command
+
+import "github.com/spf13/cobra"
+
+func rolloutCommands(a *app) []*cobra.Command { return nil }

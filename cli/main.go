@@ -1,0 +1,26 @@
+// Package cli is migratectl as a library, so that a program with a layout of its own can be a
+// migratectl too:
+//
+//	func main() {
+//		layout.Register(...)
+//		cli.Main()
+//	}
+package cli
+
+import (
+	"context"
+	"os"
+	"os/signal"
+	"syscall"
+	_ "time/tzdata" // a rollout's working hours name a zone, and slim images have no zone files
+
+	"github.com/btmigrate/btmigrate/cli/internal/command"
+)
+
+// Main runs the command that the process's arguments name, and exits with its code. The first
+// SIGINT or SIGTERM asks the command to stop cleanly; a second one ends the process at once.
+func Main() {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	context.AfterFunc(ctx, stop)
+	os.Exit(command.Run(ctx, os.Args[1:], command.Env{Stdin: os.Stdin, Stdout: os.Stdout, Stderr: os.Stderr, Getenv: os.Getenv}))
+}
