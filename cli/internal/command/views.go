@@ -2,4 +2,6 @@ package command
 
 import "github.com/spf13/cobra"
 
-func viewCommands(a *app) []*cobra.Command { return nil }
+func viewCommands(a *app) []*cobra.Command {
+	return []*cobra.Command{statusCommand(a), inspectCommand(a), membersCommand(a)}
+}

@@ -1,0 +1,142 @@
+package command
+
+import (
+	"encoding/base64"
+	"encoding/hex"
+	"net/url"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/btmigrate/btmigrate/cutover"
+	"github.com/btmigrate/btmigrate/row"
+	"github.com/btmigrate/btmigrate/tenants"
+)
+
+func inspectCommand(a *app) *cobra.Command {
+	var (
+		values   bool
+		encoding string
+	)
+	cmd := &cobra.Command{
+		Use:   "inspect KEY",
+		Short: "Compare one row in the source and the target",
+		Long: `Show the source row of a key beside the decoded target row, with their difference and the row's
+intents, journal entries, seal and home. It changes nothing, and exits with 0 whatever it finds.
+
+Cells are shown by their size. Their values appear only with --values.`,
+		Example: "  migratectl inspect 'acme#u1#2026-01'\n  migratectl inspect --encoding hex 61636d652300ff2331 --values",
+		Args:    cobra.ExactArgs(1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			key, err := decodeInspectedKey(args[0], encoding)
+			if err != nil {
+				return usagef("cannot read the key as %s: %w", encoding, err)
+			}
+			driver, err := a.driver(cmd.Context())
+			if err != nil {
+				return err
+			}
+			found, err := driver.Inspect(cmd.Context(), key)
+			if err != nil {
+				return err
+			}
+			result := newInspected(found, values)
+			return a.print(result, result.render)
+		},
+	}
+	cmd.Flags().BoolVar(&values, "values", false, "show the cells' values")
+	cmd.Flags().StringVar(&encoding, "encoding", "text", "`ENCODING` of KEY: text, hex, base64, or percent as in JSON results")
+	completeWith(cmd, "encoding", "text", "hex", "base64", "percent")
+	return cmd
+}
+
+func decodeInspectedKey(arg, encoding string) (string, error) {
+	switch encoding {
+	case "text":
+		return arg, nil
+	case "percent":
+		return url.PathUnescape(arg)
+	case "hex":
+		key, err := hex.DecodeString(arg)
+		return string(key), err
+	case "base64":
+		key, err := base64.StdEncoding.DecodeString(arg)
+		return string(key), err
+	}
+	return "", usagef("the encodings are text, hex, base64 and percent")
+}
+
+// inspected is a row as inspect prints it. It holds values only if they were asked for.
+type inspected struct {
+	Key          jsonName          `json:"key"`
+	Tenant       *jsonName         `json:"tenant"`
+	Stage        tenants.Stage     `json:"stage,omitempty"`
+	TargetKey    jsonName          `json:"target_key,omitempty"`
+	TargetColumn jsonName          `json:"target_column,omitempty"`
+	Problem      string            `json:"problem,omitempty"`
+	Verdict      string            `json:"verdict"`
+	Home         string            `json:"home"`
+	Sealed       bool              `json:"sealed"`
+	Intents      []inspectedIntent `json:"intents"`
+	Journal      []inspectedIntent `json:"journal"`
+	Cells        []inspectedCell   `json:"cells"`
+}
+
+type inspectedIntent struct {
+	Key      jsonName  `json:"key"`
+	Deadline time.Time `json:"deadline"`
+	Expired  bool      `json:"expired"`
+}
+
+type inspectedCell struct {
+	Family    string          `json:"family"`
+	Qualifier jsonName        `json:"qualifier"`
+	Timestamp int64           `json:"timestamp"`
+	State     string          `json:"state"`
+	Source    *inspectedValue `json:"source"`
+	Target    *inspectedValue `json:"target"`
+}
+
+type inspectedValue struct {
+	Bytes int    `json:"bytes"`
+	Value []byte `json:"value_base64,omitzero"`
+}
+
+func newInspected(in *cutover.Inspection, values bool) inspected {
+	intents := func(list []cutover.Intent) []inspectedIntent {
+		out := make([]inspectedIntent, len(list))
+		for i, intent := range list {
+			out[i] = inspectedIntent{Key: jsonName(intent.Key), Deadline: intent.Deadline, Expired: intent.Expired}
+		}
+		return out
+	}
+	value := func(c *row.Cell) *inspectedValue {
+		if c == nil {
+			return nil
+		}
+		v := &inspectedValue{Bytes: len(c.Value)}
+		if values {
+			v.Value = append([]byte{}, c.Value...)
+		}
+		return v
+	}
+	out := inspected{
+		Key: jsonName(in.Key), Stage: in.Stage, TargetKey: jsonName(in.Slot.Row), TargetColumn: jsonName(in.Slot.Column),
+		Problem: in.Problem, Verdict: in.Verdict, Home: "source", Sealed: in.Sealed,
+		Intents: intents(in.Intents), Journal: intents(in.Journal), Cells: make([]inspectedCell, len(in.Cells)),
+	}
+	if in.Fits {
+		out.Tenant = new(jsonName(in.Tenant))
+	}
+	if in.AtHome {
+		out.Home = "target"
+	}
+	for i, p := range in.Cells {
+		c := p.Cell()
+		out.Cells[i] = inspectedCell{
+			Family: c.Family, Qualifier: jsonName(c.Qualifier), Timestamp: c.Timestamp,
+			State: p.State, Source: value(p.Source), Target: value(p.Target),
+		}
+	}
+	return out
+}

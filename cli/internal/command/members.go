@@ -1,0 +1,107 @@
+package command
+
+import (
+	"fmt"
+	"io"
+	"slices"
+	"time"
+
+	"github.com/spf13/cobra"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/btmigrate/btmigrate/cutover"
+	"github.com/btmigrate/btmigrate/internal/text"
+)
+
+func membersCommand(a *app) *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "members",
+		Short: "List the running proxies and job workers",
+		Long: `List the proxies and job workers that may be running.
+
+HEALTH is live; silent, if its lease has run out; or outdated, if it has another version of the layout.
+LAG counts the log's entries that it has not acknowledged. SYNC LAG is how long its oldest queued
+write had waited to be copied.`,
+		Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			driver, err := a.driver(cmd.Context())
+			if err != nil {
+				return err
+			}
+			members, err := driver.Fleet(cmd.Context())
+			if err != nil {
+				return err
+			}
+			return a.print(map[string]any{"members": members}, func(w io.Writer) { renderMembers(w, members, a.loaded.Now()) })
+		},
+	}
+	cmd.AddCommand(evictCommand(a))
+	return cmd
+}
+
+func renderMembers(w io.Writer, members []cutover.MemberStatus, now time.Time) {
+	if len(members) > 0 {
+		t := newTable(w, "ID", "ROLE", "SERVICE", "VERSION", "HOST", "HEALTH", "SEEN", "LAG", "SYNC LAG")
+		for _, m := range members {
+			t.row(m.ID, m.Role, phrase.Cell(m.Service), phrase.Cell(m.Version), phrase.Cell(m.Host), m.Health,
+				phrase.Age(now, m.Seen)+" ago", m.Lag, m.SyncLag.Round(time.Millisecond))
+		}
+		t.flush()
+		fmt.Fprintln(w)
+	}
+	fmt.Fprintln(w, phrase.Fleet(members))
+}
+
+func evictCommand(a *app) *cobra.Command {
+	var dryRun bool
+	cmd := &cobra.Command{
+		Use:   "evict ID...",
+		Short: "Remove members that you know to be dead",
+		Long: `Remove silent members, so that gates stop waiting for them.
+
+Evict only a process that you know to be dead. One that is merely cut off from the control table goes
+on serving, and its writes can then be lost. This takes write_timeout + grace, so that a member's last
+requests can no longer land, and is refused for a member whose lease still holds.`,
+		Args: cobra.MinimumNArgs(1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			ids := slices.Compact(slices.Sorted(slices.Values(args)))
+			if err := a.evict(cmd, ids, dryRun); err != nil {
+				return err
+			}
+			return a.print(map[string]any{"evicted": ids, "dry_run": dryRun}, func(w io.Writer) {
+				verb := "evicted"
+				if dryRun {
+					verb = "would evict"
+				}
+				for _, id := range ids {
+					fmt.Fprintln(w, verb, text.Show(id))
+				}
+			})
+		},
+	}
+	addDryRun(cmd, &dryRun)
+	return cmd
+}
+
+// evict checks every id before it evicts any, and sits out their settling times together.
+func (a *app) evict(cmd *cobra.Command, ids []string, dryRun bool) error {
+	ctx := cmd.Context()
+	driver, err := a.driver(ctx)
+	if err != nil {
+		return err
+	}
+	for _, id := range ids {
+		if err := driver.Evict(ctx, id, true); err != nil {
+			return err
+		}
+	}
+	if dryRun {
+		return nil
+	}
+	a.log.InfoContext(ctx, "waiting until their last requests can no longer land", "for", a.loaded.Timing.Settle())
+	var evictions errgroup.Group
+	for _, id := range ids {
+		evictions.Go(func() error { return driver.Evict(ctx, id, false) })
+	}
+	return evictions.Wait()
+}

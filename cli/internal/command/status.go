@@ -1,0 +1,140 @@
+package command
+
+import (
+	"context"
+	"io"
+	"slices"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/btmigrate/btmigrate/cutover"
+	"github.com/btmigrate/btmigrate/tenants"
+)
+
+// statusQuery reads the status of the tenants that a command line picks.
+type statusQuery struct {
+	a         *app
+	selection *selection
+	args      []string
+	// picked is resolved once, so that a watch follows the same tenants as they move.
+	picked *selected
+}
+
+func statusCommand(a *app) *cobra.Command {
+	var (
+		watch, list bool
+		interval    time.Duration
+	)
+	cmd := &cobra.Command{
+		Use:   "status [TENANT...]",
+		Short: "Show stages, gates, match rates, jobs and members",
+		Long: `Show where tenants stand, what blocks them, and what to run next.
+
+A few tenants are shown with every gate. Many are grouped by what blocks them, worst first.
+It reads only the control and journal tables, and exits with 0 whatever it finds.`,
+		Example: "  migratectl status\n  migratectl status acme\n  migratectl status --watch\n  migratectl status --json | jq -r '.tenants[] | select(.blocked_by == \"latency\").id'",
+	}
+	q := &statusQuery{a: a, selection: a.addSelection(cmd)}
+	cmd.Flags().BoolVarP(&watch, "watch", "w", false, "keep the view up to date until interrupted")
+	cmd.Flags().DurationVar(&interval, "interval", 2*time.Second, "`DURATION` between two looks of --watch")
+	cmd.Flags().BoolVar(&list, "list", false, "print a line for every tenant, however many there are")
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		q.args = args
+		if interval <= 0 {
+			return usagef("--interval must be positive, not %v", interval)
+		}
+		if watch {
+			return (&statusWatch{statusQuery: q, list: list}).run(cmd.Context(), interval)
+		}
+		s, err := q.read(cmd.Context())
+		if err != nil {
+			return err
+		}
+		return q.print(s, list)
+	}
+	return cmd
+}
+
+func (q *statusQuery) read(ctx context.Context) (*cutover.Status, error) {
+	driver, err := q.a.driver(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if q.picked == nil {
+		picked, err := q.selection.resolve(ctx, driver, q.args, selectOptions{Optional: true, IncludeParked: true})
+		if err != nil {
+			return nil, err
+		}
+		q.picked = &picked
+	}
+	if !q.picked.Given || len(q.picked.Names) > 0 {
+		return driver.Status(ctx, q.picked.Names...)
+	}
+	// Selectors that match nobody must not come to mean everybody.
+	s, err := driver.Status(ctx, tenants.Everyone)
+	if err == nil {
+		s.Tenants, s.Groups = s.Tenants[:0], s.Groups[:0]
+		for i := range s.Stages {
+			s.Stages[i].Tenants = 0
+		}
+	}
+	return s, err
+}
+
+func (q *statusQuery) view(s *cutover.Status, list bool) statusView {
+	return statusView{Status: s, picked: q.picked.Given, list: list, suggest: q.a.suggest}
+}
+
+func (q *statusQuery) print(s *cutover.Status, list bool) error {
+	if q.a.json {
+		q.a.prepareStatusJSON(s)
+	}
+	return q.a.print(s, func(w io.Writer) { q.view(s, list).render(w) })
+}
+
+// prepareStatusJSON rewrites s in place as every JSON result is written: names as [jsonName] has
+// them, and suggested commands with this run's -f.
+func (a *app) prepareStatusJSON(s *cutover.Status) {
+	name := func(name *string) {
+		encoded, _ := jsonName(*name).MarshalText() // it cannot fail
+		*name = string(encoded)
+	}
+	names := func(list *[]string) {
+		*list = slices.Clone(*list)
+		for i := range *list {
+			name(&(*list)[i])
+		}
+	}
+	tenant := func(t *cutover.TenantStatus) {
+		name(&t.ID)
+		if t.Next != "" {
+			t.Next = a.suggest(t.Next)
+		}
+		for i := range t.Gates {
+			t.Gates[i].Next = a.suggest(t.Gates[i].Next)
+		}
+	}
+	s.Next = a.suggest(s.Next)
+	tenant(&s.Everyone)
+	for i := range s.Tenants {
+		tenant(&s.Tenants[i])
+	}
+	for i := range s.Groups {
+		g := &s.Groups[i]
+		names(&g.Examples)
+		if g.Next = a.suggest(g.Next); g.Gate != nil {
+			g.Gate.Next = a.suggest(g.Gate.Next)
+		}
+	}
+	for i := range s.Jobs {
+		names(&s.Jobs[i].Tenants)
+		for k := range s.Jobs[i].FailedKeys {
+			name(&s.Jobs[i].FailedKeys[k].Key)
+		}
+	}
+	if e := s.Exclusions; e != nil {
+		names(&e.ReadBy)
+		names(&e.WrittenBy)
+	}
+}

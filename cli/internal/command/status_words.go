@@ -1,0 +1,161 @@
+package command
+
+import (
+	"cmp"
+	"fmt"
+	"math"
+	"strings"
+	"time"
+
+	"github.com/dustin/go-humanize"
+
+	"github.com/btmigrate/btmigrate/cutover"
+	"github.com/btmigrate/btmigrate/internal/text"
+	"github.com/btmigrate/btmigrate/tenants"
+)
+
+// phrases are the words that status, members and the report share. Users' bytes in them are escaped.
+type phrases struct{}
+
+var phrase phrases
+
+// Age rounds to the largest unit that leaves a useful figure.
+func (phrases) Age(now, then time.Time) string {
+	switch d := max(0, now.Sub(then)); {
+	case then.IsZero():
+		return "-"
+	case d < 2*time.Minute:
+		return fmt.Sprintf("%ds", d/time.Second)
+	case d < 2*time.Hour:
+		return fmt.Sprintf("%dm", d/time.Minute)
+	case d < 48*time.Hour:
+		return fmt.Sprintf("%dh", d/time.Hour)
+	default:
+		return fmt.Sprintf("%dd", d/(24*time.Hour))
+	}
+}
+
+func (phrases) Time(t time.Time) string { return t.UTC().Format("2006-01-02 15:04:05 UTC") }
+
+// Rate rounds down, so that only a perfect rate shows as 100%.
+func (phrases) Rate(rate float64) string {
+	return humanize.Ftoa(math.Floor(rate*1e4+1e-9)/100) + "%"
+}
+
+func (phrases) Latency(d time.Duration) string {
+	return humanize.Ftoa(math.Round(d.Seconds()*1e5)/100) + "ms"
+}
+
+// Names shows the first few names, of count in all.
+func (phrases) Names(names []string, count int) string {
+	names = names[:min(len(names), 5)]
+	if count > len(names) {
+		return text.Some(names) + " and " + humanize.Comma(int64(count-len(names))) + " more"
+	}
+	return text.Some(names)
+}
+
+func (p phrases) Shadow(s *cutover.Shadow) string {
+	words := fmt.Sprintf("%s match: %s compared, %s mismatched", p.Rate(s.MatchRate), humanize.Comma(s.Compared), humanize.Comma(s.Mismatched))
+	var kinds []string
+	for i, n := range []int64{s.Missing, s.Extra, s.Different, s.Unswept} {
+		if n > 0 {
+			kinds = append(kinds, humanize.Comma(n)+" "+[]string{"missing", "extra", "different", "before the sweep"}[i])
+		}
+	}
+	if len(kinds) > 0 {
+		words += " (" + strings.Join(kinds, ", ") + ")"
+	}
+	return words + ", " + counted(s.Errors, "error")
+}
+
+// Why says what holds a group up.
+func (phrases) Why(g cutover.Group) string {
+	var parts []string
+	if g.Note != "" && (g.Gate == nil || g.Gate.Name != "hold") {
+		parts = append(parts, "reason: "+oneLine(g.Note))
+	}
+	if g.Gate != nil {
+		parts = append(parts, fmt.Sprintf("%s: %s, needs %s", g.Gate.Name, oneLine(g.Gate.Figure), g.Gate.Threshold))
+	}
+	return strings.Join(parts, "; ")
+}
+
+func (phrases) Fleet(members []cutover.MemberStatus) string {
+	proxies, workers := map[cutover.Health]int{}, 0
+	for _, m := range members {
+		if m.Role == tenants.Proxy {
+			proxies[m.Health]++
+		} else if m.Health != cutover.MemberSilent {
+			workers++
+		}
+	}
+	words := counted(proxies[cutover.MemberLive], "live proxy")
+	for _, health := range []cutover.Health{cutover.MemberSilent, cutover.MemberOutdated} {
+		if n := proxies[health]; n > 0 {
+			words += fmt.Sprintf(", %d %s", n, health)
+		}
+	}
+	if workers > 0 {
+		words += ", " + counted(workers, "job worker")
+	}
+	return words
+}
+
+func (phrases) Journal(j cutover.JournalStatus) string {
+	switch {
+	case j.Error != "":
+		return "unreadable"
+	case j.Capped:
+		return "at least " + counted(j.Rows, "row") + " to repair"
+	case j.Rows > 0:
+		return counted(j.Rows, "row") + " to repair"
+	}
+	return "empty"
+}
+
+func (phrases) Job(j cutover.JobStatus) string {
+	if j.Mode != "" {
+		return j.Kind + " (" + j.Mode + ")"
+	}
+	return j.Kind
+}
+
+// Work gives a job's figures, and its brakes while they matter.
+func (phrases) Work(j cutover.JobStatus) string {
+	parts := []string{counted(j.Counts.Rows, "row"), humanize.Bytes(uint64(max(0, j.Counts.Bytes)))}
+	add := func(when bool, words string) {
+		if when {
+			parts = append(parts, words)
+		}
+	}
+	add(j.Counts.Differences() > 0, humanize.Comma(j.Counts.Differences())+" differed")
+	add(j.Counts.Repaired > 0, humanize.Comma(j.Counts.Repaired)+" repaired")
+	add(j.Counts.Unfit > 0, humanize.Comma(j.Counts.Unfit)+" of no tenant")
+	add(j.Counts.Failed > 0, humanize.Comma(j.Counts.Failed)+" failed")
+	if b := j.Brakes; !j.Settled() {
+		add(b.Rate.Rows > 0, "at most "+humanize.Commaf(b.Rate.Rows)+" rows/s")
+		add(b.Rate.Bytes > 0, "at most "+humanize.Bytes(uint64(b.Rate.Bytes))+"/s")
+		add(b.Workers > 0, "at most "+counted(b.Workers, "worker"))
+	}
+	return strings.Join(parts, ", ")
+}
+
+func (p phrases) Rules(e *cutover.Exclusions) (rules []string) {
+	for i, names := range [][]string{e.Families, e.Columns, e.Keys} {
+		for _, name := range names {
+			rules = append(rules, []string{"family ", "column ", "keys "}[i]+text.Show(name))
+		}
+	}
+	if !e.Before.IsZero() {
+		rules = append(rules, "cells before "+p.Time(e.Before))
+	}
+	return rules
+}
+
+func (phrases) LeftOut(e *cutover.Exclusions) string {
+	return fmt.Sprintf("%s (%s), including %s", counted(e.Cells, "cell"), humanize.Bytes(uint64(max(0, e.Bytes))), counted(e.Rows, "whole row"))
+}
+
+// Cell fills an empty cell of a table.
+func (phrases) Cell(s string) string { return cmp.Or(s, "-") }
