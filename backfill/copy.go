@@ -1,8 +1,8 @@
 package backfill
 
 import (
-	"cmp"
 	"context"
+	"errors"
 	"time"
 
 	"github.com/btmigrate/btmigrate/internal/job"
@@ -62,7 +62,10 @@ func (c *copier) copy(ctx context.Context, p *job.Piece) error {
 	if err == nil {
 		err = c.flush(ctx, p)
 	}
-	return cmp.Or(err, c.await(p))
+	if last := c.await(p); last != nil && (err == nil || errors.Is(err, job.ErrYield)) {
+		return last
+	}
+	return err
 }
 
 func (l *load) reset() {
@@ -122,7 +125,8 @@ func (c *copier) encode(ctx context.Context, p *job.Piece, r row.Row, tenant str
 
 // flush sends the batch that has been filled, once the one before it is written.
 func (c *copier) flush(ctx context.Context, p *job.Piece) error {
-	if err := c.await(p); err != nil {
+	err := c.await(p)
+	if err != nil && !errors.Is(err, job.ErrYield) { // what has been read is worth writing first
 		return err
 	}
 	c.filling, c.sending = c.sending, c.filling
@@ -134,7 +138,7 @@ func (c *copier) flush(ctx context.Context, p *job.Piece) error {
 		l.counts.Copied, err = l.Write(ctx, p)
 		sent <- err
 	}()
-	return nil
+	return err
 }
 
 // await waits for the write in flight, if there is one, and moves the checkpoint past it.

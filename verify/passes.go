@@ -39,14 +39,7 @@ func (w *walker) lookUp(ctx context.Context) error {
 }
 
 func (w *walker) visitAll(ctx context.Context, sources []mirror.Entry) error {
-	if len(sources) == 0 {
-		return nil
-	}
-	keys := make([]string, len(sources))
-	for i := range sources {
-		keys[i] = sources[i].Key
-	}
-	targets, err := w.Lookup(ctx, keys, mirror.Query{Read: bt.Read{ReadOptions: w.Patient()}})
+	targets, err := w.Lookup(ctx, keysOf(sources), mirror.Query{Read: bt.Read{ReadOptions: w.Patient()}})
 	if err != nil && !job.RowFault(err) {
 		return fmt.Errorf("read %s: %w", w.Target.Name, err)
 	}
@@ -62,29 +55,22 @@ func (w *walker) visitAll(ctx context.Context, sources []mirror.Entry) error {
 	return nil
 }
 
-// extras scans the target for rows that the source lacks. Those that it has are left to lookUp.
+// extras scans the target for rows that the source lacks.
+//
+// For a proof it also compares the rows that the source has, although lookUp has been there. A row
+// may have been absent from the source then and been written since, and the sync of that write
+// leaves alone whatever else the target holds.
 func (w *walker) extras(ctx context.Context) error {
 	var (
-		keys  []string
-		doubt []bool // the row needs a second look even if it is at home
-		last  string // target row
-		due   bool
+		held []mirror.Entry
+		last string // target row
+		due  bool
 	)
 	flush := func() error {
-		rows, err := w.ReadSource(ctx, keys, bt.Read{Filter: bt.KeysOnly, ReadOptions: w.Patient()})
-		if err != nil {
-			return fmt.Errorf("read %s: %w", w.Source.Name, err)
+		err := w.checkExtras(ctx, held)
+		if held, due = held[:0], false; err != nil {
+			return err
 		}
-		for i, r := range rows {
-			switch {
-			case len(r.Cells) > 0:
-			case doubt[i]:
-				w.suspects = append(w.suspects, r.Key)
-			default:
-				w.counts.AtHome++
-			}
-		}
-		keys, doubt, due = keys[:0], doubt[:0], false
 		return w.pass(ctx, last)
 	}
 	err := mirror.Each(w.ScanTarget(ctx, w.piece.Ranges, w.Patient()), func(e *mirror.Entry) error {
@@ -98,7 +84,8 @@ func (w *walker) extras(ctx context.Context) error {
 			last = slot.Row
 		}
 		if tenant, fits := w.Tenants.Of(e.Key); fits && w.sieve.Cares(tenant) {
-			keys, doubt = append(keys, e.Key), append(doubt, !e.Home)
+			held = append(held, *e)
+			held[len(held)-1].Row = e.Clone()
 		}
 		due = w.piece.Read(e.Size())
 		return nil
@@ -107,4 +94,34 @@ func (w *walker) extras(ctx context.Context) error {
 		return err
 	}
 	return flush()
+}
+
+func (w *walker) checkExtras(ctx context.Context, targets []mirror.Entry) error {
+	read := bt.Read{Filter: bt.KeysOnly, ReadOptions: w.Patient()}
+	if w.pairing.proves {
+		read.Filter = nil
+	}
+	sources, err := w.ReadSource(ctx, keysOf(targets), read)
+	if err != nil && !job.RowFault(err) {
+		return fmt.Errorf("read %s: %w", w.Source.Name, err)
+	}
+	for i, source := range sources {
+		switch target, absent := &targets[i], len(source.Cells) == 0; {
+		case target.Home:
+			if absent {
+				w.counts.AtHome++
+			}
+		case err != nil, absent && target.Dirty, (absent || w.pairing.proves) && w.Diff(source, target).Mismatch():
+			w.suspects = append(w.suspects, source.Key)
+		}
+	}
+	return nil
+}
+
+func keysOf(entries []mirror.Entry) []string {
+	keys := make([]string, len(entries))
+	for i := range entries {
+		keys[i] = entries[i].Key
+	}
+	return keys
 }

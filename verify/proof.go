@@ -18,7 +18,7 @@ func (s *sweep) prepare(ctx context.Context, j *job.Job) error {
 	for _, st := range j.Standings(j.Member.View().State) {
 		longAgo := j.Config.Now().Sub(st.VerifyAt) > timing.Lease+timing.MaxStale+2*timing.Settle()
 		// Only a sweep that has waited can have proven a tenant, and only a proven one can have switched.
-		if waited := st.Swept || st.Rung > tenants.RungVerify || longAgo; !waited && st.VerifySeq > latest.VerifySeq {
+		if waited := st.Swept || st.Rung >= tenants.RungSwitchRead || longAgo; !waited && st.VerifySeq > latest.VerifySeq {
 			latest = st
 		}
 	}

@@ -46,7 +46,7 @@ type step struct {
 func newSweep(opts Options) *sweep { return &sweep{Options: opts} }
 
 func (s *sweep) spec() job.Spec {
-	pr := &pairing{sample: s.Sample}
+	pr := &pairing{sample: s.Sample, proves: s.proves()}
 	return job.Spec{
 		Kind: job.Sweep, Mode: s.mode(), Options: s.job(),
 		Check: checkVerifying, Ranges: pr.ranges, LastKey: pr.lastKey,

@@ -28,6 +28,7 @@ func joinable(j *job.Job) bool {
 // pairing is how a job brings the two tables together.
 type pairing struct {
 	sample float64
+	proves bool
 	joined bool // set by ranges
 }
 

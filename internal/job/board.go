@@ -115,6 +115,7 @@ type tally struct {
 	counts    Counts
 	left      float64
 	pending   int // shards not done, the conclusion aside
+	sources   int // how many of them are of the source
 	leased    int
 	owners    map[string]int
 	rate      Rate // the lowest that a live owner was started with
@@ -131,6 +132,9 @@ func (b *board) tally(lease time.Duration) tally {
 		if !s.Done && s.Side != ending {
 			t.pending++
 			t.left += s.Left
+		}
+		if !s.Done && s.Side == Source {
+			t.sources++
 		}
 		if b.leased(s.shard, lease) {
 			t.leased++

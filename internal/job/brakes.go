@@ -22,11 +22,7 @@ type Brakes struct {
 
 // GetBrakes returns the brakes by kind. A kind that has none is absent.
 func GetBrakes(ctx context.Context, c *control.Control) (map[Kind]Brakes, error) {
-	return readBrakes(ctx, c)
-}
-
-func readBrakes(ctx context.Context, s store) (map[Kind]Brakes, error) {
-	all, _, err := get[map[Kind]Brakes](ctx, s, brakesKey)
+	all, _, err := get[map[Kind]Brakes](ctx, c, brakesKey)
 	return all, err
 }
 

@@ -80,7 +80,7 @@ func (p *Piece) Pass(key string, counts Counts) error {
 	s.job.metric(metrics.JobBytes, counts.Bytes)
 	p.resumed = time.Now()
 	if key != "" && !p.retry && (s.ask.Load() != askNothing || (!p.due.IsZero() && p.resumed.After(p.due))) {
-		return errYield
+		return ErrYield
 	}
 	return nil
 }

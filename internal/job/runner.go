@@ -105,7 +105,7 @@ func (r *runner) look(ctx context.Context) (head, error) {
 		return r.updateHead(ctx, func(h *head) { h.State, h.Ended, h.Counts = Void, r.Config.Now().UTC(), r.tally.counts })
 	}
 	if time.Since(r.brakeAt) >= 2*r.Config.Timing.Poll {
-		all, err := readBrakes(ctx, r.store)
+		all, err := GetBrakes(ctx, r.Control)
 		if err != nil {
 			return head{}, err
 		}
@@ -202,6 +202,7 @@ func (r *runner) assign(ctx context.Context) error {
 		switch {
 		case s.Done || r.stints[id] != nil || (s.Owner != r.owner && r.board.leased(s.shard, r.Config.Timing.Lease)):
 		case s.Side == ending && (id != endID || r.tally.pending > 0):
+		case s.Side == Target && r.tally.sources > 0: // one side after the other, or both would report a row
 		case len(r.stints) < workers && (!r.brakes.Paused || s.Side == ending):
 			r.stints[id] = newStint(r.Job, s, r.tally.counts)
 			fresh = append(fresh, r.stints[id])

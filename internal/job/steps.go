@@ -25,45 +25,67 @@ func (s *stint) stepper(side Side, do worker) func(context.Context) (finished bo
 
 // scan walks a shard of a table.
 //
-// It must end although the application inserts ahead of it faster than it reads. So each piece stops
-// at the last key that existed when the piece began; later rows are the proxies' to copy. Inserts
-// may also pile up between two old keys, so a piece that takes long is halved, and bounded anew.
+// It must end although the application inserts ahead of it faster than it reads. So a stretch of
+// keys is read only up to the last key that it had when it was first opened; later rows are the
+// proxies' to copy. Inserts may also pile up between two old keys, so when a stretch takes long, its
+// near half becomes a stretch of its own, until one ends in that gap.
 type scan struct {
 	*stint
-	do    worker
-	limit string // where a halved piece ends
+	do        worker
+	stretches []stretch // each lies within the one before
+}
+
+type stretch struct {
+	end  string
+	last string // empty until it is opened
 }
 
 func (sc *scan) step(ctx context.Context) (finished bool, err error) {
 	sh := sc.snapshot()
 	rest := row.Clip(sc.job.ranges[sh.Side], row.Range{Start: string(sh.Next.Key), End: string(sh.End.Key)})
 	if len(rest) == 0 {
+		sc.stretches = nil
 		return true, nil
 	}
-	r := rest[0]
-	if sc.limit > r.Start {
-		r = r.Intersect(row.Range{End: sc.limit})
+	if len(sc.stretches) == 0 {
+		sc.stretches = []stretch{{end: rest[0].End}}
 	}
-	last, err := sc.job.lastKey(ctx, sh.Side, r)
-	if err != nil {
+	r := rest[0].Intersect(row.Range{End: sc.stretches[len(sc.stretches)-1].end})
+	if err := sc.read(ctx, sh.Side, r); err != nil {
 		return false, err
 	}
-	if last != "" {
-		sc.change(func(*shard) { sc.gauge.last = max(sc.gauge.last, last) })
-		p := sc.newPiece(sh.Side, []row.Range{{Start: r.Start, End: last + "\x00"}})
-		p.due = time.Now().Add(2 * sc.job.Config.Timing.Lease)
-		if err := sc.do(ctx, p); err != nil {
-			if mid, ok := midpoint(string(sc.snapshot().Next.Key), last); ok && time.Now().After(p.due) {
-				sc.limit = mid
-			}
-			return false, err
+	if sc.stretches = sc.stretches[:len(sc.stretches)-1]; r.End == rest[0].End {
+		sc.stretches = nil
+	}
+	if r.End != "" {
+		sc.change(func(sh *shard) { sh.Next.Key = text.Bytes(r.End) })
+	}
+	return len(rest) == 1 && r.End == rest[0].End, nil
+}
+
+// read works through r, which is what remains of the innermost stretch.
+func (sc *scan) read(ctx context.Context, side Side, r row.Range) error {
+	st := &sc.stretches[len(sc.stretches)-1]
+	if st.last != "" {
+		r = r.Intersect(row.Range{End: st.last + "\x00"})
+	}
+	if r.Empty() {
+		return nil
+	}
+	last, err := sc.job.lastKey(ctx, side, r)
+	if err != nil || last == "" {
+		return err
+	}
+	st.last, r.End = last, last+"\x00"
+	sc.change(func(*shard) { sc.gauge.last = max(sc.gauge.last, last) })
+	p := sc.newPiece(side, []row.Range{r})
+	p.due = time.Now().Add(2 * sc.job.Config.Timing.Lease)
+	if err = sc.do(ctx, p); err != nil && time.Now().After(p.due) {
+		if mid, ok := midpoint(string(sc.snapshot().Next.Key), last); ok {
+			sc.stretches = append(sc.stretches, stretch{end: mid})
 		}
 	}
-	if sc.limit = ""; r.End == "" {
-		return true, nil
-	}
-	sc.change(func(sh *shard) { sh.Next.Key = text.Bytes(r.End) })
-	return len(rest) == 1 && r.End == rest[0].End, nil
+	return err
 }
 
 // lastKey returns the last key in r, or "" if there is none.

@@ -22,8 +22,9 @@ const (
 	askRelease
 )
 
-// errYield unwinds a worker so that its shard can be split, narrowed or released.
-var errYield = errors.New("the piece was cut short")
+// ErrYield asks a worker to return soon, so that its shard can be split, narrowed or released. It may
+// pass more rows first.
+var ErrYield = errors.New("the piece was cut short")
 
 // stint is one worker's time on one shard, from leasing it to letting it go.
 type stint struct {
@@ -111,13 +112,13 @@ func (s *stint) run(ctx context.Context) error {
 	}
 	stop(nil)
 	keeper.Wait()
-	if s.ended != nil || errors.Is(err, control.ErrConflict) {
+	if (s.ended != nil && s.ended.State != Failed) || errors.Is(err, control.ErrConflict) {
 		return err
 	}
 	ctx, cancel := s.job.afterwards(ctx)
 	defer cancel()
 	saved := s.save(ctx, true, err == nil)
-	if errors.Is(err, errYield) {
+	if errors.Is(err, ErrYield) {
 		err = nil
 	}
 	return cmp.Or(err, saved)
@@ -146,7 +147,7 @@ func (s *stint) keep(ctx context.Context) error {
 	}
 }
 
-// work returns nil when the shard is done, and errYield when it is to be released.
+// work returns nil when the shard is done, and ErrYield when it is to be released.
 func (s *stint) work(ctx context.Context) error {
 	side := s.snapshot().Side
 	if side == ending {
@@ -158,7 +159,7 @@ func (s *stint) work(ctx context.Context) error {
 	}
 	for step := s.stepper(side, do); ; {
 		finished, err := step(ctx)
-		if err != nil && !errors.Is(err, errYield) {
+		if err != nil && !errors.Is(err, ErrYield) {
 			return err
 		}
 		if finished && !s.rewind() {
@@ -166,7 +167,7 @@ func (s *stint) work(ctx context.Context) error {
 		}
 		switch s.ask.Swap(askNothing) {
 		case askRelease:
-			return errYield
+			return ErrYield
 		case askSplit:
 			if s.split() {
 				if err := s.saveAnyway(ctx); err != nil {

@@ -1,0 +1,125 @@
+package job
+
+import (
+	"flag"
+	"fmt"
+	"math/rand/v2"
+	"os"
+	"reflect"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/btmigrate/btmigrate/config"
+	"github.com/btmigrate/btmigrate/internal/control"
+	"github.com/btmigrate/btmigrate/internal/text"
+)
+
+var updateGolden = flag.Bool("update", false, "rewrite the golden files")
+
+func golden[T any](t *testing.T, name string, value T) {
+	t.Helper()
+	path := "testdata/" + name + ".v1.json"
+	data, err := encode(value)
+	if err == nil && *updateGolden {
+		err = os.WriteFile(path, append(data, '\n'), 0o644)
+	}
+	if err != nil {
+		t.Fatal(err)
+	}
+	want, err := os.ReadFile(path)
+	if err != nil || strings.TrimSpace(string(want)) != string(data) {
+		t.Errorf("%s: %v; it is now written as\n%s", path, err, data)
+	}
+	if got, err := decode[T](control.Record{Version: "v", Value: want}); err != nil || !reflect.DeepEqual(got, value) {
+		t.Errorf("%s reads as %+v, %v", path, got, err)
+	}
+}
+
+func TestStoredFormats(t *testing.T) {
+	at := time.Date(2026, 1, 2, 3, 4, 5, 0, time.UTC)
+	counts := Counts{1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17}
+	note := Note{Key: "a#\xff", Tenant: "a", Reason: "too large"}.stored(Source)
+	far := shard{ID: "1", Side: Source, Start: position{Key: "m"}, Next: position{Key: "m"}, Left: 0.25}
+	golden(t, "note", note)
+	golden(t, "open", opening{Idle: at})
+	golden(t, "brakes", map[Kind]Brakes{Sweep: {Paused: true, Rate: Rate{Rows: 5, Bytes: 6}, Workers: 2}})
+	golden(t, "plan", plan{Points: map[Side]text.List{Source: {"a\x00", "m"}}, Shards: []shard{far}, List: []byte("state")})
+	golden(t, "shard", shard{
+		ID: "0", Side: list, Start: position{Index: 1}, Next: position{Index: 2, Key: "c\x00"}, End: position{Index: 9}, Done: true,
+		Left: 0.5, Counts: counts, Again: true, Repeats: 1, Gave: []shard{far}, Owner: "w", Seen: at, Rate: Rate{Rows: 5},
+	})
+	golden(t, "head", head{
+		Kind: Sweep, Mode: "no-repair", Tenants: text.List{"*", "a\xff"}, Listed: true, State: Failed, Under: 7, Started: at, Ended: at,
+		Round: 1, Prepared: true, Counts: counts, Achieved: text.List{"*"}, Notes: map[string][]storedNote{failedTopic: {note}},
+	})
+	golden(t, "id", Spec{Kind: Sweep, Mode: "no-repair", Options: Options{Tenants: []string{"a", "b"}, Keys: Keys("k")}}.id())
+
+	if _, err := decode[head](control.Record{Version: "v", Value: []byte(`{"format":2}`)}); err == nil {
+		t.Error("a later format was accepted")
+	}
+	var sum Counts
+	if sum.Add(counts); sum != counts {
+		t.Errorf("Add leaves a field out: %+v", sum)
+	}
+}
+
+func TestMidpointLiesBetween(t *testing.T) {
+	random := rand.New(rand.NewPCG(1, 2))
+	key := func() string {
+		b := make([]byte, random.IntN(5))
+		for i := range b {
+			b[i] = "\x00\x01ab\xff"[random.IntN(5)]
+		}
+		return string(b)
+	}
+	for range 5000 {
+		a, b := key(), key()
+		mid, ok := midpoint(a, b)
+		if far := strings.TrimRight(a, "\x00") < strings.TrimRight(b, "\x00"); ok != far {
+			t.Fatalf("midpoint(%q, %q) = %q, %v", a, b, mid, ok)
+		}
+		if f := between(a, b, mid); ok && (f < 0.49 || f > 0.51) {
+			t.Fatalf("%q is %v of the way from %q to %q", mid, f, a, b)
+		}
+	}
+}
+
+func TestPlanStaysSmall(t *testing.T) {
+	points := make([]string, 100_000)
+	for i := range points {
+		points[i] = fmt.Sprintf("tenant#%032d", i)
+	}
+	points = thin(points)
+	shards := cut(Source, points, 200)
+	data, err := encode(plan{Points: map[Side]text.List{Source: points}, Shards: shards})
+	if err != nil || len(data) > 256<<10 || len(shards) != 200 || shards[0].Start.Key != "" || shards[199].End.Key != "" {
+		t.Fatalf("%d shards in %d bytes, %v", len(shards), len(data), err)
+	}
+	for i := range shards[1:] {
+		if shards[i].End != shards[i+1].Start {
+			t.Fatalf("a gap after shard %d", i)
+		}
+	}
+}
+
+func TestColdTargetIsRampedUp(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p, began := newPacer(Spec{Kind: Backfill}, config.Default().Timing), time.Now()
+		send := func(bytes int) time.Duration {
+			from := time.Now()
+			for range bytes >> 20 {
+				if p.set(false, Rate{}, 1); p.wait(t.Context(), 1, 1<<20) != nil {
+					t.Fatal("cancelled")
+				}
+			}
+			return time.Since(from)
+		}
+		small, early := send(coldBytes), send(4*coldRate)
+		time.Sleep(2*time.Minute - time.Since(began))
+		if late := send(4 * coldRate); small != 0 || early < 3*time.Second || late > early/3 {
+			t.Errorf("a small job waited %v; then %v at first and %v later", small, early, late)
+		}
+	})
+}
