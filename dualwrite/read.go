@@ -10,6 +10,7 @@ import (
 
 	"github.com/btmigrate/btmigrate/internal/bt"
 	"github.com/btmigrate/btmigrate/internal/control"
+	"github.com/btmigrate/btmigrate/internal/eval"
 	"github.com/btmigrate/btmigrate/row"
 	"github.com/btmigrate/btmigrate/tenants"
 )
@@ -119,6 +120,9 @@ func (e *engine) read(ctx context.Context, req *pb.ReadRowsRequest) (replies, er
 	if req.RowsLimit < 0 {
 		return nil, errNegativeLimit
 	}
+	if err := bt.CheckRowSet(req.Rows); err != nil {
+		return nil, err
+	}
 	read := bt.Read{
 		Ranges: bt.Ranges(req.Rows), Filter: req.Filter, Reversed: req.Reversed,
 		ReadOptions: bt.ReadOptions{Page: req.RowsLimit, Keep: true},
@@ -127,7 +131,8 @@ func (e *engine) read(ctx context.Context, req *pb.ReadRowsRequest) (replies, er
 	e.observeRead(&p, read)
 	switch {
 	case len(read.Ranges) == 0:
-		return &rowReplies{rows: &oneRow{}}, nil
+		_, err := eval.Compile(req.Filter)
+		return &rowReplies{rows: &oneRow{}}, err
 	case len(p.target) == 0:
 		return e.relayRead(ctx, &p, req)
 	case len(read.Ranges) == 1 && read.Ranges[0].IsPoint():

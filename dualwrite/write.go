@@ -132,6 +132,10 @@ var writeSides = [...]side{
 // classify finds a write's tenant, route and slot, and answers it if it cannot be served.
 func (b *batch) classify(w *write) {
 	e, state := b.e, b.flight.State
+	if err := bt.CheckKey(w.Key); err != nil { // no fault of the layout's, so it must not shut a gate
+		w.answer(bt.Result{Err: err})
+		return
+	}
 	if w.tenant, w.single = e.Tenants.Of(w.Key); w.single {
 		w.rung = state.Rung(w.tenant)
 		w.route = routeOf(b.flight.Look, w.rung).write
