@@ -1,0 +1,178 @@
+package sim
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/anishathalye/porcupine"
+)
+
+// record is what a run leaves behind.
+type record struct {
+	began time.Time
+
+	mu        sync.Mutex
+	counts    map[string]int
+	trace     []string
+	problems  []string
+	histories map[string][]porcupine.Operation // by row
+}
+
+func (r *record) now() time.Duration { return time.Since(r.began) }
+
+func (r *record) count(what string, n int) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.counts[what] += n
+}
+
+func (r *record) note(who, format string, args ...any) {
+	if *traceAll {
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		r.trace = append(r.trace, fmt.Sprintf("%9.4f %-10s %s", r.now().Seconds(), who, fmt.Sprintf(format, args...)))
+	}
+}
+
+// fail keeps the first few problems, as the rest tend to follow from them.
+func (r *record) fail(format string, args ...any) {
+	r.note("PROBLEM", format, args...)
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if len(r.problems) < 3 {
+		r.problems = append(r.problems, fmt.Sprintf("at %.4f s: %s", r.now().Seconds(), fmt.Sprintf(format, args...)))
+	}
+}
+
+// cells is a row as one table would hold it: the newest value in each column, or zero.
+type cells struct{ a, b, n int64 }
+
+type verb uint8
+
+const (
+	read verb = iota
+	setA
+	setB
+	setBoth
+	deleteA
+	deleteRow
+	increment
+	setBIfA // sets b if a exists, and otherwise a
+)
+
+var verbNames = [...]string{"read", "set a", "set b", "set both", "delete a", "delete row", "increment", "set b if a"}
+
+// step is one request to one row, with its answer.
+type step struct {
+	verb  verb
+	value int64
+	// unknown marks a write that failed, and may or may not have been made.
+	unknown bool
+	// Of a read, saw is the row, or just its column a if narrow is set. Of an increment, it is the sum.
+	saw     cells
+	narrow  bool
+	matched bool
+}
+
+func (s step) String() string {
+	switch {
+	case s.unknown:
+		return fmt.Sprintf("%s %d: unknown", verbNames[s.verb], s.value)
+	case s.verb == read:
+		return fmt.Sprintf("read: %+v narrow=%v", s.saw, s.narrow)
+	}
+	return fmt.Sprintf("%s %d: sum=%d matched=%v", verbNames[s.verb], s.value, s.saw.n, s.matched)
+}
+
+// apply returns the row after s, and whether one table could have given s's answer.
+func (s step) apply(c cells) (cells, bool) {
+	switch s.verb {
+	case read:
+		return c, s.saw == c || (s.narrow && s.saw == cells{a: c.a})
+	case setA:
+		c.a = s.value
+	case setB:
+		c.b = s.value
+	case setBoth:
+		c.a, c.b = s.value, s.value
+	case deleteA:
+		c.a = 0
+	case deleteRow:
+		c = cells{}
+	case increment:
+		c.n += s.value
+		return c, s.saw.n == c.n
+	case setBIfA:
+		if c.a != 0 {
+			c.b = s.value
+			return c, s.matched
+		}
+		c.a = s.value
+		return c, !s.matched
+	}
+	return c, true
+}
+
+var oneRow = (&porcupine.NondeterministicModel{
+	Init: func() []any { return []any{cells{}} },
+	Step: func(state, input, _ any) []any {
+		s := input.(step)
+		next, ok := s.apply(state.(cells))
+		switch {
+		case s.unknown:
+			return []any{state, next}
+		case ok:
+			return []any{next}
+		}
+		return nil
+	},
+}).ToModel()
+
+// add records a step that took effect, if at all, between two times.
+func (r *record) add(key string, s step, from, to time.Duration) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.histories == nil {
+		r.histories = map[string][]porcupine.Operation{}
+	}
+	r.histories[key] = append(r.histories[key], porcupine.Operation{Input: s, Call: int64(from), Return: int64(to)})
+	r.counts["row operations checked"]++
+}
+
+func (r *record) checkHistories() {
+	for key, history := range r.histories {
+		switch porcupine.CheckOperationsTimeout(oneRow, history, time.Minute) {
+		case porcupine.Illegal:
+			r.problems = append(r.problems, fmt.Sprintf("row %s is not linearizable; its history up to the first wrong answer ends:\n%s", key, describe(history)))
+		case porcupine.Unknown:
+			r.problems = append(r.problems, fmt.Sprintf("the history of row %s is too tangled to check", key))
+		}
+	}
+}
+
+// describe lists the last steps of the shortest prefix of history that is not linearizable.
+func describe(history []porcupine.Operation) string {
+	slices.SortFunc(history, func(a, b porcupine.Operation) int { return int(a.Return - b.Return) })
+	var prefix []porcupine.Operation
+	for _, last := range history {
+		prefix = nil
+		for _, op := range history {
+			s := op.Input.(step)
+			if s.unknown = s.unknown || op.Return > last.Return; op.Call <= last.Return && (!s.unknown || s.verb != read) {
+				prefix = append(prefix, porcupine.Operation{Input: s, Call: op.Call, Return: op.Return})
+			}
+		}
+		if !porcupine.CheckOperations(oneRow, prefix) {
+			break
+		}
+	}
+	slices.SortFunc(prefix, func(a, b porcupine.Operation) int { return int(a.Call - b.Call) })
+	var lines []string
+	for _, op := range prefix[max(0, len(prefix)-12):] {
+		lines = append(lines, fmt.Sprintf("  %9.4f to %9.4f  %v", time.Duration(op.Call).Seconds(), time.Duration(op.Return).Seconds(), op.Input))
+	}
+	return strings.Join(lines, "\n")
+}

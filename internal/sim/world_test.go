@@ -1,0 +1,153 @@
+package sim
+
+import (
+	"context"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"cloud.google.com/go/bigtable"
+	"google.golang.org/grpc"
+
+	"github.com/btmigrate/btmigrate/config"
+	"github.com/btmigrate/btmigrate/cutover"
+	"github.com/btmigrate/btmigrate/emulator"
+	"github.com/btmigrate/btmigrate/internal/bt"
+	"github.com/btmigrate/btmigrate/internal/mirror"
+	"github.com/btmigrate/btmigrate/internal/testbed"
+	"github.com/btmigrate/btmigrate/tenants"
+)
+
+// world is one run.
+type world struct {
+	scenario
+	*record
+	server *emulator.Server
+	direct grpc.ClientConnInterface // no faults, and no time passes
+	cfg    config.Config
+	fleet  []*seat
+	storm  storm
+	values atomic.Int64 // the last that was written; none is written twice
+
+	// ending is cancelled when the operators are done. actors then counts the traffic and faults that
+	// are still going on, and calls the requests that may still land.
+	ending        context.Context
+	end           context.CancelFunc
+	actors, calls sync.WaitGroup
+
+	// tables is held while a call is applied and what it did is checked.
+	tables  sync.Mutex
+	partial emulator.Fault // for the call that is being applied
+	watch   watch
+	log     atomic.Pointer[tenants.State] // as the control table has it
+}
+
+func newWorld(t *testing.T, s scenario, r *record) *world {
+	must := func(err error) {
+		if err != nil {
+			t.Fatalf("seed %d: %v", s.seed, err)
+		}
+	}
+	ctx := context.Background()
+	r.began = time.Now()
+	w := &world{scenario: s, record: r, cfg: config.Default()}
+	w.ending, w.end = context.WithCancel(ctx)
+	var err error
+	w.server, err = emulator.Start(emulator.Options{InMemory: true})
+	must(err)
+	t.Cleanup(w.server.Close)
+	w.direct = w.server.Conn("")
+	w.server.Intercept(func(c emulator.Call) emulator.Fault {
+		if c.Caller == "" {
+			return emulator.Fault{}
+		}
+		w.watch.request = c.Request
+		return w.partial
+	})
+	admin, err := w.server.AdminClient(ctx, "demo", "demo")
+	must(err)
+	must(admin.CreateTableFromConf(ctx, &bigtable.TableConf{TableID: testbed.Source, ColumnFamilies: map[string]bigtable.Family{"d": {}, "e": {}}}))
+
+	s.configure(&w.cfg)
+	w.cfg.Dial = func(context.Context, config.Table) (grpc.ClientConnInterface, error) { return w.direct, nil }
+	w.cfg, err = w.cfg.Resolved()
+	must(err)
+	must(w.fill(bt.NewTable(w.direct, w.cfg.Source.Name(), "")))
+	_, err = cutover.Init(ctx, w.cfg)
+	must(err)
+	m, err := mirror.Open(ctx, w.cfg, mirror.Serving)
+	must(err)
+	state, err := m.Load(ctx)
+	must(err)
+	w.log.Store(state)
+	w.watch = watch{mirror: m, moved: map[string]bool{}, provenAt: map[string]int64{}}
+	return w
+}
+
+func (w *world) run() {
+	for i := range w.proxies {
+		s := &seat{name: "proxy" + string(rune('0'+i))}
+		w.fleet = append(w.fleet, s)
+		w.startProxy(s)
+	}
+	w.actors.Go(w.hum)
+	w.operate()
+	w.end()
+	w.actors.Wait()
+	w.readBack()
+	for _, s := range w.fleet {
+		w.stopProxy(s.current.Load())
+	}
+	w.calls.Wait()
+	w.count("virtual seconds", int(time.Since(w.began).Seconds()))
+}
+
+// after runs do later, unless the run has ended by then.
+func (w *world) after(wait time.Duration, do func()) {
+	w.actors.Go(func() {
+		if bt.Sleep(w.ending, wait) == nil {
+			do()
+		}
+	})
+}
+
+// appended draws traffic and faults to each entry that changes what members do.
+func (w *world) appended(e tenants.Entry) {
+	d := roll(w.seed, "entry", int(e.Seq))
+	w.note("log", "entry %d: %s %q to %d under %d", e.Seq, e.Kind, e.Tenants, e.To, e.Under)
+	switch e.Kind {
+	case tenants.KindMove, tenants.KindClose, tenants.KindFinish:
+		if e.Rollback {
+			w.count("steps down", 1)
+		}
+		if e.To >= w.focus {
+			w.storm.begin(w.stormy)
+		}
+		keys := w.rowsOf(e.Tenants)
+		hot := pick(d, keys...)
+		for range 3 {
+			w.flurry(d, d.upTo(w.timing.Poll*5/4), pick(d, hot, hot, pick(d, keys...)))
+		}
+		w.maybeEpisode(d, hot)
+	case tenants.KindJob:
+		hot := pick(d, w.rowsOf(e.Tenants)...)
+		w.flurry(d, pick(d, 0, w.timing.Settle())+d.upTo(100*time.Millisecond), hot)
+		w.maybeEpisode(d, hot)
+	}
+}
+
+// rowsOf returns the keys of the tenants that an entry names.
+func (w *world) rowsOf(names []string) (keys []string) {
+	for _, name := range names {
+		for _, key := range w.keys() {
+			if w.log.Load().Subject(key[:1]) == name {
+				keys = append(keys, key)
+			}
+		}
+	}
+	if len(keys) == 0 {
+		return w.keys()
+	}
+	return keys
+}
