@@ -1,0 +1,216 @@
+package rollout
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"github.com/btmigrate/btmigrate/config"
+	"github.com/btmigrate/btmigrate/internal/bt"
+	"github.com/btmigrate/btmigrate/internal/evidence"
+	"github.com/btmigrate/btmigrate/tenants"
+)
+
+// GuardOptions configure [Guard]. All are optional.
+type GuardOptions struct {
+	// Tenants limits the guard to these. By default it watches all, [tenants.Everyone] included, and
+	// takes up each as it reaches switch-read.
+	Tenants []string
+	// DryRun reports to OnRollback what it would do, and neither rolls back nor alerts.
+	DryRun bool
+	// OnRollback is called after each rollback, never concurrently.
+	OnRollback func(Rollback)
+	// Alert is told of each rollback, and when the guard cannot do its work. It may be called concurrently.
+	Alert func(context.Context, Alert) error
+}
+
+// Rollback is the guard taking tenants from switch-read to verify.
+type Rollback struct {
+	Time    time.Time
+	Tenants []string
+	Cause   Cause
+	// Reason gives the figure beside its bound, for the first of Tenants.
+	Reason string
+}
+
+// Guard watches the tenants at switch-read, and rolls back to verify each one whose errors, mismatches
+// or latency pass the bounds of cfg.Guard. Rollouts and selectors then pass it by until it is released.
+//
+// It runs until ctx ends, when it returns ctx's error, or until the migration has finished. It
+// outlasts an outage of the control table, and any number may run at once.
+func Guard(ctx context.Context, cfg config.Config, opts GuardOptions) error {
+	cfg, err := cfg.Resolved()
+	if err != nil {
+		return err
+	}
+	s, err := open(ctx, cfg, opts.Alert)
+	if err != nil {
+		return err
+	}
+	defer s.close()
+	return newGuard(s, opts).run(ctx)
+}
+
+type guard struct {
+	*session
+	opts    GuardOptions
+	onState func(*tenants.State)
+	probe   *probe
+	tracks  map[string]*track // belongs to run's goroutine
+	running sync.WaitGroup
+
+	mu       sync.Mutex
+	busy     map[string]bool // tenants with a rollback under way
+	lastBusy time.Time
+
+	reporting chan struct{} // held while calling OnRollback
+}
+
+func newGuard(s *session, opts GuardOptions) *guard {
+	return &guard{session: s, opts: opts, onState: func(*tenants.State) {}, busy: map[string]bool{}, reporting: make(chan struct{}, 1)}
+}
+
+func (g *guard) run(ctx context.Context) (err error) {
+	if g.probe, err = openProbe(ctx, g.cfg); err != nil {
+		return err
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	defer g.probe.close()
+	defer g.running.Wait()
+	defer cancel()
+	g.running.Go(func() { g.probe.run(ctx) })
+
+	saw, blind := time.Now(), false
+	for {
+		began := time.Now()
+		finished, err := g.look(ctx)
+		switch {
+		case ctx.Err() != nil:
+			return ctx.Err()
+		case err == nil && finished:
+			return nil
+		case err == nil:
+			if saw = time.Now(); blind {
+				g.cfg.Logger.InfoContext(ctx, "the guard can see again")
+			}
+			blind = false
+		case !bt.Transient(err):
+			g.warn(ctx, "guard", "the guard has stopped: "+err.Error(), nil)
+			return err
+		case !blind && time.Since(saw) >= g.cfg.Timing.Lease:
+			blind = true
+			g.warn(ctx, "guard", "the guard cannot read the control table, and guards nobody until it can: "+err.Error(), nil)
+		}
+		// A slow read is followed by as long a rest, so that the guard never crowds out the proxies' polls.
+		took := time.Since(began)
+		if err := bt.Sleep(ctx, max(g.cfg.Timing.Poll-took, min(took, 2*g.cfg.Timing.Poll))); err != nil {
+			return err
+		}
+	}
+}
+
+// warn logs and alerts, without holding up the caller.
+func (g *guard) warn(ctx context.Context, topic, summary string, details map[string]string) {
+	g.cfg.Logger.ErrorContext(ctx, summary)
+	if !g.opts.DryRun {
+		g.running.Go(func() { g.raise(ctx, topic, summary, details) })
+	}
+}
+
+// look reads the log and the evidence once, and starts the rollbacks that they call for.
+func (g *guard) look(ctx context.Context) (finished bool, err error) {
+	// Retries that back off for long would keep the guard blind after the control table is back.
+	reading, cancel := context.WithTimeout(ctx, max(g.cfg.Timing.WriteTimeout, 5*time.Second))
+	defer cancel()
+	state, err := g.control.State(reading)
+	if err != nil {
+		return false, err
+	}
+	g.onState(state)
+	switched, halfway := g.watched(state)
+	g.probe.wanted.Store(len(switched) > 0)
+	due := map[batch][]string{}
+	for _, name := range halfway {
+		key := batch{cause: Unfinished, moveSeq: state.Of(name).MoveSeq}
+		due[key] = append(due[key], name)
+	}
+	if err = g.judge(reading, state, switched); err == nil {
+		for _, name := range switched {
+			if cause := g.tracks[name].verdict.cause; cause != "" {
+				key := batch{cause: cause}
+				if s := state.Of(name); g.cfg.Now().Sub(s.MovedAt) < g.cfg.Timing.Lease {
+					key.moveSeq = s.MoveSeq
+				}
+				due[key] = append(due[key], name)
+			}
+		}
+	}
+	for key, names := range due {
+		g.start(ctx, state, key.cause, names)
+	}
+	return state.Finished(), err
+}
+
+// batch is tenants that go back in one entry of the log. A rollback first waits until the members have
+// read its tenants' last move, so those with a recent one do not go with the others.
+type batch struct {
+	cause   Cause
+	moveSeq int64
+}
+
+// watched returns the tenants at switch-read, and those whose rollback somebody left one rung short
+// of verify, where writes still need the target.
+func (g *guard) watched(state *tenants.State) (switched, halfway []string) {
+	only := map[string]bool{}
+	for _, name := range g.opts.Tenants {
+		only[state.Subject(name)] = true
+	}
+	for name, s := range state.All() {
+		switch {
+		case len(only) > 0 && !only[name]:
+		case s.Rung == tenants.RungSwitchRead:
+			switched = append(switched, name)
+		case s.Rung == tenants.RungStrict && s.RolledBack && !g.opts.DryRun && g.cfg.Now().Sub(s.MovedAt) > 6*g.cfg.Timing.Poll:
+			halfway = append(halfway, name)
+		}
+	}
+	return switched, halfway
+}
+
+// judge brings the tracks up to date with one read, whatever the traffic.
+func (g *guard) judge(ctx context.Context, state *tenants.State, switched []string) error {
+	if len(switched) == 0 {
+		g.tracks = nil
+		return nil
+	}
+	book, err := evidence.Load(ctx, g.control, state, switched)
+	if err != nil {
+		return err
+	}
+	now, limits, sickness := time.Now(), limitsOf(g.cfg), g.probe.verdict()
+	tracks := make(map[string]*track, len(switched))
+	for _, name := range switched {
+		s, t := state.Of(name), g.tracks[name]
+		if t == nil || t.switchSeq != s.SwitchSeq {
+			t = &track{switchSeq: s.SwitchSeq}
+		}
+		t.observe(now, s.ShadowSeq, ownCounts(book, state, name), limits)
+		if tracks[name] = t; t.verdict.cause == "" {
+			t.verdict = t.judge(now, limits, sickness)
+		}
+	}
+	g.tracks = tracks
+	return nil
+}
+
+// ownCounts leaves out what a tenant inherits from [tenants.Everyone]. That goes on growing after the
+// two have parted, and is then about other tenants.
+func ownCounts(book *evidence.Book, state *tenants.State, name string) evidence.Counts {
+	counts, s := book.Of(name).Counts, state.Of(name)
+	if s.NamedSeq > s.VerifySeq && s.ShadowSeq == state.Of(tenants.Everyone).ShadowSeq {
+		inherited := book.Of(tenants.Everyone).Counts
+		inherited.Requests, inherited.Failures = 0, 0
+		return counts.Plus(inherited, -1)
+	}
+	return counts
+}

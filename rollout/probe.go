@@ -1,0 +1,128 @@
+package rollout
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/btmigrate/btmigrate/config"
+	"github.com/btmigrate/btmigrate/internal/bt"
+	"github.com/btmigrate/btmigrate/internal/mirror"
+)
+
+const (
+	// noticeable is the least latency that a handful of reads can be condemned for.
+	noticeable = 100 * time.Millisecond
+	// probeTimeout is as long as a proxy waits for the target before it reads the source.
+	probeTimeout = time.Second
+	// sickAfter is how long every probe must have been bad.
+	sickAfter = 1500 * time.Millisecond
+)
+
+// probe times one small read of each table a poll. Proxies time only a sample of reads, and a target
+// that hangs stalls the very callers whose requests would show it, so their evidence can dry up just
+// when it is needed.
+type probe struct {
+	cfg config.Config
+	m   *mirror.Mirror
+	// wanted is set while any tenant is at switch-read.
+	wanted   atomic.Bool
+	sickness atomic.Pointer[verdict]
+
+	// The rest belongs to run's goroutine.
+	keys     []string      // spread over the target, so that one slow tablet condemns nobody
+	usual    time.Duration // the target's latency while it is well, from where the guard runs
+	badSince time.Time
+	bad      int
+}
+
+func openProbe(ctx context.Context, cfg config.Config) (*probe, error) {
+	m, err := mirror.Open(ctx, cfg, mirror.Serving)
+	return &probe{cfg: cfg, m: m}, err
+}
+
+func (p *probe) close() { _ = p.m.Close(context.Background()) } // it only hangs up
+
+// verdict returns what is wrong with the target as a whole, if anything.
+func (p *probe) verdict() verdict {
+	if v := p.sickness.Load(); v != nil {
+		return *v
+	}
+	return verdict{}
+}
+
+func (p *probe) run(ctx context.Context) {
+	for n := 0; ; n++ {
+		began, found := time.Now(), verdict{}
+		if p.wanted.Load() {
+			found = p.once(ctx, p.key(ctx, n))
+		}
+		if found.cause == "" {
+			p.bad = 0
+		} else if p.bad++; p.bad == 1 {
+			p.badSince = began
+		}
+		if p.bad < 2 || time.Since(p.badSince) < sickAfter {
+			found = verdict{}
+		}
+		p.sickness.Store(&found)
+		if bt.Sleep(ctx, p.cfg.Timing.Poll-time.Since(began)) != nil {
+			return
+		}
+	}
+}
+
+// key returns a key just past one of the target's split points. No row needs to be there.
+func (p *probe) key(ctx context.Context, n int) string {
+	if p.keys == nil {
+		ctx, cancel := context.WithTimeout(ctx, probeTimeout)
+		defer cancel()
+		samples, err := p.m.Target.Samples(ctx)
+		if err != nil {
+			return "\x00"
+		}
+		p.keys = []string{"\x00"}
+		for _, s := range samples {
+			if s.Key != "" && len(s.Key) < bt.MaxKey {
+				p.keys = append(p.keys, s.Key+"\x00")
+			}
+		}
+	}
+	const stride = 7919 // a prime: neighbouring tablets may share a node
+	return p.keys[n%len(p.keys)*stride%len(p.keys)]
+}
+
+func (p *probe) once(ctx context.Context, key string) verdict {
+	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
+	defer cancel()
+	read := func(t *bt.Table) (time.Duration, error) {
+		began := time.Now()
+		_, err := t.Row(ctx, key, bt.KeysOnly)
+		return time.Since(began), err
+	}
+	var source time.Duration
+	var sourceErr error
+	var both sync.WaitGroup
+	both.Go(func() { source, sourceErr = read(p.m.Source) })
+	target, err := read(p.m.Target)
+	both.Wait()
+
+	bounds := p.cfg.Guard
+	switch norm := max(source, p.usual, time.Millisecond); {
+	case sourceErr != nil || errors.Is(ctx.Err(), context.Canceled): // the guard's own network, or no better place to go
+	case bt.Transient(err) && bounds.MaxErrorRate < 1:
+		return verdict{Errors, fmt.Sprintf("the target has failed every read of the guard's for %v: %v", sickAfter, err)}
+	case err != nil: // such as a permission that only the guard lacks
+	case p.usual == 0:
+		p.usual = max(target, 1)
+	case target >= noticeable && float64(target) > burstLatencyFactor*bounds.MaxLatencyRatio*float64(norm):
+		return verdict{Latency, fmt.Sprintf("the guard's reads of the target have been slow for %v: %v against %v, and at most %gx is allowed",
+			sickAfter, target.Round(time.Millisecond), norm.Round(10*time.Microsecond), bounds.MaxLatencyRatio)}
+	default:
+		p.usual = min(p.usual, max(target, 1))
+	}
+	return verdict{}
+}

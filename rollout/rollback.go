@@ -1,0 +1,110 @@
+package rollout
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/btmigrate/btmigrate/cutover"
+	"github.com/btmigrate/btmigrate/internal/bt"
+	"github.com/btmigrate/btmigrate/internal/text"
+	"github.com/btmigrate/btmigrate/tenants"
+)
+
+// reasonPrefix marks a guard's rollbacks in the log, where a rollout in any process can see them.
+const reasonPrefix = "guard: "
+
+// start rolls back those of names that have no rollback under way, in a goroutine of their own. If
+// it fails they stay condemned, and the next look starts another.
+func (g *guard) start(ctx context.Context, state *tenants.State, cause Cause, names []string) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if names = slices.DeleteFunc(names, func(name string) bool { return g.busy[name] }); len(names) == 0 {
+		return
+	}
+	slices.Sort(names)
+	rb := Rollback{Tenants: names, Cause: cause, Reason: state.Of(names[0]).Note}
+	if cause != Unfinished {
+		if rb.Reason = reasonPrefix + g.tracks[names[0]].verdict.figure; len(names) > 1 {
+			rb.Reason += fmt.Sprintf(" (%s, and likewise %d more)", text.Show(names[0]), len(names)-1)
+		}
+	}
+	for _, name := range names {
+		if g.busy[name] = true; g.opts.DryRun {
+			delete(g.tracks, name) // it is judged afresh
+		}
+	}
+	g.running.Go(func() {
+		g.rollBack(ctx, rb)
+		g.mu.Lock()
+		defer g.mu.Unlock()
+		for _, name := range names {
+			delete(g.busy, name)
+		}
+		g.lastBusy = time.Now()
+	})
+}
+
+func (g *guard) rollBack(ctx context.Context, rb Rollback) {
+	if g.opts.DryRun {
+		g.report(rb)
+		_ = bt.Sleep(ctx, g.cfg.Guard.Window) // one report a window is enough
+		return
+	}
+	who := text.Some(rb.Tenants)
+	g.cfg.Logger.WarnContext(ctx, "rolling back", "tenants", who, "reason", rb.Reason)
+	moving, cancel := outlast(ctx)
+	defer cancel()
+	details := map[string]string{"tenants": who, "cause": string(rb.Cause), "next": text.Command("status", rb.Tenants)}
+	_, err := g.driver.Rollback(moving, cutover.Move{Tenants: rb.Tenants, To: tenants.Verify, Reason: rb.Reason})
+	if err != nil {
+		g.warn(ctx, "guard", fmt.Sprintf("the guard could not roll %s back (%s): %v", who, rb.Reason, err), details)
+		_ = bt.Sleep(ctx, 2*g.cfg.Timing.Poll) // before the next attempt
+		return
+	}
+	g.running.Go(func() { g.raise(ctx, "guard", fmt.Sprintf("%s rolled back to verify; %s", who, rb.Reason), details) })
+	g.report(rb)
+}
+
+func (g *guard) report(rb Rollback) {
+	if rb.Time = g.cfg.Now(); g.opts.OnRollback != nil {
+		g.reporting <- struct{}{}
+		defer func() { <-g.reporting }()
+		g.opts.OnRollback(rb)
+	}
+}
+
+// awaitCalm returns when the guard has had nothing to roll back for a while, or after a few leases.
+func (g *guard) awaitCalm(ctx context.Context) {
+	timing := g.cfg.Timing
+	for limit := time.Now().Add(4 * timing.Lease); time.Now().Before(limit); {
+		g.mu.Lock()
+		calm := len(g.busy) == 0 && time.Since(g.lastBusy) >= 20*timing.Poll
+		g.mu.Unlock()
+		if calm || bt.Sleep(ctx, timing.Poll) != nil {
+			return
+		}
+	}
+}
+
+// guardsVerdict returns a refusal if a guard has rolled tenants back since an entry of the log.
+func guardsVerdict(state *tenants.State, since int64) error {
+	if state.RollbackSeq <= since {
+		return nil
+	}
+	var names []string
+	for name, s := range state.All() {
+		if s.RolledBack && s.MoveSeq > since && strings.HasPrefix(s.Note, reasonPrefix) {
+			names = append(names, name)
+		}
+	}
+	if slices.Sort(names); len(names) == 0 {
+		return nil
+	}
+	return &tenants.Refusal{
+		Gate: "guard", Tenants: names, Reason: "rolled back to verify, as " + strings.TrimPrefix(state.Of(names[0]).Note, reasonPrefix),
+		Next: "find the cause, then " + text.Command("release", names) + " and migratectl rollout",
+	}
+}

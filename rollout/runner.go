@@ -1,0 +1,166 @@
+package rollout
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"reflect"
+	"slices"
+	"time"
+
+	"github.com/btmigrate/btmigrate/backfill"
+	"github.com/btmigrate/btmigrate/config"
+	"github.com/btmigrate/btmigrate/cutover"
+	"github.com/btmigrate/btmigrate/internal/bt"
+	"github.com/btmigrate/btmigrate/internal/job"
+	"github.com/btmigrate/btmigrate/internal/roster"
+	"github.com/btmigrate/btmigrate/internal/text"
+	"github.com/btmigrate/btmigrate/tenants"
+	"github.com/btmigrate/btmigrate/verify"
+)
+
+// runner is one call of [Run]. It belongs to one goroutine.
+type runner struct {
+	*session
+	opts  Options
+	goal  tenants.Stage
+	specs []config.Wave
+	known *roster.Roster
+
+	began int64          // the log's last entry when the run began
+	state *tenants.State // as last read
+	step  Step           // the one in hand
+}
+
+// drive takes steps until none is left, or one fails in a way that waiting does not cure.
+func (r *runner) drive(ctx context.Context) error {
+	timing := r.cfg.Timing
+	pause := bt.NewBackoff(timing.Poll, timing.Lease/3)
+	var failingSince, lastFailure time.Time
+	for {
+		done, err := r.turn(ctx)
+		switch {
+		case done:
+			return nil
+		case err == nil:
+			failingSince = time.Time{}
+			pause.Reset()
+			continue
+		case ctx.Err() != nil:
+			return err
+		}
+		patience := patienceWith(err, timing)
+		// A job that worked for long between two errors has met two outages, not one.
+		if failingSince.IsZero() || time.Since(lastFailure) > timing.MaxStale {
+			failingSince = time.Now()
+		}
+		if lastFailure = time.Now(); time.Since(failingSince) >= patience {
+			return err
+		}
+		r.cfg.Logger.WarnContext(ctx, "trying again", "wave", r.step.Wave, "step", string(r.step.Action), "error", err)
+		if err := bt.Sleep(ctx, pause.NextBackOff()); err != nil {
+			return err
+		}
+	}
+}
+
+// patienceWith returns how long to go on trying after err.
+func patienceWith(err error, t config.Timing) time.Duration {
+	refusal, refused := errors.AsType[*tenants.Refusal](err)
+	switch {
+	case errors.Is(err, verify.ErrDifferences), errors.Is(err, job.ErrFailedKeys):
+		return 0
+	case !refused && bt.Transient(err):
+		return t.MaxStale
+	case !refused:
+		return 0
+	}
+	switch refusal.Gate {
+	case "members": // a proxy that died stops counting after this long
+		return t.MaxStale + 2*t.Settle()
+	case "proxy", "services": // the fleet may be restarting
+		return t.Lease
+	case "hold", "stage", "backfill", "sweep", cutover.GateSoak: // somebody changed the log; the next step allows for it
+		return t.Lease
+	}
+	return 0
+}
+
+// turn reads the log, and takes the step that it calls for.
+func (r *runner) turn(ctx context.Context) (done bool, err error) {
+	state, err := r.control.State(ctx)
+	if err != nil {
+		return false, err
+	}
+	if r.state = state; guardsVerdict(state, r.began) != nil {
+		return false, guardsVerdict(state, r.began)
+	}
+	waves, _ := assign(r.cfg, r.specs, r.known, state)
+	step, ok := nextStep(r.cfg, waves, state, r.goal, r.cfg.Now())
+	if !ok {
+		return true, nil
+	}
+	if step.Action == AwaitHours {
+		r.retreat(ctx, step.Tenants)
+	}
+	if !reflect.DeepEqual(step, r.step) {
+		if r.step = step; r.opts.OnStep != nil {
+			r.opts.OnStep(step)
+		}
+	}
+	return false, r.take(ctx, step)
+}
+
+func (r *runner) take(ctx context.Context, step Step) (err error) {
+	progress := func(p backfill.Progress) {
+		if r.opts.OnProgress != nil {
+			r.opts.OnProgress(step, p)
+		}
+	}
+	switch step.Action {
+	case Advance:
+		_, err = r.driver.Advance(ctx, cutover.Move{
+			Tenants: step.Tenants, To: step.To, Reason: "rollout, wave " + step.Wave, Confirm: r.opts.Confirm, Unattended: true,
+		})
+	case Backfill:
+		_, err = backfill.Run(ctx, r.cfg, backfill.Options{Tenants: step.Tenants, Workers: r.opts.Workers, Rate: r.opts.Rate, OnProgress: progress})
+	case Sweep:
+		var res verify.Result
+		res, err = verify.Sweep(ctx, r.cfg, verify.Options{Tenants: step.Tenants, Workers: r.opts.Workers, Rate: r.opts.Rate, OnProgress: progress})
+		if err == nil && len(res.Bypassed) > 0 {
+			// The rows are repaired and the gate is open, but whatever wrote them would lose its writes.
+			err = fmt.Errorf("%w: the sweep before stop-write had to repair rows of %s, such as %q: find what writes to the source without the proxy",
+				verify.ErrDifferences, text.Show(res.Bypassed[0].Tenant), res.Bypassed[0].Key)
+		}
+	case Soak, AwaitHours, Watch:
+		// It wakes now and then, as a hold or a release may change what there is to wait for.
+		err = bt.Sleep(ctx, min(step.Until.Sub(r.cfg.Now()), r.cfg.Timing.Lease))
+	}
+	return err
+}
+
+// stepBack undoes a move to switch-read that was cut short.
+func (r *runner) stepBack(ctx context.Context) {
+	if r.step.Action == Advance && r.step.To == tenants.SwitchRead {
+		r.retreat(ctx, r.step.Tenants)
+	}
+}
+
+// retreat returns to verify those of names that are on the rung above it, where writes need the
+// target and no guard looks. It does not park them.
+func (r *runner) retreat(ctx context.Context, names []string) {
+	ctx, cancel := outlast(ctx)
+	defer cancel()
+	_, err := r.control.Update(ctx, func(state *tenants.State) (*tenants.Entry, error) {
+		stuck := job.Where(state, names, func(s tenants.Standing) bool { return s.Rung == tenants.RungStrict && !s.RolledBack })
+		if len(stuck) == 0 {
+			return nil, nil
+		}
+		entry := &tenants.Entry{Kind: tenants.KindMove, Tenants: slices.Clone(stuck), To: tenants.RungVerify, Reason: "the rollout stopped short of switch-read"}
+		return entry, r.control.AwaitRead(ctx, state.Seq, r.cfg.Now())
+	})
+	if err != nil {
+		r.cfg.Logger.ErrorContext(ctx, "tenants may be left between verify and switch-read, where their writes need the target",
+			"error", err, "next", "rerun, or "+text.Command("rollback", names, "--to verify"))
+	}
+}

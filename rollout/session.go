@@ -1,0 +1,83 @@
+package rollout
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/btmigrate/btmigrate/config"
+	"github.com/btmigrate/btmigrate/cutover"
+	"github.com/btmigrate/btmigrate/internal/alert"
+	"github.com/btmigrate/btmigrate/internal/control"
+	"github.com/btmigrate/btmigrate/metrics"
+	"github.com/btmigrate/btmigrate/tenants"
+)
+
+// Alert is news for whoever is on call: a Key that names the problem, a Summary, a Severity and Details.
+type Alert = alert.Alert
+
+// session is what a rollout and a guard share. It is safe for concurrent use.
+type session struct {
+	cfg     config.Config
+	driver  *cutover.Driver
+	control *control.Control
+	alert   func(context.Context, Alert) error
+}
+
+func open(ctx context.Context, cfg config.Config, alert func(context.Context, Alert) error) (*session, error) {
+	driver, err := cutover.Open(ctx, cfg)
+	if err != nil {
+		return nil, err
+	}
+	c, err := control.Open(ctx, cfg)
+	if err != nil {
+		return nil, errors.Join(err, driver.Close())
+	}
+	return &session{cfg: cfg, driver: driver, control: c, alert: alert}, nil
+}
+
+func (s *session) close() {
+	_ = errors.Join(s.driver.Close(), s.control.Close()) // hanging up cannot change the result
+}
+
+// raise sends an alert, even if ctx has ended. Failing to is only logged.
+func (s *session) raise(ctx context.Context, topic, summary string, details map[string]string) {
+	s.cfg.Metrics.Event(fmt.Sprintf("btmigrate %s: %s needs attention", s.cfg.Name, topic), summary, metrics.Tag{Key: metrics.TagMigration, Value: s.cfg.Name})
+	if s.alert == nil {
+		return
+	}
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Minute)
+	defer cancel()
+	err := s.alert(ctx, Alert{
+		Key: fmt.Sprintf("btmigrate/%s/%s", s.cfg.Name, topic), Summary: fmt.Sprintf("btmigrate %s: %s", s.cfg.Name, summary),
+		Severity: alert.Critical, Details: details,
+	})
+	if err != nil {
+		s.cfg.Logger.ErrorContext(ctx, "the alert was not delivered", "error", err)
+	}
+}
+
+// outlast returns a context that ends a few seconds after ctx, for work that must not be left half done.
+func outlast(ctx context.Context) (context.Context, context.CancelFunc) {
+	const grace = 5 * time.Second
+	longer, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	stop := context.AfterFunc(ctx, func() {
+		select {
+		case <-time.After(grace):
+			cancel()
+		case <-longer.Done():
+		}
+	})
+	return longer, func() {
+		stop()
+		cancel()
+	}
+}
+
+// lastLook reads the log for a final report.
+func (s *session) lastLook(ctx context.Context) (*tenants.State, error) {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), max(2*s.cfg.Timing.Poll, time.Second))
+	defer cancel()
+	return s.control.State(ctx)
+}

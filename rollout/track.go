@@ -1,0 +1,146 @@
+package rollout
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/btmigrate/btmigrate/config"
+	"github.com/btmigrate/btmigrate/internal/evidence"
+)
+
+// Cause is why the guard rolls a tenant back.
+type Cause string
+
+// The causes.
+const (
+	Errors     Cause = "errors"
+	Mismatches Cause = "mismatches"
+	Latency    Cause = "latency"
+	// Unfinished is a rollback that another process began and did not complete.
+	Unfinished Cause = "unfinished"
+)
+
+// verdict is why a tenant must go back. The zero verdict finds no fault.
+type verdict struct {
+	cause  Cause
+	figure string
+}
+
+// A sudden fault takes long to outweigh a window of healthy traffic, above all when it slows the
+// callers down. So the last few polls are judged too, against looser bounds that chance does not reach.
+const (
+	burstErrorFactor   = 10
+	burstMaxErrorRate  = 0.5
+	burstFailures      = 2
+	burstLatencyFactor = 2
+	burstSamples       = 3
+)
+
+type limits struct {
+	config.Guard
+	// bursts are the short windows, shortest first.
+	bursts [3]time.Duration
+}
+
+func limitsOf(cfg config.Config) limits {
+	l := limits{Guard: cfg.Guard}
+	for i := range l.bursts {
+		l.bursts[i] = min(cfg.Timing.Poll<<(i+1), l.Window)
+	}
+	return l
+}
+
+// track is the recent evidence about one tenant, during one stay at switch-read.
+type track struct {
+	switchSeq, shadowSeq int64
+	// readings are running totals, oldest first. The first is where counting starts: what was
+	// seen before the guard's first look has no known age.
+	readings []reading
+	// verdict stands once it is given, until the tenant has gone back.
+	verdict verdict
+}
+
+type reading struct {
+	at time.Time
+	evidence.Counts
+}
+
+func (t *track) observe(now time.Time, shadowSeq int64, counts evidence.Counts, l limits) {
+	if len(t.readings) > 0 {
+		switch news := counts.Plus(t.readings[len(t.readings)-1].Counts, -1); {
+		case shadowSeq != t.shadowSeq: // the proxies count from zero again
+			t.readings = []reading{{at: now.Add(-time.Nanosecond)}}
+		case news.Requests < 0 || news.Matched < 0: // a departed proxy's evidence has aged out
+			t.readings = nil
+		case news.Requests == 0 && news.Failures == 0 && news.Compared() == 0 && news.Errors == 0:
+			return
+		}
+	}
+	t.shadowSeq, t.readings = shadowSeq, append(t.readings, reading{now, counts})
+	// Keep what the bursts need, and a few older ones, so that memory per tenant is small and fixed.
+	t.readings = slices.Delete(t.readings, 0, t.before(now.Add(-l.Window)))
+	if i := t.before(now.Add(-l.bursts[2])) - 1; i > 0 && t.readings[i+1].at.Sub(t.readings[i-1].at) < l.Window/8 {
+		t.readings = slices.Delete(t.readings, i, i+1)
+	}
+}
+
+// before returns the index of the last reading no later than a time, or else of the first.
+func (t *track) before(at time.Time) int {
+	after := slices.IndexFunc(t.readings, func(r reading) bool { return r.at.After(at) })
+	if after < 0 {
+		after = len(t.readings)
+	}
+	return max(after-1, 0)
+}
+
+// within returns what was counted in the last period.
+func (t *track) within(now time.Time, period time.Duration) evidence.Counts {
+	return t.readings[len(t.readings)-1].Plus(t.readings[t.before(now.Add(-period))].Counts, -1)
+}
+
+// judge applies the bounds. sickness is what the guard's own reads say of the target.
+func (t *track) judge(now time.Time, l limits, sickness verdict) verdict {
+	c := t.within(now, l.Window)
+	busy := max(c.Requests, c.Failures) >= int64(max(l.MinRequests, 1))
+	switch {
+	case c.Mismatched() > int64(l.MaxMismatches):
+		return verdict{Mismatches, fmt.Sprintf("%d of %d shadow reads differed within %v, and at most %d may", c.Mismatched(), c.Compared(), l.Window, l.MaxMismatches)}
+	case !busy:
+		return verdict{}
+	case failureRate(c) > l.MaxErrorRate:
+		return failing(c, l.Window, l)
+	case c.Target.Count() >= int64(max(l.MinRequests, 1)) && c.LatencyRatio() > l.MaxLatencyRatio:
+		return slow(c, 0.95, l.Window, l)
+	}
+	for _, period := range l.bursts {
+		switch c := t.within(now, period); {
+		case c.Failures >= burstFailures && failureRate(c) > max(l.MaxErrorRate, min(burstErrorFactor*l.MaxErrorRate, burstMaxErrorRate)):
+			return failing(c, period, l)
+		case c.Target.Count() >= burstSamples && c.Target.Quantile(0.5) >= noticeable && ratio(c, 0.5) > burstLatencyFactor*l.MaxLatencyRatio:
+			return slow(c, 0.5, period, l)
+		}
+	}
+	return sickness
+}
+
+// failureRate is at most 1. A request is counted when it begins and a failure when it ends, so a
+// period can hold more failures than requests.
+func failureRate(c evidence.Counts) float64 {
+	return float64(c.Failures) / float64(max(c.Requests, c.Failures, 1))
+}
+
+// ratio is a quantile of the target's latency over the source's p95.
+func ratio(c evidence.Counts, quantile float64) float64 {
+	return float64(c.Target.Quantile(quantile)) / float64(max(c.Source.Quantile(0.95), time.Millisecond))
+}
+
+func failing(c evidence.Counts, period time.Duration, l limits) verdict {
+	return verdict{Errors, fmt.Sprintf("the target failed %d of %d requests within %v, and at most %.4g%% may fail",
+		c.Failures, max(c.Requests, c.Failures), period, 100*l.MaxErrorRate)}
+}
+
+func slow(c evidence.Counts, quantile float64, period time.Duration, l limits) verdict {
+	return verdict{Latency, fmt.Sprintf("the target's p%.0f read took %v within %v, %.1fx the source's p95, and at most %gx is allowed",
+		100*quantile, c.Target.Quantile(quantile).Round(10*time.Microsecond), period, ratio(c, quantile), l.MaxLatencyRatio)}
+}
