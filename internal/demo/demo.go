@@ -31,9 +31,12 @@ const (
 	clients     = 4
 )
 
+// DefaultUsers is the default of [Options.Users].
+const DefaultUsers = 150
+
 // Options configure [Run]. The zero value is the demo as users see it.
 type Options struct {
-	// Users is how many each of the three tenants has. The default is 150.
+	// Users is how many each of the three tenants has. The default is [DefaultUsers].
 	Users int
 	// Dwell is how many requests are served at each stage, at least. The default is 500.
 	Dwell  int64
@@ -100,7 +103,7 @@ type demo struct {
 // opens no socket and reads no file.
 func Run(ctx context.Context, opts Options) (Result, error) {
 	began := time.Now()
-	d := &demo{Options: opts, data: Data{Seed: 1, Tenants: []string{"acme", "globex", "initech"}, Users: max(clients, cmp.Or(opts.Users, 150))}}
+	d := &demo{Options: opts, data: Data{Seed: 1, Tenants: []string{"acme", "globex", "initech"}, Users: max(clients, cmp.Or(opts.Users, DefaultUsers))}}
 	d.Dwell = cmp.Or(d.Dwell, 500)
 	var err error
 	if d.server, err = emulator.Start(emulator.Options{InMemory: true}); err != nil {

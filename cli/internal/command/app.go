@@ -36,6 +36,7 @@ type app struct {
 
 	running bool // the command line was accepted
 	printed bool // a JSON result is on stdout
+	partial any  // what a command that failed had done, for its JSON error
 	loaded  *config.Config
 	opened  *cutover.Driver
 	sink    *datadog.Sink
@@ -151,7 +152,7 @@ func (a *app) driver(ctx context.Context) (*cutover.Driver, error) {
 	if a.opened != nil {
 		return a.opened, nil
 	}
-	cfg, err := a.config()
+	cfg, err := a.reachableConfig(ctx)
 	if err != nil {
 		return nil, err
 	}

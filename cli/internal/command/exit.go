@@ -53,7 +53,7 @@ func exitCode(err error) int {
 	return exitFailed
 }
 
-// failure is an error as --json prints it. The fields after Code describe a refusal.
+// failure is an error as --json prints it. Gate, Tenants, Figure and Next describe a refusal.
 type failure struct {
 	Error   string     `json:"error"`
 	Code    int        `json:"exit_code"`
@@ -61,6 +61,7 @@ type failure struct {
 	Tenants []jsonName `json:"tenants,omitempty"`
 	Figure  string     `json:"figure,omitempty"`
 	Next    string     `json:"next,omitempty"`
+	Result  any        `json:"result,omitempty"`
 }
 
 // fail reports err on stderr, and under --json on stdout too, and returns the exit code.
@@ -68,7 +69,7 @@ func (a *app) fail(ctx context.Context, cmd *cobra.Command, err error) int {
 	if !a.running {
 		err = usagef("%w\nSee `%s --help`.", err, cmd.CommandPath())
 	}
-	f := failure{Error: a.suggest(err.Error()), Code: exitCode(err)}
+	f := failure{Error: a.suggest(err.Error()), Code: exitCode(err), Result: a.partial}
 	if ctx.Err() != nil && f.Code == exitFailed {
 		f.Error = "interrupted: " + f.Error
 	}
@@ -94,7 +95,7 @@ func (a *app) explain(r *tenants.Refusal) {
 	if len(r.Tenants) > 0 {
 		t.row("  tenants:", text.Some(r.Tenants))
 	}
-	t.row("  found:", r.Reason)
+	t.row("  found:", a.suggest(r.Reason))
 	if r.Next != "" {
 		t.row("  next:", a.suggest(r.Next))
 	}

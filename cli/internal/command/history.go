@@ -1,5 +1,122 @@
 package command
 
-import "github.com/spf13/cobra"
+import (
+	"context"
+	"fmt"
+	"io"
+	"strings"
+	"time"
 
-func historyCommand(a *app) *cobra.Command { return &cobra.Command{Use: "history"} }
+	"github.com/spf13/cobra"
+
+	"github.com/btmigrate/btmigrate/internal/text"
+	"github.com/btmigrate/btmigrate/tenants"
+)
+
+func historyCommand(a *app) *cobra.Command {
+	var last uint
+	cmd := &cobra.Command{
+		Use:   "history [TENANT...]",
+		Short: "Show who moved what, when and why",
+		Long: `Show the migration's log, oldest first: moves, jobs, proofs, holds and overrides. Given tenants,
+show what concerned them, which includes the entries of '*' until they were first named.`,
+		Example: "  migratectl history acme\n  migratectl history --last 20",
+	}
+	cmd.Flags().UintVar(&last, "last", 0, "show only the last `N` entries")
+	sel := a.addSelection(cmd)
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		entries, err := a.readHistory(cmd.Context(), sel, args)
+		if err != nil {
+			return err
+		}
+		if last > 0 && last < uint(len(entries)) {
+			entries = entries[uint(len(entries))-last:]
+		}
+		return a.printHistory(entries)
+	}
+	return cmd
+}
+
+func (a *app) readHistory(ctx context.Context, sel *selection, args []string) ([]tenants.Entry, error) {
+	d, err := a.driver(ctx)
+	if err != nil {
+		return nil, err
+	}
+	picked, err := sel.resolve(ctx, d, args, selectOptions{Optional: true, IncludeParked: true})
+	if err != nil || (picked.Given && len(picked.Names) == 0) {
+		return nil, err
+	}
+	return d.History(ctx, picked.Names...)
+}
+
+type historyEntry struct {
+	Seq     int64        `json:"seq"`
+	Time    time.Time    `json:"time"`
+	Who     string       `json:"who"`
+	Kind    tenants.Kind `json:"kind"`
+	What    string       `json:"what"`
+	Tenants []jsonName   `json:"tenants"`
+	// Stage and Rung are where a move led.
+	Stage     tenants.Stage `json:"stage,omitempty"`
+	Rung      *tenants.Rung `json:"rung,omitempty"`
+	Rollback  bool          `json:"rollback,omitempty"`
+	Overrides []string      `json:"overrides,omitempty"`
+	Reason    string        `json:"reason,omitempty"`
+}
+
+func (a *app) printHistory(entries []tenants.Entry) error {
+	list := make([]historyEntry, len(entries))
+	for i, e := range entries {
+		list[i] = historyEntry{Seq: e.Seq, Time: e.Time.UTC(), Who: e.Who, Kind: e.Kind, What: entryInWords(e),
+			Tenants: jsonNames(e.Tenants), Rollback: e.Rollback, Overrides: e.Overrides, Reason: e.Reason}
+		if e.Kind == tenants.KindMove {
+			list[i].Stage, list[i].Rung = e.To.Stage(), &e.To
+		}
+	}
+	return a.print(map[string]any{"entries": list}, func(w io.Writer) {
+		t := newTable(w, "SEQ", "TIME (UTC)", "WHO", "WHAT", "TENANTS", "WHY")
+		for i, e := range list {
+			t.row(e.Seq, e.Time.Format(time.DateTime), e.Who, e.What, text.Some(entries[i].Tenants), e.Reason)
+		}
+		t.flush()
+	})
+}
+
+var kindInWords = map[tenants.Kind]string{
+	tenants.KindInit:       "started the migration",
+	tenants.KindSchema:     "recorded the source's families",
+	tenants.KindJob:        "began a job",
+	tenants.KindBackfilled: "backfilled",
+	tenants.KindProven:     "sweep proved",
+	tenants.KindDiffers:    "sweep found a difference",
+	tenants.KindHold:       "held",
+	tenants.KindRelease:    "released",
+	tenants.KindSkip:       "skipped for good",
+	tenants.KindReset:      "cleared from the target",
+	tenants.KindClose:      "began to finish",
+	tenants.KindReopen:     "gave up finishing",
+	tenants.KindFinish:     "finished the migration",
+}
+
+func entryInWords(e tenants.Entry) string {
+	what, known := kindInWords[e.Kind]
+	switch {
+	case known:
+	case e.Kind == tenants.KindLayout:
+		what = fmt.Sprintf("took on version %d of the layout", e.LayoutVersion)
+	case e.Kind != tenants.KindMove:
+		what = string(e.Kind)
+	case e.Rollback && e.To.Transient():
+		what = fmt.Sprintf("began to roll back to %s", e.To.Stage())
+	case e.Rollback:
+		what = fmt.Sprintf("rolled back to %s", e.To.Stage())
+	case e.To.Transient():
+		what = fmt.Sprintf("began to move to %s", (e.To + 1).Stage())
+	default:
+		what = fmt.Sprintf("moved to %s", e.To.Stage())
+	}
+	if len(e.Overrides) > 0 {
+		what += ", overriding " + strings.Join(e.Overrides, " and ")
+	}
+	return what
+}

@@ -1,5 +1,215 @@
 package command
 
-import "github.com/spf13/cobra"
+import (
+	"context"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
 
-func moveCommands(a *app) []*cobra.Command { return nil }
+	"github.com/spf13/cobra"
+
+	"github.com/btmigrate/btmigrate/cutover"
+	"github.com/btmigrate/btmigrate/internal/text"
+	"github.com/btmigrate/btmigrate/tenants"
+)
+
+func moveCommands(a *app) []*cobra.Command {
+	return []*cobra.Command{advanceCommand(a), rollbackCommand(a), holdCommand(a), releaseCommand(a), skipCommand(a), finishCommand(a)}
+}
+
+// mover is advance or rollback.
+type mover struct {
+	*app
+	cutover.Move
+	up  bool
+	sel *selection
+}
+
+func advanceCommand(a *app) *cobra.Command {
+	m := &mover{app: a, up: true}
+	cmd := m.command(&cobra.Command{
+		Use:   "advance TENANT... --to STAGE",
+		Short: "Move tenants up through the gates",
+		Long: `Move tenants up to a stage, and return when the proxies have acknowledged it. Already being
+there is success, so the command is safe to repeat, also after an interruption.
+
+  replicate    needs doctor's checks to pass
+  verify       needs a complete backfill
+  switch-read  needs a live proxy, a proven sweep, an empty journal, and the gates soak,
+               match-rate and latency
+  stop-write   needs the final soak, a sweep proven during switch-read, and the migration's
+               name, typed or given with --confirm. It cannot be undone.
+
+'*' stands for every tenant that was never named. A tenant that was rolled back moves again only
+when named here, or after a release.`,
+		Example: `  migratectl advance acme globex --to replicate
+  migratectl advance acme --to switch-read --dry-run
+  migratectl advance acme --to switch-read --override soak --reason "internal tenant"
+  migratectl advance acme --to stop-write --confirm users`,
+	}, "replicate", "verify", "switch-read", "stop-write")
+	cmd.Flags().StringSliceVar(&m.Overrides, "override", nil, "pass `GATE` though it is shut: soak, match-rate or latency; needs --reason")
+	completeWith(cmd, "override", cutover.GateSoak, cutover.GateMatchRate, cutover.GateLatency)
+	addConfirm(cmd, &m.Confirm)
+	return cmd
+}
+
+func rollbackCommand(a *app) *cobra.Command {
+	m := &mover{app: a}
+	return m.command(&cobra.Command{
+		Use:   "rollback TENANT... --to STAGE",
+		Short: "Move tenants down, at once",
+		Long: `Move tenants down to a stage, with no gate and no prompt, and return when the proxies have
+seen it. It works while the target is down, and is refused from stop-write.
+
+  verify     reads come from the source again; all proofs are kept
+  replicate  the sweep must be run again
+  pending    the target is left alone; the backfill must be run again
+
+Afterwards rollouts and selectors pass the tenants by, until they are released or advanced by name.`,
+		Example: `  migratectl rollback acme --to verify --reason "slow reads"
+  migratectl rollback --stage switch-read --to verify`,
+	}, "verify", "replicate", "pending")
+}
+
+func (m *mover) command(cmd *cobra.Command, stages ...string) *cobra.Command {
+	cmd.Flags().StringVar((*string)(&m.To), "to", "", "`STAGE` to move to: "+strings.Join(stages, ", ")+" (required)")
+	_ = cmd.MarkFlagRequired("to") // fails only for an unknown flag
+	completeWith(cmd, "to", stages...)
+	addReason(cmd, &m.Reason)
+	addDryRun(cmd, &m.DryRun)
+	m.addTimeout(cmd)
+	m.sel = m.addSelection(cmd)
+	cmd.RunE = func(cmd *cobra.Command, args []string) error { return m.run(cmd.Context(), args) }
+	return cmd
+}
+
+func addReason(cmd *cobra.Command, reason *string) {
+	cmd.Flags().StringVar(reason, "reason", "", "`TEXT` to record in the history")
+}
+
+func (m *mover) run(ctx context.Context, args []string) error {
+	if _, err := tenants.ParseStage(string(m.To)); err != nil {
+		return usagef("--to: %w", err)
+	}
+	d, err := m.driver(ctx)
+	if err != nil {
+		return err
+	}
+	picked, err := m.sel.resolve(ctx, d, args, selectOptions{IncludeParked: !m.up})
+	if err != nil {
+		return err
+	}
+	before, err := d.State(ctx)
+	if err != nil {
+		return err
+	}
+	m.Tenants, m.Unattended = picked.Names, !picked.ByName
+	steps, err := m.move(ctx, d)
+	res := m.result(before, steps)
+	if err != nil && !slices.ContainsFunc(res.Tenants, func(t movedTenant) bool { return t.From != t.Stage }) {
+		return err
+	}
+	if err == nil && !m.DryRun {
+		res.Next = m.suggest(m.next(res))
+	}
+	return m.conclude(err, res, func(w io.Writer) { m.render(w, res) })
+}
+
+func (m *mover) move(ctx context.Context, d *cutover.Driver) (steps []cutover.Moved, err error) {
+	switch {
+	case len(m.Tenants) == 0:
+		return nil, nil
+	case !m.up:
+		return d.Rollback(ctx, m.Move)
+	}
+	warning := fmt.Sprintf("At stop-write the source is no longer written for %s. This cannot be rolled back.", text.Some(m.Tenants))
+	err = m.confirming(ctx, &m.Confirm, warning, func() (err error) {
+		steps, err = d.Advance(ctx, m.Move)
+		return err
+	})
+	return steps, err
+}
+
+type moveResult struct {
+	DryRun  bool          `json:"dry_run"`
+	Tenants []movedTenant `json:"tenants"`
+	Next    string        `json:"next,omitempty"`
+}
+
+type movedTenant struct {
+	ID    jsonName      `json:"id"`
+	From  tenants.Stage `json:"from"`
+	Stage tenants.Stage `json:"stage"`
+}
+
+func (m *mover) result(before *tenants.State, steps []cutover.Moved) moveResult {
+	reached := map[string]tenants.Rung{}
+	for _, step := range steps {
+		for _, name := range step.Tenants {
+			reached[name] = step.To
+		}
+	}
+	res := moveResult{DryRun: m.DryRun, Tenants: []movedTenant{}}
+	for _, name := range m.Tenants {
+		rung, moved := reached[name]
+		if !moved {
+			rung = before.Rung(name)
+		}
+		res.Tenants = append(res.Tenants, movedTenant{ID: jsonName(name), From: before.Rung(name).Stage(), Stage: rung.Stage()})
+	}
+	return res
+}
+
+// next returns the job that the gate after this stage will ask for.
+func (m *mover) next(res moveResult) string {
+	var arrived []string
+	for _, t := range res.Tenants {
+		if m.up && t.Stage == m.To && t.From != m.To {
+			arrived = append(arrived, string(t.ID))
+		}
+	}
+	verb := map[tenants.Stage]string{tenants.Replicate: "backfill", tenants.Verify: "verify", tenants.SwitchRead: "status"}[m.To]
+	if len(arrived) == 0 || verb == "" {
+		return ""
+	}
+	return text.Command(verb, arrived)
+}
+
+// render gives a line to each set of tenants that went the same way, so it stays short for thousands.
+func (m *mover) render(w io.Writer, res moveResult) {
+	if len(res.Tenants) == 0 {
+		fmt.Fprintln(w, noneSelected)
+	}
+	for _, from := range tenants.Stages() {
+		for _, to := range tenants.Stages() {
+			var names []string
+			for _, t := range res.Tenants {
+				if t.From == from && t.Stage == to {
+					names = append(names, string(t.ID))
+				}
+			}
+			if len(names) > 0 {
+				fmt.Fprintf(w, "%s: %s\n", text.Some(names), m.describe(from, to))
+			}
+		}
+	}
+	if res.Next != "" {
+		fmt.Fprintln(w, "Next:", res.Next)
+	}
+}
+
+func (m *mover) describe(from, to tenants.Stage) string {
+	verb := "moved"
+	switch {
+	case from == to && to == m.To:
+		return fmt.Sprintf("already at %s", to)
+	case from == to:
+		return fmt.Sprintf("still at %s", to)
+	case m.DryRun:
+		verb = "would move"
+	case !m.up:
+		verb = "rolled back"
+	}
+	return fmt.Sprintf("%s from %s to %s", verb, from, to)
+}

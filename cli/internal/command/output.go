@@ -1,6 +1,7 @@
 package command
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"io"
@@ -28,6 +29,16 @@ func (a *app) print(result any, render func(w io.Writer)) error {
 	render(&b)
 	_, err := io.WriteString(a.env.Stdout, safeText(b.String()))
 	return err
+}
+
+// conclude ends a command that has something to show whether or not it failed. Under --json the
+// result of one that failed goes inside its error.
+func (a *app) conclude(err error, result any, render func(w io.Writer)) error {
+	if err != nil && a.json {
+		a.partial = result
+		return err
+	}
+	return cmp.Or(err, a.print(result, render))
 }
 
 // printJSON writes v to stdout on one line.

@@ -1,15 +1,19 @@
 package command
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"os"
 	"strings"
 
+	"github.com/spf13/cobra"
 	"golang.org/x/term"
 
 	"github.com/btmigrate/btmigrate/internal/text"
+	"github.com/btmigrate/btmigrate/tenants"
 )
 
 // isTerminal reports whether one of env's streams is a terminal.
@@ -39,6 +43,26 @@ func (a *app) confirm(ctx context.Context, warning string) (string, error) {
 	case <-ctx.Done():
 		return "", ctx.Err()
 	}
+}
+
+// addConfirm gives cmd the flag --confirm.
+func addConfirm(cmd *cobra.Command, name *string) {
+	cmd.Flags().StringVar(name, "confirm", "", "the migration's `NAME`, in place of typing it, for a step that cannot be undone")
+}
+
+// confirming runs step. If that is refused for want of a confirmation and --confirm gave none, it
+// asks for one, puts it in name and runs step again. So nobody is asked about a step already taken.
+func (a *app) confirming(ctx context.Context, name *string, warning string, step func() error) error {
+	err := step()
+	if refusal, ok := errors.AsType[*tenants.Refusal](err); !ok || refusal.Gate != "confirm" || *name != "" {
+		return err
+	}
+	typed, promptErr := a.confirm(ctx, warning)
+	if typed == "" {
+		return cmp.Or(promptErr, err)
+	}
+	*name = typed
+	return step()
 }
 
 // readLine reads no further than the end of the line, which leaves the rest for a later prompt.

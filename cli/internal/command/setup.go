@@ -1,5 +1,117 @@
 package command
 
-import "github.com/spf13/cobra"
+import (
+	"fmt"
+	"io"
+	"slices"
 
-func setupCommands(a *app) []*cobra.Command { return nil }
+	"github.com/spf13/cobra"
+
+	"github.com/btmigrate/btmigrate/cutover"
+	"github.com/btmigrate/btmigrate/tenants"
+)
+
+func setupCommands(a *app) []*cobra.Command {
+	return []*cobra.Command{demoCommand(a), emulatorCommand(a), initCommand(a), doctorCommand(a), proxyCommand(a)}
+}
+
+type initResult struct {
+	DryRun  bool     `json:"dry_run"`
+	Actions []string `json:"actions"`
+}
+
+func initCommand(a *app) *cobra.Command {
+	var res initResult
+	cmd := &cobra.Command{
+		Use:   "init",
+		Short: "Create the control, journal and target tables",
+		Long: `Create the control and journal tables, the target table and its families, and start the
+migration's log. No tenant moves.
+
+It is safe to repeat. Run it again after adding a family to the source, changing a
+garbage-collection rule, or raising a layout's version.`,
+		Example: "  migratectl init --dry-run\n  migratectl init -f users.yaml",
+		Args:    cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			cfg, err := a.reachableConfig(cmd.Context())
+			if err != nil {
+				return err
+			}
+			setUp := cutover.Init
+			if res.DryRun {
+				setUp = cutover.PlanInit
+			}
+			actions, err := setUp(cmd.Context(), cfg)
+			if err != nil && len(actions) == 0 {
+				return err
+			}
+			res.Actions = append([]string{}, actions...)
+			return a.conclude(err, res, res.render)
+		},
+	}
+	addDryRun(cmd, &res.DryRun)
+	a.addTimeout(cmd)
+	return cmd
+}
+
+func (r initResult) render(w io.Writer) {
+	switch {
+	case len(r.Actions) == 0:
+		fmt.Fprintln(w, "Already set up; nothing to do.")
+	case r.DryRun:
+		fmt.Fprintln(w, "Would:")
+	default:
+		fmt.Fprintln(w, "Done:")
+	}
+	for _, action := range r.Actions {
+		fmt.Fprintln(w, " ", oneLine(action))
+	}
+}
+
+type doctorResult struct {
+	OK     bool            `json:"ok"`
+	Checks []cutover.Check `json:"checks"`
+}
+
+func doctorCommand(a *app) *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "doctor",
+		Short: "Check the configuration and the assumptions against the real tables",
+		Long: `Check the configuration, and the assumptions that can be checked, against the real tables:
+that they agree with the file, that sampled rows fit the key template and survive the layout,
+that the app profiles route to one cluster, and that clocks agree.
+
+A failed check exits 3, and keeps tenants from entering replicate. A warning does neither.`,
+		Example: "  migratectl doctor\n  migratectl doctor --json | jq '.checks[] | select(.status != \"ok\")'",
+		Args:    cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			cfg, err := a.reachableConfig(cmd.Context())
+			if err != nil {
+				return err
+			}
+			checks, err := cutover.Doctor(cmd.Context(), cfg)
+			if err != nil {
+				return err
+			}
+			return a.printChecks(checks)
+		},
+	}
+	a.addTimeout(cmd)
+	return cmd
+}
+
+func (a *app) printChecks(checks []cutover.Check) error {
+	failed := slices.IndexFunc(checks, func(c cutover.Check) bool { return c.Status == cutover.Failed })
+	err := a.print(doctorResult{OK: failed < 0, Checks: checks}, func(w io.Writer) {
+		t := newTable(w, "CHECK", "RESULT", "DETAIL")
+		for _, c := range checks {
+			t.row(c.Name, c.Status, a.suggest(c.Detail))
+		}
+		t.flush()
+	})
+	if err != nil || failed < 0 {
+		return err
+	}
+	return &tenants.Refusal{Gate: "doctor", Reason: fmt.Sprintf("check %s fails (%s)", checks[failed].Name, checks[failed].Detail),
+		Next: "put that right, then migratectl doctor"}
+}

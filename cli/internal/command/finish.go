@@ -1,0 +1,109 @@
+package command
+
+import (
+	"errors"
+	"fmt"
+	"io"
+
+	"github.com/spf13/cobra"
+
+	"github.com/btmigrate/btmigrate/config"
+	"github.com/btmigrate/btmigrate/cutover"
+	"github.com/btmigrate/btmigrate/internal/text"
+	"github.com/btmigrate/btmigrate/verify"
+)
+
+func finishCommand(a *app) *cobra.Command {
+	var opts cutover.FinishOptions
+	cmd := &cobra.Command{
+		Use:   "finish",
+		Short: "End the migration",
+		Long: `End a migration in which every tenant, and '*' for all others, is at stop-write or skipped.
+
+It reads the whole source to check that nothing would be lost with it. Rows that fit no tenant, or
+that were changed behind the proxy, are listed and make it exit 4. Otherwise the target takes over
+for good, and the command says how to leave the proxy. It is safe to repeat, and deletes nothing
+from the source.`,
+		Example: `  migratectl finish --dry-run
+  migratectl finish
+  migratectl finish --accept-changes --reason "only scratch rows are left"`,
+		Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			d, err := a.driver(cmd.Context())
+			if err != nil {
+				return err
+			}
+			finished, err := d.Finish(cmd.Context(), opts)
+			if err != nil && (!errors.Is(err, verify.ErrDifferences) || finished.Audit.Clean()) {
+				return err
+			}
+			res := newFinishResult(finished, opts.DryRun)
+			if res.Finished = err == nil && !opts.DryRun; res.Finished {
+				res.Next = wayOut(*a.loaded, finished.Direct)
+			}
+			return a.conclude(err, res, func(w io.Writer) { res.render(w, err == nil) })
+		},
+	}
+	cmd.Flags().BoolVar(&opts.AcceptChanges, "accept-changes", false, "go on and leave the listed rows behind in the source; needs --reason")
+	cmd.Flags().IntVar(&opts.Workers, "workers", 8, "check `N` shards at once")
+	addReason(cmd, &opts.Reason)
+	addDryRun(cmd, &opts.DryRun)
+	a.addTimeout(cmd)
+	return cmd
+}
+
+type finishResult struct {
+	DryRun   bool `json:"dry_run"`
+	Finished bool `json:"finished"`
+	// Direct means that applications can use the target with no proxy.
+	Direct      bool  `json:"direct"`
+	RowsChecked int64 `json:"rows_checked"`
+	Unaccounted int64 `json:"unaccounted"`
+	Changed     int64 `json:"changed"`
+	// Rows lists up to 1,000 of each.
+	Rows []leftRow `json:"rows"`
+	Next string    `json:"next,omitempty"`
+}
+
+type leftRow struct {
+	Key    jsonName `json:"key"`
+	Reason string   `json:"reason"`
+}
+
+func newFinishResult(f cutover.Finished, dryRun bool) finishResult {
+	audit := f.Audit
+	res := finishResult{DryRun: dryRun, Direct: f.Direct, RowsChecked: audit.Rows, Unaccounted: audit.Unfit, Changed: audit.Differences(), Rows: []leftRow{}}
+	for _, finding := range append(audit.Changed, audit.Unaccounted...) {
+		res.Rows = append(res.Rows, leftRow{Key: jsonName(finding.Key), Reason: finding.Reason})
+	}
+	return res
+}
+
+func (r finishResult) render(w io.Writer, passed bool) {
+	if r.RowsChecked > 0 || len(r.Rows) > 0 {
+		fmt.Fprintf(w, "Checked %s. Fitting no tenant: %d. Changed behind the proxy: %d.\n", counted(r.RowsChecked, "row"), r.Unaccounted, r.Changed)
+	}
+	const most = 20
+	t := newTable(w)
+	for _, row := range r.Rows[:min(len(r.Rows), most)] {
+		t.row("  "+text.Show(string(row.Key)), row.Reason)
+	}
+	if t.flush(); len(r.Rows) > most {
+		fmt.Fprintln(w, "  and more, which --json lists")
+	}
+	if r.Finished {
+		fmt.Fprintf(w, "The migration is finished. The source is no longer used, and nothing was deleted from it.\nNext: %s\n", r.Next)
+	} else if passed {
+		fmt.Fprintln(w, "Would finish the migration.")
+	}
+}
+
+// wayOut says how applications leave the migration behind.
+func wayOut(cfg config.Config, direct bool) string {
+	if direct {
+		return fmt.Sprintf("point each application straight at %s, and remove its proxy. "+
+			"Keep the control and journal tables until the last proxy has gone.", cfg.Target.Name())
+	}
+	return "the target has another layout, so keep the proxy as a translator: add `finished: true` to the configuration " +
+		"and restart each proxy. They then need neither the source nor the control and journal tables."
+}

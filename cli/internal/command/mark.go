@@ -1,0 +1,116 @@
+package command
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"slices"
+
+	"github.com/spf13/cobra"
+
+	"github.com/btmigrate/btmigrate/cutover"
+	"github.com/btmigrate/btmigrate/internal/text"
+)
+
+const noneSelected = "No tenant is selected; nothing to do."
+
+// marker is hold, release or skip.
+type marker struct {
+	*app
+	cutover.Mark
+	apply func(*cutover.Driver, context.Context, cutover.Mark) ([]string, error)
+	// done describes a tenant that was changed, and needless one that did not have to be.
+	done, needless string
+}
+
+func holdCommand(a *app) *cobra.Command {
+	m := &marker{app: a, apply: (*cutover.Driver).Hold, done: "held", needless: "already held"}
+	return m.command(&cobra.Command{
+		Use:     "hold TENANT...",
+		Short:   "Keep tenants where they are",
+		Long:    "Keep tenants from moving up, also when '*' moves, until they are released. They can still be\nrolled back.",
+		Example: `  migratectl hold acme --reason "their launch week"`,
+	})
+}
+
+func releaseCommand(a *app) *cobra.Command {
+	m := &marker{app: a, apply: (*cutover.Driver).Release, done: "released", needless: "neither held nor rolled back"}
+	return m.command(&cobra.Command{
+		Use:     "release TENANT...",
+		Short:   "Let tenants that were held or rolled back move again",
+		Long:    "Lift a hold, and let rollouts and selectors take up tenants that were rolled back. No tenant moves.",
+		Example: "  migratectl release acme\n  migratectl release --all --dry-run",
+	})
+}
+
+func skipCommand(a *app) *cobra.Command {
+	m := &marker{app: a, apply: (*cutover.Driver).Skip, done: "skipped for good", needless: "already skipped"}
+	cmd := m.command(&cobra.Command{
+		Use:   "skip TENANT...",
+		Short: "Leave pending tenants behind for good",
+		Long: `Leave pending tenants, such as those that have churned, in the source for good, so that finish
+does not wait for them. After finish their rows can no longer be read through the proxy.
+
+It cannot be undone, and needs the migration's name, typed or given with --confirm.`,
+		Example: `  migratectl skip oldco --reason "churned in May" --confirm users`,
+	})
+	addConfirm(cmd, &m.Confirm)
+	return cmd
+}
+
+type markResult struct {
+	DryRun    bool       `json:"dry_run"`
+	Changed   []jsonName `json:"changed"`
+	Unchanged []jsonName `json:"unchanged"`
+}
+
+func (m *marker) command(cmd *cobra.Command) *cobra.Command {
+	addReason(cmd, &m.Reason)
+	addDryRun(cmd, &m.DryRun)
+	sel := m.addSelection(cmd)
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		d, err := m.driver(cmd.Context())
+		if err != nil {
+			return err
+		}
+		picked, err := sel.resolve(cmd.Context(), d, args, selectOptions{IncludeParked: true})
+		if err != nil {
+			return err
+		}
+		m.Tenants = picked.Names
+		return m.run(cmd.Context(), d)
+	}
+	return cmd
+}
+
+func (m *marker) run(ctx context.Context, d *cutover.Driver) error {
+	var changed []string
+	if len(m.Tenants) > 0 {
+		warning := fmt.Sprintf("%s will be %s. This cannot be undone.", text.Some(m.Tenants), m.done)
+		err := m.confirming(ctx, &m.Confirm, warning, func() (err error) {
+			changed, err = m.apply(d, ctx, m.Mark)
+			return err
+		})
+		if err != nil {
+			return err
+		}
+	}
+	slices.Sort(changed)
+	unchanged := slices.DeleteFunc(slices.Clone(m.Tenants), func(name string) bool {
+		_, found := slices.BinarySearch(changed, name)
+		return found
+	})
+	return m.print(markResult{DryRun: m.DryRun, Changed: jsonNames(changed), Unchanged: jsonNames(unchanged)}, func(w io.Writer) {
+		switch {
+		case len(m.Tenants) == 0:
+			fmt.Fprintln(w, noneSelected)
+		case len(changed) > 0 && m.DryRun:
+			fmt.Fprintf(w, "%s: would be %s\n", text.Some(changed), m.done)
+		case len(changed) > 0:
+			fmt.Fprintf(w, "%s: %s\n", text.Some(changed), m.done)
+		}
+		if len(unchanged) > 0 {
+			fmt.Fprintf(w, "%s: %s\n", text.Some(unchanged), m.needless)
+		}
+	})
+}
