@@ -6,6 +6,8 @@ import (
 	"time"
 
 	pb "cloud.google.com/go/bigtable/apiv2/bigtablepb"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 
 	"github.com/btmigrate/btmigrate/row"
 )
@@ -52,7 +54,7 @@ func modify(c *row.Cell, exists bool, rule *pb.ReadModifyWriteRule, s row.Schema
 			c.Value = make([]byte, 8)
 		}
 		if len(c.Value) != 8 {
-			return invalid("cannot increment a value of %d bytes: it must be a 64-bit big-endian integer", len(c.Value))
+			return status.Errorf(codes.FailedPrecondition, "cannot increment a value of %d bytes: it must be a 64-bit big-endian integer", len(c.Value))
 		}
 		binary.BigEndian.PutUint64(c.Value, binary.BigEndian.Uint64(c.Value)+uint64(rule.IncrementAmount)) //nolint:gosec // two's complement
 	default:

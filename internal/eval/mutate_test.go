@@ -172,7 +172,7 @@ func TestReadModifyWrite(t *testing.T) {
 		{"a:x@9000=v a:x@0=o", appendX, "a:x@9000=v+ a:x@0=o", "a:x@9000=v+", codes.OK},
 		{"", addToB + appendX + subtract, "a:x@5000=+ b:@5000=" + zeros + "\x02", "a:x@5000=+ b:@5000=" + zeros + "\x02", codes.OK},
 		{"b:@5000=" + zeros + "\x01", addToB, "b:@5000=" + zeros + "\x04", "b:@5000=" + zeros + "\x04", codes.OK},
-		{"b:@0=", appendX + addToB, "", "", codes.InvalidArgument},
+		{"b:@0=", appendX + addToB, "", "", codes.FailedPrecondition},
 		{"", "", "", "", codes.InvalidArgument},
 		{"", `rules {family_name: "a"}`, "", "", codes.InvalidArgument},
 		{"", `rules {family_name: "sum" increment_amount: 1}`, "", "", codes.InvalidArgument},
