@@ -52,7 +52,8 @@ func Audit(ctx context.Context, cfg config.Config, opts Options) (AuditResult, e
 	s, err := job.Run(ctx, cfg, job.Spec{
 		Kind: job.Audit, Options: opts.job(),
 		Check: checkStopped, Ranges: pr.ranges, LastKey: pr.lastKey, NewWorker: pr.worker(a),
-		Prepare: func(ctx context.Context, j *job.Job) error { return j.AwaitMoves(ctx) },
+		// Once all have seen its entry, a proxy reports any unfit key that it writes behind the scan.
+		Prepare: func(ctx context.Context, j *job.Job) error { return j.Control.Await(ctx, j.Under, j.AsOf) },
 	})
 	return AuditResult{
 		Counts: s.Counts, Unaccounted: s.Notes[unaccountedTopic], Changed: s.Notes[changedTopic], FailedKeys: s.FailedKeys,

@@ -7,6 +7,7 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -24,6 +25,7 @@ import (
 	"github.com/btmigrate/btmigrate/internal/bt"
 	"github.com/btmigrate/btmigrate/internal/mirror"
 	"github.com/btmigrate/btmigrate/internal/testbed"
+	"github.com/btmigrate/btmigrate/layout"
 	"github.com/btmigrate/btmigrate/row"
 	"github.com/btmigrate/btmigrate/tenants"
 	"github.com/btmigrate/btmigrate/verify"
@@ -489,6 +491,57 @@ func TestAudit(t *testing.T) {
 			}
 			if res.Clean() || !slices.Equal(got, []string{keys[0], keys[1], keys[4], "nobody's"}) {
 				t.Errorf("got %+v", res)
+			}
+		}
+	})
+}
+
+// lossy is a layout that keeps only the first cell of a row.
+type lossy struct{ layout.Keys }
+
+func (lossy) Schema(source row.Schema) (row.Schema, error) { return source, nil }
+
+func (lossy) Encode(dst []row.Cell, _ layout.Slot, source row.Row) ([]row.Cell, error) {
+	return append(dst, source.Cells[0]), nil
+}
+
+func (lossy) Decode(dst []row.Cell, _ string, stored []row.Cell) ([]row.Cell, error) {
+	return append(dst, stored...), nil
+}
+
+var registerLossy = sync.OnceValue(func() error {
+	return layout.Register("lossy", 1, func(_ layout.Spec, keys layout.Keys) (layout.Layout, error) { return lossy{keys}, nil })
+})
+
+func TestLayoutThatLosesDataIsNeverProven(t *testing.T) {
+	if err := registerLossy(); err != nil {
+		t.Fatal(err)
+	}
+	testbed.Run(t, testbed.Options{Layout: config.Layout{Kind: "lossy"}}, func(t *testing.T, b *testbed.Bed) {
+		keys := b.Fill(3, 1, "a")
+		overwrite(b, openMirror(b), testbed.Source, keys[1], cell(2000, "kept"), cell(1000, "lost"))
+		copyTo(b, "a")
+		res, err := verify.Sweep(b.Ctx, b.Config, of("a"))
+		if !errors.Is(err, verify.ErrFailedKeys) || !errors.Is(err, verify.ErrDifferences) || res.FailedKeys[0].Key != keys[1] || b.State().Of("a").Swept {
+			t.Errorf("got %+v, %v", res, err)
+		}
+	})
+}
+
+func TestProcessesShareASweep(t *testing.T) {
+	eachLayout(t, testbed.Options{}, func(t *testing.T, b *testbed.Bed) {
+		keys := b.Fill(60, 3, "a")
+		copyTo(b, "a")
+		m := openMirror(b)
+		for i := 0; i < len(keys); i += 20 {
+			overwrite(b, m, testbed.Target, keys[i])
+			overwrite(b, m, testbed.Source, keys[i+10])
+		}
+		opts := verify.Options{Tenants: []string{"a"}, Workers: 2, Rate: verify.Rate{Rows: 10}}
+		first, second := start(b.Ctx, b.As("w1"), opts), start(b.Ctx, b.As("w2"), opts)
+		for _, wait := range []func() (verify.Result, error){first, second} {
+			if res, err := wait(); err != nil || res.Missing != 9 || res.Extra != 9 || res.Matching != 162 || len(res.Proven) != 1 {
+				t.Errorf("got %+v, %v", res, err)
 			}
 		}
 	})

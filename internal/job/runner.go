@@ -236,7 +236,7 @@ func (r *runner) share(ctx context.Context, idle int) error {
 		return cmp.Compare(r.board.slots[b].Left, r.board.slots[a].Left)
 	})
 	for _, id := range largest[:min(max(wanted, 0), len(largest))] {
-		if s := r.stints[id]; s.age() >= least {
+		if s := r.stints[id]; s.worthSplitting(least) {
 			s.ask.CompareAndSwap(askNothing, askSplit)
 		}
 	}

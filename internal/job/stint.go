@@ -4,15 +4,11 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
-	"slices"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"github.com/btmigrate/btmigrate/internal/bt"
 	"github.com/btmigrate/btmigrate/internal/control"
-	"github.com/btmigrate/btmigrate/internal/text"
 )
 
 // What the runner may ask of a stint. It is answered at the next checkpoint.
@@ -65,12 +61,6 @@ func (s *stint) change(f func(*shard)) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	f(&s.slot.shard)
-}
-
-func (s *stint) age() time.Duration {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return time.Since(s.gauge.since)
 }
 
 // save writes the checkpoint and renews the lease. A final save gives the lease up.
@@ -187,71 +177,4 @@ func (s *stint) rewind() (again bool) {
 		}
 	})
 	return again
-}
-
-// split gives away the far half of what remains, if there is one.
-func (s *stint) split() (ok bool) {
-	s.change(func(sh *shard) {
-		s.measure()
-		var at position
-		if at, ok = s.middle(sh); ok {
-			sh.Left /= 2
-			sh.Gave = append(slices.Clip(sh.Gave), shard{
-				ID:   digest(sh.ID, fmt.Sprint(len(sh.Gave))),
-				Side: sh.Side, Start: at, Next: at, End: sh.End, Left: sh.Left, Repeats: sh.Repeats,
-			})
-			sh.End = at
-		}
-		s.gauge.reset(*sh)
-	})
-	return ok
-}
-
-func (s *stint) middle(sh *shard) (position, bool) {
-	if sh.Side == list { // the piece under way stays as it is, for Next.Key refers to it
-		from := sh.Next.Index + listChunk
-		return position{Index: max(from, (sh.Next.Index+sh.End.Index)/2)}, from < sh.End.Index
-	}
-	next := string(sh.Next.Key)
-	if points := within(s.job.plan.Points[sh.Side], next, string(sh.End.Key)); len(points) > 0 {
-		return position{Key: text.Bytes(points[len(points)/2])}, true
-	}
-	mid, ok := midpoint(next, s.gauge.last)
-	mid = s.job.align(sh.Side, mid)
-	return position{Key: text.Bytes(mid)}, ok && mid > next
-}
-
-// gauge estimates how much of a shard is left.
-type gauge struct {
-	since time.Time
-	left  float64  // of the shard, at that time
-	from  position // where it then stood
-	// first is the first key passed since, and last the last key of the piece under way.
-	first, last string
-}
-
-func (g *gauge) reset(sh shard) { *g = gauge{since: time.Now(), left: sh.Left, from: sh.Next} }
-
-// measure updates the shard's Left. The caller holds the lock.
-func (s *stint) measure() {
-	sh, g := &s.slot.shard, &s.gauge
-	var done float64
-	if sh.Side == list {
-		done = float64(sh.Next.Index-g.from.Index) / float64(max(sh.End.Index-g.from.Index, 1))
-	} else {
-		points := within(s.job.plan.Points[sh.Side], string(g.from.Key), string(sh.End.Key))
-		passed, _ := slices.BinarySearch(points, string(sh.Next.Key))
-		low, high := g.first, g.last
-		if passed > 0 {
-			low = max(low, points[passed-1])
-		}
-		if passed < len(points) {
-			high = min(high, points[passed])
-		}
-		if done = float64(passed); g.first != "" {
-			done += between(low, high, string(sh.Next.Key))
-		}
-		done /= float64(len(points) + 1)
-	}
-	sh.Left = min(sh.Left, g.left*(1-done))
 }

@@ -1,0 +1,60 @@
+package backfill_test
+
+import (
+	"context"
+	"fmt"
+	"log"
+
+	"cloud.google.com/go/bigtable"
+
+	"github.com/btmigrate/btmigrate/backfill"
+	"github.com/btmigrate/btmigrate/config"
+	"github.com/btmigrate/btmigrate/cutover"
+	"github.com/btmigrate/btmigrate/emulator"
+	"github.com/btmigrate/btmigrate/tenants"
+)
+
+func ExampleRun() {
+	ctx := context.Background()
+	server := must(emulator.Start(emulator.Options{}))
+	defer server.Close()
+	cfg := newMigration(ctx, server, "acme#ann", "acme#bob", "globex#cy")
+
+	driver := must(cutover.Open(ctx, cfg))
+	defer driver.Close()
+	must(driver.Advance(ctx, cutover.Move{Tenants: []string{"acme"}, To: tenants.Replicate}))
+
+	res := must(backfill.Run(ctx, cfg, backfill.Options{Tenants: []string{"acme"}, Rate: backfill.Rate{Rows: 5000}}))
+	fmt.Println(res.Copied, "rows copied; backfilled:", res.Complete)
+	// Output: 2 rows copied; backfilled: [acme]
+}
+
+// newMigration creates a source table with a row for each key, and sets up its migration.
+func newMigration(ctx context.Context, server *emulator.Server, keys ...string) config.Config {
+	table := &bigtable.TableConf{TableID: "users_v1", ColumnFamilies: map[string]bigtable.Family{"d": {}}}
+	check(must(server.AdminClient(ctx, "demo", "demo")).CreateTableFromConf(ctx, table))
+	source := must(server.Client(ctx, "demo", "demo")).Open("users_v1")
+	for _, key := range keys {
+		mut := bigtable.NewMutation()
+		mut.Set("d", "plan", 1000, []byte("free"))
+		check(source.Apply(ctx, key, mut))
+	}
+	cfg := config.Config{
+		Name: "users", Key: "{tenant}#{user}",
+		Source: config.Table{Project: "demo", Instance: "demo", Table: "users_v1", Endpoint: server.Addr()},
+		Target: config.Table{Project: "demo", Instance: "demo", Table: "users_v2", Endpoint: server.Addr()},
+	}
+	must(cutover.Init(ctx, cfg))
+	return cfg
+}
+
+func must[T any](value T, err error) T {
+	check(err)
+	return value
+}
+
+func check(err error) {
+	if err != nil {
+		log.Fatal(err)
+	}
+}
