@@ -5,9 +5,6 @@ package evidence
 import (
 	"encoding/json"
 	"fmt"
-	"maps"
-	"math"
-	"slices"
 	"time"
 
 	"github.com/btmigrate/btmigrate/internal/text"
@@ -82,50 +79,6 @@ func (c Counts) Plus(o Counts, sign int64) Counts {
 		Source: c.Source.plus(o.Source, sign), Target: c.Target.plus(o.Target, sign),
 		Requests: c.Requests + sign*o.Requests, Failures: c.Failures + sign*o.Failures,
 	}
-}
-
-// Histogram counts durations in buckets that each grow by about 9%: bucket b ends at 2^(b/8) µs.
-type Histogram map[int]int64
-
-// Observe adds a duration.
-func (h *Histogram) Observe(d time.Duration) {
-	if *h == nil {
-		*h = Histogram{}
-	}
-	(*h)[int(math.Ceil(8*math.Log2(max(1, float64(d.Microseconds())))))]++
-}
-
-// Count returns how many durations it holds.
-func (h Histogram) Count() (n int64) {
-	for _, count := range h {
-		n += count
-	}
-	return n
-}
-
-// Quantile rounds its rank down, so that one outlier among a few samples does not decide it.
-func (h Histogram) Quantile(q float64) time.Duration {
-	rank := int64(q * float64(h.Count()-1))
-	for _, bucket := range slices.Sorted(maps.Keys(h)) {
-		if rank -= h[bucket]; rank < 0 {
-			return time.Duration(math.Exp2(float64(bucket)/8) * float64(time.Microsecond))
-		}
-	}
-	return 0
-}
-
-func (h Histogram) plus(o Histogram, sign int64) Histogram {
-	if len(o) == 0 {
-		return maps.Clone(h)
-	}
-	sum := make(Histogram, len(o))
-	maps.Copy(sum, h)
-	for bucket, count := range o {
-		if sum[bucket] += sign * count; sum[bucket] <= 0 {
-			delete(sum, bucket)
-		}
-	}
-	return sum
 }
 
 const format = 1
