@@ -145,16 +145,16 @@ func (d *Driver) pairCells(source row.Row, target []row.Cell) []CellPair {
 		switch inSource, inTarget := findCell(liveSource, c) != nil, findCell(liveTarget, c) != nil; {
 		case p.Target == nil && findCell(kept, c) == nil:
 			p.State = "excluded"
-		case p.Source != nil && p.Target != nil && d.m.Layout.Equal([]row.Cell{*p.Source}, []row.Cell{*p.Target}):
+		case !inSource && !inTarget:
+			p.State = "expired"
+		case inSource && inTarget && d.m.Layout.Equal([]row.Cell{*p.Source}, []row.Cell{*p.Target}):
 			p.State = mirror.Equal.String()
 		case inSource && inTarget:
 			p.State = mirror.Different.String()
 		case inSource:
 			p.State = mirror.Missing.String()
-		case inTarget:
-			p.State = mirror.Extra.String()
 		default:
-			p.State = "expired"
+			p.State = mirror.Extra.String()
 		}
 		pairs[i] = p
 	}

@@ -19,7 +19,6 @@ const (
 	detailedTenants = 10 // picked tenants get every gate
 	tabledTenants   = 20 // tenants get a line each without --list
 	shownJobs       = 8
-	shownFailedKeys = 3
 )
 
 // troubleMark starts each line that somebody should look at.
@@ -70,7 +69,7 @@ func (v statusView) summary(w io.Writer) {
 	}
 	if v.Next != "" {
 		t.row("  next", v.suggest(v.Next))
-	} else if v.Seq > 0 && len(v.Tenants) == 0 && !v.picked {
+	} else if len(v.Tenants) == 0 && !v.picked {
 		t.row("  next", v.suggest("migratectl advance TENANT --to replicate"))
 	}
 	t.flush()
@@ -164,10 +163,10 @@ func (v statusView) jobs(w io.Writer) {
 		fmt.Fprintln(w)
 	}
 	for _, j := range open[:min(len(open), shownJobs)] {
-		fmt.Fprintf(w, "%s%s %s at %d%%: %s\n    %s\n", markIf(!j.Live() || j.Counts.Failed > 0),
-			phrase.Job(j), j.State, int(100*j.Fraction), phrase.Names(j.Tenants, len(j.Tenants)), phrase.Work(j))
-		for _, failed := range j.FailedKeys[:min(len(j.FailedKeys), shownFailedKeys)] {
-			fmt.Fprintf(w, "    %s: %s\n", text.Show(failed.Key), oneLine(failed.Reason))
+		fmt.Fprintf(w, "%s%s %s at %s: %s\n    %s\n", markIf(!j.Live() || j.Counts.Failed > 0),
+			phrase.Job(j), j.State, phrase.Progress(j.Fraction), phrase.Names(j.Tenants, len(j.Tenants)), phrase.Work(j))
+		for _, failed := range phrase.Failures(j) {
+			fmt.Fprintf(w, "    %s\n", failed)
 		}
 		if !j.Live() {
 			fmt.Fprintf(w, "    next: run its command again; it was last heard of %s ago\n", phrase.Age(v.Time, j.Heartbeat))

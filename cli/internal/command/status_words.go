@@ -121,6 +121,17 @@ func (phrases) Job(j cutover.JobStatus) string {
 	return j.Kind
 }
 
+// Progress rounds down, so that only the end shows as 100%.
+func (phrases) Progress(fraction float64) string { return fmt.Sprintf("%d%%", int(100*fraction)) }
+
+// Failures gives the first few keys that a job failed, each with its reason.
+func (phrases) Failures(j cutover.JobStatus) (lines []string) {
+	for _, failed := range j.FailedKeys[:min(len(j.FailedKeys), 3)] {
+		lines = append(lines, text.Show(failed.Key)+": "+oneLine(failed.Reason))
+	}
+	return lines
+}
+
 // Work gives a job's figures, and its brakes while they matter.
 func (phrases) Work(j cutover.JobStatus) string {
 	parts := []string{counted(j.Counts.Rows, "row"), humanize.Bytes(uint64(max(0, j.Counts.Bytes)))}

@@ -3,5 +3,5 @@ package command
 import "github.com/spf13/cobra"
 
 func viewCommands(a *app) []*cobra.Command {
-	return []*cobra.Command{statusCommand(a), inspectCommand(a), membersCommand(a)}
+	return []*cobra.Command{statusCommand(a), reportCommand(a), inspectCommand(a), membersCommand(a)}
 }

@@ -1,0 +1,41 @@
+package command
+
+import (
+	"testing"
+	"time"
+
+	"github.com/btmigrate/btmigrate/cutover"
+	"github.com/btmigrate/btmigrate/internal/testbed"
+	"github.com/btmigrate/btmigrate/tenants"
+)
+
+func TestMembersAreListedAndEvicted(t *testing.T) {
+	testbed.Run(t, testbed.Options{}, func(t *testing.T, bed *testbed.Bed) {
+		h := onBed(t, bed)
+		h.ok("members", "--json").prints(`{"members":[]}`)
+		bed.App("web")
+		bed.App("dead\x1b[2J").Crash()
+		bed.Advance(tenants.Replicate, "acme")
+		time.Sleep(time.Minute)
+		onlyPrintable(t, h.ok("members").prints("web", "silent", "1 live proxy, 1 silent").stdout)
+
+		var got struct{ Members []cutover.MemberStatus }
+		h.ok("members", "--json").decode(&got)
+		byHealth := map[cutover.Health]cutover.MemberStatus{}
+		for _, m := range got.Members {
+			byHealth[m.Health] = m
+		}
+		live, dead := byHealth[cutover.MemberLive], byHealth[cutover.MemberSilent]
+		if live.Service != "web" || live.Lag != 0 || dead.Lag != 1 {
+			t.Fatalf("members: %+v", got.Members)
+		}
+		h.run("members", "evict", dead.ID, live.ID).exits(exitRefused).says("lease")
+		h.run("members", "evict", dead.ID, "nobody").exits(exitUsage)
+		h.ok("members", "evict", dead.ID, "--dry-run").prints("would evict")
+		h.ok("status").prints("! proxies that are dead", dead.ID)
+		h.ok("members", "evict", dead.ID).prints("evicted " + dead.ID)
+		if h.ok("members", "--json").decode(&got); len(got.Members) != 1 {
+			t.Errorf("members after the eviction: %+v", got.Members)
+		}
+	})
+}
