@@ -1,0 +1,179 @@
+package command
+
+import (
+	"fmt"
+	"io"
+	"strings"
+	"time"
+
+	"github.com/dustin/go-humanize"
+
+	"github.com/btmigrate/btmigrate/internal/job"
+	"github.com/btmigrate/btmigrate/internal/task"
+	"github.com/btmigrate/btmigrate/internal/text"
+)
+
+// shownKeys is how many keys of one kind a result for people lists.
+const shownKeys = 20
+
+// jobResult is what backfill, verify and reset print.
+type jobResult struct {
+	Job     job.Kind   `json:"job"`
+	Tenants []jsonName `json:"tenants"`
+	// Achieved lists the tenants that are now backfilled, proven or cleared.
+	Achieved   []jsonName `json:"achieved"`
+	DryRun     bool       `json:"dry_run"`
+	Quick      bool       `json:"quick"`
+	Resumed    bool       `json:"resumed"`
+	Counts     jobCounts  `json:"counts"`
+	FailedKeys []rowNote  `json:"failed_keys"`
+	Bypassed   []rowNote  `json:"bypassed,omitempty"`
+	Billed     *int64     `json:"query_bytes,omitempty"`
+	Elapsed    float64    `json:"elapsed_seconds"`
+	CPU        float64    `json:"cpu_seconds"`
+	PeakMemory int64      `json:"peak_memory_bytes"`
+	Error      string     `json:"error,omitempty"`
+}
+
+// jobCounts is [job.Counts] with its zeros, so that a script finds every figure.
+type jobCounts struct {
+	Rows          int64 `json:"rows"`
+	Bytes         int64 `json:"bytes"`
+	Copied        int64 `json:"copied"`
+	Deleted       int64 `json:"deleted"`
+	Matching      int64 `json:"matching"`
+	Missing       int64 `json:"missing"`
+	Extra         int64 `json:"extra"`
+	Different     int64 `json:"different"`
+	Repaired      int64 `json:"repaired"`
+	InFlight      int64 `json:"in_flight"`
+	AtHome        int64 `json:"at_home"`
+	Settled       int64 `json:"settled"`
+	Excluded      int64 `json:"excluded"`
+	ExcludedCells int64 `json:"excluded_cells"`
+	ExcludedBytes int64 `json:"excluded_bytes"`
+	Unfit         int64 `json:"unfit"`
+	Failed        int64 `json:"failed"`
+}
+
+type rowNote struct {
+	Key    jsonName `json:"key"`
+	Tenant jsonName `json:"tenant"`
+	Reason string   `json:"reason"`
+}
+
+func rowNotes(notes []task.Note) []rowNote {
+	list := make([]rowNote, len(notes))
+	for i, n := range notes {
+		list[i] = rowNote{jsonName(n.Key), jsonName(n.Tenant), n.Reason}
+	}
+	return list
+}
+
+// report logs the closing line, and prints what came of a job that ended or stopped with failure.
+func (r *jobRun) report(o task.Outcome, elapsed time.Duration, failure error) error {
+	t, elapsed := r.task, elapsed.Round(time.Millisecond)
+	cpu, peak := resourceUsage()
+	r.a.log.Info("summary", "job", string(t.Kind), "rows", o.Rows, "bytes", o.Bytes, "copied", o.Copied, "deleted", o.Deleted,
+		"differences", o.Differences(), "repaired", o.Repaired, "excluded", o.Excluded, "failed", o.Failed,
+		"elapsed", elapsed, "cpu", cpu.Round(time.Millisecond), "peak_memory_bytes", peak)
+	res := jobResult{
+		Job: t.Kind, Tenants: jsonNames(t.Tenants), Achieved: jsonNames(o.Achieved),
+		DryRun: t.DryRun, Quick: t.Quick(), Resumed: o.Resumed, Counts: jobCounts(o.Counts),
+		FailedKeys: rowNotes(o.FailedKeys), Bypassed: rowNotes(o.Bypassed), Billed: r.billed,
+		Elapsed: elapsed.Seconds(), CPU: cpu.Seconds(), PeakMemory: peak,
+	}
+	if failure != nil {
+		res.Error = failure.Error()
+	}
+	return r.a.print(res, func(w io.Writer) {
+		if o.Ran && r.billed == nil {
+			r.printCounts(w, o.Counts)
+			r.found.print(w, o.Differences(), r.out)
+			printNotes(w, "Failed keys, which the same command retries:", o.FailedKeys, o.Failed)
+			printNotes(w, "Changed behind the proxy:", o.Bypassed, int64(len(o.Bypassed)))
+			fmt.Fprintf(w, "This process took %v, with %v of CPU and at most %s of memory.\n", elapsed, cpu.Round(time.Millisecond), size(peak))
+		}
+		r.printVerdict(w, o, failure)
+	})
+}
+
+func (r *jobRun) printCounts(w io.Writer, c job.Counts) {
+	would := ""
+	if r.task.DryRun {
+		would = "would be "
+	}
+	var parts []string
+	add := func(always bool, n int64, what string) {
+		if always || n > 0 {
+			parts = append(parts, humanize.Comma(n)+" "+what)
+		}
+	}
+	sweep := r.task.Kind == job.Sweep
+	add(r.task.Kind == job.Backfill, c.Copied, would+"copied")
+	add(r.task.Kind == job.Clear, c.Deleted, would+"deleted")
+	add(sweep, c.Matching, "matching")
+	add(sweep, c.Missing, "missing")
+	add(sweep, c.Extra, "extra")
+	add(sweep, c.Different, "different")
+	add(sweep, c.Repaired, "repaired")
+	add(false, c.InFlight, "being written")
+	add(false, c.AtHome, "at home in the target")
+	add(true, c.Failed, "failed")
+	read := counted(c.Rows, "row")
+	if c.Bytes > 0 {
+		read += " (" + size(c.Bytes) + ")"
+	}
+	fmt.Fprintf(w, "Read %s: %s.\n", read, strings.Join(parts, ", "))
+	if c.Excluded > 0 || c.ExcludedCells > 0 {
+		fmt.Fprintf(w, "Excluded %s, and in all %s (%s).\n", counted(c.Excluded, "whole row"), counted(c.ExcludedCells, "cell"), size(c.ExcludedBytes))
+	}
+	if c.Unfit > 0 {
+		fmt.Fprintf(w, "Left in the source: %s that the template %q does not fit.\n", counted(c.Unfit, "key"), r.cfg.Key)
+	}
+}
+
+func printNotes(w io.Writer, title string, notes []task.Note, total int64) {
+	if len(notes) == 0 {
+		return
+	}
+	fmt.Fprintln(w, title)
+	t := newTable(w)
+	for _, n := range notes[:min(len(notes), shownKeys)] {
+		t.row("  "+text.Show(string(n.Key)), n.Reason)
+	}
+	if t.flush(); total > shownKeys {
+		fmt.Fprintf(w, "  and %s more; --json lists up to %s\n", humanize.Comma(total-shownKeys), humanize.Comma(job.MaxListed))
+	}
+}
+
+// printVerdict says what the run counts for, and what comes next.
+func (r *jobRun) printVerdict(w io.Writer, o task.Outcome, failure error) {
+	t := r.task
+	switch {
+	case len(t.Tenants) == 0:
+		fmt.Fprintln(w, "No tenant was selected.")
+	case t.DryRun && r.billed != nil && o.Ran:
+		fmt.Fprintf(w, "Dry run: --keys-query would bill %s (the cap is %s a query). It was not run, so no rows were read.\n",
+			size(*r.billed), &r.maxBilled)
+	case t.DryRun && o.Ran:
+		fmt.Fprintln(w, "Dry run: nothing was written.")
+	case failure != nil && !task.ReachedEnd(failure):
+		fmt.Fprintln(w, "Unfinished. The same command resumes from the last checkpoint.")
+	case t.Quick():
+		fmt.Fprintf(w, "This was a quick check, which proves nothing. For a proof: %s\n", r.a.suggest(text.Command("verify", t.Tenants)))
+	case t.NoRepair:
+		fmt.Fprintf(w, "Nothing was repaired or proven. For both: %s\n", r.a.suggest(text.Command("verify", t.Tenants)))
+	case len(o.Achieved) == 0:
+	case t.Kind == job.Sweep:
+		fmt.Fprintf(w, "Proven: %s.\n", text.Some(o.Achieved))
+	case t.Kind == job.Clear:
+		fmt.Fprintf(w, "Cleared from the target: %s.\n", text.Some(o.Achieved))
+	default:
+		verb := "Backfilled"
+		if !o.Ran {
+			verb = "Already backfilled"
+		}
+		fmt.Fprintf(w, "%s: %s. Next: %s\n", verb, text.Some(o.Achieved), r.a.suggest(text.Command("advance", o.Achieved, "--to", "verify")))
+	}
+}

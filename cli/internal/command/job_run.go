@@ -1,0 +1,187 @@
+package command
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/btmigrate/btmigrate/config"
+	"github.com/btmigrate/btmigrate/internal/control"
+	"github.com/btmigrate/btmigrate/internal/job"
+	"github.com/btmigrate/btmigrate/internal/keylist"
+	"github.com/btmigrate/btmigrate/internal/keylist/bq"
+	"github.com/btmigrate/btmigrate/internal/task"
+)
+
+// jobRun is one run of backfill, verify or reset.
+type jobRun struct {
+	a         *app
+	selection *selection
+
+	task                   task.Task
+	batchBytes, maxBilled  sizeFlag
+	keysFile, keysEncoding string
+	out                    string
+	sla                    slaFlag
+	runner                 string
+	cluster                task.Cluster
+
+	cfg   config.Config
+	alarm *alarm
+	found differences
+	// billed is what a dry run's queries would cost, in bytes.
+	billed *int64
+}
+
+func newJobRun(a *app, cmd *cobra.Command, kind job.Kind) *jobRun {
+	r := &jobRun{a: a, selection: a.addSelection(cmd), task: task.Task{Kind: kind}, runner: localRunner}
+	r.addFlags(cmd)
+	cmd.RunE = r.run
+	return r
+}
+
+func (r *jobRun) run(cmd *cobra.Command, args []string) (err error) {
+	ctx, began := cmd.Context(), time.Now()
+	if err := r.checkFlags(cmd); err != nil {
+		return err
+	}
+	if r.cfg, err = r.a.config(); err != nil {
+		return err
+	}
+	if r.alarm, err = newAlarm(r.a, r.cfg, r.task.DryRun); err != nil {
+		return err
+	}
+	r.task.Tenants = args // until the selection is resolved, which may fail and must then alert
+	var outcome task.Outcome
+	if err = r.prepare(ctx, args); err == nil && len(r.task.Tenants) > 0 {
+		outcome, err = r.execute(ctx)
+	}
+	if err == nil || outcome.Ran {
+		err = errors.Join(err, r.report(outcome, time.Since(began), err))
+	}
+	r.alarm.conclude(ctx, r.task, outcome, err)
+	return err
+}
+
+// prepare completes the task from the flags.
+func (r *jobRun) prepare(ctx context.Context, args []string) error {
+	driver, err := r.a.driver(ctx)
+	if err != nil {
+		return err
+	}
+	picked, err := r.selection.resolve(ctx, driver, args, selectOptions{})
+	if err != nil {
+		return err
+	}
+	t, source := &r.task, r.cfg.Source.Project
+	t.Tenants, t.BatchBytes, t.OnDifference = picked.Names, int(r.batchBytes), r.found.add
+	t.Query.Project, t.Query.MaxBytes = cmp.Or(t.Query.Project, source), int64(r.maxBilled)
+	r.cluster.Project = cmp.Or(r.cluster.Project, source)
+	if r.keysFile != "" {
+		if t.Keys, err = keylist.File(r.keysFile, r.a.env.Stdin, keylist.Encoding(r.keysEncoding)); err != nil {
+			return usagef("--keys-file: %w", err)
+		}
+	}
+	return nil
+}
+
+// execute runs the task's jobs one after another. Rows that fail or differ in one do not keep the
+// next from running.
+func (r *jobRun) execute(ctx context.Context) (total task.Outcome, err error) {
+	parts, started, err := r.survey(ctx)
+	if err != nil {
+		return total, err
+	}
+	if r.out != "" {
+		if err := r.found.open(r.out, !started.IsZero() && !r.task.DryRun, r.a.file(), r.keysFile); err != nil {
+			return total, usagef("--out: %w", err)
+		}
+		defer func() { err = errors.Join(err, r.found.close()) }()
+	}
+	defer r.alarm.watch(ctx, r.task, r.sla.deadline(cmp.Or(started, r.cfg.Now())))()
+	var errs []error
+	for _, part := range parts {
+		outcome, err := r.runPart(ctx, part)
+		total.Add(outcome)
+		if errs = append(errs, err); err != nil && !task.ReachedEnd(err) {
+			break
+		}
+	}
+	return total, errors.Join(errs...)
+}
+
+// survey returns the task's jobs, and the time at which the first unfinished one began, if any has.
+func (r *jobRun) survey(ctx context.Context) (parts []task.Task, started time.Time, err error) {
+	c, err := r.a.openControl(ctx)
+	if err != nil {
+		return nil, started, err
+	}
+	state, err := c.State(ctx)
+	if err != nil {
+		return nil, started, err
+	}
+	if parts, err = r.task.Split(state); err != nil {
+		return nil, started, err
+	}
+	jobs, err := job.List(ctx, c)
+	for _, s := range jobs { // newest first
+		for _, part := range parts {
+			if part.Matches(s) && s.State != job.Done && s.State != job.Void {
+				started = s.Started
+			}
+		}
+	}
+	return parts, started, err
+}
+
+func (r *jobRun) runPart(ctx context.Context, t task.Task) (task.Outcome, error) {
+	if t.DryRun && t.Query.SQL != "" {
+		bytes, err := bq.DryRun(ctx, t.BigQuery())
+		if err != nil {
+			return task.Outcome{}, err
+		}
+		if r.billed == nil {
+			r.billed = new(int64)
+		}
+		// Running the query would cost what the dry run is there to show. The rest is still checked.
+		*r.billed, t.Query, t.Keys = *r.billed+bytes, task.Query{}, job.Keys()
+	}
+	cfg, bar := r.cfg, newProgressBar(r.a, t.Kind)
+	defer bar.close()
+	cfg.Logger = bar.logger(cfg.Logger)
+	t.OnProgress = func(p job.Progress) {
+		bar.show(p)
+		r.alarm.expect(p.ETA)
+	}
+	// A dry run keeps no checkpoints, so workers could not share it.
+	if r.runner == localRunner || t.DryRun {
+		return task.Run(ctx, cfg, t)
+	}
+	runners, _ := ctx.Value(runnersKey{}).(map[string]task.Runner)
+	if runners[r.runner] == nil {
+		return task.Outcome{}, usagef("this program was built without the runner %s", r.runner)
+	}
+	return runners[r.runner](ctx, cfg, t, r.cluster)
+}
+
+// openControl opens the control table of a migration that has a log, until the command ends.
+func (a *app) openControl(ctx context.Context) (*control.Control, error) {
+	cfg, err := a.config()
+	if err != nil {
+		return nil, err
+	}
+	if _, err := a.driver(ctx); err != nil { // it refuses a translator's configuration
+		return nil, err
+	}
+	c, err := control.Open(ctx, cfg)
+	if err != nil {
+		return nil, fmt.Errorf("open the control table: %w", err)
+	}
+	a.onExit(func() { _ = c.Close() }) // hanging up cannot change the result
+	_, err = c.State(ctx)
+	return c, err
+}

@@ -1,0 +1,168 @@
+package command
+
+import (
+	"cmp"
+	"fmt"
+	"io"
+	"math"
+	"slices"
+	"time"
+
+	"github.com/dustin/go-humanize"
+	"github.com/spf13/cobra"
+
+	"github.com/btmigrate/btmigrate/internal/job"
+	"github.com/btmigrate/btmigrate/internal/plan"
+	"github.com/btmigrate/btmigrate/internal/text"
+)
+
+const (
+	defaultPlanRate = 100e6
+	// shownEstimates is how many tenants a plan for people lists, unless they were named.
+	shownEstimates = 30
+)
+
+type planResult struct {
+	Tenants []planLine `json:"tenants"`
+	Total   planLine   `json:"total"`
+	Rate    job.Rate   `json:"rate"`
+	// Narrow means that a job reads only its own tenants' rows.
+	Narrow bool        `json:"tenant_leads_key"`
+	Unfit  int64       `json:"unfit_rows"`
+	Load   []plan.Load `json:"added_load"`
+}
+
+type planLine struct {
+	ID            jsonName `json:"id,omitempty"`
+	Rows          int64    `json:"rows"`
+	SourceBytes   int64    `json:"source_bytes"`
+	TargetBytes   int64    `json:"target_bytes"`
+	BackfillHours float64  `json:"backfill_hours"`
+	SweepHours    float64  `json:"sweep_hours"`
+	// AddedOps is the most that any stage adds a second.
+	AddedOps float64 `json:"added_ops"`
+	Margin   float64 `json:"margin"`
+	Exact    bool    `json:"exact"`
+	Sampled  int     `json:"sampled_rows"`
+	Refused  int     `json:"refused_rows"`
+}
+
+func planCommand(a *app) *cobra.Command {
+	var opts plan.Options
+	var rate job.Rate
+	var writes, reads float64
+	cmd := &cobra.Command{
+		Use:   "plan [TENANT...]",
+		Short: "Estimate rows, bytes, time and added load",
+		Long: `Estimate from a sample of the source, for each tenant: its rows, its bytes before and after the layout
+and the exclusions, how long a backfill and a sweep take at a rate, and what dual writing adds.
+It only reads, and works before init. Bigtable scans each sampled tablet, under batch_app_profile.`,
+		Example: `  migratectl plan
+  migratectl plan acme globex --rate 500MB --writes 20000 --reads 80000`,
+	}
+	flags := cmd.Flags()
+	flags.Var((*rateFlag)(&rate), "rate", "assume that jobs read "+rateUsage+" (default 100MB)")
+	flags.Float64Var(&writes, "writes", 0, "the tenants together write `N` rows a second")
+	flags.Float64Var(&reads, "reads", 0, "the tenants together make `N` reads a second")
+	flags.IntVar(&opts.Tablets, "sample-tablets", plan.DefaultTablets, "sample `N` tablets; more gives a closer estimate")
+	flags.IntVar(&opts.Rows, "sample-rows", plan.DefaultRows, "sample about `N` rows of each")
+	a.addTimeout(cmd)
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		if !(writes >= 0 && reads >= 0) || math.IsInf(writes+reads, 0) || opts.Tablets < 1 || opts.Rows < 1 {
+			return usagef("--writes and --reads must be finite and not negative, and the size of a sample at least 1")
+		}
+		cfg, err := a.config()
+		if err != nil {
+			return err
+		}
+		opts.Tenants = args
+		p, err := plan.Make(cmd.Context(), cfg, opts)
+		if err != nil {
+			return err
+		}
+		res := newPlanResult(p, cmp.Or(rate, job.Rate{Bytes: defaultPlanRate}), plan.Added(writes, reads, cfg.Shadow.Sample))
+		return a.print(res, func(w io.Writer) {
+			res.printTable(w, max(len(args), shownEstimates))
+			res.printNotes(w)
+		})
+	}
+	return cmd
+}
+
+func newPlanResult(p plan.Plan, rate job.Rate, load []plan.Load) planResult {
+	most := 0.0
+	for _, l := range load {
+		most = max(most, l.Reads+l.Writes)
+	}
+	line := func(e plan.Estimate) planLine {
+		hours := e.Scanned.Hours(rate)
+		return planLine{
+			ID: jsonName(e.Tenant), Rows: whole(e.Rows), SourceBytes: whole(e.Bytes), TargetBytes: whole(e.TargetBytes),
+			BackfillHours: hours, SweepHours: hours, AddedOps: most * e.Rows / max(p.Total.Rows, 1),
+			Margin: e.Margin, Exact: e.Exact, Sampled: e.Sampled, Refused: e.Refused,
+		}
+	}
+	res := planResult{Tenants: []planLine{}, Total: line(p.Total), Rate: rate, Narrow: p.Narrow, Unfit: whole(p.Unfit), Load: load}
+	res.Total.AddedOps = most
+	for _, e := range p.Tenants {
+		res.Tenants = append(res.Tenants, line(e))
+	}
+	slices.SortStableFunc(res.Tenants, func(a, b planLine) int { return cmp.Compare(b.SourceBytes, a.SourceBytes) })
+	return res
+}
+
+func whole(x float64) int64 { return int64(math.Round(x)) }
+
+func (res planResult) printTable(w io.Writer, most int) {
+	t := newTable(w, "TENANT", "ROWS", "MARGIN", "SOURCE", "TARGET", "BACKFILL", "SWEEP", "ADDED OPS/S")
+	add := func(name string, l planLine) {
+		margin, ops := fmt.Sprintf("±%.0f%%", math.Ceil(100*l.Margin)), "-"
+		if l.Exact {
+			margin = "exact"
+		} else if l.Sampled == 0 {
+			margin = "not in the sample"
+		}
+		if res.Total.AddedOps > 0 {
+			ops = humanize.Comma(whole(l.AddedOps))
+		}
+		t.row(name, humanize.Comma(l.Rows), margin, size(l.SourceBytes), size(l.TargetBytes), showHours(l.BackfillHours), showHours(l.SweepHours), ops)
+	}
+	for _, l := range res.Tenants[:min(len(res.Tenants), most)] {
+		add(text.Show(string(l.ID)), l)
+	}
+	add("(total)", res.Total)
+	if t.flush(); len(res.Tenants) > most {
+		fmt.Fprintf(w, "These are the largest of %s in the sample; --json lists them all.\n", counted(len(res.Tenants), "tenant"))
+	}
+	if res.Total.AddedOps > 0 {
+		fmt.Fprintln(w, "\nDual writing adds at most this, on both tables together. Above, it is split among the tenants by their rows.")
+		t = newTable(w, "STAGE", "READS/S", "WRITES/S")
+		for _, l := range res.Load {
+			t.row(l.Stage, humanize.Comma(whole(l.Reads)), humanize.Comma(whole(l.Writes)))
+		}
+		t.flush()
+	}
+}
+
+func showHours(hours float64) string {
+	if hours >= 1 {
+		return fmt.Sprintf("%.1fh", hours)
+	}
+	return max(time.Duration(hours*float64(time.Hour)).Round(time.Second), time.Second).String()
+}
+
+func (res planResult) printNotes(w io.Writer) {
+	note := func(applies bool, format string, args ...any) {
+		if applies {
+			fmt.Fprintf(w, format+"\n", args...)
+		}
+	}
+	note(true, "\nTimes are for one pass at %s; a sweep reads as much again from the target, and repairs add to it.", (*rateFlag)(&res.Rate))
+	note(true, "Sizes are of keys and cells as Bigtable returns them, before its own compression.")
+	note(!res.Total.Exact, "This is a rough estimate from %s. The margin is two standard errors of the row count. A few huge\n"+
+		"rows can put the bytes out by more, and a small tenant can be missed: name it, or raise --sample-tablets.", counted(res.Total.Sampled, "sampled row"))
+	note(!res.Narrow, "The tenant does not lead the key, so each job scans the whole table. Run tenants together, or backfill from a key list.")
+	note(res.Total.AddedOps == 0, "Give --writes and --reads to see the load that dual writing adds.")
+	note(res.Unfit > 0, "Keys that fit no tenant, and would stay in the source: about %s.", humanize.Comma(res.Unfit))
+	note(res.Total.Refused > 0, "The layout cannot store %s; `migratectl backfill --dry-run` names such keys.", counted(res.Total.Refused, "sampled row"))
+}

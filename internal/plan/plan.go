@@ -1,0 +1,199 @@
+// Package plan estimates what a migration will move, from a sample of the source alone.
+//
+// The sample has two stages. The tablets that hold a tenant are put in groups, and one stands for
+// each group; within it, Bigtable's row sampling picks the rows. Every row that comes back is
+// weighted by the inverse of its chance. So the figures are of bytes as the API returns them,
+// whatever Bigtable's own compression, and the work is bounded however large the table is.
+package plan
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"math"
+	"slices"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/btmigrate/btmigrate/config"
+	"github.com/btmigrate/btmigrate/internal/bt"
+	"github.com/btmigrate/btmigrate/internal/mirror"
+	"github.com/btmigrate/btmigrate/row"
+	"github.com/btmigrate/btmigrate/tenants"
+)
+
+// Defaults of [Options].
+const (
+	DefaultTablets = 16
+	DefaultRows    = 500
+)
+
+// parallel is how many tablets are read at once.
+const parallel = 8
+
+// Options say what to estimate, and how large a sample to take.
+type Options struct {
+	// Tenants defaults to all that the sample meets. "*" means the same.
+	Tenants []string
+	// Tablets is how many are sampled: of each tenant if it leads the key, and otherwise of the table.
+	Tablets int
+	// Rows is roughly how many are sampled in each tablet.
+	Rows int
+}
+
+// Size is an amount of source data.
+type Size struct{ Rows, Bytes float64 }
+
+func (s *Size) add(o Size, weight float64) {
+	s.Rows += o.Rows * weight
+	s.Bytes += o.Bytes * weight
+}
+
+// Estimate is for one tenant, or for several together.
+type Estimate struct {
+	Tenant string
+	Size
+	// TargetBytes is what the exclusions and the layout leave of Bytes.
+	TargetBytes float64
+	// Scanned is what a job must read: the whole table, unless the tenant leads the key.
+	Scanned Size
+	// Sampled is how many rows the estimate rests on, and Refused how many of those the layout cannot store.
+	Sampled, Refused int
+	// Margin is two standard errors of Rows, as a share of it. Exact means that every row was read.
+	Margin float64
+	Exact  bool
+}
+
+// Plan is the estimates, by name, and their total.
+type Plan struct {
+	Tenants []Estimate
+	Total   Estimate
+	// Unfit estimates the rows met whose keys fit no tenant.
+	Unfit float64
+	// Narrow means that the tenant leads the key, so that a job reads only its own tenants.
+	Narrow bool
+}
+
+// Make samples the source. It needs no other table, and writes nothing.
+func Make(ctx context.Context, cfg config.Config, opts Options) (_ Plan, err error) {
+	if opts.Tablets < 0 || opts.Rows < 0 {
+		return Plan{}, fmt.Errorf("%w: the size of a sample cannot be negative", config.ErrInvalid)
+	}
+	opts.Tablets, opts.Rows = cmp.Or(opts.Tablets, DefaultTablets), cmp.Or(opts.Rows, DefaultRows)
+	if opts.Tenants = slices.Compact(slices.Sorted(slices.Values(opts.Tenants))); slices.Contains(opts.Tenants, tenants.Everyone) {
+		opts.Tenants = nil
+	}
+	m, err := mirror.Open(ctx, cfg, mirror.Batch)
+	if err != nil {
+		return Plan{}, err
+	}
+	defer func() { err = errors.Join(err, m.Close(ctx)) }()
+	ranges, narrow, err := rangesOf(m.Tenants, opts.Tenants)
+	if err != nil {
+		return Plan{}, err
+	}
+	samples, err := describe(ctx, m)
+	if err != nil {
+		return Plan{}, fmt.Errorf("read %s: %w", m.Source.Name, err)
+	}
+	groups := make([][]*probe, len(ranges))
+	reads, ctx := errgroup.WithContext(ctx)
+	reads.SetLimit(parallel)
+	for i, r := range ranges {
+		groups[i] = choose(samples, r, opts.Tablets)
+		for _, p := range groups[i] {
+			reads.Go(func() error { return p.read(ctx, m, opts) })
+		}
+	}
+	if err := reads.Wait(); err != nil {
+		return Plan{}, fmt.Errorf("sample %s: %w", m.Source.Name, err)
+	}
+	return sum(groups, opts.Tenants, narrow), nil
+}
+
+// rangesOf returns a range for each name if the tenant leads the key, and otherwise the whole table.
+func rangesOf(r *tenants.Resolver, names []string) (ranges []row.Range, narrow bool, err error) {
+	_, narrow = r.Range("any")
+	for _, name := range names {
+		if err := r.Check(name); err != nil {
+			return nil, false, fmt.Errorf("%w: %w", config.ErrInvalid, err)
+		}
+		var keys row.Range
+		keys, narrow = r.Range(name)
+		ranges = append(ranges, keys)
+	}
+	if !narrow || len(names) == 0 {
+		ranges = []row.Range{{}}
+	}
+	return ranges, narrow, nil
+}
+
+// describe gives m the source's schema, and returns its split points.
+func describe(ctx context.Context, m *mirror.Mirror) (_ []bt.Sample, err error) {
+	admin, err := bt.OpenAdmin(ctx, m.Config, m.Config.Source)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { err = errors.Join(err, admin.Close()) }()
+	schema, err := admin.Schema(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if err := m.Assume(schema); err != nil {
+		return nil, fmt.Errorf("%w: %w", config.ErrInvalid, err)
+	}
+	return bt.Retry(ctx, m.Config.Timing.Settle(), m.Source.Samples)
+}
+
+func sum(groups [][]*probe, names []string, narrow bool) Plan {
+	all := slices.Concat(groups...)
+	plan := Plan{Narrow: narrow, Total: estimate(all, func(p *probe) tally { return p.total })}
+	met := map[string]bool{}
+	for _, p := range all {
+		plan.Total.Scanned.add(p.scanned, p.weight)
+		plan.Unfit += p.unfit * p.weight
+		for name := range p.tenants {
+			met[name] = true
+		}
+	}
+	if len(names) == 0 {
+		names = slices.Sorted(maps.Keys(met))
+	}
+	for i, name := range names {
+		e := estimate(groups[min(i, len(groups)-1)], func(p *probe) tally { return p.tenants[name] })
+		if e.Tenant, e.Scanned = name, plan.Total.Scanned; narrow {
+			e.Scanned = e.Size
+		}
+		plan.Tenants = append(plan.Tenants, e)
+	}
+	return plan
+}
+
+// estimate scales up what the probes found. With one tablet from each group, the variance between
+// tablets has to be taken from the differences between neighbouring groups.
+func estimate(probes []*probe, of func(*probe) tally) Estimate {
+	e := Estimate{Exact: true}
+	var variance float64
+	var before *probe
+	for _, p := range probes {
+		t := of(p)
+		e.add(t.Size, p.weight)
+		e.TargetBytes += (t.cellBytes + t.keyBytes*p.keyShare()) * p.weight
+		e.Sampled, e.Refused = e.Sampled+t.sampled, e.Refused+t.refused
+		e.Exact = e.Exact && p.whole && p.weight == 1
+		variance += t.variance * p.weight * p.weight
+		if p.weight > 1 {
+			if before != nil {
+				gap := t.Rows*p.weight - of(before).Rows*before.weight
+				variance += (1 - 1/p.weight) * gap * gap / 2
+			}
+			before = p
+		}
+	}
+	if e.Rows > 0 {
+		e.Margin = 2 * math.Sqrt(variance) / e.Rows
+	}
+	return e
+}
