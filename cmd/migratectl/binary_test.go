@@ -2,6 +2,7 @@ package main
 
 import (
 	"encoding/json"
+	"flag"
 	"fmt"
 	"os"
 	"os/exec"
@@ -24,6 +25,8 @@ func TestMain(m *testing.M) {
 		os.Exit(1)
 	}
 	defer os.RemoveAll(buildDir)
+	// These tests mostly wait for leases and timeouts, so more can run at once than there are cores.
+	_ = flag.Set("test.parallel", "8") // a default, which the command line overrides
 	m.Run()
 }
 
