@@ -3,8 +3,9 @@ package command
 import (
 	"strings"
 	"testing"
-	"testing/synctest"
+	"time"
 
+	"github.com/btmigrate/btmigrate/internal/demo"
 	"github.com/btmigrate/btmigrate/internal/testbed"
 )
 
@@ -45,11 +46,23 @@ func TestInitRefusesAUsedTarget(t *testing.T) {
 	})
 }
 
-func TestDemoPrintsItsFigures(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		r := newHarness(t).ok("demo", "--users", "4").prints("144 rows", "rollback globex", "Failures       0\n", "Wrong answers  0\n", "100% of", "before")
-		if r.stderr != "" || strings.Count(r.stdout, "\n") > 22 {
-			r.fatalf("the output must fit one screen")
-		}
+func TestDemoFiguresNeverRoundAFlawAway(t *testing.T) {
+	var out strings.Builder
+	renderDemoFigures(&out, demo.Result{
+		Setting: demo.Setting{Before: demo.Size{Rows: 12, Bytes: 4000}},
+		After:   demo.Size{Rows: 1, Bytes: 1000},
+		Traffic: demo.Traffic{Reads: 1000, Writes: 500, Failed: 2, Wrong: 1},
+		Shadow:  demo.Shadow{Compared: 1e6, Mismatched: 1, MatchRate: 0.999999},
+		Elapsed: 3 * time.Second,
 	})
+	const want = `
+Requests       1,500 in 3.0 s (1,000 reads, 500 writes)
+Failures       2
+Wrong answers  1
+Match rate     99.99% of 1,000,000 shadow reads
+Bytes          4.0 kB before, 1.0 kB after (25%)
+`
+	if out.String() != want {
+		t.Errorf("got%s\nwant%s", out.String(), want)
+	}
 }
