@@ -83,6 +83,10 @@ func (s *sweep) conclude(ctx context.Context, j *job.Job, found *job.Findings) (
 			}
 		}
 	}
+	// Shadow reads count under the proof once their proxy has seen it. A silent one is not waited out.
+	seen, cancel := context.WithTimeout(ctx, 3*j.Config.Timing.Poll)
+	defer cancel()
+	_ = j.Control.AwaitRead(seen, state.Seq, j.Config.Now())
 	proven := slices.DeleteFunc(clean, func(name string) bool {
 		st := state.Of(name)
 		return !j.Cares(state, name) || !st.Swept || (st.Rung >= tenants.RungSwitchRead && !st.SweptAtSwitch)
