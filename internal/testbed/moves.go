@@ -33,13 +33,16 @@ func (b *Bed) State() *tenants.State {
 	return state
 }
 
-// Control opens the control table.
+// Control returns the control table, always the same.
 func (b *Bed) Control() *control.Control {
 	b.T.Helper()
-	c, err := control.Open(b.Ctx, b.Config)
-	b.Must(err)
-	b.T.Cleanup(func() { _ = c.Close() })
-	return c
+	if b.control == nil {
+		c, err := control.Open(b.Ctx, b.Config)
+		b.Must(err)
+		b.control = c
+		b.T.Cleanup(func() { _ = c.Close() })
+	}
+	return b.control
 }
 
 // Append appends an entry, past every gate and without waiting for anybody.

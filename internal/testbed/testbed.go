@@ -14,6 +14,7 @@ import (
 	"github.com/btmigrate/btmigrate/cutover"
 	"github.com/btmigrate/btmigrate/dualwrite"
 	"github.com/btmigrate/btmigrate/emulator"
+	"github.com/btmigrate/btmigrate/internal/control"
 )
 
 // The ids of the tables.
@@ -57,7 +58,8 @@ type Bed struct {
 	Client *bigtable.Client
 	Admin  *bigtable.AdminClient
 
-	driver *cutover.Driver
+	driver  *cutover.Driver
+	control *control.Control
 }
 
 // Run runs test on virtual time, with the default timings and no sockets.
@@ -129,7 +131,9 @@ func (b *Bed) CreateTable(id string, families map[string]bigtable.Family) {
 func (b *Bed) As(caller string) config.Config {
 	cfg := b.Config
 	cfg.Service = caller
-	cfg.Dial = func(context.Context, config.Table) (grpc.ClientConnInterface, error) { return b.Server.Conn(caller), nil }
+	cfg.Dial = func(context.Context, config.Table) (grpc.ClientConnInterface, error) {
+		return b.Server.Conn(caller), nil
+	}
 	return cfg
 }
 

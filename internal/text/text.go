@@ -4,6 +4,7 @@ package text
 
 import (
 	"encoding/json"
+	"fmt"
 	"net/url"
 	"slices"
 	"strconv"
@@ -88,8 +89,15 @@ func Arg(s string) string {
 	case !strings.ContainsFunc(s, func(r rune) bool { return r == '\'' || r == utf8.RuneError || !unicode.IsPrint(r) }):
 		return "'" + s + "'"
 	}
-	quoted := strconv.Quote(s)
-	return "$'" + strings.NewReplacer(`'`, `\'`).Replace(quoted[1:len(quoted)-1]) + "'"
+	quoted := []byte("$'")
+	for _, c := range []byte(s) { // by bytes, which read the same in every locale
+		if c < ' ' || c > '~' || c == '\'' || c == '\\' {
+			quoted = fmt.Appendf(quoted, `\x%02x`, c)
+		} else {
+			quoted = append(quoted, c)
+		}
+	}
+	return string(quoted) + "'"
 }
 
 // Command returns a migratectl command line about tenants, to suggest to an operator. It stands in a

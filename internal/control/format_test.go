@@ -1,0 +1,28 @@
+package control
+
+import (
+	"encoding/json"
+	"testing"
+	"time"
+
+	"github.com/btmigrate/btmigrate/internal/golden"
+	"github.com/btmigrate/btmigrate/tenants"
+)
+
+func TestAStoredMemberStillOpens(t *testing.T) {
+	at := time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC)
+	want := tenants.Member{
+		ID: "id", Role: tenants.Proxy, Service: "api", Version: "1", Host: "pod", Started: at, Seen: at.Add(time.Hour),
+		Read: 8, Ack: 7, Outdated: true, SyncLag: time.Second, Left: true,
+	}
+	stored, err := json.Marshal(storedMember{Format: memberFormat, Member: want})
+	if err != nil {
+		t.Fatal(err)
+	}
+	if got, err := decodeMember(golden.Check(t, "member.v1.json", stored)); err != nil || got != want {
+		t.Errorf("it reads back as %+v (%v)", got, err)
+	}
+	// Where things are stored is part of the format.
+	golden.Check(t, "keys.v1.txt", []byte(logKey(12)+" "+recordFamily+":"+versionColumn+" "+recordFamily+":"+valueColumn+"\n"+
+		memberPrefix+"id "+reportFamily+":"+memberColumn+"\n"))
+}

@@ -1,0 +1,34 @@
+package evidence
+
+import (
+	"reflect"
+	"testing"
+	"time"
+
+	"github.com/btmigrate/btmigrate/internal/golden"
+)
+
+func TestAStoredTallyStillOpens(t *testing.T) {
+	want := Tally{
+		Window: 1, Unservable: Sighting{2, "a range"}, Stray: Sighting{3, "\xff"}, ExcludedReads: 4, ExcludedWrites: 5,
+		Counts: Counts{Matched: 6, Missing: 7, Extra: 8, Different: 9, Errors: 10, Unswept: 11, Requests: 12, Failures: 13},
+	}
+	want.Source.Observe(time.Millisecond)
+	want.Target.Observe(time.Second)
+	if got, err := decode(golden.Check(t, "tally.v1.json", encode(want))); err != nil || !reflect.DeepEqual(got, want) {
+		t.Errorf("it reads back as %+v (%v)", got, err)
+	}
+}
+
+func TestQuantilesAreWithinABucket(t *testing.T) {
+	var h Histogram
+	for ms := range 1000 {
+		h.Observe(time.Duration(ms+1) * time.Millisecond)
+	}
+	if got := h.Quantile(0.95); got < 950*time.Millisecond || got > 1040*time.Millisecond {
+		t.Errorf("the p95 of 1 to 1,000 ms is %v", got)
+	}
+	if rest := (Counts{Source: h}).Plus(Counts{Source: h}, -1); rest.Source.Count() != 0 || h.Count() != 1000 {
+		t.Errorf("a histogram less itself holds %d", rest.Source.Count())
+	}
+}
