@@ -2,16 +2,35 @@ package command
 
 import (
 	"context"
+	"errors"
+	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/spf13/cobra"
 
+	"github.com/btmigrate/btmigrate/config"
 	"github.com/btmigrate/btmigrate/cutover"
+	"github.com/btmigrate/btmigrate/internal/control"
+	"github.com/btmigrate/btmigrate/internal/keylist"
+	"github.com/btmigrate/btmigrate/internal/roster"
+	"github.com/btmigrate/btmigrate/internal/text"
 	"github.com/btmigrate/btmigrate/tenants"
 )
 
-// selection is how a command is told which tenants it concerns.
-type selection struct{ a *app }
+// selection is how a command is told which tenants it concerns. Names and a file give a list, or else
+// all known tenants are the list; the other selectors narrow it.
+type selection struct {
+	a         *app
+	cmd       *cobra.Command
+	stageFlag string
+
+	file    string
+	all     bool
+	stages  []string
+	except  []string
+	percent float64
+}
 
 type selectOptions struct {
 	// Optional lets the command run with no tenant given.
@@ -31,12 +50,28 @@ type selected struct {
 
 // addSelection makes cmd take tenants.
 func (a *app) addSelection(cmd *cobra.Command) *selection {
-	cmd.Args = cobra.ArbitraryArgs
-	return &selection{a: a}
+	s, flags := &selection{a: a, cmd: cmd}, cmd.Flags()
+	flags.StringVar(&s.file, "tenants-file", "", "select the tenants in `FILE`, one a line; - is stdin")
+	flags.BoolVar(&s.all, "all", false, "select every known tenant, but not '*'")
+	if s.stageFlag = "stage"; cmd.Name() == "wait" { // its own --stage is what it waits for
+		s.stageFlag = "at-stage"
+	}
+	flags.StringSliceVar(&s.stages, s.stageFlag, nil, "select only tenants at `STAGE`")
+	flags.Float64Var(&s.percent, "percent", 0, "select only a stable `N` percent of the tenants; a larger N includes a smaller")
+	flags.StringArrayVar(&s.except, "except", nil, "leave out `TENANT`; repeat it, or use commas")
+	var stages []string
+	for _, stage := range tenants.Stages() {
+		stages = append(stages, string(stage))
+	}
+	completeWith(cmd, s.stageFlag, stages...)
+	_ = cmd.RegisterFlagCompletionFunc("except", a.completeTenants) // fails only for an unknown flag
+	cmd.Args, cmd.ValidArgsFunction = cobra.ArbitraryArgs, a.completeTenants
+	return s
 }
 
-// resolve returns the tenants that args pick, sorted and without repeats.
-func (s *selection) resolve(_ context.Context, _ *cutover.Driver, args []string, opts selectOptions) (selected, error) {
+// resolve returns the tenants that args and the selectors pick, sorted and without repeats. Only a
+// name picks '*'.
+func (s *selection) resolve(ctx context.Context, d *cutover.Driver, args []string, opts selectOptions) (selected, error) {
 	cfg, err := s.a.config()
 	if err != nil {
 		return selected{}, err
@@ -45,19 +80,180 @@ func (s *selection) resolve(_ context.Context, _ *cutover.Driver, args []string,
 	if err != nil {
 		return selected{}, err
 	}
+	filter, err := s.filter()
+	if err != nil {
+		return selected{}, err
+	}
+	names, err := s.listed(args, resolver)
+	if err != nil {
+		return selected{}, err
+	}
+	picks := s.all || s.file != "" || len(filter.Stages) > 0 || filter.Percent > 0
 	switch {
+	case picks, len(s.except) > 0 && (len(args) > 0 || opts.Optional):
 	case len(args) > 0:
+		return selected{Names: names, ByName: true, Given: true}, nil
+	case len(s.except) > 0:
+		return selected{}, usagef("--except needs tenants to leave some out of, such as --all")
 	case opts.Optional:
 		return selected{}, nil
 	case resolver.Whole():
 		return selected{Names: []string{tenants.Everyone}, ByName: true}, nil
 	default:
-		return selected{}, usagef("name at least one tenant")
+		return selected{}, usagef("name at least one tenant, or select some with --all, --stage, --percent or --tenants-file")
 	}
-	for _, name := range args {
-		if err := resolver.Check(name); err != nil {
-			return selected{}, usageError{err}
+	if d == nil {
+		if d, err = s.a.driver(ctx); err != nil {
+			return selected{}, err
 		}
 	}
-	return selected{Names: slices.Compact(slices.Sorted(slices.Values(args))), ByName: true, Given: true}, nil
+	state, err := d.State(ctx)
+	if err == nil && len(names) == 0 {
+		names, err = s.known(ctx, cfg, state, filter, opts)
+	}
+	if err != nil {
+		return selected{}, err
+	}
+	filter.Except = s.exceptions(names, state)
+	names = filter.Apply(state, names)
+	if !opts.IncludeParked {
+		names = s.passParked(state, names, args)
+	}
+	return selected{Names: names, ByName: len(args) > 0 && s.file == "", Given: true}, s.checkEveryone(state, names, filter, resolver)
+}
+
+func (s *selection) filter() (f roster.Filter, _ error) {
+	changed := s.cmd.Flags().Changed
+	// An unset shell variable must not widen a selection.
+	switch {
+	case changed("percent") && !(s.percent > 0 && s.percent <= 100):
+		return f, usagef("--percent is %v, and must be above 0 and at most 100", s.percent)
+	case changed(s.stageFlag) && len(s.stages) == 0:
+		return f, usagef("--%s is empty", s.stageFlag)
+	case changed("tenants-file") && s.file == "":
+		return f, usagef("--tenants-file is empty")
+	}
+	for _, name := range s.stages {
+		stage, err := tenants.ParseStage(name)
+		if err != nil {
+			return f, usagef("--%s: %w", s.stageFlag, err)
+		}
+		f.Stages = append(f.Stages, stage)
+	}
+	f.Percent = s.percent
+	return f, nil
+}
+
+// listed returns the tenants that the arguments and the file name.
+func (s *selection) listed(args []string, resolver *tenants.Resolver) ([]string, error) {
+	if s.all && (len(args) > 0 || s.file != "") {
+		return nil, usagef("--all does not go with names or --tenants-file")
+	}
+	names := slices.Clone(args)
+	if s.file != "" {
+		lines, err := keylist.Lines(s.file, s.a.env.Stdin)
+		if err != nil {
+			return nil, usagef("--tenants-file: %w", err)
+		}
+		names = append(names, lines...)
+	}
+	for _, name := range names {
+		if err := resolver.Check(name); err != nil {
+			return nil, usageError{err}
+		}
+		if name == tenants.Everyone && s.percent > 0 {
+			return nil, usagef("'*' moves as one, so --percent cannot take a part of it: leave '*' out")
+		}
+	}
+	slices.Sort(names)
+	return slices.Compact(names), nil
+}
+
+// known returns the roster's tenants and those that the log names.
+func (s *selection) known(ctx context.Context, cfg config.Config, state *tenants.State, filter roster.Filter, opts selectOptions) ([]string, error) {
+	everyone := state.Of(tenants.Everyone)
+	// Tenants that the log does not name stand where '*' does. Where that rules them out, the log is
+	// enough; above all, a rollback should not wait for a scan.
+	if !filter.Admits(everyone.Stage()) || (s.cmd.Name() == "rollback" && everyone.Rung == tenants.RungPending) {
+		return state.Named(), nil
+	}
+	if !opts.Optional && everyone.Rung > tenants.RungPending && !state.Finished() {
+		s.a.notef("'*' is at %s and is not selected: name it to include the tenants that are not known.", everyone.Stage())
+	}
+	c, err := control.Open(ctx, cfg)
+	if err != nil {
+		return nil, err
+	}
+	defer c.Close()
+	list, _, err := roster.LoadOrDiscover(ctx, c)
+	if errors.Is(err, roster.ErrCostly) && opts.Optional {
+		s.a.notef("Only tenants that the log names are selected. To know them all, run %s.", s.a.suggest("migratectl tenants"))
+		return state.Named(), nil
+	}
+	if err != nil {
+		return nil, err
+	}
+	return list.Known(state), nil
+}
+
+// exceptions returns the names that --except gives. A value that is a tenant's name, commas and all,
+// means that tenant.
+func (s *selection) exceptions(candidates []string, state *tenants.State) map[string]bool {
+	_, everyone := slices.BinarySearch(candidates, tenants.Everyone)
+	known := func(name string) bool {
+		_, listed := slices.BinarySearch(candidates, name)
+		return listed || state.Subject(name) == name
+	}
+	except := map[string]bool{}
+	for _, value := range s.except {
+		names := []string{value}
+		if !known(value) {
+			names = strings.Split(value, ",")
+		}
+		for _, name := range names {
+			if except[name] = true; !known(name) && !everyone {
+				s.a.notef("--except %s leaves nobody out: no such tenant is among those selected.", text.Show(name))
+			}
+		}
+	}
+	return except
+}
+
+// passParked drops the tenants that are held, rolled back or skipped, unless they were typed.
+func (s *selection) passParked(state *tenants.State, names, typed []string) []string {
+	var passed []string
+	names = slices.DeleteFunc(names, func(name string) bool {
+		parked := state.Of(name).Parked() && !slices.Contains(typed, name)
+		if parked {
+			passed = append(passed, name)
+		}
+		return parked
+	})
+	if len(passed) > 0 {
+		s.a.notef("Passing by %s held, rolled back or skipped: %s", counted(len(passed), "tenant"), text.Some(passed))
+	}
+	return names
+}
+
+// checkEveryone refuses to leave out a tenant that would go along with '*' all the same.
+func (s *selection) checkEveryone(state *tenants.State, names []string, filter roster.Filter, resolver *tenants.Resolver) error {
+	if resolver.Whole() && len(names) == 0 {
+		s.a.notef("The keys hold no tenant, so the table moves as a whole: name '*'.")
+	}
+	if _, found := slices.BinarySearch(names, tenants.Everyone); !found {
+		return nil
+	}
+	var followers []string
+	for name := range filter.Except {
+		if state.Subject(name) != name {
+			followers = append(followers, name)
+		}
+	}
+	if slices.Sort(followers); len(followers) == 0 {
+		return nil
+	}
+	return &tenants.Refusal{
+		Gate: "except", Tenants: followers, Reason: "it follows '*', and so cannot be left out of it",
+		Next: fmt.Sprintf("%s, which parts it from '*'", text.Command("hold", followers)),
+	}
 }

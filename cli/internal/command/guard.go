@@ -1,0 +1,81 @@
+package command
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/btmigrate/btmigrate/internal/alert"
+	"github.com/btmigrate/btmigrate/internal/text"
+	"github.com/btmigrate/btmigrate/rollout"
+)
+
+func guardCommand(a *app) *cobra.Command {
+	var opts rollout.GuardOptions
+	cmd := &cobra.Command{
+		Use:   "guard [TENANT...]",
+		Short: "Roll tenants back from switch-read when the target fails them",
+		Long: `Watch the tenants at switch-read, and roll back to verify each one whose errors, mismatches or latency
+pass the bounds under guard: in the migration's file. Each rollback is printed, recorded with its
+reason and alerted. Rollouts and selectors then pass the tenant by until it is released.
+
+With no tenants it watches all, and takes up each as it switches. It runs until it is stopped or the
+migration has finished. Run it for as long as any tenant is at switch-read.`,
+		Example: `  migratectl guard
+  migratectl guard acme --dry-run`,
+	}
+	sel := a.addSelection(cmd)
+	addDryRun(cmd, &opts.DryRun)
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		picked, err := sel.resolve(cmd.Context(), nil, args, selectOptions{Optional: true, IncludeParked: true})
+		if err != nil {
+			return err
+		}
+		if opts.Tenants = picked.Names; picked.Given && len(picked.Names) == 0 {
+			return usagef("no tenant is selected, so there is nobody to guard")
+		}
+		return a.runGuard(cmd.Context(), opts)
+	}
+	return cmd
+}
+
+type guardEvent struct {
+	Time    time.Time     `json:"time"`
+	DryRun  bool          `json:"dry_run"`
+	Tenants []jsonName    `json:"tenants"`
+	Cause   rollout.Cause `json:"cause"`
+	Reason  string        `json:"reason"`
+}
+
+func (a *app) runGuard(ctx context.Context, opts rollout.GuardOptions) error {
+	notifier, err := alert.FromEnv(a.env.Getenv)
+	if err != nil {
+		return usageError{err}
+	}
+	cfg, err := a.reachableConfig(ctx)
+	if err != nil {
+		return err
+	}
+	verb := "rolled back"
+	if opts.DryRun {
+		verb = "would roll back"
+	}
+	opts.Alert = notifier.Send
+	opts.OnRollback = func(r rollout.Rollback) {
+		// A closed stdout is no reason to stop guarding.
+		_ = a.print(guardEvent{r.Time.UTC(), opts.DryRun, jsonNames(r.Tenants), r.Cause, r.Reason}, func(w io.Writer) {
+			fmt.Fprintf(w, "%s %s %s to verify: %s\n", r.Time.UTC().Format(time.RFC3339), verb, text.Some(r.Tenants), oneLine(r.Reason))
+		})
+	}
+	bounds := cfg.Guard
+	a.log.InfoContext(ctx, "guarding", "window", bounds.Window, "max_error_rate", bounds.MaxErrorRate, "max_mismatches", bounds.MaxMismatches,
+		"max_latency_ratio", bounds.MaxLatencyRatio, "min_requests", bounds.MinRequests)
+	if err = rollout.Guard(ctx, cfg, opts); errors.Is(err, context.Canceled) {
+		return nil
+	}
+	return err
+}
