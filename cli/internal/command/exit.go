@@ -77,9 +77,12 @@ func (a *app) fail(ctx context.Context, cmd *cobra.Command, err error) int {
 	if refused {
 		f.Gate, f.Tenants, f.Figure, f.Next = refusal.Gate, jsonNames(refusal.Tenants), refusal.Reason, a.suggest(refusal.Next)
 	}
-	if refused && err.Error() == refusal.Error() {
+	switch {
+	case a.running && a.logFormat == "json":
+		a.log.Error(f.Error, "exit_code", f.Code)
+	case refused && err.Error() == refusal.Error():
 		a.explain(refusal)
-	} else {
+	default:
 		a.notef("migratectl: %s", f.Error)
 	}
 	if a.json && !a.printed {

@@ -1,6 +1,7 @@
 package command
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -9,6 +10,7 @@ import (
 
 	"github.com/btmigrate/btmigrate/config"
 	"github.com/btmigrate/btmigrate/cutover"
+	"github.com/btmigrate/btmigrate/internal/job"
 	"github.com/btmigrate/btmigrate/internal/text"
 	"github.com/btmigrate/btmigrate/verify"
 )
@@ -28,28 +30,34 @@ from the source.`,
   migratectl finish
   migratectl finish --accept-changes --reason "only scratch rows are left"`,
 		Args: cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			d, err := a.driver(cmd.Context())
-			if err != nil {
-				return err
-			}
-			finished, err := d.Finish(cmd.Context(), opts)
-			if err != nil && (!errors.Is(err, verify.ErrDifferences) || finished.Audit.Clean()) {
-				return err
-			}
-			res := newFinishResult(finished, opts.DryRun)
-			if res.Finished = err == nil && !opts.DryRun; res.Finished {
-				res.Next = wayOut(*a.loaded, finished.Direct)
-			}
-			return a.conclude(err, res, func(w io.Writer) { res.render(w, err == nil) })
-		},
+		RunE: func(cmd *cobra.Command, _ []string) error { return a.runFinish(cmd.Context(), opts) },
 	}
 	cmd.Flags().BoolVar(&opts.AcceptChanges, "accept-changes", false, "go on and leave the listed rows behind in the source; needs --reason")
-	cmd.Flags().IntVar(&opts.Workers, "workers", 8, "check `N` shards at once")
+	cmd.Flags().IntVar(&opts.Workers, "workers", job.DefaultWorkers, "check `N` shards at once")
+	cmd.Flags().Var((*rateFlag)(&opts.Rate), "rate", "read at most "+rateUsage)
 	addReason(cmd, &opts.Reason)
 	addDryRun(cmd, &opts.DryRun)
 	a.addTimeout(cmd)
 	return cmd
+}
+
+func (a *app) runFinish(ctx context.Context, opts cutover.FinishOptions) error {
+	bar := newProgressBar(a, job.Audit)
+	a.log, opts.OnProgress = bar.logger(a.log), bar.show
+	d, err := a.driver(ctx)
+	if err != nil {
+		return err
+	}
+	finished, err := d.Finish(ctx, opts)
+	bar.close()
+	if err != nil && (!errors.Is(err, verify.ErrDifferences) || finished.Audit.Clean()) {
+		return err
+	}
+	res := newFinishResult(finished, opts.DryRun)
+	if res.Finished = err == nil && !opts.DryRun; res.Finished {
+		res.Next = wayOut(*a.loaded, finished.Direct)
+	}
+	return a.conclude(err, res, func(w io.Writer) { res.render(w, err == nil) })
 }
 
 type finishResult struct {

@@ -113,6 +113,19 @@ func TestRollbackWhileTheTargetIsDown(t *testing.T) {
 	})
 }
 
+func TestSelectorsReachHeldTenantsOnlyOnTheWayDown(t *testing.T) {
+	testbed.Run(t, testbed.Options{}, func(t *testing.T, bed *testbed.Bed) {
+		h := onBed(t, bed)
+		bed.Migrate(tenants.Verify, "acme", "globex")
+		h.ok("hold", "acme")
+		h.ok("rollback", "--stage", "verify", "--to", "replicate").prints("acme, globex: rolled back")
+		h.ok("advance", "--stage", "replicate", "--to", "verify").prints(noneSelected)
+		h.ok("release", "--stage", "replicate", "--except", "globex").prints("acme: released")
+		h.ok("advance", "--stage", "replicate", "--to", "verify").prints("acme: moved")
+		requireStage(t, bed, "globex", tenants.Replicate)
+	})
+}
+
 func TestAdvanceThatIsCutShortCanBeRepeated(t *testing.T) {
 	testbed.Run(t, testbed.Options{}, func(t *testing.T, bed *testbed.Bed) {
 		h := onBed(t, bed)

@@ -12,6 +12,7 @@ import (
 	"os"
 
 	"github.com/spf13/cobra"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/btmigrate/btmigrate/config"
 	"github.com/btmigrate/btmigrate/dualwrite"
@@ -64,6 +65,21 @@ func (a *app) runProxy(ctx context.Context, f proxyFlags) error {
 	if err != nil {
 		return err
 	}
+	// The emulators are tried alongside, so that the sidecar's own objections to its address come first.
+	group, ctx := errgroup.WithContext(ctx)
+	for _, cfg := range cfgs {
+		group.Go(func() error {
+			if err := reachEmulator(ctx, cfg); ctx.Err() == nil {
+				return err
+			}
+			return nil
+		})
+	}
+	group.Go(func() error { return a.serveProxy(ctx, f, tlsConfig, cfgs) })
+	return group.Wait()
+}
+
+func (a *app) serveProxy(ctx context.Context, f proxyFlags, tlsConfig *tls.Config, cfgs []config.Config) (err error) {
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
 	var res serving

@@ -91,6 +91,14 @@ func (a *app) root() *cobra.Command {
 	root.AddCommand(versionCommand(a))
 	root.InitDefaultCompletionCmd()
 	a.prepare(root)
+	root.InitDefaultHelpCmd()
+	if help, _, err := root.Find([]string{"help"}); err == nil {
+		// Cobra would answer an unknown topic with success.
+		help.Args = func(_ *cobra.Command, args []string) error {
+			_, _, err := root.Find(args)
+			return err
+		}
+	}
 	return root
 }
 
@@ -109,7 +117,7 @@ func (a *app) prepare(cmd *cobra.Command) {
 		return
 	}
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		a.running = true
+		a.running, a.json = true, a.json && cmd.Flags().Changed("json")
 		if err := a.startLogging(); err != nil {
 			return err
 		}

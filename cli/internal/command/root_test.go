@@ -42,6 +42,7 @@ func TestBadUsageExitsTwo(t *testing.T) {
 		"init -f absent.yaml":                  "absent.yaml",
 		"init -f a.yaml -f b.yaml":             "only proxy takes several",
 		"version --log-format xml":             "text or json",
+		"help advanse":                         "advanse",
 		"completion tcsh":                      "tcsh",
 		"proxy":                                `"listen" not set`,
 		"emulator --listen nonsense":           "host:port",
@@ -84,6 +85,7 @@ func TestExitCodes(t *testing.T) {
 func TestEveryCommandHasHelpAndItsSuggestionsCarryTheFile(t *testing.T) {
 	h := newHarness(t)
 	h.ok().prints("Exit codes", "advance")
+	h.ok("help", "advance").prints("--override")
 	a := newApp(Env{}, nil)
 	root := a.root()
 	a.files = []string{"my users.yaml"}
@@ -138,6 +140,8 @@ func TestAnEmulatorThatIsNotRunning(t *testing.T) {
 		h := newHarness(t)
 		h.file = h.write("users.yaml", migrationAt(addr, "users"))
 		h.run("init").exits(exitFailed).says("no emulator answers at " + addr)
+		h.run("proxy", "--listen", "127.0.0.1:0").exits(exitFailed).says("no emulator answers at " + addr)
+		h.run("doctor", "--log-format", "json").exits(exitFailed).says(`"level":"ERROR","msg":"no emulator`, `"exit_code":1`)
 		h.run("advance", "acme", "--to", "verify", "--timeout", "1s").exits(exitTimedOut)
 	})
 }
