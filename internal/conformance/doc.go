@@ -1,0 +1,9 @@
+// Package conformance holds the tests of the promise that, to the application, a table under
+// migration behaves as one Bigtable table. It has no code of its own.
+//
+// TestSameAnswers sends the same random requests through proxies and to a plain emulator table, the
+// oracle, while tenants move up and down the ladder. To search further, or replay one seed:
+//
+//	go test ./internal/conformance -run SameAnswers -seeds 300
+//	go test ./internal/conformance -run SameAnswers/pack -seed 17
+package conformance
