@@ -5,6 +5,9 @@ import (
 	"fmt"
 	"strings"
 
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
 	"github.com/btmigrate/btmigrate/backfill"
 	"github.com/btmigrate/btmigrate/config"
 	"github.com/btmigrate/btmigrate/internal/bt"
@@ -151,7 +154,8 @@ func (d *Driver) tidy(ctx context.Context, state *tenants.State) error {
 	if err := d.strictly(ctx, state.Of(tenants.Everyone).MoveSeq, "the finish"); err != nil {
 		return err
 	}
-	if err := d.m.WriteMarker(ctx, state, true); err != nil {
+	// Another finish may have removed the family meanwhile.
+	if err := d.m.WriteMarker(ctx, state, true); err != nil && (!d.m.Layout.Native() || status.Code(err) != codes.NotFound) {
 		return fmt.Errorf("mark %s as finished: %w", d.cfg.Target.Name(), err)
 	}
 	if !d.m.Layout.Native() {
