@@ -26,6 +26,9 @@ type Member struct {
 	Read int64 `json:"read"`
 	// Ack is the entry up to which it has read the log, with no older write in flight.
 	Ack int64 `json:"ack"`
+	// Lapsed is when it was last without its lease, and so may have written to the source for
+	// tenants that had since moved on.
+	Lapsed time.Time `json:"lapsed,omitzero"`
 	// Outdated means that it runs another version of the layout, and must be replaced.
 	Outdated bool `json:"outdated,omitempty"`
 	// SyncLag is how long its oldest queued sync had waited.

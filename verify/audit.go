@@ -97,16 +97,18 @@ func (a *audit) fail(ctx context.Context, w *walker, key string, cause error) er
 }
 
 func (a *audit) suspect(w *walker, source row.Row, target *mirror.Entry) bool {
-	return target.Dirty || (target.Home && writtenLate(w, source, target))
+	return target.Dirty || (target.Home && writtenLate(w, source, target, time.Time{}))
 }
 
 // writtenLate reports whether a row at home in the target has a source cell that the target lacks,
 // stamped after the last write through a proxy can have reached the source. Cells stamped in the
-// future say nothing about when they were written.
-func writtenLate(w *walker, source row.Row, target *mirror.Entry) bool {
+// future say nothing about when they were written. A proxy without its lease goes on writing to the
+// source until lapse, and for max_stale at most.
+func writtenLate(w *walker, source row.Row, target *mirror.Entry, lapse time.Time) bool {
 	tenant, _ := w.Tenants.Of(source.Key)
 	timing := w.Config.Timing
-	from := w.Member.View().Of(tenant).MovedAt.Add(timing.Lease + 2*timing.Settle()).UnixMicro()
+	moved := w.Member.View().Of(tenant).MovedAt
+	from := moved.Add(min(max(0, lapse.Sub(moved)), timing.MaxStale) + timing.Lease + 2*timing.Settle()).UnixMicro()
 	to := w.Config.Now().Add(timing.Grace).UnixMicro()
 	return slices.ContainsFunc(w.Rules.Keep(nil, source), func(c row.Cell) bool {
 		if c.Timestamp <= from || c.Timestamp > to {
@@ -136,9 +138,13 @@ func (a *audit) resolve(ctx context.Context, w *walker, keys []string) error {
 	if err != nil {
 		return blameRow(err)
 	}
+	lapse, err := w.Control.LastLapse(ctx)
+	if err != nil {
+		return err
+	}
 	for i, v := range verdicts {
 		reason := string(kinds[v])
-		if v == mirror.AtHome && targets[i].Home && writtenLate(w, sources[i], &targets[i]) {
+		if v == mirror.AtHome && targets[i].Home && writtenLate(w, sources[i], &targets[i], lapse) {
 			v, reason = mirror.Different, "the source was written after stop-write"
 		}
 		switch count(&w.counts, v); {

@@ -177,8 +177,16 @@ func (m *Member) install(state *tenants.State, began time.Time) error {
 	m.view.Store(v)
 	if old != nil {
 		m.retired = append(m.retired, old)
+		m.noteLapse(old)
 	}
 	return nil
+}
+
+// noteLapse records, for the next heartbeat, that a view which is no longer in use outlived its lease.
+func (m *Member) noteLapse(v *View) {
+	if v.Lapsed(time.Now()) {
+		m.info.Lapsed = m.control.cfg.Now().UTC()
+	}
 }
 
 // acknowledge publishes the latest entry before which, and in cautious mode, nothing is in flight.
@@ -214,6 +222,7 @@ func (m *Member) Leave(ctx context.Context) error {
 	}
 	m.stop()
 	<-m.done
+	m.noteLapse(m.View())
 	for _, v := range append(m.retired, m.View()) {
 		for !v.drained(time.Now()) {
 			if err := bt.Sleep(ctx, m.timing.Poll/20); err != nil {

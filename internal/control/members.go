@@ -58,7 +58,7 @@ func (c *Control) listMembers(ctx context.Context) (members []tenants.Member, st
 		case err != nil:
 			return fmt.Errorf("%s: %w", r.Key, err)
 		case now.Sub(m.Seen) > lifetime(m.Role, c.cfg.Timing):
-			if m.Left {
+			if m.Left && m.Lapsed.IsZero() {
 				stale = append(stale, r.Key)
 			}
 		case !m.Left:
@@ -72,6 +72,25 @@ func (c *Control) listMembers(ctx context.Context) (members []tenants.Member, st
 	return members, stale, nil
 }
 
+// LastLapse returns the latest time at which any proxy may have served without its lease, or zero.
+func (c *Control) LastLapse(ctx context.Context) (last time.Time, err error) {
+	now, timing := c.cfg.Now(), c.cfg.Timing
+	err = c.Reports(ctx, ReportQuery{Keys: row.Prefix(memberPrefix)}, func(r Report) error {
+		m, err := decodeMember(r.Value)
+		if !m.Left && !Live(m, timing, now) {
+			m.Lapsed = m.Seen.Add(timing.MaxStale)
+		}
+		if m.Role == tenants.Proxy && m.Lapsed.After(last) {
+			last = m.Lapsed
+		}
+		return err
+	})
+	if err != nil {
+		return time.Time{}, fmt.Errorf("list the members: %w", err)
+	}
+	return last, nil
+}
+
 // lifetime is how long after its last heartbeat a member can still have an effect. A proxy serves on
 // without its lease; a worker does not.
 func lifetime(role tenants.Role, t config.Timing) time.Duration {
@@ -82,7 +101,7 @@ func lifetime(role tenants.Role, t config.Timing) time.Duration {
 }
 
 // Prune deletes the rows of members that left long ago. One that merely fell silent may come back,
-// so its row is left to age out.
+// and [Control.LastLapse] needs one that lost its lease, so their rows are left to age out.
 func (c *Control) Prune(ctx context.Context) error {
 	_, stale, err := c.listMembers(ctx)
 	if err != nil {
@@ -97,7 +116,7 @@ func (c *Control) Evict(ctx context.Context, m tenants.Member) error {
 	if err := bt.Sleep(ctx, c.cfg.Timing.Settle()); err != nil {
 		return err
 	}
-	m.Left, m.Seen = true, m.Seen.Add(time.Millisecond)
+	m.Left, m.Seen, m.Lapsed = true, m.Seen.Add(time.Millisecond), c.cfg.Now().UTC()
 	return c.retry(ctx, func(ctx context.Context) error { return c.publishMember(ctx, m) })
 }
 
