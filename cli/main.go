@@ -14,13 +14,21 @@ import (
 	"syscall"
 	_ "time/tzdata" // a rollout's working hours name a zone, and slim images have no zone files
 
+	"github.com/btmigrate/btmigrate/cli/internal/beamrun"
 	"github.com/btmigrate/btmigrate/cli/internal/command"
 )
 
 // Main runs the command that the process's arguments name, and exits with its code. The first
 // SIGINT or SIGTERM asks the command to stop cleanly; a second one ends the process at once.
+//
+// On Dataflow the same program is the worker, so layouts must be registered before Main is called.
 func Main() {
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	if beamrun.IsWorker(os.Args[1:]) {
+		beamrun.Serve()
+		return
+	}
+	ctx := command.WithRunners(context.Background(), beamrun.Runners())
+	ctx, stop := signal.NotifyContext(ctx, os.Interrupt, syscall.SIGTERM)
 	context.AfterFunc(ctx, stop)
 	os.Exit(command.Run(ctx, os.Args[1:], command.Env{Stdin: os.Stdin, Stdout: os.Stdout, Stderr: os.Stderr, Getenv: os.Getenv}))
 }
