@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -23,6 +24,7 @@ import (
 	"github.com/btmigrate/btmigrate/internal/bt"
 	"github.com/btmigrate/btmigrate/internal/mirror"
 	"github.com/btmigrate/btmigrate/internal/testbed"
+	"github.com/btmigrate/btmigrate/layout"
 	"github.com/btmigrate/btmigrate/row"
 	"github.com/btmigrate/btmigrate/tenants"
 )
@@ -302,23 +304,37 @@ func TestFailedKeysShutOnlyTheirTenantsGate(t *testing.T) {
 	})
 }
 
-func TestRowWithTooManyCells(t *testing.T) {
-	if testing.Short() {
-		t.Skip("writes 100,001 cells")
+// swelling is a layout that stores the second user's row in more cells than one write may hold.
+type swelling struct{ layout.Keys }
+
+func (swelling) Schema(source row.Schema) (row.Schema, error) { return source, nil }
+
+func (swelling) Encode(dst []row.Cell, _ layout.Slot, source row.Row) ([]row.Cell, error) {
+	dst = append(dst, source.Cells...)
+	for i := 0; strings.Contains(source.Key, "u0001") && i < bt.MaxMutations; i++ {
+		dst = append(dst, row.Cell{Family: "e", Timestamp: int64(1000 * (bt.MaxMutations - i))})
 	}
-	testbed.Run(t, testbed.Options{}, func(t *testing.T, b *testbed.Bed) {
+	return dst, nil
+}
+
+func (swelling) Decode(dst []row.Cell, _ string, stored []row.Cell) ([]row.Cell, error) {
+	return append(dst, stored[0]), nil
+}
+
+var registerSwelling = sync.OnceValue(func() error {
+	return layout.Register("swelling", 1, func(_ layout.Spec, keys layout.Keys) (layout.Layout, error) { return swelling{keys}, nil })
+})
+
+func TestRowWithTooManyCells(t *testing.T) {
+	if err := registerSwelling(); err != nil {
+		t.Fatal(err)
+	}
+	testbed.Run(t, testbed.Options{Layout: config.Layout{Kind: "swelling"}}, func(t *testing.T, b *testbed.Bed) {
 		keys := b.Fill(3, 1, "a")
-		for part := range 2 {
-			mut := bigtable.NewMutation()
-			for i := range bt.MaxMutations / 2 {
-				n := part*bt.MaxMutations/2 + i
-				mut.Set("e", fmt.Sprintf("%03d", n/1000), bigtable.Timestamp(1000*(1000-n%1000)), nil)
-			}
-			b.Must(b.Table(testbed.Source).Apply(b.Ctx, keys[1], mut))
-		}
 		b.Force(tenants.RungReplicate, "a")
 		res, err := backfill.Run(b.Ctx, b.Config, of("a"))
-		if !errors.Is(err, backfill.ErrFailedKeys) || res.FailedKeys[0].Key != keys[1] || b.State().Of("a").Backfilled {
+		if !errors.Is(err, backfill.ErrFailedKeys) || res.FailedKeys[0].Key != keys[1] ||
+			!strings.Contains(err.Error(), "100001 mutations") || b.State().Of("a").Backfilled {
 			t.Errorf("got %+v, %v", res, err)
 		}
 		wantCopied(b, []string{keys[0], keys[2]})

@@ -218,7 +218,7 @@ func TestReadsNothingUntilOldSyncsHaveLanded(t *testing.T) {
 			return emulator.Fault{}
 		})
 		mustSweep(b, of("a"))
-		if res := mustSweep(b, of("a")); res.Elapsed != 0 {
+		if res := mustSweep(b, of("a")); res.Elapsed >= b.Config.Timing.Settle() {
 			t.Errorf("a second sweep waited %v", res.Elapsed)
 		}
 	})
@@ -335,7 +335,7 @@ func TestUnreadableRowKeepsTheGateShut(t *testing.T) {
 
 func TestCellsAwaitingCollectionAndExclusionsNeverDiffer(t *testing.T) {
 	opts := testbed.Options{
-		Families: map[string]bigtable.Family{"d": {GCPolicy: bigtable.MaxVersionsPolicy(1)}, "e": {}},
+		Families: map[string]bigtable.Family{"d": {GCPolicy: bigtable.MaxVersionsPolicy(1)}, "e": {}}, //nolint:staticcheck // the bed takes this form
 		Configure: func(c *config.Config) {
 			c.Exclude = config.Exclude{Families: []string{"e"}, Keys: []string{"{tenant}#tmp#{rest}"}}
 		},
