@@ -33,6 +33,9 @@ func (r *reading) lookup(ctx context.Context, keys []string) (entries []Entry, t
 			order, ranges = append(order, i), append(ranges, row.Point(slots[i].Row))
 		}
 	}
+	if len(ranges) == 0 {
+		return entries, tokens, r.checkUnsent()
+	}
 	sortBy(order, func(i int) string { return slots[i].Row })
 	read := bt.Read{Ranges: row.Merge(ranges), Filter: r.remote, ReadOptions: r.ReadOptions}
 	read.Keep, read.Page = true, 0

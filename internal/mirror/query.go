@@ -143,7 +143,16 @@ func (r *reading) openLanes(ctx context.Context, lanes, ranges []row.Range) (Row
 			streams = append(streams, &lane{reading: r, scanner: r.m.Target.Scan(ctx, read), ranges: ranges})
 		}
 	}
+	if len(streams) == 0 {
+		return Slice(nil), r.checkUnsent()
+	}
 	return merge(streams, r.Reversed), nil
+}
+
+// checkUnsent validates the filter of a read that needs no request, as Bigtable would have.
+func (r *reading) checkUnsent() error {
+	_, err := eval.Compile(r.Filter)
+	return err
 }
 
 // piecewise reads one range, or one batch of keys, after another.
