@@ -1,11 +1,16 @@
 package evidence
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"runtime"
 	"strconv"
 	"strings"
+	"sync"
 	"time"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/btmigrate/btmigrate/internal/control"
 	"github.com/btmigrate/btmigrate/row"
@@ -29,6 +34,7 @@ func seriesKey(t time.Time) string { return fmt.Sprintf("%s%012d", seriesPrefix,
 // Book is the sum of all members' evidence at one state of the log.
 type Book struct {
 	state   *tenants.State
+	loading sync.Mutex // guards tallies, which do not change once Load has returned
 	tallies map[string]Tally
 }
 
@@ -45,21 +51,42 @@ func Load(ctx context.Context, c *control.Control, state *tenants.State, names [
 		}
 	}
 	b := &Book{state: state, tallies: map[string]Tally{}}
+	// Decoding takes far longer than reading, so it is spread over the cores.
+	var decoders errgroup.Group
+	decoders.SetLimit(runtime.GOMAXPROCS(0))
+	var batch []control.Report
+	start := func(reports []control.Report) { decoders.Go(func() error { return b.enter(reports) }) }
 	err := c.Reports(ctx, q, func(r control.Report) error {
+		if batch = append(batch, r); len(batch) == perWrite {
+			start(batch)
+			batch = make([]control.Report, 0, perWrite)
+		}
+		return nil
+	})
+	start(batch)
+	if err := cmp.Or(err, decoders.Wait()); err != nil {
+		return nil, fmt.Errorf("read the proxies' evidence: %w", err)
+	}
+	return b, nil
+}
+
+func (b *Book) enter(reports []control.Report) error {
+	for _, r := range reports {
 		t, err := decode(r.Value)
 		if err != nil {
 			return fmt.Errorf("%s: %w", r.Key, err)
 		}
-		if subject, ok := strings.CutPrefix(r.Column, tenantColumn); ok && t.Window != state.Of(subject).ShadowSeq {
+		if subject, ok := strings.CutPrefix(r.Column, tenantColumn); ok && t.Window != b.state.Of(subject).ShadowSeq {
 			t.Counts = Counts{}
 		}
-		b.tallies[r.Column] = add(b.tallies[r.Column], t)
-		return nil
-	})
-	if err != nil {
-		return nil, fmt.Errorf("read the proxies' evidence: %w", err)
+		b.loading.Lock()
+		if sum, ok := b.tallies[r.Column]; ok {
+			t = add(sum, t)
+		}
+		b.tallies[r.Column] = t
+		b.loading.Unlock()
 	}
-	return b, nil
+	return nil
 }
 
 func add(a, b Tally) Tally {
@@ -91,7 +118,9 @@ func (b *Book) Of(tenant string) Tally {
 		inherited.Requests, inherited.Failures = 0, 0
 		t = add(t, inherited)
 	}
-	t = add(t, Tally{Unservable: b.Table().Unservable})
+	if all := b.Table().Unservable; all.Seq > t.Unservable.Seq {
+		t.Unservable = all
+	}
 	if standing.VerifySeq == 0 || t.Unservable.Seq < standing.VerifySeq {
 		t.Unservable = Sighting{}
 	}
