@@ -101,6 +101,9 @@ func oneLine(s string) string { return strings.ReplaceAll(safeText(s), "\n", `\n
 
 // safeJSON escapes the invisible characters that JSON allows raw, such as DEL and the C1 controls.
 func safeJSON(s string) string {
+	if !strings.ContainsFunc(s, func(r rune) bool { return r > '~' }) { // JSON has escaped the rest
+		return s
+	}
 	var b strings.Builder
 	for _, r := range s {
 		if r == '\n' || unicode.IsGraphic(r) {
