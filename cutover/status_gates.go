@@ -15,6 +15,8 @@ type appraisal struct {
 	status *Status
 	// gates lists the gates out of each rung.
 	gates [tenants.RungFinished + 1][]gate
+	// proving lists the live jobs that can open a gate.
+	proving []*JobStatus
 }
 
 func newAppraisal(f *facts, s *Status) *appraisal {
@@ -28,6 +30,11 @@ func newAppraisal(f *facts, s *Status) *appraisal {
 				g = unlessCounted(g, s.Journal)
 			}
 			a.gates[from] = append(a.gates[from], g)
+		}
+	}
+	for i := range s.Jobs {
+		if j := &s.Jobs[i]; j.Live() && j.Mode == "" {
+			a.proving = append(a.proving, j)
 		}
 	}
 	return a
@@ -114,7 +121,7 @@ func (a *appraisal) next(tenant string, s *subject, blocker *gate) string {
 	case blocker == nil:
 		return text.Command("advance", s.names, "--to "+string(to))
 	}
-	if j := a.jobFor(tenant, s, blocker.name); j != nil {
+	if j := a.jobFor(tenant, blocker.name); j != nil {
 		return j.advice()
 	}
 	return blocker.describe(a.facts, s).Next
@@ -122,10 +129,10 @@ func (a *appraisal) next(tenant string, s *subject, blocker *gate) string {
 
 // jobFor returns the live job that is on its way to opening a gate, or nil. Jobs and their gates
 // share their names.
-func (a *appraisal) jobFor(tenant string, s *subject, gate string) *JobStatus {
-	for i := range a.status.Jobs {
-		j := &a.status.Jobs[i]
-		if j.Kind != gate || j.Mode != "" || !j.Live() || (j.Kind == string(job.Sweep) && j.Under < s.SwitchSeq) {
+func (a *appraisal) jobFor(tenant, gate string) *JobStatus {
+	for _, j := range a.proving {
+		s := a.state.Of(tenant)
+		if j.Kind != gate || (j.Kind == string(job.Sweep) && j.Under < s.SwitchSeq) {
 			continue
 		}
 		_, named := slices.BinarySearch(j.Tenants, tenant)

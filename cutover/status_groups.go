@@ -52,15 +52,17 @@ func (t *TenantStatus) Condition() Condition {
 	return IsReady
 }
 
-// Group is the tenants that share a stage, a condition and the gate that blocks them.
+// Group is the tenants that share a stage, a condition, the gate that blocks them and any job that is
+// opening it.
 type Group struct {
 	Stage     tenants.Stage `json:"stage"`
 	Condition Condition     `json:"condition"`
 	Count     int           `json:"count"`
 	// Examples names the first few, worst first.
 	Examples []string `json:"examples"`
-	// Gate is the blocking gate, if there is one, and Note the reason for a hold, rollback or skip,
-	// both as they stand for the first of Examples.
+	// Gate is the blocking gate, if there is one, and Note the reason for a hold, rollback or skip.
+	// They and Shadow are those of the first of Examples.
+	Shadow    *Shadow       `json:"shadow,omitempty"`
 	Gate      *Gate         `json:"gate,omitempty"`
 	Note      string        `json:"note,omitempty"`
 	NextStage tenants.Stage `json:"next_stage,omitempty"`
@@ -74,6 +76,7 @@ type groupKey struct {
 	stage     tenants.Stage
 	condition Condition
 	gate      string
+	job       *JobStatus // that is on its way to opening the gate
 }
 
 // gathering is a group being counted.
@@ -118,7 +121,7 @@ func (a *appraisal) describe(names []string) {
 	for i, name := range names {
 		t := &s.Tenants[i]
 		*t = a.tenant(name, len(names) <= DetailLimit)
-		key := groupKey{t.Stage, t.Condition(), t.BlockedBy}
+		key := groupKey{t.Stage, t.Condition(), t.BlockedBy, a.jobFor(name, t.BlockedBy)}
 		if found[key] == nil {
 			found[key] = &gathering{}
 		}
@@ -140,7 +143,7 @@ func (a *appraisal) describe(names []string) {
 }
 
 func (a *appraisal) group(key groupKey, found *gathering) Group {
-	g := Group{Stage: key.stage, Condition: key.condition, Count: found.count}
+	g := Group{Stage: key.stage, Condition: key.condition, Count: found.count, Shadow: found.worst[0].Shadow}
 	for _, t := range found.worst {
 		g.Examples = append(g.Examples, t.ID)
 	}

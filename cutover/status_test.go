@@ -143,7 +143,7 @@ func TestStatusPointsAtTheJobThatAGateAwaits(t *testing.T) {
 			done <- err
 		}()
 		time.Sleep(5 * time.Second)
-		if s := statusOf(bed); !strings.HasSuffix(s.Tenants[0].Next, "migratectl resume") || s.Tenants[1].Next != "migratectl backfill other" {
+		if s := statusOf(bed); !strings.HasSuffix(s.Tenants[0].Next, "migratectl resume") || len(s.Groups) != 2 || s.Groups[1].Next != "migratectl backfill other" {
 			t.Errorf("while paused: %+v", s)
 		}
 		pause(false)

@@ -3,7 +3,7 @@ package command
 import (
 	"context"
 	"io"
-	"slices"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -68,18 +68,36 @@ func (q *statusQuery) read(ctx context.Context) (*cutover.Status, error) {
 		}
 		q.picked = &picked
 	}
-	if !q.picked.Given || len(q.picked.Names) > 0 {
-		return driver.Status(ctx, q.picked.Names...)
-	}
-	// Selectors that match nobody must not come to mean everybody.
-	s, err := driver.Status(ctx, tenants.Everyone)
-	if err == nil {
+	s, err := driver.Status(ctx, q.picked.Names...)
+	switch {
+	case err != nil:
+		return nil, err
+	case !q.picked.Given:
+		suggestSelectors(s)
+	case len(q.picked.Names) == 0: // selectors that match nobody must not come to mean everybody
 		s.Tenants, s.Groups = s.Tenants[:0], s.Groups[:0]
 		for i := range s.Stages {
 			s.Stages[i].Tenants = 0
 		}
 	}
-	return s, err
+	return s, nil
+}
+
+// suggestSelectors puts --stage in place of the placeholder for a large group's names, where that
+// selects exactly the group. s must list every tenant of the log.
+func suggestSelectors(s *cutover.Status) {
+	selectable := map[tenants.Stage]int{}
+	for i := range s.Tenants {
+		if t := &s.Tenants[i]; !t.Held && !t.RolledBack && !t.Skipped {
+			selectable[t.Stage]++
+		}
+	}
+	for i, g := range s.Groups {
+		unparked := g.Condition == cutover.IsReady || g.Condition == cutover.IsWaiting || g.Condition == cutover.IsBlocked
+		if unparked && g.Count == selectable[g.Stage] && g.Stage != s.Everyone.Stage && !strings.Contains(g.Next, " -- ") {
+			s.Groups[i].Next = strings.ReplaceAll(g.Next, "TENANT...", "--stage "+string(g.Stage))
+		}
+	}
 }
 
 func (q *statusQuery) view(s *cutover.Status, list bool) statusView {
@@ -91,50 +109,4 @@ func (q *statusQuery) print(s *cutover.Status, list bool) error {
 		q.a.prepareStatusJSON(s)
 	}
 	return q.a.print(s, func(w io.Writer) { q.view(s, list).render(w) })
-}
-
-// prepareStatusJSON rewrites s in place as every JSON result is written: names as [jsonName] has
-// them, and suggested commands with this run's -f.
-func (a *app) prepareStatusJSON(s *cutover.Status) {
-	name := func(name *string) {
-		encoded, _ := jsonName(*name).MarshalText() // it cannot fail
-		*name = string(encoded)
-	}
-	names := func(list *[]string) {
-		*list = slices.Clone(*list)
-		for i := range *list {
-			name(&(*list)[i])
-		}
-	}
-	tenant := func(t *cutover.TenantStatus) {
-		name(&t.ID)
-		if t.Next != "" {
-			t.Next = a.suggest(t.Next)
-		}
-		for i := range t.Gates {
-			t.Gates[i].Next = a.suggest(t.Gates[i].Next)
-		}
-	}
-	s.Next = a.suggest(s.Next)
-	tenant(&s.Everyone)
-	for i := range s.Tenants {
-		tenant(&s.Tenants[i])
-	}
-	for i := range s.Groups {
-		g := &s.Groups[i]
-		names(&g.Examples)
-		if g.Next = a.suggest(g.Next); g.Gate != nil {
-			g.Gate.Next = a.suggest(g.Gate.Next)
-		}
-	}
-	for i := range s.Jobs {
-		names(&s.Jobs[i].Tenants)
-		for k := range s.Jobs[i].FailedKeys {
-			name(&s.Jobs[i].FailedKeys[k].Key)
-		}
-	}
-	if e := s.Exclusions; e != nil {
-		names(&e.ReadBy)
-		names(&e.WrittenBy)
-	}
 }

@@ -79,7 +79,10 @@ func TestStatusStaysShortWithManyTenants(t *testing.T) {
 		if strings.Count(out, "\n") > 24 || strings.Index(out, "blocked at") > strings.Index(out, "waiting at") {
 			t.Errorf("want one screen, with the worst first:\n%s", out)
 		}
-		h.ok("status", "--list").prints(names[0], names[9999])
+		h.ok("status", "--list").prints(names[0], names[9999], "next: migratectl backfill --stage replicate")
+		h.ok("status", "--stage", "stop-write", "--json").prints(`"tenants":[]`)
+		bed.Append(tenants.Entry{Kind: tenants.KindBackfilled, Tenants: names[:1], Under: bed.State().Seq})
+		h.ok("status").prints("next: migratectl backfill TENANT...")
 	})
 }
 
@@ -116,12 +119,15 @@ func TestWatchOutlastsAnOutage(t *testing.T) {
 			t.Errorf("%d lines of JSON, want one for each of 5 looks", got)
 		}
 		heal := bed.Server.Inject(emulator.Fault{Match: emulator.Match{Table: testbed.Control}, Err: status.Error(codes.Unavailable, "down")})
+		if time.Sleep(8 * time.Second); !strings.Contains(text.stderr.String(), "retrying") {
+			t.Error("the outage should show within seconds")
+		}
 		time.Sleep(2 * time.Minute)
 		heal()
 		bed.Advance(tenants.Replicate, "acme")
 		time.Sleep(time.Minute)
 		synctest.Wait()
-		onlyPrintable(t, text.stop().exits(exitDone).says("retrying").prints("acme: replicate").stdout)
+		onlyPrintable(t, text.stop().exits(exitDone).prints("acme: replicate").stdout)
 		lines.stop().exits(exitDone).prints(`"id":"acme"`)
 	})
 }

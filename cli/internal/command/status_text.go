@@ -58,7 +58,11 @@ func (v statusView) render(w io.Writer) {
 
 func (v statusView) summary(w io.Writer) {
 	t := newTable(w)
-	t.row("  tenants", v.stages())
+	if v.picked {
+		t.row("  selected", v.stages())
+	} else {
+		t.row("  tenants", v.stages())
+	}
 	if !slices.ContainsFunc(v.Tenants, func(t cutover.TenantStatus) bool { return t.ID == tenants.Everyone }) {
 		t.row("  '*'", string(v.Everyone.Stage)+" (every tenant that the log does not name)")
 	}
@@ -92,7 +96,7 @@ func (v statusView) stages() string {
 	case len(parts) > 0:
 		return strings.Join(parts, ", ")
 	case v.picked:
-		return "none selected"
+		return "none"
 	}
 	return "none has moved yet"
 }

@@ -20,6 +20,7 @@ type statusWatch struct {
 	*statusQuery
 	list bool
 	last *cutover.Status // nil until one has been read
+	took time.Duration   // by the last look
 	// shown is the text last printed to a pipe, without its heading.
 	shown string
 }
@@ -32,7 +33,7 @@ func (w *statusWatch) run(ctx context.Context, interval time.Duration) error {
 		show = func(failure error) error { return screen.draw(w.frame(failure)) }
 	}
 	for {
-		s, err := w.read(ctx)
+		s, err := w.look(ctx)
 		switch {
 		case ctx.Err() != nil:
 			return nil
@@ -48,6 +49,19 @@ func (w *statusWatch) run(ctx context.Context, interval time.Duration) error {
 			return nil
 		}
 	}
+}
+
+// look gives up on a read that takes much longer than the last, so that an old view is soon marked.
+func (w *statusWatch) look(ctx context.Context) (*cutover.Status, error) {
+	began, patience := time.Now(), 5*time.Second+2*w.took
+	if w.last != nil {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, patience)
+		defer cancel()
+	}
+	s, err := w.read(ctx)
+	w.took = time.Since(began)
+	return s, err
 }
 
 // frame returns the last status that could be read, below the reason why no later one could.

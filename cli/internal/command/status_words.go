@@ -70,8 +70,11 @@ func (p phrases) Shadow(s *cutover.Shadow) string {
 }
 
 // Why says what holds a group up.
-func (phrases) Why(g cutover.Group) string {
+func (p phrases) Why(g cutover.Group) string {
 	var parts []string
+	if g.Condition == cutover.IsMismatched && (g.Gate == nil || g.Gate.Name != cutover.GateMatchRate) {
+		parts = append(parts, p.Shadow(g.Shadow))
+	}
 	if g.Note != "" && (g.Gate == nil || g.Gate.Name != "hold") {
 		parts = append(parts, "reason: "+oneLine(g.Note))
 	}
