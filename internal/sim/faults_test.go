@@ -105,10 +105,15 @@ func (w *world) fateOf(c *call) fate {
 		timeout = time.Until(deadline)
 	}
 	latest := timeout + w.timing.Grace - w.skew - time.Millisecond
-	leg := func() time.Duration { return 200*time.Microsecond + d.upTo(pick[time.Duration](d, 2, 2, 2, 12)*time.Millisecond) }
+	leg := func() time.Duration {
+		return 200*time.Microsecond + d.upTo(pick[time.Duration](d, 2, 2, 2, 12)*time.Millisecond)
+	}
 	long := pick(d, d.upTo(100*time.Millisecond), d.upTo(w.timing.Poll), d.upTo(latest), latest-d.upTo(latest/20))
 	m := w.mishapOf(c, d)
 	f := fate{name: string(m), lands: leg()}
+	if c.idlePoll() { // the bulk of all calls; a slow one stands for several that would learn nothing
+		f.lands += d.upTo(min(w.timing.WriteTimeout*9/10, 4*w.timing.Poll))
+	}
 	f.answers = f.lands + leg()
 	switch m {
 	case "":

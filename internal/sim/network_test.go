@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"io"
@@ -109,6 +110,20 @@ func (c *call) dice() dice {
 	defer c.p.mu.Unlock()
 	c.p.calls[kind]++
 	return roll(c.p.w.seed, c.p.name+kind, c.p.calls[kind])
+}
+
+// idlePoll reports whether a command has listed the members several times since it last wrote to the log.
+func (c *call) idlePoll() bool {
+	c.p.mu.Lock()
+	defer c.p.mu.Unlock()
+	switch reads := path.Base(c.method) == "ReadRows"; {
+	case reads && bytes.Contains(c.request, []byte("member/")):
+		c.p.listings++
+		return c.p.listings > 3
+	case !reads && bytes.Contains(c.request, []byte("log/")):
+		c.p.listings = 0
+	}
+	return false
 }
 
 func (c *call) travel() {

@@ -43,9 +43,10 @@ type process struct {
 	proxy *dualwrite.Proxy
 	table *bigtable.Table
 
-	mu    sync.Mutex
-	calls map[string]int // by table and method
-	lease lease
+	mu       sync.Mutex
+	calls    map[string]int // by table and method
+	lease    lease
+	listings int
 }
 
 func (w *world) newProcess(s *seat) *process {

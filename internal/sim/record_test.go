@@ -144,7 +144,7 @@ func (r *record) add(key string, s step, from, to time.Duration) {
 
 func (r *record) checkHistories() {
 	for key, history := range r.histories {
-		switch porcupine.CheckOperationsTimeout(oneRow, history, time.Minute) {
+		switch porcupine.CheckOperationsTimeout(oneRow, history, 30*time.Second) {
 		case porcupine.Illegal:
 			r.problems = append(r.problems, fmt.Sprintf("row %s is not linearizable; its history up to the first wrong answer ends:\n%s", key, describe(history)))
 		case porcupine.Unknown:

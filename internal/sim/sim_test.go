@@ -30,7 +30,11 @@ func TestSeeds(t *testing.T) {
 		t.Fatalf("-seeds %q is neither N nor FIRST-LAST", *seedRange)
 	}
 	total, failures := map[string]int{}, 0
-	for seed := first; seed <= last && failures < maxFailures; seed++ {
+	allowed := maxFailures
+	if flag.Lookup("test.failfast").Value.String() == "true" {
+		allowed = 1
+	}
+	for seed := first; seed <= last && failures < allowed; seed++ {
 		r := simulate(t, seed)
 		for what, n := range r.counts {
 			total[what] += n

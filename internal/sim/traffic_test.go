@@ -50,13 +50,28 @@ type client struct {
 	*process
 	ctx   context.Context
 	began time.Duration
+	trail *trail
+}
+
+// trail is when the calls that could have made a request's writes landed. It travels in the
+// request's context, and is guarded by world.tables.
+type trail struct{ first, last time.Duration }
+
+type trailKey struct{}
+
+// doubt is a write that failed, and may have been made all the same.
+type doubt struct {
+	key   string
+	step  step
+	trail *trail
 }
 
 func (w *world) connect(s *seat, timeout time.Duration) (client, context.CancelFunc) {
 	p := s.current.Load()
 	p.thaw()
-	ctx, cancel := context.WithTimeout(p.alive, timeout)
-	return client{process: p, ctx: ctx, began: w.now()}, cancel
+	t := &trail{}
+	ctx, cancel := context.WithTimeout(context.WithValue(p.alive, trailKey{}, t), timeout)
+	return client{process: p, ctx: ctx, began: w.now(), trail: t}, cancel
 }
 
 func (w *world) request(d dice, key string) {
@@ -149,17 +164,28 @@ func (c client) bulk(d dice, keys []string) error {
 	return last
 }
 
-// wrote holds a write that failed to what its error says: a definite one was not made, and any other
-// is made within grace of its deadline or never.
+// wrote holds a write that failed to what its error says: after a definite one it was not made.
 func (c client) wrote(key string, s step, err error) {
-	w, ended := c.w, c.w.now()
-	if err != nil {
-		deadline, _ := c.ctx.Deadline()
-		s.unknown, ended = true, deadline.Sub(w.began)+w.timing.Grace
-	}
+	w := c.w
+	s.unknown = err != nil
 	w.note(c.name, "APP %s %v, from %.4f: %v", key, s, c.began.Seconds(), err)
-	if err == nil || !bt.Definite(err) {
-		w.add(key, s, c.began, ended)
+	switch {
+	case err == nil:
+		w.add(key, s, c.began, w.now())
+	case !bt.Definite(err):
+		w.tables.Lock()
+		defer w.tables.Unlock()
+		w.doubts = append(w.doubts, doubt{key, s, c.trail})
+	}
+}
+
+// settleDoubts lets each failed write take effect only while its calls were landing. That is stricter
+// than leaving it open for good, and keeps the search for an order small.
+func (w *world) settleDoubts() {
+	for _, d := range w.doubts {
+		if d.trail.last > 0 {
+			w.add(d.key, d.step, d.trail.first, d.trail.last)
+		}
 	}
 }
 

@@ -2,6 +2,7 @@ package sim
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -44,6 +45,10 @@ func (w *world) land(c *call) {
 	c.exchange()
 	w.counted(c)
 	keys := written(w.watch.request)
+	home := c.table == testbed.Source || (c.table == testbed.Target && w.anyStopped())
+	if t, ok := c.ctx.Value(trailKey{}).(*trail); ok && home && len(keys) > 0 {
+		t.first, t.last = cmp.Or(t.first, w.now()), w.now()
+	}
 	switch {
 	case c.table == testbed.Control:
 		w.watchControl(c, keys)
@@ -64,6 +69,10 @@ func (w *world) land(c *call) {
 	case c.table == testbed.Journal:
 		w.checkRows(keys)
 	}
+}
+
+func (w *world) anyStopped() bool {
+	return slices.ContainsFunc(subjects, func(name string) bool { return w.log.Load().Rung(name) >= tenants.RungStopWrite })
 }
 
 func (w *world) counted(c *call) {

@@ -40,6 +40,7 @@ type world struct {
 	tables  sync.Mutex
 	partial emulator.Fault // for the call that is being applied
 	watch   watch
+	doubts  []doubt
 	log     atomic.Pointer[tenants.State] // as the control table has it
 }
 
@@ -100,6 +101,7 @@ func (w *world) run() {
 		w.stopProxy(s.current.Load())
 	}
 	w.calls.Wait()
+	w.settleDoubts()
 	w.count("virtual seconds", int(time.Since(w.began).Seconds()))
 }
 
@@ -131,8 +133,12 @@ func (w *world) appended(e tenants.Entry) {
 		}
 		w.maybeEpisode(d, hot)
 	case tenants.KindJob:
-		hot := pick(d, w.rowsOf(e.Tenants)...)
-		w.flurry(d, pick(d, 0, w.timing.Settle())+d.upTo(100*time.Millisecond), hot)
+		// A first sweep waits for older syncs to settle, and other jobs start at once.
+		hot, wait := pick(d, w.rowsOf(e.Tenants)...), time.Duration(0)
+		if s := w.log.Load().Of(hot[:1]); s.Rung == tenants.RungVerify && !s.Swept {
+			wait = w.timing.Settle()
+		}
+		w.flurry(d, wait+50*time.Millisecond+d.upTo(60*time.Millisecond), hot)
 		w.maybeEpisode(d, hot)
 	}
 }
