@@ -22,7 +22,7 @@ type guard struct {
 func newGuard(f Factory, spec Spec, k Keys) (g *guard, err error) {
 	defer func() {
 		if p := recover(); p != nil {
-			g, err = nil, fmt.Errorf("factory: panic: %v", p)
+			g, err = nil, fmt.Errorf("factory: %w: %v", ErrPanic, p)
 		}
 	}()
 	inner, err := f(spec, k)
@@ -39,7 +39,7 @@ func newGuard(f Factory, spec Spec, k Keys) (g *guard, err error) {
 // finish is deferred. It turns a panic into an error, and says where an error came from.
 func (g *guard) finish(method string, err *error) {
 	if p := recover(); p != nil {
-		*err = fmt.Errorf("panic: %v", p)
+		*err = fmt.Errorf("%w: %v", ErrPanic, p)
 	}
 	if *err != nil {
 		*err = fmt.Errorf("layout %s: %s: %w", g.name, method, *err)

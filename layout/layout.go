@@ -16,6 +16,10 @@ import (
 // key order, or could serve only by scanning the whole table.
 var ErrUnordered = errors.New("the layout cannot read this range in source key order")
 
+// ErrPanic is wrapped by the error for a panic in a registered layout. From [Keys.Locate] or
+// [Keys.Source] any other error means that there is no such row; this one says nothing of the row.
+var ErrPanic = errors.New("panic")
+
 // Slot is the place of one source row in the target.
 type Slot struct {
 	// Row is the target row key.

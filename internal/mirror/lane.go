@@ -3,6 +3,7 @@ package mirror
 import (
 	"bytes"
 	"context"
+	"errors"
 	"slices"
 	"strings"
 
@@ -86,6 +87,8 @@ func (l *lane) load(found row.Row) (err error) {
 		}
 		if key, err := l.m.Layout.Source(slot); err == nil && row.Covers(l.ranges, key) {
 			l.slots = append(l.slots, storedSlot{key: key, cells: data[:n:n]})
+		} else if errors.Is(err, layout.ErrPanic) {
+			return Refusal(err)
 		}
 		data = data[n:]
 	}

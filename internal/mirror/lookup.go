@@ -2,6 +2,7 @@ package mirror
 
 import (
 	"context"
+	"errors"
 	"slices"
 
 	"github.com/btmigrate/btmigrate/internal/bt"
@@ -31,6 +32,8 @@ func (r *reading) lookup(ctx context.Context, keys []string) (entries []Entry, t
 		entries[i].Key = key
 		if slots[i], err = m.Layout.Locate(key); err == nil {
 			order, ranges = append(order, i), append(ranges, row.Point(slots[i].Row))
+		} else if errors.Is(err, layout.ErrPanic) {
+			return nil, nil, Refusal(err)
 		}
 	}
 	if len(ranges) == 0 {

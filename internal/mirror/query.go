@@ -2,6 +2,7 @@ package mirror
 
 import (
 	"context"
+	"errors"
 	"io"
 	"slices"
 
@@ -10,6 +11,7 @@ import (
 
 	"github.com/btmigrate/btmigrate/internal/bt"
 	"github.com/btmigrate/btmigrate/internal/eval"
+	"github.com/btmigrate/btmigrate/layout"
 	"github.com/btmigrate/btmigrate/row"
 )
 
@@ -121,6 +123,8 @@ func (r *reading) openLanes(ctx context.Context, lanes, ranges []row.Range) (Row
 			if keys.IsPoint() {
 				if slot, err := r.m.Layout.Locate(keys.Start); err == nil {
 					needed = append(needed, row.Point(slot.Row))
+				} else if errors.Is(err, layout.ErrPanic) {
+					return nil, Refusal(err)
 				}
 				continue
 			}
