@@ -77,6 +77,9 @@ func (g *generator) mutation(clocked bool) *pb.Mutation {
 
 func (g *generator) badMutation() *pb.Mutation {
 	unknown := pick(g, "nope", hiddenFamily, "p")
+	if g.excludes { // a cell from before the cut-off would be dropped unchecked
+		return pick(g, setCell(unknown, "t", 2000, "x"), deleteFamily(unknown), setCell("d", "a", 2001, "x"))
+	}
 	return pick(g,
 		setCell(unknown, "t", 0, "x"), deleteFamily(unknown), deleteColumn(unknown, "s", nil), g.addToCell(unknown),
 		setCell("d", "a", 2001, "x"), setCell("d", "a", -2000, "x"), setCell("d", strings.Repeat("q", 16<<10+1), 2000, "x"),

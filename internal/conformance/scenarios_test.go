@@ -1,6 +1,7 @@
 package conformance
 
 import (
+	"errors"
 	"flag"
 	"fmt"
 	"log"
@@ -19,7 +20,13 @@ var (
 )
 
 func TestMain(m *testing.M) {
-	if err := jsonproto.Register(); err != nil {
+	if version := os.Getenv(versionVar); version != "" {
+		if err := otherVersion(version, os.Args[1], os.Args[2]); err != nil {
+			log.Fatal(err)
+		}
+		return
+	}
+	if err := errors.Join(jsonproto.Register(), registerStamped(2)); err != nil {
 		log.Fatal(err)
 	}
 	os.Exit(m.Run())
