@@ -121,8 +121,8 @@ func (g *guard) warn(ctx context.Context, topic, summary string, details map[str
 func (g *guard) look(ctx context.Context) (finished bool, err error) {
 	// Retries that back off for long would keep the guard blind after the control table is back.
 	reading, cancel := context.WithTimeout(ctx, max(g.cfg.Timing.WriteTimeout, 5*time.Second))
-	defer cancel()
 	state, err := g.control.State(reading)
+	cancel()
 	if err != nil {
 		return false, err
 	}
@@ -134,7 +134,7 @@ func (g *guard) look(ctx context.Context) (finished bool, err error) {
 		key := batch{cause: Unfinished, moveSeq: state.Of(name).MoveSeq}
 		due[key] = append(due[key], name)
 	}
-	if err = g.judge(reading, state, switched); err == nil {
+	if err = g.judge(ctx, state, switched); err == nil {
 		for _, name := range switched {
 			if cause := g.tracks[name].verdict.cause; cause != "" {
 				key := batch{cause: cause}

@@ -243,10 +243,13 @@ func TestWriterOutsideTheProxyHaltsBeforeStopWrite(t *testing.T) {
 				b.Set(b.Table(testbed.Source), "acme#behind#p", "x")
 			}
 		}})
-		if !errors.Is(err, verify.ErrDifferences) {
-			t.Errorf("got %v", err)
+		if !errors.Is(err, verify.ErrDifferences) || b.State().Of("acme").SweptAtSwitch {
+			t.Errorf("got %v, and %+v", err, b.State().Of("acme"))
 		}
 		wantStage(t, b, tenants.SwitchRead, "acme")
+		_, err = rollout.Run(b.Ctx, b.Config, rollout.Options{Confirm: "users"})
+		b.Must(err)
+		wantStage(t, b, tenants.StopWrite, "acme")
 	})
 }
 

@@ -92,8 +92,9 @@ func (r *runner) turn(ctx context.Context) (done bool, err error) {
 	if err != nil {
 		return false, err
 	}
-	if r.state = state; guardsVerdict(state, r.began) != nil {
-		return false, guardsVerdict(state, r.began)
+	r.state = state
+	if err := guardsVerdict(state, r.began); err != nil {
+		return false, err
 	}
 	waves, _ := assign(r.cfg, r.specs, r.known, state)
 	step, ok := nextStep(r.cfg, waves, state, r.goal, r.cfg.Now())
@@ -128,15 +129,28 @@ func (r *runner) take(ctx context.Context, step Step) (err error) {
 		var res verify.Result
 		res, err = verify.Sweep(ctx, r.cfg, verify.Options{Tenants: step.Tenants, Workers: r.opts.Workers, Rate: r.opts.Rate, OnProgress: progress})
 		if err == nil && len(res.Bypassed) > 0 {
-			// The rows are repaired and the gate is open, but whatever wrote them would lose its writes.
-			err = fmt.Errorf("%w: the sweep before stop-write had to repair rows of %s, such as %q: find what writes to the source without the proxy",
-				verify.ErrDifferences, text.Show(res.Bypassed[0].Tenant), res.Bypassed[0].Key)
+			err = r.bypassed(ctx, res)
 		}
 	case Soak, AwaitHours, Watch:
 		// It wakes now and then, as a hold or a release may change what there is to wait for.
 		err = bt.Sleep(ctx, min(step.Until.Sub(r.cfg.Now()), r.cfg.Timing.Lease))
 	}
 	return err
+}
+
+// bypassed takes away the proof of tenants whose last sweep had to repair them. Whatever wrote those
+// rows would lose its writes at stop-write, so a rerun must first see a sweep that finds nothing.
+func (r *runner) bypassed(ctx context.Context, res verify.Result) error {
+	_, err := r.control.Update(ctx, func(state *tenants.State) (*tenants.Entry, error) {
+		var names []string
+		for _, found := range res.Bypassed {
+			names = append(names, state.Subject(found.Tenant))
+		}
+		slices.Sort(names)
+		return &tenants.Entry{Kind: tenants.KindDiffers, Tenants: slices.Compact(names), Under: res.Under, Reason: "the last sweep made repairs"}, nil
+	})
+	return errors.Join(fmt.Errorf("%w: the sweep before stop-write had to repair rows of %s, such as %q: find what writes to the source without the proxy",
+		verify.ErrDifferences, text.Show(res.Bypassed[0].Tenant), res.Bypassed[0].Key), err)
 }
 
 // stepBack undoes a move to switch-read that was cut short.
@@ -156,7 +170,7 @@ func (r *runner) retreat(ctx context.Context, names []string) {
 		if len(stuck) == 0 {
 			return nil, nil
 		}
-		entry := &tenants.Entry{Kind: tenants.KindMove, Tenants: slices.Clone(stuck), To: tenants.RungVerify, Reason: "the rollout stopped short of switch-read"}
+		entry := &tenants.Entry{Kind: tenants.KindMove, Tenants: stuck, To: tenants.RungVerify, Reason: "the rollout stopped short of switch-read"}
 		return entry, r.control.AwaitRead(ctx, state.Seq, r.cfg.Now())
 	})
 	if err != nil {
