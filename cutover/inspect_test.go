@@ -19,7 +19,7 @@ func TestInspectFollowsARowToItsHome(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			testbed.Run(t, testbed.Options{
 				Layout:    layout,
-				Families:  map[string]bigtable.Family{"d": {}, "e": {}, "old": {GCPolicy: bigtable.MaxAgePolicy(time.Hour)}},
+				Families:  map[string]bigtable.Family{"d": {}, "e": {}, "old": {GCPolicy: bigtable.MaxAgePolicy(time.Hour)}}, //nolint:staticcheck // the bed takes the classic admin types
 				Configure: func(cfg *config.Config) { cfg.Exclude.Families = []string{"e"} },
 			}, inspectAtEachStage)
 		})
