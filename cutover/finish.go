@@ -89,6 +89,11 @@ func (d *Driver) close(ctx context.Context, state *tenants.State, opts FinishOpt
 		}
 	}
 	audit, err = verify.Audit(ctx, d.cfg, verify.Options{DryRun: opts.DryRun, Workers: opts.Workers, Rate: opts.Rate, OnProgress: opts.OnProgress})
+	if err != nil {
+		if now, _ := d.State(ctx); now != nil && now.CloseSeq != 0 { // another finish has checked the rows meanwhile
+			return verify.AuditResult{}, now, nil
+		}
+	}
 	if err == nil && !audit.Clean() && !opts.AcceptChanges {
 		err = fmt.Errorf("%w: %d source rows fit no tenant, and %d were changed behind the proxy; move or delete them, or leave them behind with --accept-changes --reason TEXT",
 			verify.ErrDifferences, audit.Unfit, audit.Differences())

@@ -142,6 +142,14 @@ func (a *audit) resolve(ctx context.Context, w *walker, keys []string) error {
 	if err != nil {
 		return err
 	}
+	// Once another finish has got through, rows lose their seals and leave their sources behind.
+	state, err := w.Control.State(ctx)
+	if err == nil {
+		_, err = checkStopped(state, nil)
+	}
+	if err != nil {
+		return err
+	}
 	for i, v := range verdicts {
 		reason := string(kinds[v])
 		if v == mirror.AtHome && targets[i].Home && writtenLate(w, sources[i], &targets[i], lapse) {

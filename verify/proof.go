@@ -43,6 +43,10 @@ func logName(j *job.Job, state *tenants.State, tenant string) string {
 // revoke takes away the proofs of tenants that have one.
 func revoke(ctx context.Context, j *job.Job, names []string) (*tenants.State, error) {
 	return j.Control.Update(ctx, func(state *tenants.State) (*tenants.Entry, error) {
+		if state.Finished() { // the difference means nothing, as rows no longer have seals
+			_, err := checkVerifying(state, names)
+			return nil, err
+		}
 		var swept []string
 		for _, name := range names {
 			if state.Of(name).Swept && j.Cares(state, name) {
