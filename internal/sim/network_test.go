@@ -98,7 +98,7 @@ func (c *call) SendMsg(req any) error {
 	c.request, c.sent, c.answered = wire.Materialize(), w.now(), make(chan struct{})
 	wire.Free()
 	c.fate = w.fateOf(c)
-	w.calls.Go(c.travel)
+	c.travel()
 	return nil
 }
 
@@ -126,23 +126,29 @@ func (c *call) idlePoll() bool {
 	return false
 }
 
+// travel sends the call on its way. An injected error does not wait for the request to land.
 func (c *call) travel() {
-	f := &c.fate
-	early := f.lost || f.answers < f.lands
-	if early {
-		time.Sleep(f.answers)
-		close(c.answered)
+	w, f := c.p.w, &c.fate
+	if f.err != nil {
+		time.AfterFunc(f.answers, c.answer)
 	}
 	if f.lost {
-		c.p.w.note(c.p.name, "%s %s sent at %.4f: %s", path.Base(c.method), c.table, c.sent.Seconds(), f.name)
+		w.note(c.p.name, "%s %s: %s", path.Base(c.method), c.table, f.name)
 		return
 	}
-	time.Sleep(c.sent + f.lands - c.p.w.now())
-	if c.p.w.land(c); !early {
-		time.Sleep(f.answers - f.lands)
-		close(c.answered)
-	}
+	w.calls.Add(1)
+	time.AfterFunc(f.lands, func() { w.landing <- c })
 }
+
+// landed sends the server's answer back.
+func (c *call) landed() {
+	if f := &c.fate; f.err == nil {
+		time.AfterFunc(f.answers-f.lands, c.answer)
+	}
+	c.p.w.calls.Done()
+}
+
+func (c *call) answer() { close(c.answered) }
 
 // exchange applies the call to the emulator, and keeps the replies.
 func (c *call) exchange() {

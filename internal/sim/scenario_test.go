@@ -61,10 +61,10 @@ func newScenario(seed uint64) scenario {
 		stray: d.chance(0.25), together: pick(d, 0.5, 0.9, 1, 1), rollbacks: pick(d, 0, 0, 1, 1, 2),
 		faultFree: seed%12 == 0,
 	}
-	if d.chance(0.7) {
+	if d.chance(0.7) { // cheaper still, but a poll then takes nearly as long as a write to settle
 		s.timing.Poll = 4 * time.Second
 	}
-	if seed%23 == 0 {
+	if seed%40 == 23 {
 		s.timing = config.Default().Timing
 	}
 	if !s.faultFree {

@@ -4,6 +4,7 @@ import (
 	"flag"
 	"fmt"
 	"maps"
+	"runtime/debug"
 	"slices"
 	"strconv"
 	"strings"
@@ -29,6 +30,7 @@ func TestSeeds(t *testing.T) {
 	if errFirst != nil || errLast != nil || first > last {
 		t.Fatalf("-seeds %q is neither N nor FIRST-LAST", *seedRange)
 	}
+	defer debug.SetGCPercent(debug.SetGCPercent(400)) // the live heap is tiny
 	total, failures := map[string]int{}, 0
 	allowed := maxFailures
 	if flag.Lookup("test.failfast").Value.String() == "true" {

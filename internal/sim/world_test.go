@@ -41,6 +41,8 @@ type world struct {
 	partial emulator.Fault // for the call that is being applied
 	watch   watch
 	doubts  []doubt
+	// landing feeds the one goroutine that applies calls, which spares each its own deep stack.
+	landing chan *call
 	log     atomic.Pointer[tenants.State] // as the control table has it
 }
 
@@ -52,7 +54,7 @@ func newWorld(t *testing.T, s scenario, r *record) *world {
 	}
 	ctx := context.Background()
 	r.began = time.Now()
-	w := &world{scenario: s, record: r, cfg: config.Default()}
+	w := &world{scenario: s, record: r, cfg: config.Default(), landing: make(chan *call)}
 	w.ending, w.end = context.WithCancel(ctx)
 	var err error
 	w.server, err = emulator.Start(emulator.Options{InMemory: true})
@@ -87,6 +89,13 @@ func newWorld(t *testing.T, s scenario, r *record) *world {
 }
 
 func (w *world) run() {
+	go func() {
+		for c := range w.landing {
+			w.land(c)
+			c.landed()
+		}
+	}()
+	defer close(w.landing)
 	for i := range w.proxies {
 		s := &seat{name: "proxy" + string(rune('0'+i))}
 		w.fleet = append(w.fleet, s)
@@ -128,7 +137,7 @@ func (w *world) appended(e tenants.Entry) {
 		}
 		keys := w.rowsOf(e.Tenants)
 		hot := pick(d, keys...)
-		for range 3 {
+		for range 2 {
 			w.flurry(d, d.upTo(w.timing.Poll*5/4), pick(d, hot, hot, pick(d, keys...)))
 		}
 		w.maybeEpisode(d, hot)
