@@ -171,10 +171,10 @@ func (s *selection) listed(args []string, resolver *tenants.Resolver) ([]string,
 
 // known returns the roster's tenants and those that the log names.
 func (s *selection) known(ctx context.Context, cfg config.Config, state *tenants.State, filter roster.Filter, opts selectOptions) ([]string, error) {
-	everyone := state.Of(tenants.Everyone)
+	everyone, urgent := state.Of(tenants.Everyone), s.cmd.Name() == "rollback"
 	// Tenants that the log does not name stand where '*' does. Where that rules them out, the log is
 	// enough; above all, a rollback should not wait for a scan.
-	if !filter.Admits(everyone.Stage()) || (s.cmd.Name() == "rollback" && everyone.Rung == tenants.RungPending) {
+	if !filter.Admits(everyone.Stage()) || (urgent && everyone.Rung == tenants.RungPending) {
 		return state.Named(), nil
 	}
 	if !opts.Optional && everyone.Rung > tenants.RungPending && !state.Finished() {
@@ -186,7 +186,7 @@ func (s *selection) known(ctx context.Context, cfg config.Config, state *tenants
 	}
 	defer c.Close()
 	list, _, err := roster.LoadOrDiscover(ctx, c)
-	if errors.Is(err, roster.ErrCostly) && opts.Optional {
+	if errors.Is(err, roster.ErrCostly) && (opts.Optional || urgent) {
 		s.a.notef("Only tenants that the log names are selected. To know them all, run %s.", s.a.suggest("migratectl tenants"))
 		return state.Named(), nil
 	}
