@@ -112,6 +112,7 @@ func issue(ctx context.Context, c *control.Control, t task.Task) (order, error) 
 
 func newOrder(cfg config.Config, t task.Task, ticket string, seq int64) (order, error) {
 	cfg.Rollout = config.Rollout{} // it can list thousands of tenants, and jobs do not read it
+	t.Local = task.Local{}
 	text, err := yaml.Marshal(cfg)
 	return order{Version: formatVersion, Config: string(text), Task: t, Ticket: ticket, Seq: seq}, err
 }

@@ -2,6 +2,7 @@ package beamrun
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -27,13 +28,17 @@ func init() { register.DoFn2x1[context.Context, int, error](&workFn{}) }
 
 // model returns the pipeline of n workers, for an environment of Beam's.
 func model(ctx context.Context, o order, n int, urn, settings string) (*pipepb.Pipeline, error) {
+	text, err := json.Marshal(o)
+	if err != nil {
+		return nil, err
+	}
 	p, scope := beam.NewPipelineWithRoot()
 	numbers := make([]int, n)
 	for i := range numbers {
 		numbers[i] = i + 1
 	}
 	// Without the shuffle the elements would be fused into one bundle, and run one after another.
-	beam.ParDo0(scope.Scope(string(o.Task.Kind)), &workFn{Order: o}, beam.Reshuffle(scope, beam.CreateList(scope, numbers)))
+	beam.ParDo0(scope.Scope(string(o.Task.Kind)), &workFn{Order: text}, beam.Reshuffle(scope, beam.CreateList(scope, numbers)))
 	edges, _, err := p.Build()
 	if err != nil {
 		return nil, fmt.Errorf("build the pipeline: %w", err)
@@ -47,12 +52,16 @@ func model(ctx context.Context, o order, n int, urn, settings string) (*pipepb.P
 
 // workFn is one worker for each element.
 type workFn struct {
-	Order order `json:"order"`
+	// Order is JSON, as Beam wants a schema for each field's type.
+	Order []byte `json:"order"`
 }
 
 // ProcessElement returns an error only if it is worth another attempt, which Dataflow then makes.
 func (f *workFn) ProcessElement(ctx context.Context, number int) (err error) {
-	o := f.Order
+	var o order
+	if err := json.Unmarshal(f.Order, &o); err != nil {
+		return fmt.Errorf("read the launcher's order: %w", err)
+	}
 	cfg, err := o.config()
 	if err != nil {
 		return err

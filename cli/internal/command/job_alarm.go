@@ -79,8 +79,8 @@ func (al *alarm) expect(eta time.Duration) {
 	}
 }
 
-// watch warns once if the job looks set to miss its deadline, and pages if it does, whether or not
-// it is making progress. The function that it returns ends the watch.
+// watch warns once the job's ETA has lain past its deadline for a lease, and pages at the deadline,
+// whether or not the job is making progress. The function that it returns ends the watch.
 func (al *alarm) watch(ctx context.Context, t task.Task, deadline time.Time) (stop func()) {
 	if deadline.IsZero() {
 		return func() {}
@@ -90,10 +90,14 @@ func (al *alarm) watch(ctx context.Context, t task.Task, deadline time.Time) (st
 	watcher.Go(func() {
 		due, etas := time.NewTimer(deadline.Sub(al.cfg.Now())), al.etas
 		defer due.Stop()
+		onTime := al.cfg.Now()
 		for sla := deadline.UTC().Format(time.RFC3339); ; {
 			select {
 			case eta := <-etas:
-				if end := al.cfg.Now().Add(eta); eta > 0 && end.After(deadline) {
+				now := al.cfg.Now()
+				if end := now.Add(eta); eta == 0 || !end.After(deadline) {
+					onTime = now
+				} else if now.Sub(onTime) >= al.cfg.Timing.Lease { // the first estimates can be far out
 					al.raise(ctx, t, aboutLate, alert.Warning,
 						fmt.Sprintf("is expected to end at %s, after its SLA of %s", end.UTC().Format(time.RFC3339), sla))
 					etas = nil

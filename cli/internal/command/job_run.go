@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -55,7 +56,7 @@ func (r *jobRun) run(cmd *cobra.Command, args []string) (err error) {
 	if r.alarm, err = newAlarm(r.a, r.cfg, r.task.DryRun); err != nil {
 		return err
 	}
-	r.task.Tenants = args // until the selection is resolved, which may fail and must then alert
+	r.task.Tenants = slices.Sorted(slices.Values(args)) // until the selection is resolved, which may fail and must then alert
 	var outcome task.Outcome
 	if err = r.prepare(ctx, args); err == nil && len(r.task.Tenants) > 0 {
 		outcome, err = r.execute(ctx)

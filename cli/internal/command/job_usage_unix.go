@@ -3,7 +3,10 @@
 package command
 
 import (
+	"fmt"
+	"os"
 	"runtime"
+	"strings"
 	"syscall"
 	"time"
 )
@@ -16,6 +19,13 @@ func resourceUsage() (cpu time.Duration, peak int64) {
 	}
 	if peak = int64(u.Maxrss); runtime.GOOS != "darwin" { //nolint:unconvert // it has 32 bits on some platforms
 		peak *= 1024
+	}
+	// Linux's Maxrss includes the peak of the process that started this one.
+	if status, err := os.ReadFile("/proc/self/status"); err == nil {
+		_, own, _ := strings.Cut(string(status), "VmHWM:")
+		if _, err := fmt.Sscan(own, &peak); err == nil {
+			peak *= 1024
+		}
 	}
 	return time.Duration(u.Utime.Nano() + u.Stime.Nano()), peak
 }

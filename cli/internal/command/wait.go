@@ -84,22 +84,22 @@ func (w *waiter) run(ctx context.Context, a *app, names []string) error {
 	if err != nil {
 		return err
 	}
-	timing := c.Config().Timing
+	timing, left := c.Config().Timing, names
 	for logged := (time.Time{}); ; {
-		left, err := w.left(ctx, c, names)
-		if err != nil {
+		now, err := w.left(ctx, c, names)
+		if err != nil && ctx.Err() != nil {
+			return fmt.Errorf("not yet %s: %s: %w", w.goal(), text.Some(left), err)
+		} else if err != nil {
 			return err
 		}
-		if len(left) == 0 {
+		if left = now; len(left) == 0 {
 			break
 		}
 		if time.Since(logged) >= timing.Lease {
 			logged = time.Now()
 			a.log.InfoContext(ctx, "waiting", "until", w.goal(), "tenants", text.Some(left))
 		}
-		if err := bt.Sleep(ctx, 2*timing.Poll); err != nil {
-			return fmt.Errorf("not yet %s: %s: %w", w.goal(), text.Some(left), err)
-		}
+		_ = bt.Sleep(ctx, 2*timing.Poll) // the next look reports it
 	}
 	res := struct {
 		Tenants []jsonName    `json:"tenants"`
