@@ -5,6 +5,7 @@ import (
 	"runtime"
 	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"cloud.google.com/go/bigtable"
@@ -17,6 +18,7 @@ import (
 )
 
 func liveHeap() int64 {
+	synctest.Wait() // for the shadow read, which holds the first few megabytes of the scan for a moment
 	var stats runtime.MemStats
 	runtime.GC()
 	runtime.GC() // the first only moves pooled buffers to a victim cache
@@ -25,7 +27,7 @@ func liveHeap() int64 {
 }
 
 func TestLongScanStreams(t *testing.T) {
-	const rowsEach, rowBytes, bound = 500, 16 << 10, 6 << 20
+	const rowsEach, rowBytes, bound = 100, 48 << 10, 5 << 20
 	names, value := []string{"a", "b", "c", "d"}, strings.Repeat("v", rowBytes)
 	for name, layout := range testbed.Ordered {
 		t.Run(name, func(t *testing.T) {
@@ -46,7 +48,7 @@ func TestLongScanStreams(t *testing.T) {
 					if r.Key() <= last || string(r["d"][0].Value) != value {
 						t.Errorf("row %q, after %q, is out of order or has another value", r.Key(), last)
 					}
-					if rows%400 == 0 {
+					if rows%130 == 0 {
 						if held := liveHeap() - before; held > bound {
 							t.Errorf("at row %d, a scan of %d MB holds %d bytes", rows, len(names)*rowsEach*rowBytes>>20, held)
 						}
@@ -89,7 +91,7 @@ func TestRowSample(t *testing.T) {
 	for name, layout := range testbed.Ordered {
 		t.Run(name, func(t *testing.T) {
 			testbed.Run(t, testbed.Options{Layout: layout}, func(t *testing.T, b *testbed.Bed) {
-				b.Fill(4, 100, "a")
+				b.Fill(20, 20, "a")
 				app := b.App("app")
 				b.Migrate(tenants.StopWrite, "a")
 				// Eight standard deviations either way. Sampling twice would give about 100.

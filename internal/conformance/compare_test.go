@@ -209,6 +209,6 @@ func (w *world) fail(format string, args ...any) {
 	for _, subject := range w.subjects() {
 		rungs += fmt.Sprintf(" %q=%d", subject, w.state.Rung(subject))
 	}
-	w.T.Fatalf("%s\nrungs:%s; a proxy is cut off: %t\nreplay: go test ./internal/conformance -run 'SameAnswers/^%s$' -seed %d",
-		fmt.Sprintf(format, args...), rungs, w.cut != nil, w.g.name, w.seed)
+	w.T.Fatalf("%s\nrungs:%s; a proxy is cut off: %t\nreplay: go test ./internal/conformance -run 'SameAnswers/^%s$' -seed %d -requests %d",
+		fmt.Sprintf(format, args...), rungs, w.cut != nil, w.g.name, w.seed, *pace)
 }

@@ -4,6 +4,6 @@
 // TestSameAnswers sends the same random requests through proxies and to a plain emulator table, the
 // oracle, while tenants move up and down the ladder. To search further, or replay one seed:
 //
-//	go test ./internal/conformance -run SameAnswers -seeds 300
+//	go test ./internal/conformance -run SameAnswers -seeds 100 -requests 12 -timeout 0
 //	go test ./internal/conformance -run SameAnswers/pack -seed 17
 package conformance

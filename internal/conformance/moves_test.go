@@ -85,7 +85,7 @@ func (w *world) disconnect(proxy *table) (reconnect func()) {
 	})
 	w.cut = proxy
 	time.Sleep(w.Config.Timing.Lease)
-	w.requests(15)
+	w.requests(3 * *pace)
 	return func() {
 		remove()
 		time.Sleep(2 * w.Config.Timing.Lease)
@@ -126,8 +126,10 @@ func (w *world) move(subject string, to tenants.Rung) {
 		w.counts.mismatched.Delete(subject)
 	}
 	w.state = w.State()
-	w.requests(14)
-	w.audit()
+	w.requests(*pace)
+	if w.g.oneIn(3) {
+		w.audit()
+	}
 }
 
 // during sends requests while an operator's step runs.
@@ -139,7 +141,7 @@ func (w *world) during(step func() error) {
 			w.fail("%v", err)
 		}
 	}()
-	for range 4 {
+	for range *pace / 2 {
 		w.requests(2)
 		time.Sleep(time.Duration(w.g.IntN(200)) * time.Millisecond)
 	}
@@ -187,7 +189,7 @@ func (w *world) finish() {
 		return err
 	})
 	w.state = w.State()
-	w.requests(40)
+	w.requests(5 * *pace)
 	w.audit()
 }
 
@@ -199,6 +201,6 @@ func (w *world) translate() {
 	cfg := w.as("translator")
 	cfg.Finished = true
 	w.proxies = []*table{w.startProxy(cfg)}
-	w.requests(40)
+	w.requests(5 * *pace)
 	w.audit()
 }

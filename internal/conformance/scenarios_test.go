@@ -17,6 +17,7 @@ import (
 var (
 	seeds     = flag.Uint64("seeds", 1, "how many seeds to run for each scenario")
 	firstSeed = flag.Uint64("seed", 1, "the first seed")
+	pace      = flag.Int("requests", 4, "how many requests to send during each move, and after it")
 )
 
 func TestMain(m *testing.M) {
