@@ -3,7 +3,6 @@ package backfill
 import (
 	"context"
 	"fmt"
-	"strings"
 
 	pb "cloud.google.com/go/bigtable/apiv2/bigtablepb"
 
@@ -16,9 +15,6 @@ import (
 	"github.com/btmigrate/btmigrate/row"
 	"github.com/btmigrate/btmigrate/tenants"
 )
-
-// markerPrefix starts the keys of the target rows that describe the migration itself.
-const markerPrefix = "\x00btmigrate"
 
 // Clear deletes the rows of pending tenants from the target, so that they can be migrated afresh.
 // It never touches the source, and takes no key list. A tenant that is not pending gives a
@@ -111,7 +107,7 @@ func (c *clearer) clear(ctx context.Context, p *job.Piece) error {
 
 // tenantOf returns the tenant of a target row, which may hold nothing but meta cells.
 func (c *clearer) tenantOf(r row.Row) (string, bool) {
-	if strings.HasPrefix(r.Key, markerPrefix) {
+	if mirror.IsMarker(r.Key) {
 		return "", false
 	}
 	for _, cell := range r.Cells {

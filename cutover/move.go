@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/btmigrate/btmigrate/config"
 	"github.com/btmigrate/btmigrate/internal/control"
@@ -77,10 +78,10 @@ func (d *Driver) Advance(ctx context.Context, move Move) ([]Moved, error) {
 		return nil, err
 	}
 	err = r.walk(ctx, true)
-	// Rung 3 makes writes depend on the target, so it is no place to be left at by a refusal.
-	if _, refused := errors.AsType[*tenants.Refusal](err); refused && !r.DryRun {
-		if backErr := r.stepBack(ctx); backErr != nil {
-			err = fmt.Errorf("%w; and stepping back to verify failed: %w", err, backErr)
+	if err != nil && !r.DryRun && r.To.Rung() > tenants.RungVerify {
+		if backErr := d.stepBackAfter(ctx, r.Tenants); backErr != nil {
+			err = errors.Join(err, fmt.Errorf("tenants may be left short of switch-read, where their writes need the target (run this again, or %s): %s",
+				text.Command("rollback", r.Tenants, "--to verify"), backErr.Error()))
 		}
 	}
 	return r.moved, err
@@ -179,15 +180,28 @@ func (r *run) announce(ctx context.Context, entry tenants.Entry) {
 	r.cfg.Metrics.Event(fmt.Sprintf("btmigrate %s: %s %s to %s", r.cfg.Name, text.Some(entry.Tenants), verb, stage), entry.Reason, tags...)
 }
 
-func (r *run) stepBack(ctx context.Context) error {
-	_, err := r.control.Update(ctx, func(state *tenants.State) (*tenants.Entry, error) {
-		stuck := those(state, r.Tenants, func(s tenants.Standing) bool { return s.Rung == tenants.RungStrict })
+// StepBack returns to verify those of names that an unfinished move left on the rung above it, where
+// writes need the target although reads do not use it. It does not count as a rollback. Advance does
+// this itself when it fails, so it is needed only after a driver was killed.
+func (d *Driver) StepBack(ctx context.Context, names []string) error {
+	_, err := d.control.Update(ctx, func(state *tenants.State) (*tenants.Entry, error) {
+		stuck := those(state, names, func(s tenants.Standing) bool { return s.Rung == tenants.RungStrict })
 		if len(stuck) == 0 {
 			return nil, nil
 		}
 		seq, at := lastMove(state, stuck)
-		entry := &tenants.Entry{Kind: tenants.KindMove, Tenants: stuck, To: tenants.RungVerify, Reason: "a gate refused switch-read"}
-		return entry, r.control.AwaitRead(ctx, seq, at)
+		entry := &tenants.Entry{Kind: tenants.KindMove, Tenants: stuck, To: tenants.RungVerify, Reason: "the move stopped short of switch-read"}
+		return entry, d.control.AwaitRead(ctx, seq, at)
 	})
 	return err
+}
+
+// stepBackAfter takes a few polls to step back even if it was ctx's end that cut the move short.
+func (d *Driver) stepBackAfter(ctx context.Context, names []string) error {
+	if ctx.Err() != nil {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(context.WithoutCancel(ctx), 4*d.cfg.Timing.Poll+3*time.Second)
+		defer cancel()
+	}
+	return d.StepBack(ctx, names)
 }

@@ -172,6 +172,8 @@ func TestADriverKilledAtAnyCallIsFinishedByTheNext(t *testing.T) {
 						if left--; left == 0 { // its last call still lands
 							kill()
 							f.Late = time.Duration(calls%3) * 300 * time.Millisecond
+						} else if left < 0 {
+							f.Err = errors.New("killed")
 						}
 					}
 					return f
@@ -185,6 +187,19 @@ func TestADriverKilledAtAnyCallIsFinishedByTheNext(t *testing.T) {
 			})
 		}
 	}
+}
+
+func TestAnInterruptedMoveStepsBackToVerify(t *testing.T) {
+	testbed.Run(t, testbed.Options{}, func(t *testing.T, b *testbed.Bed) {
+		ready(b, tenants.SwitchRead)
+		b.Server.Inject(emulator.Fault{Match: emulator.Match{Table: testbed.Control, Caller: "app"}, Latency: 200 * time.Millisecond})
+		ctx, cancel := context.WithTimeout(b.Ctx, 100*time.Millisecond)
+		defer cancel()
+		_, err := b.Driver().Advance(ctx, cutover.Move{Tenants: acme, To: tenants.SwitchRead})
+		if got := rungs(b, "acme"); !errors.Is(err, context.DeadlineExceeded) || !slices.Equal(got, []tenants.Rung{1, 2, 3, 2}) || b.State().Of("acme").Parked() {
+			t.Errorf("got %v and the rungs %v", err, got)
+		}
+	})
 }
 
 func TestTwoDriversAtOnceSkipNoRungAndWaitForEach(t *testing.T) {

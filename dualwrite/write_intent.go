@@ -49,6 +49,14 @@ func (b *batch) intend(ctx context.Context) {
 
 // insist answers with an error the writes that place keeps failing for.
 func (b *batch) insist(ctx context.Context, writes []*write, place func(context.Context, []*write) []*write) {
+	if len(writes) == 0 {
+		return
+	}
+	// A target that hangs counts against it long before the write times out, for the guard's sake.
+	state, first := b.flight.State, writes[0]
+	e, who := b.e, first.owner
+	slow := time.AfterFunc(readPatience, func() { e.targetFailed(state, who, opWrite) })
+	defer slow.Stop()
 	for attempt := 1; len(writes) > 0; attempt++ {
 		failed := place(ctx, writes)
 		again := len(failed) > 0 && attempt < intentAttempts && bt.Sleep(ctx, time.Duration(attempt)*b.e.Config.Timing.Poll/100) == nil
@@ -60,7 +68,9 @@ func (b *batch) insist(ctx context.Context, writes []*write, place func(context.
 			}
 			w.answer(bt.Result{Err: annotate(w.Result.Err, "the write was not made, as the target did not take its intent")})
 			b.abandon(w)
-			b.e.targetFailed(b.flight.State, w.owner, opWrite)
+			if w != first || slow.Stop() {
+				e.targetFailed(state, w.owner, opWrite)
+			}
 		}
 	}
 }

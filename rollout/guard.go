@@ -194,23 +194,11 @@ func (g *guard) judge(ctx context.Context, state *tenants.State, switched []stri
 		if t == nil || t.switchSeq != s.SwitchSeq {
 			t = &track{switchSeq: s.SwitchSeq}
 		}
-		t.observe(now, s.ShadowSeq, ownCounts(book, state, name), limits)
+		t.observe(now, s.ShadowSeq, book.Own(name), limits)
 		if tracks[name] = t; t.verdict.cause == "" {
 			t.verdict = t.judge(now, limits, sickness)
 		}
 	}
 	g.tracks = tracks
 	return nil
-}
-
-// ownCounts leaves out what a tenant inherits from [tenants.Everyone]. That goes on growing after the
-// two have parted, and is then about other tenants.
-func ownCounts(book *evidence.Book, state *tenants.State, name string) evidence.Counts {
-	counts, s := book.Of(name).Counts, state.Of(name)
-	if s.NamedSeq > s.VerifySeq && s.ShadowSeq == state.Of(tenants.Everyone).ShadowSeq {
-		inherited := book.Of(tenants.Everyone).Counts
-		inherited.Requests, inherited.Failures = 0, 0
-		return counts.Plus(inherited, -1)
-	}
-	return counts
 }

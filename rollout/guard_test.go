@@ -50,7 +50,8 @@ var scenarios = []scenario{
 	{name: "hung writes", inject: onTarget("", emulator.Fault{Hang: true}), callers: 1, writeEvery: 1, want: rollout.Errors},
 	{name: "slow", inject: onTarget("", emulator.Fault{Latency: 300 * time.Millisecond}), callers: 2, writeEvery: 5, want: rollout.Latency},
 	{name: "slow for the proxy", inject: onTarget("app", emulator.Fault{Latency: 200 * time.Millisecond}), callers: 2, sample: 1, want: rollout.Latency},
-	{name: "corrupt", inject: corrupt, callers: 2, writeEvery: 5, sample: 0.25, want: rollout.Mismatches},
+	{name: "corrupt", inject: corrupt, callers: 2, writeEvery: 5, want: rollout.Mismatches},
+	{name: "only writes hang", inject: onTarget("app", emulator.Fault{Match: emulator.Match{Method: "MutateRow"}, Hang: true}), callers: 2, writeEvery: 1, want: rollout.Errors},
 }
 
 // play gives a tenant enough healthy traffic to use up its first thousand shadow reads, injects a

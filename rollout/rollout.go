@@ -171,9 +171,6 @@ func (r *runner) guarded(ctx context.Context) error {
 	if err != nil && work.Err() != nil && ctx.Err() == nil {
 		err = context.Cause(work)
 	}
-	if err != nil {
-		r.stepBack(ctx)
-	}
 	if err != nil && ctx.Err() == nil {
 		err = r.halted(ctx, err)
 		g.awaitCalm(watching) // what harmed one tenant may be harming the others

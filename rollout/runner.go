@@ -102,7 +102,9 @@ func (r *runner) turn(ctx context.Context) (done bool, err error) {
 		return true, nil
 	}
 	if step.Action == AwaitHours {
-		r.retreat(ctx, step.Tenants)
+		if err := r.driver.StepBack(ctx, step.Tenants); err != nil { // a killed run may have left them halfway
+			return false, err
+		}
 	}
 	if !reflect.DeepEqual(step, r.step) {
 		if r.step = step; r.opts.OnStep != nil {
@@ -151,30 +153,4 @@ func (r *runner) bypassed(ctx context.Context, res verify.Result) error {
 	})
 	return errors.Join(fmt.Errorf("%w: the sweep before stop-write had to repair rows of %s, such as %q: find what writes to the source without the proxy",
 		verify.ErrDifferences, text.Show(res.Bypassed[0].Tenant), res.Bypassed[0].Key), err)
-}
-
-// stepBack undoes a move to switch-read that was cut short.
-func (r *runner) stepBack(ctx context.Context) {
-	if r.step.Action == Advance && r.step.To == tenants.SwitchRead {
-		r.retreat(ctx, r.step.Tenants)
-	}
-}
-
-// retreat returns to verify those of names that are on the rung above it, where writes need the
-// target and no guard looks. It does not park them.
-func (r *runner) retreat(ctx context.Context, names []string) {
-	ctx, cancel := outlast(ctx)
-	defer cancel()
-	_, err := r.control.Update(ctx, func(state *tenants.State) (*tenants.Entry, error) {
-		stuck := job.Where(state, names, func(s tenants.Standing) bool { return s.Rung == tenants.RungStrict && !s.RolledBack })
-		if len(stuck) == 0 {
-			return nil, nil
-		}
-		entry := &tenants.Entry{Kind: tenants.KindMove, Tenants: stuck, To: tenants.RungVerify, Reason: "the rollout stopped short of switch-read"}
-		return entry, r.control.AwaitRead(ctx, state.Seq, r.cfg.Now())
-	})
-	if err != nil {
-		r.cfg.Logger.ErrorContext(ctx, "tenants may be left between verify and switch-read, where their writes need the target",
-			"error", err, "next", "rerun, or "+text.Command("rollback", names, "--to verify"))
-	}
 }

@@ -105,6 +105,16 @@ func add(a, b Tally) Tally {
 // Table returns what was observed about no one tenant.
 func (b *Book) Table() Tally { return b.tallies[tableColumn] }
 
+// Own returns a tenant's counts without those that it inherits from [tenants.Everyone], which go on
+// growing after the two have parted.
+func (b *Book) Own(tenant string) Counts {
+	counts := b.tallies[columnOf(b.state.Subject(tenant))].Counts
+	if b.state.Of(tenant).Swept {
+		counts.Unswept = 0
+	}
+	return counts
+}
+
 // Of returns what counts for a tenant now. Like its proofs, a tenant inherits what was seen while
 // it followed [tenants.Everyone]; and a scan across tenants that cannot be served counts for all.
 func (b *Book) Of(tenant string) Tally {

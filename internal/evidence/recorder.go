@@ -34,9 +34,10 @@ type Recorder struct {
 type Counter struct {
 	recorder *Recorder
 	column   string
-	// Shadowed counts the reads picked for comparison in this window.
-	Shadowed atomic.Int64
-	window   atomic.Int64
+	// Shadowed counts the reads picked for comparison in this window, and ShadowedAt is the poll in
+	// which the last was.
+	Shadowed, ShadowedAt atomic.Int64
+	window               atomic.Int64
 
 	mu     sync.Mutex
 	tally  Tally

@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"strings"
 
 	pb "cloud.google.com/go/bigtable/apiv2/bigtablepb"
 	"github.com/cespare/xxhash/v2"
@@ -20,6 +21,9 @@ import (
 const markerKey = "\x00btmigrate"
 
 const markerFormat = 1
+
+// IsMarker reports whether a target row describes the migration itself.
+func IsMarker(key string) bool { return strings.HasPrefix(key, markerKey) }
 
 // Marker pairs a target with its migration.
 type Marker struct {

@@ -7,6 +7,7 @@ import (
 	"math/rand/v2"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"google.golang.org/protobuf/proto"
@@ -25,6 +26,8 @@ const (
 	workers    = 4
 	// maxPending bounds the mismatches that wait for the next poll.
 	maxPending = 4096
+	// extraPerPoll bounds the reads that are compared beyond the sample.
+	extraPerPoll = 8
 )
 
 // Shadow is one proxy's shadow reader. It is safe for concurrent use.
@@ -34,6 +37,8 @@ type Shadow struct {
 	queue    chan request
 	stop     context.CancelFunc
 	running  sync.WaitGroup
+	// polls counts the calls of Confirm, and extra the overdue reads since the last.
+	polls, extra atomic.Int64
 
 	mu      sync.Mutex
 	pending []mismatch
@@ -94,8 +99,9 @@ func (s *Shadow) Offer(state *tenants.State, read bt.Read, tenant string, single
 	if single {
 		counter = s.recorder.For(state, tenant)
 	}
-	sample := s.m.Config.Shadow.Sample
-	if len(s.queue) == queueSize || (counter.Shadowed.Load() >= firstReads && rand.Float64() >= sample) {
+	picked := counter.Shadowed.Load() < firstReads || rand.Float64() < s.m.Config.Shadow.Sample ||
+		(single && state.Rung(tenant) == tenants.RungSwitchRead && s.overdue(counter))
+	if !picked || len(s.queue) == queueSize {
 		return
 	}
 	if n := len(read.Ranges) - maxRows; n > 0 && read.Reversed {
@@ -107,12 +113,21 @@ func (s *Shadow) Offer(state *tenants.State, read bt.Read, tenant string, single
 	select {
 	case s.queue <- request{Read: read, tenant: tenant, single: single}:
 		counter.Shadowed.Add(1)
+		counter.ShadowedAt.Store(s.polls.Load())
 	default:
 	}
 }
 
-// Confirm records the mismatches that the log has since borne out.
+// overdue picks a read of a tenant that the sample has passed over for two polls, so that the guard
+// soon hears of wrong answers however quiet the tenant is. It picks a few reads a poll at most.
+func (s *Shadow) overdue(c *evidence.Counter) bool {
+	return s.m.Config.Shadow.Sample > 0 && s.polls.Load()-c.ShadowedAt.Load() >= 2 && s.extra.Add(1) <= extraPerPoll
+}
+
+// Confirm records the mismatches that the log has since borne out. Call it once a poll.
 func (s *Shadow) Confirm(ctx context.Context) {
+	s.polls.Add(1)
+	s.extra.Store(0)
 	view := s.m.Member.View()
 	var due []mismatch
 	s.mu.Lock()
