@@ -2,6 +2,7 @@ package beamrun
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"sync"
@@ -39,24 +40,24 @@ func runOnPrism(ctx context.Context, cfg config.Config, t task.Task, on task.Clu
 			cancel()
 		})()
 		start(cfg.Logger)
-		if err := submitToPrism(lasting, o, on.MaxWorkers); err != nil {
+		pool, err := extworker.StartLoopback(lasting, 0)
+		if err == nil {
+			err = errors.Join(submitToPrism(lasting, o, on.MaxWorkers, pool.EnvironmentConfig(ctx)), pool.Stop(ctx))
+		}
+		if err != nil {
 			return fmt.Errorf("run on Prism: %w", err)
 		}
 		return nil
 	})
 }
 
-func submitToPrism(ctx context.Context, o order, workers int) error {
+// submitToPrism runs the pipeline in the processes that the worker pool at an address provides.
+func submitToPrism(ctx context.Context, o order, workers int, pool string) error {
 	client, err := prismServer()
 	if err != nil {
 		return err
 	}
-	pool, err := extworker.StartLoopback(ctx, 0)
-	if err != nil {
-		return err
-	}
-	defer pool.Stop(ctx) //nolint:errcheck // it never fails
-	pipeline, err := model(ctx, o, workers, graphx.URNEnvExternal, pool.EnvironmentConfig(ctx))
+	pipeline, err := model(ctx, o, workers, graphx.URNEnvExternal, pool)
 	if err != nil {
 		return err
 	}

@@ -1,0 +1,62 @@
+# A backfill shared by four pods. For a sweep, replace "backfill" by "verify".
+#
+#   kubectl create configmap users-migration --from-file=migration.yaml
+#   kubectl apply -f backfill.yaml
+#
+# Supply an image that holds migratectl, and a service account that may use the tables.
+# docs/workers.md has the details.
+apiVersion: batch/v1
+kind: Job
+metadata:
+  name: users-backfill
+spec:
+  # Every pod runs the same command, and they share out the work through the control table. With no
+  # "completions", Kubernetes starts no more pods once one has succeeded.
+  parallelism: 4
+  backoffLimit: 12
+  podFailurePolicy:
+    rules:
+      # A pod that was evicted or preempted is replaced, and its work resumed.
+      - action: Ignore
+        onPodConditions:
+          - type: DisruptionTarget
+      # Bad usage, a refusal, differences and --timeout: another pod would do no better.
+      - action: FailJob
+        onExitCodes: {containerName: migratectl, operator: In, values: [2, 3, 4, 5]}
+  template:
+    spec:
+      restartPolicy: Never
+      serviceAccountName: btmigrate
+      # Time to finish the writes in flight and save the checkpoints.
+      terminationGracePeriodSeconds: 60
+      containers:
+        - name: migratectl
+          image: registry.example.com/migratectl:1
+          command: [migratectl]
+          args:
+            - backfill
+            - acme
+            - globex
+            - --file=/etc/btmigrate/migration.yaml
+            - --rate=200MB # for all four together
+            - --sla=12h
+            - --timeout=24h
+            - --log-format=json
+          env:
+            - name: BTMIGRATE_SLACK_WEBHOOK
+              valueFrom:
+                secretKeyRef: {name: btmigrate-alerts, key: slack-webhook, optional: true}
+            - name: BTMIGRATE_PAGERDUTY_KEY
+              valueFrom:
+                secretKeyRef: {name: btmigrate-alerts, key: pagerduty-key, optional: true}
+            - name: DD_AGENT_HOST
+              valueFrom:
+                fieldRef: {fieldPath: status.hostIP}
+          resources:
+            requests: {cpu: "2", memory: 256Mi}
+            limits: {memory: 1Gi} # room for very large rows
+          volumeMounts:
+            - {name: migration, mountPath: /etc/btmigrate, readOnly: true}
+      volumes:
+        - name: migration
+          configMap: {name: users-migration}
