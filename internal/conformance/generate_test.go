@@ -127,8 +127,12 @@ func (g *generator) rowSet() *pb.RowSet {
 		ranges = 1
 	}
 	set := &pb.RowSet{}
-	for range keys {
-		set.RowKeys = append(set.RowKeys, []byte(g.key()))
+	for i := range keys {
+		key := g.key()
+		if i > 100 { // absent rows, so that the list takes more than one lookup
+			key += string([]byte{byte(i)})
+		}
+		set.RowKeys = append(set.RowKeys, []byte(key))
 	}
 	for range ranges {
 		set.RowRanges = append(set.RowRanges, g.rowRange())

@@ -82,6 +82,7 @@ func (s scenario) families() map[string]bigtable.Family {
 		all["sum"] = bigtable.Family{ValueType: bigtable.AggregateType{Input: bigtable.Int64Type{}, Aggregator: bigtable.SumAggregator{}}}
 		all["max"] = bigtable.Family{ValueType: bigtable.AggregateType{Input: bigtable.Int64Type{}, Aggregator: bigtable.MaxAggregator{}}}
 	}
+	//nolint:staticcheck // Family takes its rules in no other form.
 	if s.gc {
 		all["d"] = bigtable.Family{GCPolicy: bigtable.MaxVersionsPolicy(2)}
 		all["e"] = bigtable.Family{GCPolicy: bigtable.MaxAgePolicy(30 * 24 * time.Hour)}
