@@ -87,10 +87,11 @@ var latencyGate = gate{
 	name: GateLatency,
 	open: func(f *facts, s *subject) bool { return s.evidence.LatencyRatio() <= f.cfg.Gates.MaxLatencyRatio },
 	words: func(f *facts, s *subject) (string, string, string) {
-		c, figure := s.evidence.Counts, "no reads timed"
-		if c.Target.Count() > 0 {
-			p95 := func(d time.Duration) time.Duration { return d.Round(10 * time.Microsecond) }
-			figure = fmt.Sprintf("%.2fx (p95 %v on the target, %v on the source)", c.LatencyRatio(), p95(c.Target.Quantile(0.95)), p95(c.Source.Quantile(0.95)))
+		c := s.evidence.Counts
+		figure := fmt.Sprintf("%d reads timed", c.Target.Count())
+		if ratio, q := c.LatencyRatio(), c.LatencyQuantile(); ratio > 0 {
+			const precision = 10 * time.Microsecond
+			figure = fmt.Sprintf("%.2fx (p%.0f %v on the target, %v on the source)", ratio, 100*q, c.Target.Quantile(q).Round(precision), c.Source.Quantile(q).Round(precision))
 		}
 		return figure, fmt.Sprintf("at most %gx", f.cfg.Gates.MaxLatencyRatio), "add nodes to the target, or " + override(s, GateLatency)
 	},

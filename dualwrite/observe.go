@@ -126,7 +126,7 @@ func (e *engine) unservable(state *tenants.State, o owner, cause error) {
 func (e *engine) usedExcluded(state *tenants.State, o owner, op op) {
 	e.counters.excluded[op].Add(1)
 	e.counter(state, o).Record(func(t *evidence.Tally) {
-		if op == opRead {
+		if t.ExcludedAt = e.Config.Now().UTC(); op == opRead {
 			t.ExcludedReads++
 		} else {
 			t.ExcludedWrites++

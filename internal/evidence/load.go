@@ -31,8 +31,12 @@ func columnOf(subject string) string { return tenantColumn + subject }
 
 func seriesKey(t time.Time) string { return fmt.Sprintf("%s%012d", seriesPrefix, t.Unix()) }
 
+// excludedMemory is how long after its last use of excluded data a proxy's counts of that are shown.
+const excludedMemory = 24 * time.Hour
+
 // Book is the sum of all members' evidence at one state of the log.
 type Book struct {
+	now     time.Time
 	state   *tenants.State
 	loading sync.Mutex // guards tallies, which do not change once Load has returned
 	tallies map[string]Tally
@@ -50,7 +54,7 @@ func Load(ctx context.Context, c *control.Control, state *tenants.State, names [
 			}
 		}
 	}
-	b := &Book{state: state, tallies: map[string]Tally{}}
+	b := &Book{state: state, now: c.Config().Now(), tallies: map[string]Tally{}}
 	// Decoding takes far longer than reading, so it is spread over the cores.
 	var decoders errgroup.Group
 	decoders.SetLimit(runtime.GOMAXPROCS(0))
@@ -78,6 +82,9 @@ func (b *Book) enter(reports []control.Report) error {
 		}
 		if subject, ok := strings.CutPrefix(r.Column, tenantColumn); ok && t.Window != b.state.Of(subject).ShadowSeq {
 			t.Counts = Counts{}
+		}
+		if b.now.Sub(t.ExcludedAt) > excludedMemory {
+			t.ExcludedReads, t.ExcludedWrites = 0, 0
 		}
 		b.loading.Lock()
 		if sum, ok := b.tallies[r.Column]; ok {

@@ -20,9 +20,10 @@ type Tally struct {
 	// the latest write of a key that fits no tenant.
 	Unservable Sighting `json:"unservable,omitzero"`
 	Stray      Sighting `json:"stray,omitzero"`
-	// ExcludedReads and ExcludedWrites count requests that touched excluded data.
-	ExcludedReads  int64 `json:"excluded_reads,omitempty"`
-	ExcludedWrites int64 `json:"excluded_writes,omitempty"`
+	// ExcludedReads and ExcludedWrites count requests that touched excluded data, last at ExcludedAt.
+	ExcludedReads  int64     `json:"excluded_reads,omitempty"`
+	ExcludedWrites int64     `json:"excluded_writes,omitempty"`
+	ExcludedAt     time.Time `json:"excluded_at,omitzero"`
 }
 
 // Counts only ever grow within a window.
@@ -65,10 +66,24 @@ func (c Counts) MatchRate() float64 {
 	return 1
 }
 
-// LatencyRatio returns the target's p95 over the source's. The source counts as taking at least a
-// millisecond, below which only an emulator's noise would be compared.
+// LatencyQuantile returns the quantile by which the two sides are compared: the p95, or the median
+// while there are too few reads to have one.
+func (c Counts) LatencyQuantile() float64 {
+	if c.Target.Count() < 20 {
+		return 0.5
+	}
+	return 0.95
+}
+
+// LatencyRatio returns the target's latency over the source's, or zero for fewer than three reads.
+// The source counts as taking at least a millisecond, below which only an emulator's noise would be
+// compared.
 func (c Counts) LatencyRatio() float64 {
-	return float64(c.Target.Quantile(0.95)) / float64(max(c.Source.Quantile(0.95), time.Millisecond))
+	if c.Target.Count() < 3 {
+		return 0
+	}
+	q := c.LatencyQuantile()
+	return float64(c.Target.Quantile(q)) / float64(max(c.Source.Quantile(q), time.Millisecond))
 }
 
 // Plus returns c + sign*o.

@@ -32,3 +32,21 @@ func TestQuantilesAreWithinABucket(t *testing.T) {
 		t.Errorf("a histogram less itself holds %d", rest.Source.Count())
 	}
 }
+
+func TestAFewSlowReadsDoNotDecideTheLatencyRatio(t *testing.T) {
+	ratio := func(fast, slow int) float64 {
+		var c Counts
+		for i := range fast + slow {
+			c.Source.Observe(2 * time.Millisecond)
+			if i < fast {
+				c.Target.Observe(2 * time.Millisecond)
+			} else {
+				c.Target.Observe(20 * time.Millisecond)
+			}
+		}
+		return c.LatencyRatio()
+	}
+	if ratio(0, 2) != 0 || ratio(5, 2) != 1 || ratio(1, 4) < 9 || ratio(90, 10) < 9 {
+		t.Errorf("the ratios are %v, %v, %v and %v", ratio(0, 2), ratio(5, 2), ratio(1, 4), ratio(90, 10))
+	}
+}
