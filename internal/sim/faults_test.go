@@ -2,6 +2,7 @@ package sim
 
 import (
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -20,12 +21,16 @@ type storm struct {
 	dead     []string // processes, by name
 }
 
-// trouble makes a share of calls go wrong for a while. An empty seat or table stands for all.
+// trouble makes a share of calls go wrong for a while. An empty seat, table or method stands for all.
 type trouble struct {
-	seat, table string
-	mishaps     []mishap
-	share       float64
-	until       time.Time
+	seat, table, method string
+	mishaps             []mishap
+	share               float64
+	until               time.Time
+}
+
+func (t trouble) hits(c *call) bool {
+	return (t.seat == "" || t.seat == c.p.seat.name) && (t.table == "" || t.table == c.table) && strings.HasSuffix(c.method, t.method)
 }
 
 type mishap string
@@ -87,7 +92,7 @@ func (w *world) mishapOf(c *call, d dice) mishap {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, t := range s.troubles {
-		if now.Before(t.until) && (t.seat == "" || t.seat == c.p.seat.name) && (t.table == "" || t.table == c.table) && d.chance(t.share) {
+		if now.Before(t.until) && t.hits(c) && d.chance(t.share) {
 			return pick(d, t.mishaps...)
 		}
 	}
@@ -180,7 +185,8 @@ func (w *world) episode(d dice, length time.Duration) {
 	switch kind {
 	case "sick table":
 		t := trouble{seat: pick(d, "", s.name), table: pick(d, tables...), share: pick(d, 0.2, 0.5, 1), until: until}
-		t.mishaps = pick(d, mishaps, []mishap{pick(d, mishaps...)}, []mishap{late, slowRequest})
+		t.mishaps = pick(d, mishaps, []mishap{pick(d, mishaps...)}, []mishap{late, slowRequest}, []mishap{denied})
+		t.method = pick(d, "", "", "ReadRows", "CheckAndMutateRow", "/MutateRow")
 		w.note("network", "%+v", t)
 		w.storm.add(t)
 	case "cut off":

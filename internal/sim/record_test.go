@@ -19,6 +19,7 @@ type record struct {
 	trace     []string
 	problems  []string
 	histories map[string][]porcupine.Operation // by row
+	guesses   map[string][]porcupine.Operation // the same, with narrower times
 }
 
 func (r *record) now() time.Duration { return time.Since(r.began) }
@@ -131,19 +132,27 @@ var oneRow = (&porcupine.NondeterministicModel{
 	},
 }).ToModel()
 
-// add records a step that took effect, if at all, between two times.
-func (r *record) add(key string, s step, from, to time.Duration) {
+type span struct{ from, to time.Duration }
+
+// add records a step that must take effect, if at all, within allowed. likely is a guess inside it.
+func (r *record) add(key string, s step, allowed, likely span) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.histories == nil {
-		r.histories = map[string][]porcupine.Operation{}
+		r.histories, r.guesses = map[string][]porcupine.Operation{}, map[string][]porcupine.Operation{}
 	}
-	r.histories[key] = append(r.histories[key], porcupine.Operation{Input: s, Call: int64(from), Return: int64(to)})
+	r.histories[key] = append(r.histories[key], porcupine.Operation{Input: s, Call: int64(allowed.from), Return: int64(allowed.to)})
+	r.guesses[key] = append(r.guesses[key], porcupine.Operation{Input: s, Call: int64(likely.from), Return: int64(likely.to)})
 	r.counts["row operations checked"]++
 }
 
 func (r *record) checkHistories() {
 	for key, history := range r.histories {
+		// Writes that wait for one intent overlap by the dozen, and have too many orders to try. Any
+		// order that fits the guesses also fits the history.
+		if porcupine.CheckOperationsTimeout(oneRow, r.guesses[key], 30*time.Second) == porcupine.Ok {
+			continue
+		}
 		switch porcupine.CheckOperationsTimeout(oneRow, history, 30*time.Second) {
 		case porcupine.Illegal:
 			r.problems = append(r.problems, fmt.Sprintf("row %s is not linearizable; its history up to the first wrong answer ends:\n%s", key, describe(history)))

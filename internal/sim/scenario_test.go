@@ -63,6 +63,8 @@ func newScenario(seed uint64) scenario {
 	}
 	if d.chance(0.7) { // cheaper still, but a poll then takes nearly as long as a write to settle
 		s.timing.Poll = 4 * time.Second
+	} else if d.chance(0.5) { // a late request can outlast several moves
+		s.timing.Grace = 8 * time.Second
 	}
 	if seed%40 == 23 {
 		s.timing = config.Default().Timing

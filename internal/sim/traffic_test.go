@@ -20,7 +20,7 @@ func (w *world) fill(source *bt.Table) error {
 	d := roll(w.seed, "fill", 0)
 	for _, key := range w.keys() {
 		if value := w.values.Add(1); d.chance(0.7) {
-			w.add(key, step{verb: setBoth, value: value}, -2, -1)
+			w.add(key, step{verb: setBoth, value: value}, span{-2, -1}, span{-2, -1})
 			if err := source.Mutate(context.Background(), key, bt.Set("d", []byte("a"), 1000, encode(value)), bt.Set("d", []byte("b"), 1000, encode(value))); err != nil {
 				return err
 			}
@@ -50,26 +50,13 @@ type client struct {
 	*process
 	ctx   context.Context
 	began time.Duration
-	trail *trail
-}
-
-// trail is when the calls that could have made a request's writes landed. It travels in the
-// request's context, and is guarded by world.tables.
-type trail struct{ first, last time.Duration }
-
-type trailKey struct{}
-
-// doubt is a write that failed, and may have been made all the same.
-type doubt struct {
-	key   string
-	step  step
-	trail *trail
+	trail trail
 }
 
 func (w *world) connect(s *seat, timeout time.Duration) (client, context.CancelFunc) {
 	p := s.current.Load()
 	p.thaw()
-	t := &trail{}
+	t := trail{}
 	ctx, cancel := context.WithTimeout(context.WithValue(p.alive, trailKey{}, t), timeout)
 	return client{process: p, ctx: ctx, began: w.now(), trail: t}, cancel
 }
@@ -169,23 +156,10 @@ func (c client) wrote(key string, s step, err error) {
 	w := c.w
 	s.unknown = err != nil
 	w.note(c.name, "APP %s %v, from %.4f: %v", key, s, c.began.Seconds(), err)
-	switch {
-	case err == nil:
-		w.add(key, s, c.began, w.now())
-	case !bt.Definite(err):
+	if err == nil || !bt.Definite(err) {
 		w.tables.Lock()
 		defer w.tables.Unlock()
-		w.doubts = append(w.doubts, doubt{key, s, c.trail})
-	}
-}
-
-// settleDoubts lets each failed write take effect only while its calls were landing. That is stricter
-// than leaving it open for good, and keeps the search for an order small.
-func (w *world) settleDoubts() {
-	for _, d := range w.doubts {
-		if d.trail.last > 0 {
-			w.add(d.key, d.step, d.trail.first, d.trail.last)
-		}
+		w.writes = append(w.writes, write{key: key, step: s, began: c.began, ended: w.now(), trail: c.trail})
 	}
 }
 
@@ -213,7 +187,7 @@ func filter(narrow bool) []bigtable.ReadOption {
 func (c client) saw(key string, r bigtable.Row, narrow bool) {
 	s := step{verb: read, saw: cellsOf(r), narrow: narrow}
 	c.w.note(c.name, "APP %s %v, from %.4f", key, s, c.began.Seconds())
-	c.w.add(key, s, c.began, c.w.now())
+	c.w.add(key, s, span{c.began, c.w.now()}, span{c.began, c.w.now()})
 }
 
 func (c client) get(key string, narrow bool) error {

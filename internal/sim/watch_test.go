@@ -2,7 +2,6 @@ package sim
 
 import (
 	"bytes"
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -45,10 +44,6 @@ func (w *world) land(c *call) {
 	c.exchange()
 	w.counted(c)
 	keys := written(w.watch.request)
-	home := c.table == testbed.Source || (c.table == testbed.Target && w.anyStopped())
-	if t, ok := c.ctx.Value(trailKey{}).(*trail); ok && home && len(keys) > 0 {
-		t.first, t.last = cmp.Or(t.first, w.now()), w.now()
-	}
 	switch {
 	case c.table == testbed.Control:
 		w.watchControl(c, keys)
@@ -60,19 +55,18 @@ func (w *world) land(c *call) {
 				w.fail("invariant 1: %s wrote %s to the source, which is no longer its home", c.p.name, key)
 			}
 		}
+		w.leaveTrail(c, keys)
 		w.checkRows(keys)
 	case c.table == testbed.Target:
-		w.checkRows(slices.DeleteFunc(w.keys(), func(key string) bool {
+		held := slices.DeleteFunc(w.keys(), func(key string) bool {
 			slot, err := w.watch.mirror.Layout.Locate(key)
 			return err != nil || !slices.Contains(keys, slot.Row)
-		}))
+		})
+		w.leaveTrail(c, held)
+		w.checkRows(held)
 	case c.table == testbed.Journal:
 		w.checkRows(keys)
 	}
-}
-
-func (w *world) anyStopped() bool {
-	return slices.ContainsFunc(subjects, func(name string) bool { return w.log.Load().Rung(name) >= tenants.RungStopWrite })
 }
 
 func (w *world) counted(c *call) {

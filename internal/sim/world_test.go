@@ -40,7 +40,7 @@ type world struct {
 	tables  sync.Mutex
 	partial emulator.Fault // for the call that is being applied
 	watch   watch
-	doubts  []doubt
+	writes  []write
 	// landing feeds the one goroutine that applies calls, which spares each its own deep stack.
 	landing chan *call
 	log     atomic.Pointer[tenants.State] // as the control table has it
@@ -110,7 +110,7 @@ func (w *world) run() {
 		w.stopProxy(s.current.Load())
 	}
 	w.calls.Wait()
-	w.settleDoubts()
+	w.recordWrites()
 	w.count("virtual seconds", int(time.Since(w.began).Seconds()))
 }
 

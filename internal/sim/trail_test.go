@@ -1,0 +1,62 @@
+package sim
+
+import (
+	"cmp"
+	"time"
+
+	"github.com/btmigrate/btmigrate/internal/testbed"
+	"github.com/btmigrate/btmigrate/tenants"
+)
+
+// trail says, by row, when the calls that could have made a request's writes landed. It travels in
+// the request's context, and is guarded by world.tables.
+type trail map[string]landings
+
+type trailKey struct{}
+
+type landings struct {
+	span
+	// Of the call that was sent last, which is the one that makes the write unless it changes nothing.
+	sent, landed time.Duration
+}
+
+// leaveTrail notes that c has just written to keys, or to the target rows that hold them.
+func (w *world) leaveTrail(c *call, keys []string) {
+	t, ok := c.ctx.Value(trailKey{}).(trail)
+	for _, key := range keys {
+		if !ok || (c.table == testbed.Target && w.log.Load().Rung(key[:1]) < tenants.RungStopWrite) {
+			continue
+		}
+		l := t[key]
+		if l.from, l.to = cmp.Or(l.from, w.now()), w.now(); c.sent >= l.sent {
+			l.sent, l.landed = c.sent, w.now()
+		}
+		t[key] = l
+	}
+}
+
+// write is one row's part in a request that has returned.
+type write struct {
+	key          string
+	step         step
+	began, ended time.Duration
+	trail        trail
+}
+
+// recordWrites runs once nothing can land any more. A write that failed may have taken effect only
+// while its calls were landing, which is stricter than leaving it open for good.
+func (w *world) recordWrites() {
+	for _, wr := range w.writes {
+		l, landed := wr.trail[wr.key]
+		allowed, likely := span{wr.began, wr.ended}, span{l.landed, l.landed}
+		switch {
+		case wr.step.unknown && !landed:
+			continue
+		case wr.step.unknown:
+			allowed = l.span
+		case !landed || l.landed > wr.ended:
+			likely = allowed
+		}
+		w.add(wr.key, wr.step, allowed, likely)
+	}
+}
