@@ -219,9 +219,11 @@ active [READS] proctype Read() {
 /* ---- The driver ---- */
 
 #define noSyncs     (sync[0].at == Idle && sync[1].at == Idle)
-/* All have acknowledged, or lease + write timeout + grace has passed. */
+/* Each has read the last entry or lost its lease. That is all that a step down waits for. */
 #define heard(i)    (!behind[i] || !leased[i])
-#define passed      (heard(0) && heard(1) && !(inFlight & old & ~unleased))
+#define allRead     (heard(0) && heard(1))
+/* All have acknowledged, or lease + write timeout + grace has passed. */
+#define passed      (allRead && !(inFlight & old & ~unleased))
 /* Each has acknowledged, or max_stale + write timeout + grace has passed. */
 #define acked(i)    (!behind[i] && !(inFlight & old & of(i)))
 #define silent(i)   (view[i] == STALE && !(inFlight & of(i)) && sync[i].at == Idle)
@@ -236,7 +238,7 @@ active proctype Driver() {
 	do
 	:: d_step { rung < LAST && rung <= 5 && (fromZero -> strictly : passed) && (rung != 3 || (proven && !journal)) ->
 		append(rung + 1) }
-	:: d_step { rung > FIRST && rung <= 4 && passed ->
+	:: d_step { rung > FIRST && rung <= 4 && allRead ->
 		append(rung - 1); newRollback = READS;
 		if :: rung < 2 -> proven = false; endSweep() :: else fi }
 	:: d_step { LAST == 7 && rung == 6 && !closed && strictly && !intents -> closed = true; append(6) }
