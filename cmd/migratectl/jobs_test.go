@@ -150,13 +150,15 @@ func TestJobsCompleteOnPrism(t *testing.T) {
 	p.await("three Beam workers to have a shard", func() bool { return s.job().Processes == 3 })
 	s.throttle(0)
 	s.backfilled(p)
-	if log := p.stderr.String(); strings.Contains(strings.ToLower(log), "beam") || strings.Count(log, "\n") != strings.Count(log, " level=") {
-		p.fatalf("Beam's own logs leak")
+	for line := range strings.Lines(p.stderr.String()) {
+		if !strings.Contains(line, " job=backfill") {
+			p.fatalf("Beam's own logs leak: %s", line)
+		}
 	}
 
 	s.bed.Advance(tenants.Verify, "acme")
 	s.bed.Delete(s.bed.Table(testbed.Target), "acme#u0007#p03")
-	s.run(4, "verify", "acme", "--runner", "prism", "--no-repair").says("1 missing")
+	s.run(4, "verify", "acme", "--runner", "prism", "--no-repair", "--verbose").says("1 missing", "from=beam")
 	var res jobResult
 	if s.run(0, "verify", "acme", "--runner", "prism", "--json").decode(&res); res.Counts.Repaired != 1 || !s.bed.State().Of("acme").Swept {
 		t.Errorf("the sweep gave %+v, and should have repaired one row and proven acme", res)

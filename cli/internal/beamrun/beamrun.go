@@ -77,6 +77,9 @@ func launch(ctx context.Context, cfg config.Config, t task.Task, run submit) (_ 
 	stop()
 	watcher.Wait()
 
+	if ctx.Err() != nil {
+		return sofar, ctx.Err()
+	}
 	tk, _, readErr := readTicket(ctx, c, o.Ticket)
 	switch {
 	case tk.End != nil:
@@ -84,7 +87,7 @@ func launch(ctx context.Context, cfg config.Config, t task.Task, run submit) (_ 
 	case err == nil && readErr == nil:
 		err = errors.New("the pipeline ended before the job did")
 	}
-	return sofar, errors.Join(ctx.Err(), err, readErr)
+	return sofar, errors.Join(err, readErr)
 }
 
 // rehearse runs t over no rows, writing nothing.

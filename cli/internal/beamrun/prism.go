@@ -76,8 +76,8 @@ var initBeam = sync.OnceFunc(beam.Init)
 // start readies Beam, which logs to the process's default logger. What goes wrong also comes back
 // as an error, so its logs are shown only as details.
 func start(log *slog.Logger) {
+	initBeam() // it sets a default logger of its own
 	slog.SetDefault(slog.New(details{log.With("from", "beam").Handler()}))
-	initBeam()
 }
 
 // details turns records of level Info and above into Debug ones, and drops the rest.

@@ -158,6 +158,7 @@ func (r *jobRun) printVerdict(w io.Writer, o task.Outcome, failure error) {
 			size(*r.billed), &r.maxBilled)
 	case t.DryRun && o.Ran:
 		fmt.Fprintln(w, "Dry run: nothing was written.")
+	case exitCode(failure) == exitRefused: // the refusal says what comes next
 	case failure != nil && !task.ReachedEnd(failure):
 		fmt.Fprintln(w, "Unfinished. The same command resumes from the last checkpoint.")
 	case t.Quick():
