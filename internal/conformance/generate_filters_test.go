@@ -48,9 +48,9 @@ func (g *generator) anyFilter() *pb.RowFilter {
 	var f *pb.RowFilter
 	switch n := g.IntN(30); {
 	case n < 9:
-	case n == 9:
+	case n == 9 && !g.gc: // wrapped below, these two would be past the limits
 		f = g.nested(maxFilterDepth - g.IntN(4))
-	case n == 10:
+	case n == 10 && !g.gc:
 		f = g.padded(maxFilterBytes - pick(g, 0, 1, 50, 300, 600))
 	case n == 11:
 		f = interleave(chain(g.filter(1), label("x")), chain(g.filter(1), label("y")))
