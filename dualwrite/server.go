@@ -44,10 +44,16 @@ func listMethods() map[string]method {
 	return methods
 }
 
+// streamWorkers serve requests on stacks that have already grown. Further requests get a goroutine each.
+const streamWorkers = 32
+
 func (p *Proxy) newServer(opts ...grpc.ServerOption) *grpc.Server {
 	methods := listMethods()
 	server := grpc.NewServer(append(opts,
 		grpc.ForceServerCodecV2(bt.Codec{}), grpc.MaxRecvMsgSize(bt.MaxMessage), grpc.MaxSendMsgSize(bt.MaxMessage),
+		grpc.StaticStreamWindowSize(bt.StreamWindow), grpc.StaticConnWindowSize(bt.ConnWindow),
+		grpc.ReadBufferSize(bt.SocketBuffer), grpc.WriteBufferSize(bt.SocketBuffer),
+		grpc.NumStreamWorkers(streamWorkers),
 		// Bigtable's clients ping idle connections more often than gRPC allows by default.
 		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: 5 * time.Second, PermitWithoutStream: true}),
 		grpc.UnknownServiceHandler(func(_ any, stream grpc.ServerStream) error {

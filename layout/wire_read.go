@@ -25,6 +25,17 @@ type message struct {
 // next moves to the next field 2, and reports false at the end or at malformed bytes.
 func (m *message) next() bool {
 	for len(m.rest) > 0 {
+		// Most fields are bytes, with one byte of tag and one of length.
+		if b := m.rest; len(b) >= 2 && b[1] < 0x80 && 2+int(b[1]) <= len(b) {
+			switch end := 2 + int(b[1]); b[0] {
+			case tagContents:
+				m.contents, m.rest = b[2:end], b[end:]
+				return true
+			case tagName:
+				m.name, m.rest = b[2:end], b[end:]
+				continue
+			}
+		}
 		tag, n := protowire.ConsumeVarint(m.rest)
 		if n > 0 {
 			m.rest = m.rest[n:]

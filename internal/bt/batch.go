@@ -2,6 +2,7 @@ package bt
 
 import (
 	"context"
+	"encoding/binary"
 	"slices"
 
 	pb "cloud.google.com/go/bigtable/apiv2/bigtablepb"
@@ -45,6 +46,20 @@ func (b *Batch) Reset() { b.wire, b.entries, b.mutations = b.wire[:b.header], b.
 // tag is the first byte of a length-delimited field.
 func tag(num byte) byte { return num<<3 | byte(protowire.BytesType) }
 
+// appendHeader starts a field of n bytes. Unlike protowire's functions, it is inlined.
+func appendHeader(b []byte, num byte, n int) []byte {
+	return binary.AppendUvarint(append(b, tag(num)), uint64(n))
+}
+
+// grow makes room for n more bytes, in few steps: append's would allocate a full batch five times over.
+func grow(b []byte, n int) []byte {
+	const step = 8
+	if cap(b)-len(b) >= n {
+		return b
+	}
+	return append(make([]byte, 0, len(b)+max(n, len(b), min(step*len(b), 1<<20))), b...)
+}
+
 func sizeField(n int) int { return 1 + protowire.SizeBytes(n) }
 
 func sizeSetCell(c *row.Cell) int {
@@ -58,18 +73,16 @@ func (b *Batch) SetCells(key string, cells []row.Cell) {
 	for i := range cells {
 		size += sizeField(sizeField(sizeSetCell(&cells[i])))
 	}
-	w := slices.Grow(b.wire, sizeField(size))
-	w = protowire.AppendVarint(append(w, tag(2)), uint64(size))
-	w = protowire.AppendString(append(w, tag(1)), key)
+	w := grow(b.wire, sizeField(size))
+	w = append(appendHeader(appendHeader(w, 2, size), 1, len(key)), key...)
 	for i := range cells {
 		c := &cells[i]
 		n := sizeSetCell(c)
-		w = protowire.AppendVarint(append(w, tag(2)), uint64(sizeField(n)))
-		w = protowire.AppendVarint(append(w, tag(1)), uint64(n))
-		w = protowire.AppendString(append(w, tag(1)), c.Family)
-		w = protowire.AppendBytes(append(w, tag(2)), c.Qualifier)
+		w = appendHeader(appendHeader(w, 2, sizeField(n)), 1, n)
+		w = append(appendHeader(w, 1, len(c.Family)), c.Family...)
+		w = append(appendHeader(w, 2, len(c.Qualifier)), c.Qualifier...)
 		w = protowire.AppendVarint(append(w, 3<<3), uint64(c.Timestamp))
-		w = protowire.AppendBytes(append(w, tag(4)), c.Value)
+		w = append(appendHeader(w, 4, len(c.Value)), c.Value...)
 	}
 	b.push(w, len(cells))
 }
@@ -80,7 +93,7 @@ func (b *Batch) Add(key string, muts []*pb.Mutation) error {
 	if err != nil {
 		return err
 	}
-	b.push(protowire.AppendBytes(append(b.wire, tag(2)), entry), len(muts))
+	b.push(protowire.AppendBytes(append(grow(b.wire, sizeField(len(entry))), tag(2)), entry), len(muts))
 	return nil
 }
 

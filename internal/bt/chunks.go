@@ -2,6 +2,7 @@ package bt
 
 import (
 	"fmt"
+	"slices"
 
 	pb "cloud.google.com/go/bigtable/apiv2/bigtablepb"
 	"google.golang.org/protobuf/types/known/wrapperspb"
@@ -127,8 +128,11 @@ func (p *chunkParser) add(c *chunk) error {
 }
 
 func (p *chunkParser) addCell(c *chunk) {
-	cell := row.Cell{Qualifier: c.qualifier, Timestamp: c.timestamp, Value: c.value, Labels: c.labels}
-	if n := len(p.row.Cells); n > 0 {
+	n := len(p.row.Cells)
+	p.row.Cells = slices.Grow(p.row.Cells, 1)[:n+1]
+	cell := &p.row.Cells[n] // filled in place, as copying a cell costs as much as parsing it
+	cell.Family, cell.Qualifier, cell.Timestamp, cell.Value, cell.Labels = "", c.qualifier, c.timestamp, c.value, c.labels
+	if n > 0 {
 		last := &p.row.Cells[n-1]
 		cell.Family = last.Family
 		if !c.hasQualifier {
@@ -144,7 +148,6 @@ func (p *chunkParser) addCell(c *chunk) {
 		const trusted = 16 << 20 // how much of a claimed size is allocated before the bytes arrive
 		cell.Value = append(make([]byte, 0, min(c.valueSize, trusted)), c.value...)
 	}
-	p.row.Cells = append(p.row.Cells, cell)
 }
 
 func (p *chunkParser) intern(name []byte) string {

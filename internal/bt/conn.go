@@ -27,6 +27,16 @@ const (
 	MaxFilterDepth = 20
 )
 
+// Settings of every gRPC transport. Left to size its windows itself, gRPC follows each reply with a
+// ping, which on a quiet connection doubles the packets.
+const (
+	// StreamWindow is how far a scan may run ahead of its reader: 200 MB/s over a round trip of 5 ms.
+	StreamWindow = 1 << 20
+	ConnWindow   = 16 << 20
+	// SocketBuffer is how much one system call moves.
+	SocketBuffer = 256 << 10
+)
+
 // Conn is a connection, or a pool of them, to one Bigtable endpoint.
 type Conn interface {
 	grpc.ClientConnInterface
@@ -63,12 +73,16 @@ func dial(ctx context.Context, cfg config.Config, t config.Table, api API) (Conn
 		conn, err := cfg.Dial(ctx, t)
 		return borrowed{conn}, err
 	}
-	limits := grpc.WithDefaultCallOptions(grpc.MaxCallSendMsgSize(MaxMessage), grpc.MaxCallRecvMsgSize(MaxMessage))
-	if addr := EmulatorAddr(t); addr != "" {
-		return grpc.NewClient("passthrough:///"+addr, limits, grpc.WithNoProxy(),
-			grpc.WithTransportCredentials(insecure.NewCredentials()))
+	transport := []grpc.DialOption{
+		grpc.WithDefaultCallOptions(grpc.MaxCallSendMsgSize(MaxMessage), grpc.MaxCallRecvMsgSize(MaxMessage)),
+		grpc.WithStaticStreamWindowSize(StreamWindow), grpc.WithStaticConnWindowSize(ConnWindow),
+		grpc.WithReadBufferSize(SocketBuffer), grpc.WithWriteBufferSize(SocketBuffer),
 	}
-	opts := append([]option.ClientOption{
+	if addr := EmulatorAddr(t); addr != "" {
+		return grpc.NewClient("passthrough:///"+addr,
+			append(transport, grpc.WithNoProxy(), grpc.WithTransportCredentials(insecure.NewCredentials()))...)
+	}
+	opts := []option.ClientOption{
 		internaloption.WithDefaultEndpointTemplate(api.host + ".UNIVERSE_DOMAIN:443"),
 		internaloption.WithDefaultMTLSEndpoint(api.host + ".mtls.googleapis.com:443"),
 		internaloption.WithDefaultUniverseDomain("googleapis.com"),
@@ -77,10 +91,12 @@ func dial(ctx context.Context, cfg config.Config, t config.Table, api API) (Conn
 		option.WithScopes(api.scope),
 		option.WithUserAgent("btmigrate"),
 		option.WithGRPCConnectionPool(api.pool),
-		option.WithGRPCDialOption(limits),
-	}, cfg.ClientOptions...)
+	}
+	for _, opt := range transport {
+		opts = append(opts, option.WithGRPCDialOption(opt))
+	}
 	// Credentials keep this context for their refreshes, long after the caller's has ended.
-	return gtransport.DialPool(context.WithoutCancel(ctx), opts...)
+	return gtransport.DialPool(context.WithoutCancel(ctx), append(opts, cfg.ClientOptions...)...)
 }
 
 // EmulatorAddr returns the host and port of t's emulator, or "" for the real service.

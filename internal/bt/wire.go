@@ -59,6 +59,18 @@ type field struct {
 
 // next reads the field at the start of b into f and returns the rest of b.
 func (f *field) next(b []byte) ([]byte, error) {
+	// Most fields have one byte of tag and one of length or value.
+	if len(b) >= 2 && b[0]|b[1] < 0x80 {
+		f.num = protowire.Number(b[0] >> 3)
+		switch typ, end := protowire.Type(b[0]&7), 2+int(b[1]); {
+		case typ == protowire.BytesType && end <= len(b):
+			f.value, f.bytes = 0, b[2:end:end]
+			return b[end:], nil
+		case typ == protowire.VarintType:
+			f.value, f.bytes = uint64(b[1]), nil
+			return b[2:], nil
+		}
+	}
 	tag, n := protowire.ConsumeVarint(b)
 	if n < 0 {
 		return nil, errMalformed
