@@ -19,5 +19,12 @@ lint:
 model:
 	model/check.sh
 
+mutants:
+	go run ./scripts/mutants
+
+SEEDS ?= 1-10000
+soak:
+	go test ./internal/sim -run Seeds -seeds $(SEEDS) -timeout 0
+
 bench:
 	cd bench && go run .
