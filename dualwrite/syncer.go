@@ -19,7 +19,8 @@ const (
 )
 
 // syncer runs a proxy's background syncs. Changes to one target row are merged while they wait,
-// and each row has at most one sync running.
+// and each row has at most one sync running. A lone change is synced at once, but changes that come
+// in quick succession are gathered for a hundredth of a poll, so that they share their two reads.
 type syncer struct {
 	e    *engine
 	wake chan struct{}
@@ -30,6 +31,10 @@ type syncer struct {
 	later    []delayed
 	bytes    int
 	draining bool
+	// gatherUntil is when a batch that is not full may next start. One worker waits for that, and
+	// meanwhile gathering is set.
+	gatherUntil time.Time
+	gathering   bool
 }
 
 type task struct {
@@ -59,9 +64,11 @@ func weight(c *mirror.Change) int {
 // add queues a change of a source row whose target row is row. It never waits.
 func (s *syncer) add(row string, c mirror.Change) {
 	s.mu.Lock()
+	defer s.mu.Unlock()
 	s.insert(row, c, time.Now())
-	s.mu.Unlock()
-	s.signal()
+	if !s.gathering || len(s.queue) >= mirror.SyncBatch {
+		s.signal()
+	}
 }
 
 func (s *syncer) signal() {
@@ -130,9 +137,21 @@ type started struct {
 	since time.Time
 }
 
-func (s *syncer) take() (from []started, changes []mirror.Change) {
+// take returns a batch, or else how long the caller is to wait before it calls take with gathered set.
+func (s *syncer) take(gathered bool) (from []started, changes []mirror.Change, wait time.Duration) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	s.gathering = s.gathering && !gathered
+	now := time.Now()
+	switch {
+	case len(s.queue) >= mirror.SyncBatch:
+	case len(s.queue) == 0 || s.gathering:
+		return nil, nil, 0
+	case !gathered && now.Before(s.gatherUntil):
+		s.gathering = true
+		return nil, nil, s.gatherUntil.Sub(now)
+	}
+	s.gatherUntil = now.Add(s.e.Config.Timing.Poll / 100)
 	for len(s.queue) > 0 && len(changes) < mirror.SyncBatch {
 		t := s.queue[0]
 		s.queue[0], s.queue = nil, s.queue[1:]
@@ -146,7 +165,7 @@ func (s *syncer) take() (from []started, changes []mirror.Change) {
 	if len(s.queue) > 0 {
 		s.signal()
 	}
-	return from, changes
+	return from, changes, 0
 }
 
 // finish puts back what may succeed later, and lets the rows be synced again.
@@ -178,7 +197,10 @@ func (s *syncer) work(ctx context.Context) {
 	timing := s.e.Config.Timing
 	pause := bt.NewBackoff(timing.Poll/20, 2*timing.Poll)
 	for ctx.Err() == nil {
-		from, changes := s.take()
+		from, changes, wait := s.take(false)
+		if wait > 0 && bt.Sleep(ctx, wait) == nil {
+			from, changes, _ = s.take(true)
+		}
 		if len(changes) == 0 {
 			select {
 			case <-s.wake:
