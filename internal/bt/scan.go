@@ -34,6 +34,9 @@ type ReadOptions struct {
 	Keep bool
 	// Stall is how long to wait for each response before failing with DeadlineExceeded.
 	Stall time.Duration
+	// LongestStall lets each retry of a range wait twice as long, up to this. A scan that passes over
+	// many rows is silent meanwhile, and would otherwise be cut off at the same place every time.
+	LongestStall time.Duration
 	// Retry resumes after a transient error, under the policy of [Retry].
 	Retry bool
 }
@@ -179,6 +182,9 @@ func (s *Scanner) resume(err error) error {
 func (s *Scanner) pause(err error) error {
 	if status.Code(err) == codes.Canceled && s.ctx.Err() == nil && s.read.Stall > 0 {
 		err = status.Errorf(codes.DeadlineExceeded, "no answer from %s in %v", s.table.Name, s.read.Stall)
+		if !s.read.Ranges[0].IsPoint() {
+			s.read.Stall = max(s.read.Stall, min(2*s.read.Stall, s.read.LongestStall))
+		}
 	}
 	if s.failures++; !s.read.Retry || !Transient(err) || s.failures >= maxAttempts {
 		return err

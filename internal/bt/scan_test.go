@@ -55,6 +55,21 @@ func TestAScanResumesWithoutRepeatingOrSkipping(t *testing.T) {
 	})
 }
 
+func TestAScanThatIsSlowToAnswerGetsLongerEachTime(t *testing.T) {
+	testbed.Run(t, testbed.Options{NoInit: true}, func(t *testing.T, b *testbed.Bed) {
+		keys := b.Fill(3, 1, "acme")
+		b.Server.Inject(emulator.Fault{Latency: 5 * time.Second})
+		read := bt.Read{Ranges: []row.Range{{}}, ReadOptions: bt.ReadOptions{Retry: true, Stall: time.Second}}
+		if _, err := keysOf(b, read); status.Code(err) != codes.DeadlineExceeded {
+			t.Errorf("with a fixed wait the scan gave %v", err)
+		}
+		read.LongestStall = 8 * time.Second
+		if got, err := keysOf(b, read); err != nil || !slices.Equal(got, keys) {
+			t.Errorf("got %q (%v)", got, err)
+		}
+	})
+}
+
 func TestNoRangesReadNothing(t *testing.T) {
 	testbed.Run(t, testbed.Options{NoInit: true}, func(t *testing.T, b *testbed.Bed) {
 		b.Fill(3, 1, "acme")

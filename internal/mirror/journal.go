@@ -45,6 +45,7 @@ var ErrStop = errors.New("stop")
 func (m *Mirror) EachJournalled(ctx context.Context, ranges []row.Range, visit func(key string, intents []Intent) error) error {
 	oldest := &pb.RowFilter{Filter: &pb.RowFilter_CellsPerRowLimitFilter{CellsPerRowLimitFilter: maxCleared}}
 	read := bt.Read{Ranges: ranges, Filter: oldest, ReadOptions: m.Patient()}
+	read.LongestStall = 0 // every row matches, so silence is a fault
 	err := m.journal.Each(ctx, read, func(r row.Row) (err error) {
 		intents := make([]Intent, len(r.Cells))
 		for i := range r.Cells {
@@ -62,7 +63,8 @@ func (m *Mirror) EachJournalled(ctx context.Context, ranges []row.Range, visit f
 
 // Patient returns the options of a read that nobody is waiting on: it resumes after errors and hangs.
 func (m *Mirror) Patient() bt.ReadOptions {
-	return bt.ReadOptions{Retry: true, Stall: m.Config.Timing.WriteTimeout}
+	timeout := m.Config.Timing.WriteTimeout
+	return bt.ReadOptions{Retry: true, Stall: timeout, LongestStall: 16 * timeout}
 }
 
 // Drained is what one pass over the journal met.
