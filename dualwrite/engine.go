@@ -20,12 +20,12 @@ import (
 // engine serves the table of one migration.
 type engine struct {
 	*mirror.Mirror
-	recorder *evidence.Recorder
-	shadow   *shadow.Shadow
-	syncer   *syncer
-	counters counters
-	health   health
-	rowLocks rowLocks
+	recorder  *evidence.Recorder
+	shadow    *shadow.Shadow
+	syncer    *syncer
+	counters  counters
+	health    health
+	rowQueues rowQueues
 
 	census atomic.Pointer[census]
 	// profiled is the source under the app profile that a caller last asked for.

@@ -2,7 +2,6 @@ package dualwrite
 
 import (
 	"context"
-	"sync"
 	"time"
 
 	"github.com/btmigrate/btmigrate/internal/bt"
@@ -46,16 +45,18 @@ func (e *engine) writeRow(ctx context.Context, writes []*mirror.HomeWrite) error
 	timing, row := e.Config.Timing, writes[0].Slot.Row
 	// Long enough to wait out the intent of a proxy that crashed, and then to write.
 	limit := time.Now().Add(2*timing.Settle() + timing.WriteTimeout)
+	try := func() (mirror.Attempt, error) { return e.attemptHome(ctx, writes) }
 	if !e.Layout.Native() {
-		unlock, err := e.rowLocks.lock(ctx, row)
-		if err != nil {
+		t := &turn{ctx: ctx, writes: writes}
+		if lead, err := e.rowQueues.wait(row, t); !lead {
 			return bt.Status(err)
 		}
-		defer unlock()
+		defer e.rowQueues.leave(row)
+		try = func() (mirror.Attempt, error) { return e.attemptShared(row, t) }
 	}
 	var pause interface{ NextBackOff() time.Duration }
 	for attempts := 0; ; attempts++ {
-		attempt, err := e.attemptHome(ctx, writes)
+		attempt, err := try()
 		if err != nil || attempt == mirror.Done {
 			return err
 		}
@@ -109,48 +110,5 @@ func (e *engine) writeFinishedBulk(ctx context.Context, writes []*write) {
 	}
 	for i, res := range e.Target.ApplyAll(ctx, requests) {
 		sent[i].Result = res
-	}
-}
-
-// rowLocks lets one writer of this process at a time work on a target row, so that they queue
-// rather than fail each other's compare-and-set.
-type rowLocks struct {
-	mu   sync.Mutex
-	rows map[string]*rowLock
-}
-
-type rowLock struct {
-	held  chan struct{}
-	users int
-}
-
-func (l *rowLocks) lock(ctx context.Context, row string) (unlock func(), err error) {
-	l.mu.Lock()
-	r := l.rows[row]
-	if r == nil {
-		if l.rows == nil {
-			l.rows = map[string]*rowLock{}
-		}
-		r = &rowLock{held: make(chan struct{}, 1)}
-		l.rows[row] = r
-	}
-	r.users++
-	l.mu.Unlock()
-	leave := func() {
-		l.mu.Lock()
-		defer l.mu.Unlock()
-		if r.users--; r.users == 0 {
-			delete(l.rows, row)
-		}
-	}
-	select {
-	case r.held <- struct{}{}:
-		return func() {
-			<-r.held
-			leave()
-		}, nil
-	case <-ctx.Done():
-		leave()
-		return nil, ctx.Err()
 	}
 }

@@ -15,9 +15,8 @@ import (
 // edit is a source row while writes are applied to it in memory.
 type edit struct {
 	row.Row
-	slot   layout.Slot
-	err    error // why it could not be decoded
-	writes []*HomeWrite
+	err     error // why it could not be decoded
+	changed bool
 }
 
 // swap applies writes under a layout whose cells Bigtable cannot see: it reads the slots, works out
@@ -73,30 +72,42 @@ func (m *Mirror) swap(ctx context.Context, writes []*HomeWrite, finished bool) A
 
 // applyAll gives each write its result, and returns the mutations that store the slots that changed.
 func (m *Mirror) applyAll(writes []*HomeWrite, data []row.Cell) (muts []*pb.Mutation) {
-	var edits []*edit
+	var bySlot [][]*HomeWrite
 	for _, w := range writes {
-		i := slices.IndexFunc(edits, func(e *edit) bool { return e.Key == w.Key })
+		i := slices.IndexFunc(bySlot, func(same []*HomeWrite) bool { return same[0].Key == w.Key })
 		if i < 0 {
-			e := &edit{Row: row.Row{Key: w.Key}, slot: w.Slot}
-			e.Cells, e.err = m.decode(nil, w.Key, m.slotCells(data, w.Slot))
-			i, edits = len(edits), append(edits, e)
+			i, bySlot = len(bySlot), append(bySlot, nil)
 		}
-		w.Result = m.apply(edits[i], w)
+		bySlot[i] = append(bySlot[i], w)
 	}
-	for _, e := range edits {
-		if len(e.writes) == 0 {
-			continue
+	for _, same := range bySlot {
+		e := edit{Row: row.Row{Key: same[0].Key}}
+		e.Cells, e.err = m.decode(nil, e.Key, m.slotCells(data, same[0].Slot))
+		_, stored, err := m.applyToSlot(e, same)
+		if err != nil { // one at a time, so that a write that the layout refuses fails alone
+			for i, w := range same {
+				if after, more, err := m.applyToSlot(e, same[i:i+1]); err != nil {
+					w.Result = bt.Result{Err: err}
+				} else if len(more) > 0 {
+					e, stored = after, more
+				}
+			}
 		}
-		more, err := m.appendReplace(muts, e.slot, Scope{}, e.Row)
-		if err == nil {
-			muts = more
-			continue
-		}
-		for _, w := range e.writes {
-			w.Result = bt.Result{Err: err}
-		}
+		muts = append(muts, stored...)
 	}
 	return muts
+}
+
+// applyToSlot returns e after writes, and the mutations that store it if they changed it.
+func (m *Mirror) applyToSlot(e edit, writes []*HomeWrite) (_ edit, stored []*pb.Mutation, err error) {
+	e.changed = false
+	for _, w := range writes {
+		w.Result = m.apply(&e, w)
+	}
+	if e.changed {
+		stored, err = m.appendReplace(nil, writes[0].Slot, Scope{}, e.Row)
+	}
+	return e, stored, err
 }
 
 // apply applies one write to e, as Bigtable would.
@@ -127,7 +138,7 @@ func (m *Mirror) apply(e *edit, w *HomeWrite) (res bt.Result) {
 	if res.Err != nil {
 		return bt.Result{Err: res.Err}
 	}
-	e.Cells, e.err, e.writes = m.Rules.Keep(nil, row.Row{Key: e.Key, Cells: after}), nil, append(e.writes, w)
+	e.Cells, e.err, e.changed = m.Rules.Keep(nil, row.Row{Key: e.Key, Cells: after}), nil, true
 	return res
 }
 
