@@ -116,13 +116,14 @@ func (m *Mirror) ReadTarget(ctx context.Context, q Query) (Rows, error) {
 
 // openLanes reads the parts of lanes that hold the rows of ranges, and merges them.
 func (r *reading) openLanes(ctx context.Context, lanes, ranges []row.Range) (Rows, error) {
-	needed := lanes
+	needed, filter := lanes, r.remote
 	if len(ranges) > 1 {
+		var slots []layout.Slot
 		needed = nil
 		for _, keys := range ranges {
 			if keys.IsPoint() {
 				if slot, err := r.m.Layout.Locate(keys.Start); err == nil {
-					needed = append(needed, row.Point(slot.Row))
+					needed, slots = append(needed, row.Point(slot.Row)), append(slots, slot)
 				} else if errors.Is(err, layout.ErrPanic) {
 					return nil, Refusal(err)
 				}
@@ -134,7 +135,9 @@ func (r *reading) openLanes(ctx context.Context, lanes, ranges []row.Range) (Row
 			}
 			needed = append(needed, cover...)
 		}
-		needed = row.Merge(needed)
+		if needed = row.Merge(needed); filter == nil && len(slots) == len(ranges) {
+			filter = r.m.slotsFilter(slots) // a list of keys need not fetch their neighbours
+		}
 	}
 	var streams []Rows
 	for _, bounds := range lanes {
@@ -143,7 +146,7 @@ func (r *reading) openLanes(ctx context.Context, lanes, ranges []row.Range) (Row
 			parts = row.Clip(needed, bounds)
 		}
 		if len(parts) > 0 {
-			read := bt.Read{Ranges: parts, Filter: r.remote, Reversed: r.Reversed, ReadOptions: r.ReadOptions}
+			read := bt.Read{Ranges: parts, Filter: filter, Reversed: r.Reversed, ReadOptions: r.ReadOptions}
 			streams = append(streams, &lane{reading: r, scanner: r.m.Target.Scan(ctx, read), ranges: ranges})
 		}
 	}
