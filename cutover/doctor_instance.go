@@ -66,6 +66,9 @@ func (s *site) appProfile(ctx context.Context, t config.Table, id string) (profi
 func (s *site) checkBypasses(ctx context.Context) Check {
 	const name = "views"
 	source := s.cfg.Source
+	if source.Emulator() != "" { // Google's own crashes when asked
+		return found(name, Skipped, "an emulator has no views")
+	}
 	var ways []string
 	err := s.admin(ctx, source, func(a *bt.TableAdmin) error {
 		table, err := a.Describe(ctx)
