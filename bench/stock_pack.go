@@ -19,7 +19,7 @@ import (
 const (
 	packFamily  = "p"
 	packVersion = 1
-	huffmanFrom = 2 << 10
+	huffmanFrom = 4 << 10
 )
 
 // entity returns a key without its period.

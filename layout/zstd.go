@@ -24,8 +24,8 @@ var (
 
 const (
 	// huffmanFrom is the content size from which literals are Huffman coded. On smaller rows building
-	// the table more than doubles the CPU time, and saves under a tenth of the bytes of JSON cells.
-	huffmanFrom = 2 << 10
+	// the table takes about as long as all the rest, and saves at most a sixth of the bytes of JSON cells.
+	huffmanFrom = 4 << 10
 	// maxPooled keeps one huge row from pinning its buffers.
 	maxPooled = 4 << 20
 	// decodeSlack is the spare capacity with which the decoder may copy in whole words.
