@@ -40,11 +40,11 @@ func (pr *pairing) ranges(j *job.Job) (source, target []row.Range) {
 }
 
 // lastKey keeps rows that only the target has within a piece.
-func (pr *pairing) lastKey(ctx context.Context, j *job.Job, r row.Range) (string, error) {
+func (pr *pairing) lastKey(ctx context.Context, j *job.Job, ranges []row.Range) (string, error) {
 	if !pr.joined {
 		return "", nil
 	}
-	read := bt.Read{Ranges: []row.Range{r}, Filter: bt.KeysOnly, Reversed: true, ReadOptions: j.Patient()}
+	read := bt.Read{Ranges: ranges, Filter: bt.KeysOnly, Reversed: true, ReadOptions: j.Patient()}
 	read.Page = 1
 	rows, err := j.ReadTarget(ctx, mirror.Query{Read: read})
 	if err != nil {

@@ -50,8 +50,8 @@ type Spec struct {
 	Validate func(*Job, []row.Row) error
 	// Prepare, if set, must have succeeded once before any piece is worked on.
 	Prepare func(context.Context, *Job) error
-	// LastKey, if set, returns the last source key in r that only the target may have.
-	LastKey func(ctx context.Context, j *Job, r row.Range) (string, error)
+	// LastKey, if set, returns the last source key in ranges that only the target may have.
+	LastKey func(ctx context.Context, j *Job, ranges []row.Range) (string, error)
 	// NewWorker returns the function that works through pieces. One goroutine calls it.
 	NewWorker func(*Job) func(context.Context, *Piece) error
 	// Conclude, if set, draws the consequences once every shard is done, and returns the tenants that

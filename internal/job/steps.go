@@ -28,12 +28,15 @@ func (s *stint) stepper(side Side, do worker) func(context.Context) (finished bo
 // It must end although the application inserts ahead of it faster than it reads. So a stretch of
 // keys is read only up to the last key that it had when it was first opened; later rows are the
 // proxies' to copy. Inserts may also pile up between two old keys, so when a stretch takes long, its
-// near half becomes a stretch of its own, until one ends in that gap.
+// first range, or else its near half, becomes a stretch of its own, until one ends in that gap.
 type scan struct {
 	*stint
 	do        worker
 	stretches []stretch // each lies within the one before
 }
+
+// stretchRanges is how many ranges a stretch may span, so that small tenants share their requests.
+const stretchRanges = 100
 
 type stretch struct {
 	end  string
@@ -48,53 +51,58 @@ func (sc *scan) step(ctx context.Context) (finished bool, err error) {
 		return true, nil
 	}
 	if len(sc.stretches) == 0 {
-		sc.stretches = []stretch{{end: rest[0].End}}
+		sc.stretches = []stretch{{end: rest[min(len(rest), stretchRanges)-1].End}}
 	}
-	r := rest[0].Intersect(row.Range{End: sc.stretches[len(sc.stretches)-1].end})
-	if err := sc.read(ctx, sh.Side, r); err != nil {
+	end := sc.stretches[len(sc.stretches)-1].end
+	if err := sc.read(ctx, sh.Side, row.Clip(rest, row.Range{End: end})); err != nil {
 		return false, err
 	}
-	if sc.stretches = sc.stretches[:len(sc.stretches)-1]; r.End == rest[0].End {
-		sc.stretches = nil
+	sc.stretches = sc.stretches[:len(sc.stretches)-1]
+	// A split may have left the shard shorter than the stretch.
+	if final := rest[len(rest)-1].End; end == "" || (final != "" && final <= end) {
+		sc.stretches, end, finished = nil, final, true
 	}
-	if r.End != "" {
-		sc.change(func(sh *shard) { sh.Next.Key = text.Bytes(r.End) })
+	if end != "" {
+		sc.change(func(sh *shard) { sh.Next.Key = text.Bytes(end) })
 	}
-	return len(rest) == 1 && r.End == rest[0].End, nil
+	return finished, nil
 }
 
-// read works through r, which is what remains of the innermost stretch.
-func (sc *scan) read(ctx context.Context, side Side, r row.Range) error {
+// read works through ranges, which are what remains of the innermost stretch.
+func (sc *scan) read(ctx context.Context, side Side, ranges []row.Range) error {
 	st := &sc.stretches[len(sc.stretches)-1]
 	if st.last != "" {
-		r = r.Intersect(row.Range{End: st.last + "\x00"})
+		ranges = row.Clip(ranges, row.Range{End: st.last + "\x00"})
 	}
-	if r.Empty() {
+	if len(ranges) == 0 {
 		return nil
 	}
-	last, err := sc.job.lastKey(ctx, side, r)
+	last, err := sc.job.lastKey(ctx, side, ranges)
 	if err != nil || last == "" {
 		return err
 	}
-	st.last, r.End = last, last+"\x00"
+	st.last, ranges = last, row.Clip(ranges, row.Range{End: last + "\x00"})
 	sc.change(func(*shard) { sc.gauge.last = max(sc.gauge.last, last) })
-	p := sc.newPiece(side, []row.Range{r})
+	p := sc.newPiece(side, ranges)
 	p.due = time.Now().Add(2 * sc.job.Config.Timing.Lease)
 	if err = sc.do(ctx, p); err != nil && time.Now().After(p.due) {
-		if mid, ok := midpoint(string(sc.snapshot().Next.Key), last); ok {
+		next := string(sc.snapshot().Next.Key)
+		if left := row.Clip(ranges, row.Range{Start: next}); len(left) > 1 {
+			sc.stretches = append(sc.stretches, stretch{end: left[0].End})
+		} else if mid, ok := midpoint(next, last); ok {
 			sc.stretches = append(sc.stretches, stretch{end: mid})
 		}
 	}
 	return err
 }
 
-// lastKey returns the last key in r, or "" if there is none.
-func (j *Job) lastKey(ctx context.Context, side Side, r row.Range) (string, error) {
-	last, err := j.EdgeKey(ctx, j.table(side), []row.Range{r}, true)
+// lastKey returns the last key in ranges, or "" if there is none.
+func (j *Job) lastKey(ctx context.Context, side Side, ranges []row.Range) (string, error) {
+	last, err := j.EdgeKey(ctx, j.table(side), ranges, true)
 	if err != nil || side != Source || j.spec.LastKey == nil {
 		return last, err
 	}
-	other, err := j.spec.LastKey(ctx, j, r)
+	other, err := j.spec.LastKey(ctx, j, ranges)
 	return max(last, other), err
 }
 
