@@ -159,7 +159,7 @@ func (c client) wrote(key string, s step, err error) {
 	if err == nil || !bt.Definite(err) {
 		w.tables.Lock()
 		defer w.tables.Unlock()
-		w.writes = append(w.writes, write{key: key, step: s, began: c.began, ended: w.now(), trail: c.trail})
+		w.writes = append(w.writes, write{by: c.process, key: key, step: s, began: c.began, ended: w.now(), trail: c.trail})
 	}
 }
 

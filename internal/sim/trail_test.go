@@ -32,11 +32,32 @@ func (w *world) leaveTrail(c *call, keys []string) {
 			l.sent, l.landed = c.sent, w.now()
 		}
 		t[key] = l
+		if c.table == testbed.Target && w.layout == "pack" {
+			w.swaps = append(w.swaps, swap{c.p, key, c.sent, w.now()})
+		}
 	}
+}
+
+// swap is a write to a packed row. It may carry other requests that were waiting in its proxy.
+type swap struct {
+	by           *process
+	key          string
+	sent, landed time.Duration
+}
+
+// carried returns when the swaps that could have carried wr landed, if there were any.
+func (w *world) carried(wr write) (s span, found bool) {
+	for _, sw := range w.swaps {
+		if sw.by == wr.by && sw.key == wr.key && sw.sent >= wr.began && sw.sent <= wr.ended {
+			s.from, s.to, found = cmp.Or(s.from, sw.landed), sw.landed, true
+		}
+	}
+	return s, found
 }
 
 // write is one row's part in a request that has returned.
 type write struct {
+	by           *process
 	key          string
 	step         step
 	began, ended time.Duration
@@ -51,7 +72,10 @@ func (w *world) recordWrites() {
 		allowed, likely := span{wr.began, wr.ended}, span{l.landed, l.landed}
 		switch {
 		case wr.step.unknown && !landed:
-			continue
+			if allowed, landed = w.carried(wr); !landed {
+				continue
+			}
+			likely = allowed
 		case wr.step.unknown:
 			allowed = l.span
 		case !landed || l.landed > wr.ended:

@@ -41,6 +41,7 @@ type world struct {
 	partial emulator.Fault // for the call that is being applied
 	watch   watch
 	writes  []write
+	swaps   []swap
 	// landing feeds the one goroutine that applies calls, which spares each its own deep stack.
 	landing chan *call
 	log     atomic.Pointer[tenants.State] // as the control table has it
