@@ -19,6 +19,9 @@ type chunkParser struct {
 	inCell   bool // the last cell's value is incomplete
 	unsorted bool
 	families []string // interned names
+	// joined holds the row's values that arrived in pieces. The next row reuses it, unless keep is set.
+	joined []byte
+	keep   bool
 }
 
 // chunk is one ReadRowsResponse.CellChunk.
@@ -111,6 +114,7 @@ func (p *chunkParser) add(c *chunk) error {
 			return fmt.Errorf("%w: a row starts without its key or column", errMalformed)
 		}
 		p.row.Key, p.row.Cells, p.inRow, p.unsorted = string(c.key), p.row.Cells[:0], true, false
+		p.joined = p.joined[:0]
 		p.addCell(c)
 	}
 	p.inCell = c.valueSize > 0
@@ -146,8 +150,21 @@ func (p *chunkParser) addCell(c *chunk) {
 	}
 	if c.valueSize > 0 {
 		const trusted = 16 << 20 // how much of a claimed size is allocated before the bytes arrive
-		cell.Value = append(make([]byte, 0, min(c.valueSize, trusted)), c.value...)
+		cell.Value = append(p.reserve(int(min(c.valueSize, trusted))), c.value...)
 	}
+}
+
+// reserve returns an empty slice with room for a value of n bytes.
+func (p *chunkParser) reserve(n int) []byte {
+	if p.keep {
+		return make([]byte, 0, n)
+	}
+	if cap(p.joined)-len(p.joined) < n {
+		p.joined = make([]byte, 0, n+len(p.joined))
+	}
+	start := len(p.joined)
+	p.joined = p.joined[:start+n]
+	return p.joined[start : start : start+n]
 }
 
 func (p *chunkParser) intern(name []byte) string {

@@ -64,7 +64,7 @@ type Scanner struct {
 // Scan starts a read. The request is on its way when Scan returns, so scans that are opened
 // together run side by side. The caller must close the scanner.
 func (t *Table) Scan(ctx context.Context, read Read) *Scanner {
-	s := &Scanner{ctx: t.Outgoing(ctx), table: t, read: read}
+	s := &Scanner{ctx: t.Outgoing(ctx), table: t, read: read, parser: chunkParser{keep: read.Keep}}
 	if err := s.open(); err != nil {
 		s.err = s.resume(err)
 	}
