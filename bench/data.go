@@ -91,7 +91,11 @@ type digest struct{ cells, sum uint64 }
 
 func (d *digest) add(key string, c row.Cell) {
 	d.cells++
-	d.sum += xxhash.Sum64String(fmt.Sprintf("%q %q %q %d %d", key, c.Family, c.Qualifier, c.Timestamp, xxhash.Sum64(c.Value)))
+	sum := uint64(c.Timestamp)
+	for _, part := range []uint64{xxhash.Sum64String(key), xxhash.Sum64String(c.Family), xxhash.Sum64(c.Qualifier), xxhash.Sum64(c.Value)} {
+		sum = (sum ^ sum>>31 ^ part) * 0x9e3779b97f4a7c15
+	}
+	d.sum += sum
 }
 
 func digestOf(ctx context.Context, table *bigtable.Table, as config.Layout) (d digest, failure error) {

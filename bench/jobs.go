@@ -10,7 +10,6 @@ import (
 
 	"github.com/btmigrate/btmigrate/backfill"
 	"github.com/btmigrate/btmigrate/config"
-	"github.com/btmigrate/btmigrate/internal/demo"
 	"github.com/btmigrate/btmigrate/row"
 	"github.com/btmigrate/btmigrate/tenants"
 	"github.com/btmigrate/btmigrate/verify"
@@ -19,7 +18,8 @@ import (
 // workload is a source table for both sides' jobs.
 type workload struct {
 	setup
-	rows int64
+	rows  int64
+	holds digest
 }
 
 func (l *lab) newWorkload(ctx context.Context, layout config.Layout, names []string, rows iter.Seq[row.Row]) (w workload, err error) {
@@ -27,8 +27,10 @@ func (l *lab) newWorkload(ctx context.Context, layout config.Layout, names []str
 	if w.source, err = l.newTable(ctx, rows); err != nil {
 		return w, err
 	}
-	size, err := demo.Measure(ctx, l.client.Open(w.source))
-	w.rows = size.Rows
+	for range rows {
+		w.rows++
+	}
+	w.holds, err = digestOf(ctx, l.client.Open(w.source), copyLayout)
 	return w, err
 }
 
@@ -56,7 +58,7 @@ func (l *lab) backfills(ctx context.Context, w workload) (ours, stock cost, err 
 		if err != nil {
 			return err
 		}
-		return errors.Join(l.checkSame(ctx, w.source, target, layout), l.admin.DeleteTable(ctx, target))
+		return errors.Join(l.checkHolds(ctx, target, layout, w.holds), l.admin.DeleteTable(ctx, target))
 	}
 	costs, err := l.medianCosts(func() (cost, error) {
 		m, err := l.replicating(ctx, w.setup)
@@ -130,9 +132,9 @@ func (l *lab) compareJobs(ctx context.Context, measure string, jobs jobPair, lay
 	return l.admin.DeleteTable(ctx, w.source)
 }
 
-func (l *lab) oneCell() iter.Seq[row.Row]  { return shape{l.scaled(60_000), 1, 1000}.of(tenant) }
-func (l *lab) tenCells() iter.Seq[row.Row] { return shape{l.scaled(30_000), 10, 100}.of(tenant) }
-func (l *lab) demoData() iter.Seq[row.Row] { return demoRows(l.scaled(18_000)) }
+func (l *lab) oneCell() iter.Seq[row.Row]  { return shape{l.scaled(120_000), 1, 1000}.of(tenant) }
+func (l *lab) tenCells() iter.Seq[row.Row] { return shape{l.scaled(60_000), 10, 100}.of(tenant) }
+func (l *lab) demoData() iter.Seq[row.Row] { return demoRows(l.scaled(36_000)) }
 
 func backfillCopy(ctx context.Context, l *lab) error {
 	return errors.Join(
@@ -151,11 +153,9 @@ func sweep(ctx context.Context, l *lab) error {
 		l.compareJobs(ctx, "sweep, pack, the demo's rows", l.sweeps, packLayout, l.demoData(), 2))
 }
 
-var workerCounts = []int{1, 2, 4, 8, 16}
-
 // scaleOut times whole backfills with 20 ms on every table. The table grows with the workers, so
 // each run should take as long. It returns their rows a second.
-func (l *lab) scaleOut(ctx context.Context, rowsPerWorker, batchRows int) (rates []float64, err error) {
+func (l *lab) scaleOut(ctx context.Context, workerCounts []int, rowsPerWorker, batchRows int) (rates []float64, err error) {
 	for _, workers := range workerCounts {
 		w, err := l.newWorkload(ctx, copyLayout, []string{tenant}, shape{workers * rowsPerWorker, 1, 1000}.of(tenant))
 		if err != nil {
@@ -187,11 +187,9 @@ func (l *lab) scaleOut(ctx context.Context, rowsPerWorker, batchRows int) (rates
 
 // scaling uses small batches, as with the default ones a few workers keep the emulator busy.
 func scaling(ctx context.Context, l *lab) error {
-	rates, err := l.scaleOut(ctx, l.scaled(3000), 20)
+	rates, err := l.scaleOut(ctx, []int{1, 4, 16}, l.scaled(10_000), 20)
 	if err == nil {
-		last := len(rates) - 1
-		l.judge("backfill, 20 ms, 16 workers, batches of 20", amount(rates[last], "rows/s"),
-			amount(rates[0]*float64(workerCounts[last]), "rows/s").of("linear"), atLeast(0.9))
+		l.judge("backfill, 20 ms, 16 workers, batches of 20", amount(rates[2], "rows/s"), amount(16*rates[0], "rows/s").of("linear"), atLeast(0.9))
 	}
 	return err
 }

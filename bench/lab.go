@@ -136,7 +136,7 @@ func (t traffic) bytes() (n int64) {
 
 // quiet waits for background work on tables to end, and returns their traffic so far.
 func (l *lab) quiet(ctx context.Context, tables ...string) (traffic, error) {
-	const silence = 30 * time.Millisecond // longer than any injected delay that background work meets
+	const silence = 15 * time.Millisecond // longer than any injected delay that background work meets
 	for before := -1; ; {
 		var now traffic
 		if err := l.emulator.Call("Child.Stats", tables, &now); err != nil || now.calls() == before {

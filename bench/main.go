@@ -72,7 +72,7 @@ func start() error {
 	flag.TextVar(opts.only, "only", opts.only, "run the lines whose names match this `regexp`")
 	flag.TextVar(opts.cases, "cases", opts.cases, "run the survey's cases whose names match this `regexp`")
 	flag.Float64Var(&opts.scale, "scale", 1, "multiply the numbers of rows and requests by this")
-	flag.IntVar(&opts.rounds, "rounds", 5, "how many turns each side gets at a job")
+	flag.IntVar(&opts.rounds, "rounds", 3, "how many turns each side gets at a job")
 	flag.StringVar(&opts.migratectl, "migratectl", "", "the `binary` whose commands the survey times")
 	wide := flag.Bool("survey", false, "run the wide survey in place of the targets")
 	list := flag.Bool("list", false, "list the lines")

@@ -78,11 +78,16 @@ type race struct {
 
 // p50s returns the median latency of each side's requests.
 func (l *lab) p50s(ctx context.Context, r race, sides ...request) ([]time.Duration, error) {
+	for _, warmUp := range sides {
+		if err := warmUp(ctx, 0); err != nil {
+			return nil, err
+		}
+	}
 	samples := make([][]time.Duration, len(sides))
 	err := takeTurns(r.rounds, len(sides), func(side int) error {
 		for end, more := time.Now().Add(r.turn), true; more; more = time.Now().Before(end) {
 			began := time.Now()
-			if err := sides[side](ctx, len(samples[side])); err != nil {
+			if err := sides[side](ctx, 1+len(samples[side])); err != nil {
 				return err
 			}
 			samples[side] = append(samples[side], time.Since(began))

@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"log/slog"
 	"os"
@@ -10,6 +9,7 @@ import (
 	"time"
 
 	"cloud.google.com/go/bigtable"
+	"github.com/cenkalti/backoff/v5"
 
 	"github.com/btmigrate/btmigrate/backfill"
 	"github.com/btmigrate/btmigrate/config"
@@ -179,23 +179,27 @@ func (m *migration) reach(ctx context.Context, to tenants.Stage) error {
 	return err
 }
 
-// checkCopied fails unless the target holds what the source holds.
+// checkCopied fails unless the target soon holds what the source holds. Syncs may still be on their way.
 func (m *migration) checkCopied(ctx context.Context) error {
-	if _, err := m.lab.quiet(ctx, m.tables()...); err != nil {
-		return err
-	}
-	return m.lab.checkSame(ctx, m.source, m.target, m.layout)
+	_, err := backoff.Retry(ctx, func() (any, error) {
+		return nil, m.lab.checkSame(ctx, m.source, m.target, m.layout)
+	}, backoff.WithMaxTries(5))
+	return err
 }
 
 // checkSame fails unless target holds what source holds, in layout.
 func (l *lab) checkSame(ctx context.Context, source, target string, layout config.Layout) error {
-	want, errSource := digestOf(ctx, l.client.Open(source), copyLayout)
-	have, errTarget := digestOf(ctx, l.client.Open(target), layout)
-	if err := errors.Join(errSource, errTarget); err != nil {
+	want, err := digestOf(ctx, l.client.Open(source), copyLayout)
+	if err != nil {
 		return err
 	}
-	if want != have || want.cells == 0 {
-		return fmt.Errorf("%s does not hold what %s holds: %+v against %+v", target, source, have, want)
+	return l.checkHolds(ctx, target, layout, want)
+}
+
+func (l *lab) checkHolds(ctx context.Context, target string, layout config.Layout, want digest) error {
+	have, err := digestOf(ctx, l.client.Open(target), layout)
+	if err == nil && (want != have || want.cells == 0) {
+		return fmt.Errorf("%s does not hold what its source holds: %+v against %+v", target, have, want)
 	}
-	return nil
+	return err
 }

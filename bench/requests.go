@@ -78,7 +78,7 @@ func readRow(table *bigtable.Table) request {
 // compare judges our p50 against a peer's.
 func (v *service) compare(ctx context.Context, measure string, delays latencies, ours request, peer string, theirs request, limit float64) error {
 	l := v.lab
-	r := race{rounds: l.scaled(20), turn: 100 * time.Millisecond, background: v.tables()}
+	r := race{rounds: l.scaled(40), turn: 50 * time.Millisecond, background: v.tables()}
 	return l.with(delays, func() error {
 		p50, err := l.p50s(ctx, r, ours, theirs)
 		if err == nil {

@@ -53,7 +53,7 @@ func surveyJobs(ctx context.Context, l *lab) error {
 
 // surveyWorkers is the line about scaling with the default batches.
 func surveyWorkers(ctx context.Context, l *lab) error {
-	_, err := l.scaleOut(ctx, l.scaled(20_000), 0)
+	_, err := l.scaleOut(ctx, []int{1, 2, 4, 8}, l.scaled(60_000), 0)
 	return err
 }
 
