@@ -8,9 +8,9 @@ linters:
   exclusions:
     presets: [std-error-handling]
     rules:
-      # Applications still create their tables with it, so tests do too.
+      # Applications still create their tables with these, so tests do too.
       - linters: [staticcheck]
-        text: "SA1019: .*AdminClient"
+        text: 'SA1019: .*(AdminClient|bigtable\.\w+Policy)'
 issues:
   max-issues-per-linter: 0
   max-same-issues: 0

@@ -74,14 +74,14 @@ func (e *engine) every(ctx context.Context, interval time.Duration, step func(co
 	})
 }
 
-func (e *engine) close(ctx context.Context) error {
+func (e *engine) shutDown(ctx context.Context) error {
 	e.syncer.drain(ctx)
 	e.shadow.Close()
 	e.stop()
 	e.running.Wait()
 	e.publish(ctx)
 	e.report()
-	return e.Mirror.Close(ctx)
+	return e.Close(ctx)
 }
 
 func (e *engine) tick(context.Context) {

@@ -26,13 +26,13 @@ import (
 
 const key = "acme#u1#p1"
 
-func wantRefusal(t *testing.T, err error, gate string) *tenants.Refusal {
+func wantRefusal(t *testing.T, err error, gate string) tenants.Refusal {
 	t.Helper()
 	refusal, ok := errors.AsType[*tenants.Refusal](err)
 	if !ok || refusal.Gate != gate {
 		t.Fatalf("got %v, want a refusal by %s", err, gate)
 	}
-	return refusal
+	return *refusal
 }
 
 // inBackground runs do, and returns a channel that gets its error.

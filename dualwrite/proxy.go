@@ -107,7 +107,7 @@ func (p *Proxy) Close(ctx context.Context) error {
 	errs := make([]error, len(p.engines))
 	var closing sync.WaitGroup
 	for i, e := range p.engines {
-		closing.Go(func() { errs[i] = e.close(ctx) })
+		closing.Go(func() { errs[i] = e.shutDown(ctx) })
 	}
 	closing.Wait()
 	p.mu.Lock()
