@@ -11,6 +11,7 @@ import (
 	"cloud.google.com/go/bigtable"
 	"github.com/launchdarkly/go-sdk-common/v3/ldmigration"
 
+	"github.com/btmigrate/btmigrate/internal/demo"
 	"github.com/btmigrate/btmigrate/row"
 	"github.com/btmigrate/btmigrate/tenants"
 )
@@ -75,12 +76,15 @@ func readRow(table *bigtable.Table) request {
 	}
 }
 
+func (v *service) race() race {
+	return race{rounds: v.lab.scaled(40), turn: 50 * time.Millisecond, background: v.tables()}
+}
+
 // compare judges our p50 against a peer's.
 func (v *service) compare(ctx context.Context, measure string, delays latencies, ours request, peer string, theirs request, limit float64) error {
 	l := v.lab
-	r := race{rounds: l.scaled(40), turn: 50 * time.Millisecond, background: v.tables()}
 	return l.with(delays, func() error {
-		p50, err := l.p50s(ctx, r, ours, theirs)
+		p50, err := l.p50s(ctx, v.race(), ours, theirs)
 		if err == nil {
 			l.judge(measure+", p50", latency(p50[0]), latency(p50[1]).of(peer), atMost(limit))
 		}
@@ -165,7 +169,27 @@ func servedByTarget(ctx context.Context, l *lab) error {
 		v.oneRoundTrip(ctx, "read at switch-read", readRow),
 		v.reach(ctx, tenants.StopWrite),
 		v.oneRoundTrip(ctx, "read at stop-write", readRow),
-		v.oneRoundTrip(ctx, "write at stop-write", writeRow))
+		v.oneRoundTrip(ctx, "write at stop-write", writeRow),
+		v.conditionalCost(ctx))
+}
+
+// conditionalCost shows how much of a write at stop-write is the emulator's own work: the stock client
+// sends the same conditional write, which also sets two cells for the seal and the token.
+func (v *service) conditionalCost(ctx context.Context) error {
+	conditional := func(ctx context.Context, i int) error {
+		mut := setCell(i, serviceRows.cellBytes)
+		mut.Set(demo.Stats, "s", 0, make([]byte, 1))
+		mut.Set(demo.Stats, "t", 0, make([]byte, 17))
+		seal := bigtable.NewMutation()
+		seal.Set(demo.Stats, "s", 0, make([]byte, 1))
+		intents := bigtable.ColumnRangeFilter(demo.Stats, "i", "j")
+		return v.stock.Apply(ctx, key(tenant, scattered(i, serviceRows.rows)), bigtable.NewCondMutation(intents, seal, mut))
+	}
+	p50, err := v.lab.p50s(ctx, v.race(), writeRow(v.ours), conditional)
+	if err == nil {
+		v.lab.note("on loopback that write takes %s, and the same conditional write from the stock client %s", latency(p50[0]).text, latency(p50[1]).text)
+	}
+	return err
 }
 
 func (v *service) oneRoundTrip(ctx context.Context, measure string, on func(*bigtable.Table) request) error {
