@@ -24,7 +24,7 @@ var (
 
 const (
 	// huffmanFrom is the content size from which literals are Huffman coded. On smaller rows building
-	// the table takes about as long as all the rest, and saves at most a sixth of the bytes of JSON cells.
+	// the table costs much and saves little: on JSON rows of about 2 KiB, a tenth of the bytes.
 	huffmanFrom = 4 << 10
 	// maxPooled keeps one huge row from pinning its buffers.
 	maxPooled = 4 << 20
