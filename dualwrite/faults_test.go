@@ -18,7 +18,6 @@ import (
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/btmigrate/btmigrate/config"
 	"github.com/btmigrate/btmigrate/cutover"
 	"github.com/btmigrate/btmigrate/emulator"
 	"github.com/btmigrate/btmigrate/internal/testbed"
@@ -176,54 +175,47 @@ func TestAStalledSyncDoesNotBringBackADeletedRow(t *testing.T) {
 }
 
 func TestAStalledScanSurvivesARollbackAndANewBackfill(t *testing.T) {
-	// Quick polls get the moves done long before the scan would give up on the target.
-	quickPolls := func(c *config.Config) { c.Timing.Poll = 100 * time.Millisecond }
-	for name, layout := range testbed.Ordered {
-		t.Run(name, func(t *testing.T) {
-			testbed.Run(t, testbed.Options{Layout: layout, Configure: quickPolls}, stallAScan)
+	eachLayout(t, func(t *testing.T, b *testbed.Bed) {
+		want := b.Fill(30, 2, "acme")
+		app := b.App("app")
+		b.Migrate(tenants.SwitchRead, "acme")
+		// A filter lets the scan wait for the target for longer.
+		stalled := b.Server.Hold(emulator.Match{Table: testbed.Target, Method: "ReadRows", Caller: "app", When: func(m proto.Message) bool {
+			req := m.(*pb.ReadRowsRequest)
+			return len(req.GetRows().GetRowRanges()) > 0 && req.RowsLimit == 0 // its shadow has a limit
+		}})
+		var got []string
+		scanned := inBackground(func() error {
+			return app.ReadRows(b.Ctx, bigtable.PrefixRange("acme#"), func(r bigtable.Row) bool {
+				got = append(got, r.Key()+"="+string(r["d"][0].Value))
+				return true
+			}, bigtable.RowFilter(bigtable.FamilyFilter("d")))
 		})
-	}
-}
-
-func stallAScan(t *testing.T, b *testbed.Bed) {
-	want := b.Fill(30, 2, "acme")
-	app := b.App("app")
-	b.Migrate(tenants.SwitchRead, "acme")
-	// A filter lets the scan wait for the target for longer.
-	stalled := b.Server.Hold(emulator.Match{Table: testbed.Target, Method: "ReadRows", Caller: "app", When: func(m proto.Message) bool {
-		return len(m.(*pb.ReadRowsRequest).GetRows().GetRowRanges()) > 0
-	}})
-	var got []string
-	scanned := inBackground(func() error {
-		return app.ReadRows(b.Ctx, bigtable.PrefixRange("acme#"), func(r bigtable.Row) bool {
-			got = append(got, r.Key()+"="+string(r["d"][0].Value))
-			return true
-		}, bigtable.RowFilter(bigtable.FamilyFilter("d")))
+		<-stalled.Arrived()
+		b.Rollback(tenants.Pending, "acme")
+		// The source holds these only for a backfill that the application never hears of.
+		b.Advance(tenants.Replicate, "acme")
+		var ghosts []string
+		for i := range 30 {
+			ghosts = append(ghosts, fmt.Sprintf("acme#u%04d#ghost", i))
+			b.Set(b.Table(testbed.Source), ghosts[i], "ghost")
+		}
+		b.Backfill("acme")
+		for _, ghost := range ghosts {
+			b.Delete(b.Table(testbed.Source), ghost)
+		}
+		if len(scanned) > 0 {
+			t.Fatal("the scan did not stall for long enough")
+		}
+		stalled.Release()
+		b.Must(<-scanned)
+		for i := range want {
+			want[i] += "=" + want[i]
+		}
+		if !slices.Equal(got, want) {
+			t.Errorf("the scan returned %d rows, want %d: %q", len(got), len(want), got)
+		}
 	})
-	<-stalled.Arrived()
-	b.Rollback(tenants.Pending, "acme")
-	// The source holds these only for a backfill that the application never hears of.
-	b.Advance(tenants.Replicate, "acme")
-	var ghosts []string
-	for i := range 30 {
-		ghosts = append(ghosts, fmt.Sprintf("acme#u%04d#ghost", i))
-		b.Set(b.Table(testbed.Source), ghosts[i], "ghost")
-	}
-	b.Backfill("acme")
-	for _, ghost := range ghosts {
-		b.Delete(b.Table(testbed.Source), ghost)
-	}
-	if len(scanned) > 0 {
-		t.Fatal("the scan did not stall for long enough")
-	}
-	stalled.Release()
-	b.Must(<-scanned)
-	for i := range want {
-		want[i] += "=" + want[i]
-	}
-	if !slices.Equal(got, want) {
-		t.Errorf("the scan returned %d rows, want %d: %q", len(got), len(want), got)
-	}
 }
 
 func TestTheProxyNeverAppliesAWriteTwice(t *testing.T) {
