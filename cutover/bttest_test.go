@@ -1,11 +1,14 @@
 package cutover_test
 
 import (
+	"context"
 	"slices"
+	"sync"
 	"testing"
 
 	"cloud.google.com/go/bigtable"
 	"cloud.google.com/go/bigtable/bttest"
+	"google.golang.org/grpc"
 
 	"github.com/btmigrate/btmigrate/config"
 	"github.com/btmigrate/btmigrate/internal/testbed"
@@ -14,7 +17,19 @@ import (
 
 // Google's own emulator panics on calls that it has no stub for, and users may well try it first.
 func TestAMigrationRunsOnGooglesEmulator(t *testing.T) {
-	server, err := bttest.NewServer("127.0.0.1:0")
+	// Its reads share memory with its writes, so it serves one call at a time here.
+	var mu sync.Mutex
+	server, err := bttest.NewServer("127.0.0.1:0",
+		grpc.UnaryInterceptor(func(ctx context.Context, req any, _ *grpc.UnaryServerInfo, handle grpc.UnaryHandler) (any, error) {
+			mu.Lock()
+			defer mu.Unlock()
+			return handle(ctx, req)
+		}),
+		grpc.StreamInterceptor(func(srv any, stream grpc.ServerStream, _ *grpc.StreamServerInfo, handle grpc.StreamHandler) error {
+			mu.Lock()
+			defer mu.Unlock()
+			return handle(srv, stream)
+		}))
 	if err != nil {
 		t.Fatal(err)
 	}
