@@ -25,26 +25,41 @@ type Driver struct {
 	control *control.Control
 }
 
-// Open reads the migration's log, and fails if cfg disagrees with it. The caller must close the
-// driver.
+// Open reads the migration's log, and fails if cfg disagrees with it in anything but its timings.
+// Edited timings must not stand in the way of a rollback: the driver then logs a warning, waits by the
+// log's timings, and refuses only steps up. The caller must close the driver.
 func Open(ctx context.Context, cfg config.Config) (*Driver, error) {
-	d, err := dial(ctx, cfg)
+	asked, err := resolve(cfg)
+	if err != nil {
+		return nil, err
+	}
+	adopted, err := control.WithLogTimings(ctx, asked)
+	if err != nil {
+		return nil, err
+	}
+	d, err := dial(ctx, adopted)
 	if err != nil {
 		return nil, err
 	}
 	if _, err := d.m.Load(ctx); err != nil {
 		return nil, errors.Join(err, d.Close())
 	}
+	d.control.RestrictTo(asked)
 	return d, nil
 }
 
-func dial(ctx context.Context, cfg config.Config) (*Driver, error) {
+func resolve(cfg config.Config) (config.Config, error) {
 	cfg, err := cfg.Resolved()
+	if err == nil && cfg.Finished {
+		err = mirror.ErrTranslator
+	}
+	return cfg, err
+}
+
+func dial(ctx context.Context, cfg config.Config) (*Driver, error) {
+	cfg, err := resolve(cfg)
 	if err != nil {
 		return nil, err
-	}
-	if cfg.Finished {
-		return nil, mirror.ErrTranslator
 	}
 	m, err := mirror.Open(ctx, cfg, mirror.Serving)
 	if err != nil {
@@ -55,6 +70,12 @@ func dial(ctx context.Context, cfg config.Config) (*Driver, error) {
 
 // Close hangs up.
 func (d *Driver) Close() error { return d.m.Close(context.Background()) }
+
+// Config returns the configuration that the driver goes by, which has the log's timings.
+func (d *Driver) Config() config.Config { return d.cfg }
+
+// MayStepUp returns an error if the driver was opened with timings that are not the log's.
+func (d *Driver) MayStepUp() error { return d.control.MayStepUp() }
 
 // State reads the log to its end.
 func (d *Driver) State(ctx context.Context) (*tenants.State, error) { return d.control.State(ctx) }

@@ -6,7 +6,6 @@ import (
 	"slices"
 
 	"github.com/btmigrate/btmigrate/config"
-	"github.com/btmigrate/btmigrate/internal/control"
 	"github.com/btmigrate/btmigrate/internal/text"
 	"github.com/btmigrate/btmigrate/tenants"
 )
@@ -17,23 +16,10 @@ type Mark struct {
 	Reason  string
 	// Confirm must be the migration's name for a skip, which cannot be undone.
 	Confirm string
+	// AllowUnknown takes names that nothing knows as they are. See [UnknownError].
+	AllowUnknown bool
 	// DryRun changes nothing.
 	DryRun bool
-}
-
-// mark appends an entry for those of the tenants that needs picks, and returns them.
-func (d *Driver) mark(ctx context.Context, m Mark, kind tenants.Kind, needs func(*tenants.State, []string) ([]string, error)) (changed []string, err error) {
-	names, err := d.check(m.Tenants)
-	if err != nil {
-		return nil, err
-	}
-	_, err = d.control.Update(ctx, func(state *tenants.State) (_ *tenants.Entry, err error) {
-		if changed, err = needs(state, names); err != nil || len(changed) == 0 || m.DryRun {
-			return nil, err
-		}
-		return &tenants.Entry{Kind: kind, Tenants: changed, Reason: m.Reason}, nil
-	})
-	return changed, err
 }
 
 // Hold keeps tenants from moving up, also when [tenants.Everyone] does. They can still be rolled
@@ -70,45 +56,4 @@ func (d *Driver) Skip(ctx context.Context, m Mark) ([]string, error) {
 		}
 		return names, nil
 	})
-}
-
-// Members lists the proxies and workers that may still be running.
-func (d *Driver) Members(ctx context.Context) ([]tenants.Member, error) {
-	return d.control.Members(ctx)
-}
-
-// Evict removes a member that the caller knows to be dead, so that gates stop waiting for it. If it
-// is in fact serving without the control table, writes can be lost. It takes the settling time, and
-// refuses a member whose lease still holds.
-func (d *Driver) Evict(ctx context.Context, id string, dryRun bool) error {
-	find := func() (*tenants.Member, error) {
-		members, err := d.Members(ctx)
-		if i := slices.IndexFunc(members, func(m tenants.Member) bool { return m.ID == id }); i >= 0 {
-			return &members[i], nil
-		}
-		return nil, err
-	}
-	alive := &tenants.Refusal{Gate: "lease", Reason: fmt.Sprintf("member %s has renewed its lease within %v", text.Show(id), d.cfg.Timing.Lease),
-		Next: "stop it, or wait for its lease to run out"}
-	m, err := find()
-	switch {
-	case err != nil:
-		return err
-	case m == nil:
-		return fmt.Errorf("%w: there is no member %q; see `migratectl members`", config.ErrInvalid, id)
-	case control.Live(*m, d.cfg.Timing, d.cfg.Now()):
-		return alive
-	case dryRun:
-		return nil
-	}
-	if err := d.control.Evict(ctx, *m); err != nil {
-		return err
-	}
-	if m, err = find(); m != nil {
-		return alive
-	}
-	if err != nil {
-		return err
-	}
-	return d.control.Prune(ctx)
 }

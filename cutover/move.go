@@ -73,6 +73,9 @@ func (d *Driver) start(move Move) (r *run, err error) {
 // Advance moves tenants up through the gates, and returns when the members have acknowledged. A
 // tenant that is already there, or past it, stays. It returns the rungs taken, also beside an error.
 func (d *Driver) Advance(ctx context.Context, move Move) ([]Moved, error) {
+	if err := d.MayStepUp(); err != nil {
+		return nil, err
+	}
 	r, err := d.start(move)
 	if err != nil {
 		return nil, err

@@ -95,6 +95,9 @@ func Run(ctx context.Context, cfg config.Config, opts Options) (Report, error) {
 		return Report{}, err
 	}
 	defer r.close()
+	if err := r.driver.MayStepUp(); err != nil {
+		return Report{}, err
+	}
 	if err := r.load(ctx); err != nil {
 		return Report{}, err
 	}

@@ -30,6 +30,7 @@ func open(ctx context.Context, cfg config.Config, alert func(context.Context, Al
 	if err != nil {
 		return nil, err
 	}
+	cfg = driver.Config()
 	c, err := control.Open(ctx, cfg)
 	if err != nil {
 		return nil, errors.Join(err, driver.Close())

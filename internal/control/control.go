@@ -53,6 +53,7 @@ type Control struct {
 	identity tenants.Identity // what cfg asks for, without an id
 	version  int              // of cfg's layout
 	head     atomic.Pointer[head]
+	edited   error // see [Control.RestrictTo]
 }
 
 // Open dials the control table of cfg, which must be resolved. It reads nothing.

@@ -40,11 +40,8 @@ func (c *Control) State(ctx context.Context) (*tenants.State, error) {
 func (c *Control) refresh(ctx context.Context, retry bool) (*tenants.State, error) {
 	h := c.head.Load()
 	next, err := c.follow(ctx, h, retry)
-	switch {
-	case status.Code(err) == codes.NotFound || (err == nil && next.state.Seq == 0):
-		return nil, fmt.Errorf("%w in %s: check the name in the configuration, or run `migratectl init`", ErrNoLog, c.table.Name)
-	case err != nil:
-		return nil, fmt.Errorf("read the log in %s: %w", c.table.Name, err)
+	if err := c.unreadable(err, err == nil && next.state.Seq == 0); err != nil {
+		return nil, err
 	}
 	if h.state.Seq == 0 {
 		if err := next.state.Identity.Agree(c.identity); err != nil {
@@ -52,6 +49,17 @@ func (c *Control) refresh(ctx context.Context, retry bool) (*tenants.State, erro
 		}
 	}
 	return c.advance(next), nil
+}
+
+// unreadable explains a read of the log that failed or found it empty. Otherwise it returns nil.
+func (c *Control) unreadable(err error, empty bool) error {
+	switch {
+	case status.Code(err) == codes.NotFound || (err == nil && empty):
+		return fmt.Errorf("%w in %s: check the name in the configuration, or run `migratectl init`", ErrNoLog, c.table.Name)
+	case err != nil:
+		return fmt.Errorf("read the log in %s: %w", c.table.Name, err)
+	}
+	return nil
 }
 
 // advance remembers next unless a later head is known, and returns the later state.
@@ -121,6 +129,9 @@ func (c *Control) History(ctx context.Context) ([]tenants.Entry, error) {
 // Append adds e as the entry that follows after, and returns the state at e. It fails with
 // [ErrConflict] if another entry got there first, so whatever was checked against after holds for e.
 func (c *Control) Append(ctx context.Context, after *tenants.State, e tenants.Entry) (*tenants.State, error) {
+	if c.edited != nil && stepsUp(after, e) {
+		return nil, c.edited
+	}
 	e.Seq, e.Time, e.Who = after.Seq+1, c.cfg.Now().UTC(), who()
 	state, err := after.Apply(e)
 	if err != nil {

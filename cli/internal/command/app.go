@@ -147,7 +147,21 @@ func (a *app) load(path string) (config.Config, error) {
 	return cfg, nil
 }
 
-// driver opens the migration once. It is closed when the command ends.
+// steppingDriver is driver, for a command that takes the migration forward or runs a job. It refuses
+// a file whose timings are not the log's.
+func (a *app) steppingDriver(ctx context.Context) (*cutover.Driver, error) {
+	if _, err := a.config(); err != nil {
+		return nil, err
+	}
+	d, err := a.driver(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return d, d.MayStepUp()
+}
+
+// driver opens the migration once, with the log's timings whatever the file says. It is closed when
+// the command ends.
 func (a *app) driver(ctx context.Context) (*cutover.Driver, error) {
 	if a.opened != nil {
 		return a.opened, nil

@@ -44,7 +44,7 @@ from the source.`,
 func (a *app) runFinish(ctx context.Context, opts cutover.FinishOptions) error {
 	bar := newProgressBar(a, job.Audit)
 	a.log, opts.OnProgress = bar.logger(a.log), bar.show
-	d, err := a.driver(ctx)
+	d, err := a.steppingDriver(ctx)
 	if err != nil {
 		return err
 	}

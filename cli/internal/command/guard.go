@@ -56,10 +56,11 @@ func (a *app) runGuard(ctx context.Context, opts rollout.GuardOptions) error {
 	if err != nil {
 		return usageError{err}
 	}
-	cfg, err := a.reachableConfig(ctx)
+	d, err := a.driver(ctx)
 	if err != nil {
 		return err
 	}
+	cfg := d.Config()
 	verb := "rolled back"
 	if opts.DryRun {
 		verb = "would roll back"

@@ -70,7 +70,7 @@ func (r *jobRun) run(cmd *cobra.Command, args []string) (err error) {
 
 // prepare completes the task from the flags.
 func (r *jobRun) prepare(ctx context.Context, args []string) error {
-	driver, err := r.a.driver(ctx)
+	driver, err := r.a.steppingDriver(ctx)
 	if err != nil {
 		return err
 	}
@@ -171,14 +171,11 @@ func (r *jobRun) runPart(ctx context.Context, t task.Task) (task.Outcome, error)
 
 // openControl opens the control table of a migration that has a log, until the command ends.
 func (a *app) openControl(ctx context.Context) (*control.Control, error) {
-	cfg, err := a.config()
+	d, err := a.driver(ctx)
 	if err != nil {
 		return nil, err
 	}
-	if _, err := a.driver(ctx); err != nil { // it refuses a translator's configuration
-		return nil, err
-	}
-	c, err := control.Open(ctx, cfg)
+	c, err := control.Open(ctx, d.Config())
 	if err != nil {
 		return nil, fmt.Errorf("open the control table: %w", err)
 	}

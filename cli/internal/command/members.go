@@ -1,13 +1,13 @@
 package command
 
 import (
+	"context"
 	"fmt"
 	"io"
 	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
-	"golang.org/x/sync/errgroup"
 
 	"github.com/btmigrate/btmigrate/cutover"
 	"github.com/btmigrate/btmigrate/internal/text"
@@ -32,7 +32,7 @@ write had waited to be copied.`,
 			if err != nil {
 				return err
 			}
-			return a.print(map[string]any{"members": members}, func(w io.Writer) { renderMembers(w, members, a.loaded.Now()) })
+			return a.print(map[string]any{"members": members}, func(w io.Writer) { renderMembers(w, members, driver.Config().Now()) })
 		},
 	}
 	cmd.AddCommand(evictCommand(a))
@@ -54,6 +54,7 @@ func renderMembers(w io.Writer, members []cutover.MemberStatus, now time.Time) {
 
 func evictCommand(a *app) *cobra.Command {
 	var dryRun bool
+	var confirm string
 	cmd := &cobra.Command{
 		Use:   "evict ID...",
 		Short: "Remove members that you know to be dead",
@@ -61,11 +62,14 @@ func evictCommand(a *app) *cobra.Command {
 
 Evict only a process that you know to be dead. One that is merely cut off from the control table goes
 on serving, and its writes can then be lost. This takes write_timeout + grace, so that a member's last
-requests can no longer land, and is refused for a member whose lease still holds.`,
-		Args: cobra.MinimumNArgs(1),
+requests can no longer land, and is refused for a member whose lease still holds.
+
+It needs the migration's name, typed or given with --confirm.`,
+		Example: `  migratectl members evict 3f9a1c --confirm users`,
+		Args:    cobra.MinimumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			ids := slices.Compact(slices.Sorted(slices.Values(args)))
-			if err := a.evict(cmd, ids, dryRun); err != nil {
+			if err := a.evict(cmd.Context(), cutover.Eviction{IDs: ids, Confirm: confirm, DryRun: dryRun}); err != nil {
 				return err
 			}
 			return a.print(map[string]any{"evicted": ids, "dry_run": dryRun}, func(w io.Writer) {
@@ -80,28 +84,15 @@ requests can no longer land, and is refused for a member whose lease still holds
 		},
 	}
 	addDryRun(cmd, &dryRun)
+	addConfirm(cmd, &confirm)
 	return cmd
 }
 
-// evict checks every id before it evicts any, and sits out their settling times together.
-func (a *app) evict(cmd *cobra.Command, ids []string, dryRun bool) error {
-	ctx := cmd.Context()
+func (a *app) evict(ctx context.Context, eviction cutover.Eviction) error {
 	driver, err := a.driver(ctx)
 	if err != nil {
 		return err
 	}
-	for _, id := range ids {
-		if err := driver.Evict(ctx, id, true); err != nil {
-			return err
-		}
-	}
-	if dryRun {
-		return nil
-	}
-	a.log.InfoContext(ctx, "waiting until their last requests can no longer land", "for", a.loaded.Timing.Settle())
-	var evictions errgroup.Group
-	for _, id := range ids {
-		evictions.Go(func() error { return driver.Evict(ctx, id, false) })
-	}
-	return evictions.Wait()
+	warning := fmt.Sprintf("If %s is still serving, evicting it can lose writes.", text.Some(eviction.IDs))
+	return a.confirming(ctx, &eviction.Confirm, warning, func() error { return driver.EvictMembers(ctx, eviction) })
 }

@@ -109,7 +109,7 @@ func (s *selection) resolve(ctx context.Context, d *cutover.Driver, args []strin
 	}
 	state, err := d.State(ctx)
 	if err == nil && len(names) == 0 {
-		names, err = s.known(ctx, cfg, state, filter, opts)
+		names, err = s.known(ctx, d.Config(), state, filter, opts)
 	}
 	if err != nil {
 		return selected{}, err

@@ -1,0 +1,96 @@
+package control
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/btmigrate/btmigrate/config"
+	"github.com/btmigrate/btmigrate/tenants"
+)
+
+// Until the log's timings are known, a read gets the configuration's write_timeout, kept within these
+// bounds so that an edit can neither cut it short nor let it hang.
+const (
+	minPatience = time.Second
+	maxPatience = 10 * time.Second
+)
+
+// WithLogTimings returns cfg, which must be resolved, with the timings that the log fixed, and logs a
+// warning if its own differ. It is for a process that only brakes or looks: the members keep the log's
+// timings, so those are the ones to wait by. Any other difference from the log is an error.
+func WithLogTimings(ctx context.Context, cfg config.Config) (config.Config, error) {
+	fixed, err := readIdentity(ctx, cfg)
+	if err != nil {
+		return config.Config{}, err
+	}
+	adopted := cfg
+	adopted.Timing = config.Timing{
+		Poll: fixed.Poll, Lease: fixed.Lease, WriteTimeout: fixed.WriteTimeout, Grace: fixed.Grace, MaxStale: fixed.MaxStale,
+	}
+	if err := agree(fixed, adopted); err != nil {
+		return config.Config{}, err
+	}
+	if adopted.Timing != cfg.Timing {
+		cfg.Logger.WarnContext(ctx, "the configuration's timings differ from the migration's, which are used instead; "+
+			"proxies, jobs and steps up refuse it until they are put back", "difference", difference(fixed, cfg))
+	}
+	return adopted, nil
+}
+
+// readIdentity reads the log's first entry.
+func readIdentity(ctx context.Context, cfg config.Config) (tenants.Identity, error) {
+	cfg.Timing.WriteTimeout = min(max(cfg.Timing.WriteTimeout, minPatience), maxPatience)
+	c, err := Open(ctx, cfg)
+	if err != nil {
+		return tenants.Identity{}, err
+	}
+	defer c.Close()
+	first := logFrom(1)
+	first.End = logKey(2)
+	entries, _, err := c.entries(ctx, c.read(first, nil))
+	if err := c.unreadable(err, len(entries) == 0); err != nil {
+		return tenants.Identity{}, err
+	}
+	if entries[0].Identity == nil {
+		return tenants.Identity{}, fmt.Errorf("the log in %s does not begin with the entry that init writes", c.table.Name)
+	}
+	return *entries[0].Identity, nil
+}
+
+// difference names the first setting in which cfg differs from fixed, or is nil.
+func difference(fixed tenants.Identity, cfg config.Config) error {
+	mine, _, err := Identify(cfg)
+	if err != nil {
+		return err
+	}
+	return fixed.Agree(mine)
+}
+
+func agree(fixed tenants.Identity, cfg config.Config) error {
+	if err := difference(fixed, cfg); err != nil {
+		return fmt.Errorf("%w: %w", config.ErrInvalid, err)
+	}
+	return nil
+}
+
+// RestrictTo makes c refuse every step up if asked, the configuration as it was before
+// [WithLogTimings], disagrees with the log. Call it after the log was read, and before c is shared.
+func (c *Control) RestrictTo(asked config.Config) {
+	c.edited = agree(c.head.Load().state.Identity, asked)
+}
+
+// MayStepUp returns the error with which c refuses steps up, or nil.
+func (c *Control) MayStepUp() error { return c.edited }
+
+// stepsUp reports whether e takes the migration further from the source.
+func stepsUp(after *tenants.State, e tenants.Entry) bool {
+	switch e.Kind {
+	case tenants.KindMove:
+		return len(e.Tenants) > 0 && e.To > after.Rung(e.Tenants[0])
+	case tenants.KindClose, tenants.KindFinish:
+		return true
+	default:
+		return false
+	}
+}
