@@ -3,7 +3,6 @@ package conformance
 import (
 	"errors"
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -131,14 +130,7 @@ func (w *world) interruptedScan(proxy *table) {
 
 // audit reads every row through each proxy, in a way that any layout can serve.
 func (w *world) audit() {
-	req := &pb.ReadRowsRequest{TableName: tableName, Rows: &pb.RowSet{}}
-	for _, first := range w.g.fields[0] {
-		for _, second := range w.g.fields[1] {
-			for _, third := range w.g.fields[2] {
-				req.Rows.RowKeys = append(req.Rows.RowKeys, []byte(first+"#"+second+"#"+third))
-			}
-		}
-	}
+	req := &pb.ReadRowsRequest{Rows: &pb.RowSet{RowKeys: w.g.allKeys()}}
 	if w.g.gc {
 		req.Filter = uncollected
 	}
@@ -186,8 +178,6 @@ func (w *world) unordered(r row.Range) bool {
 	return !r.IsPoint() && errors.Is(err, layout.ErrUnordered)
 }
 
-var padding = regexp.MustCompile(`[bkq]{50,}|table_name:\S+`)
-
 func (w *world) compare(proxy *table, req proto.Message, want, got answer) {
 	if write, ok := req.(interface{ GetRowKey() []byte }); ok && !w.full && w.excluded(string(write.GetRowKey())) {
 		// Such a write builds on the source's row until stop-write, and is then dropped unchecked.
@@ -210,5 +200,5 @@ func (w *world) fail(format string, args ...any) {
 		rungs += fmt.Sprintf(" %q=%d", subject, w.state.Rung(subject))
 	}
 	w.T.Fatalf("%s\nrungs:%s; a proxy is cut off: %t\nreplay: go test ./internal/conformance -run 'SameAnswers/^%s$' -seed %d -requests %d",
-		fmt.Sprintf(format, args...), rungs, w.cut != nil, w.g.name, w.seed, *pace)
+		fmt.Sprintf(format, args...), rungs, w.cut != nil, w.scenario.name, w.seed, *pace)
 }

@@ -165,7 +165,7 @@ func (w *world) scrub(key string) {
 		return
 	}
 	muts := []*pb.Mutation{deleteFamily("old"), deleteColumn("d", "b", nil)}
-	for family := range w.g.families() {
+	for family := range w.scenario.families() {
 		for _, qualifier := range qualifiers {
 			muts = append(muts, deleteColumn(family, qualifier, &pb.TimestampRange{EndTimestampMicros: exclusions.Before.UnixMicro()}))
 		}

@@ -49,14 +49,6 @@ type scenario struct {
 	excludes   bool // the migration leaves out the data that exclusions names
 }
 
-// nasty has values whose order changes with the text after them ("a" and "a!"), the lowest and the
-// highest byte, empty fields, and a last field that holds the separator.
-var nasty = [3][]string{
-	{"a", "a!", "b", "", "\xff", "a\x00"},
-	{"u", "u!", "", "\xff\xff", "tmp"},
-	{"1", "1\x00", "", "2#x", "\xff"},
-}
-
 // exclusions are used by the scenarios that have excludes set.
 var exclusions = config.Exclude{
 	Families: []string{"old"},

@@ -3,7 +3,6 @@ package conformance
 import (
 	"cmp"
 	"context"
-	"math/rand/v2"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -12,7 +11,6 @@ import (
 
 	"cloud.google.com/go/bigtable"
 	pb "cloud.google.com/go/bigtable/apiv2/bigtablepb"
-	"github.com/cespare/xxhash/v2"
 	"google.golang.org/grpc"
 
 	"github.com/btmigrate/btmigrate/config"
@@ -29,16 +27,17 @@ import (
 // have an emulator each, so that one of them can be collected or broken alone.
 type world struct {
 	*testbed.Bed
-	g       *generator
-	seed    uint64
-	target  *emulator.Server
-	oracle  *table
-	proxies []*table
-	control *control.Control
-	layout  *layout.Mapping
-	tenants *tenants.Resolver
-	counts  *counts
-	tally   *tally
+	scenario scenario
+	g        *generator
+	seed     uint64
+	target   *emulator.Server
+	oracle   *table
+	proxies  []*table
+	control  *control.Control
+	layout   *layout.Mapping
+	tenants  *tenants.Resolver
+	counts   *counts
+	tally    *tally
 
 	// state is the log before the move that is under way, and reach the highest rung in it or after it.
 	state *tenants.State
@@ -69,15 +68,11 @@ func (c *counts) Count(name string, n int64, tags ...metrics.Tag) {
 	}
 }
 
-// uncollected passes what the GC rules of a gc scenario keep, as a careful application's filter does.
-var uncollected = interleave(
-	chain(families("d"), latest(2)),
-	chain(families("e"), between(&pb.TimestampRange{StartTimestampMicros: timestamps[3]})),
-	families("[^de].*"),
-)
-
 func (s scenario) families() map[string]bigtable.Family {
-	all := map[string]bigtable.Family{"d": {}, "e": {}, "Z": {}, "_btm2": {}, "_bt": {}}
+	all := map[string]bigtable.Family{}
+	for _, name := range PlainFamilies() {
+		all[name] = bigtable.Family{}
+	}
 	if s.aggregates {
 		all["sum"] = bigtable.Family{ValueType: bigtable.AggregateType{Input: bigtable.Int64Type{}, Aggregator: bigtable.SumAggregator{}}}
 		all["max"] = bigtable.Family{ValueType: bigtable.AggregateType{Input: bigtable.Int64Type{}, Aggregator: bigtable.MaxAggregator{}}}
@@ -98,15 +93,10 @@ func run(t *testing.T, s scenario, seed uint64, test func(*world)) {
 	if s.fields[0] == nil {
 		s.fields = nasty
 	}
-	w := &world{g: &generator{rand.New(rand.NewPCG(seed, xxhash.Sum64String(s.name))), s}, seed: seed, counts: &counts{}, tally: &tally{}, full: s.excludes}
-	for i, values := range s.fields {
-		// The first two sort differently with the separator after them. Of the rest, one or two will do.
-		rest := slices.Clone(values[2:])
-		w.g.Shuffle(len(rest), func(i, j int) { rest[i], rest[j] = rest[j], rest[i] })
-		if w.g.fields[i] = append(values[:2:2], rest[0]); i == max(s.tenantAt, 0) || s.excludes {
-			w.g.fields[i] = append(w.g.fields[i], rest[1])
-		}
-	}
+	w := &world{scenario: s, seed: seed, counts: &counts{}, tally: &tally{}, full: s.excludes}
+	w.g = newGenerator(seed, s.name, traits{
+		fields: s.fields, tenantAt: s.tenantAt, aggregates: s.aggregates, gc: s.gc, excludes: s.excludes,
+	})
 	opts := testbed.Options{Layout: s.layout, Families: s.families(), NoInit: true, Configure: func(cfg *config.Config) {
 		cfg.Key, cfg.Metrics, cfg.Shadow.Sample = cmp.Or(s.key, cfg.Key), w.counts, 1
 		cfg.Timing = config.Timing{Poll: 500 * time.Millisecond, Lease: 6 * time.Second, WriteTimeout: 3 * time.Second, Grace: time.Second, MaxStale: time.Hour}
@@ -141,7 +131,7 @@ func (w *world) newOracle() *table {
 	server := w.emulator()
 	admin, err := server.AdminClient(w.Ctx, "demo", "demo")
 	w.Must(err)
-	w.Must(admin.CreateTableFromConf(w.Ctx, &bigtable.TableConf{TableID: testbed.Source, ColumnFamilies: w.g.families()}))
+	w.Must(admin.CreateTableFromConf(w.Ctx, &bigtable.TableConf{TableID: testbed.Source, ColumnFamilies: w.scenario.families()}))
 	client, err := server.Client(w.Ctx, "demo", "demo")
 	w.Must(err)
 	return newTable(w.T, "the oracle", client)

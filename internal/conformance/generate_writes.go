@@ -25,7 +25,9 @@ func deleteColumn(family, qualifier string, times *pb.TimestampRange) *pb.Mutati
 }
 
 func deleteFamily(family string) *pb.Mutation {
-	return &pb.Mutation{Mutation: &pb.Mutation_DeleteFromFamily_{DeleteFromFamily: &pb.Mutation_DeleteFromFamily{FamilyName: family}}}
+	return &pb.Mutation{Mutation: &pb.Mutation_DeleteFromFamily_{DeleteFromFamily: &pb.Mutation_DeleteFromFamily{
+		FamilyName: family,
+	}}}
 }
 
 func deleteRow() *pb.Mutation {
@@ -34,7 +36,8 @@ func deleteRow() *pb.Mutation {
 
 func (g *generator) timeRange() *pb.TimestampRange {
 	start := pick(g, timestamps...)
-	return &pb.TimestampRange{StartTimestampMicros: start, EndTimestampMicros: pick(g, 0, start+1000, start+2000, timestamps[4]+1000)}
+	end := pick(g, 0, start+1000, start+2000, timestamps[4]+1000)
+	return &pb.TimestampRange{StartTimestampMicros: start, EndTimestampMicros: end}
 }
 
 func (g *generator) addToCell(family string) *pb.Mutation {
@@ -42,11 +45,13 @@ func (g *generator) addToCell(family string) *pb.Mutation {
 	timestamp := &pb.Value{Kind: &pb.Value_RawTimestampMicros{RawTimestampMicros: pick(g, timestamps[:2]...)}}
 	if g.oneIn(3) {
 		return &pb.Mutation{Mutation: &pb.Mutation_MergeToCell_{MergeToCell: &pb.Mutation_MergeToCell{
-			FamilyName: family, ColumnQualifier: qualifier, Timestamp: timestamp, Input: &pb.Value{Kind: &pb.Value_RawValue{RawValue: []byte(values[4])}},
+			FamilyName: family, ColumnQualifier: qualifier, Timestamp: timestamp,
+			Input: &pb.Value{Kind: &pb.Value_RawValue{RawValue: []byte(values[4])}},
 		}}}
 	}
 	return &pb.Mutation{Mutation: &pb.Mutation_AddToCell_{AddToCell: &pb.Mutation_AddToCell{
-		FamilyName: family, ColumnQualifier: qualifier, Timestamp: timestamp, Input: &pb.Value{Kind: &pb.Value_IntValue{IntValue: g.Int64N(20) - 5}},
+		FamilyName: family, ColumnQualifier: qualifier, Timestamp: timestamp,
+		Input: &pb.Value{Kind: &pb.Value_IntValue{IntValue: g.Int64N(20) - 5}},
 	}}}
 }
 
@@ -58,33 +63,35 @@ func (g *generator) mutation(clocked bool) *pb.Mutation {
 	case n == 0 || n == 23:
 		return deleteRow()
 	case n == 1 && g.aggregates:
-		return deleteFamily(pick(g, family, "sum"))
+		return deleteFamily(pick(g, family, SumFamily))
 	case n == 1:
 		return deleteFamily(family)
 	case n == 2:
 		return deleteColumn(family, qualifier, nil)
 	case n < 6 && (!g.gc || family == "e"): // else it could uncover a version that awaits collection
 		return deleteColumn(family, qualifier, g.timeRange())
-	case n < 10 && clocked:
+	case n < 10 && clocked && !g.live:
 		return setCell(family, qualifier, serverTime, pick(g, values...))
 	case n == 10: // in a column of its own: pack's server time never falls behind a column's newest cell
 		return setCell(family, "future", farFuture, pick(g, values...))
 	case n < 14 && g.aggregates:
-		return g.addToCell(pick(g, "sum", "max"))
+		return g.addToCell(pick(g, SumFamily, MaxFamily))
 	}
 	return setCell(family, qualifier, pick(g, timestamps...), pick(g, values...))
 }
 
 func (g *generator) badMutation() *pb.Mutation {
+	g.mistakes++
 	unknown := pick(g, "nope", hiddenFamily, "p")
 	if g.excludes { // a cell from before the cut-off would be dropped unchecked
 		return pick(g, setCell(unknown, "t", 2000, "x"), deleteFamily(unknown), setCell("d", "a", 2001, "x"))
 	}
 	return pick(g,
 		setCell(unknown, "t", 0, "x"), deleteFamily(unknown), deleteColumn(unknown, "s", nil), g.addToCell(unknown),
-		setCell("d", "a", 2001, "x"), setCell("d", "a", -2000, "x"), setCell("d", strings.Repeat("q", 16<<10+1), 2000, "x"),
+		setCell("d", "a", 2001, "x"), setCell("d", "a", -2000, "x"),
+		setCell("d", strings.Repeat("q", 16<<10+1), 2000, "x"),
 		deleteColumn("d", "a", &pb.TimestampRange{StartTimestampMicros: 2000, EndTimestampMicros: 1000}),
-		setCell("sum", "a", 2000, "x"), &pb.Mutation{},
+		setCell(SumFamily, "a", 2000, "x"), &pb.Mutation{},
 	)
 }
 
@@ -108,8 +115,10 @@ func (g *generator) entry(key string, clocked bool) *pb.MutateRowsRequest_Entry 
 	entry := &pb.MutateRowsRequest_Entry{RowKey: []byte(key), Mutations: g.mutations(clocked, mistake < 5)}
 	switch mistake {
 	case 5:
+		g.mistakes++
 		entry.Mutations = nil
 	case 6:
+		g.mistakes++
 		entry.RowKey = []byte(g.badKey())
 	case 7, 8, 9:
 		entry.Idempotency = &pb.Idempotency{Token: binary.BigEndian.AppendUint64(nil, g.Uint64())}
@@ -119,15 +128,17 @@ func (g *generator) entry(key string, clocked bool) *pb.MutateRowsRequest_Entry 
 
 func (g *generator) mutateRow(key string) *pb.MutateRowRequest {
 	entry := g.entry(key, true)
-	return &pb.MutateRowRequest{TableName: tableName, RowKey: entry.RowKey, Mutations: entry.Mutations, Idempotency: entry.Idempotency}
+	return &pb.MutateRowRequest{RowKey: entry.RowKey, Mutations: entry.Mutations, Idempotency: entry.Idempotency}
 }
 
 // mutateRows names each row once, as entries may be applied in any order.
 func (g *generator) mutateRows(key func() string, clocked bool) *pb.MutateRowsRequest {
-	req, seen := &pb.MutateRowsRequest{TableName: tableName}, map[string]bool{}
+	req, seen := &pb.MutateRowsRequest{}, map[string]bool{}
 	for range pick(g, 0, 1, 2, 2, 3, 5, 5, 8, 20) {
-		if k := key(); !seen[k] {
-			seen[k], req.Entries = true, append(req.Entries, g.entry(k, clocked))
+		k := key()
+		if !seen[k] {
+			seen[k] = true
+			req.Entries = append(req.Entries, g.entry(k, clocked))
 		}
 	}
 	return req
@@ -136,18 +147,21 @@ func (g *generator) mutateRows(key func() string, clocked bool) *pb.MutateRowsRe
 func (g *generator) checkAndMutate(key string) *pb.CheckAndMutateRowRequest {
 	mistake := g.IntN(50)
 	req := &pb.CheckAndMutateRowRequest{
-		TableName: tableName, RowKey: []byte(key), PredicateFilter: g.anyFilter(),
+		RowKey: []byte(key), PredicateFilter: g.anyFilter(),
 		TrueMutations: g.mutations(true, mistake == 0), FalseMutations: g.mutations(true, mistake == 1),
 	}
-	if g.excludes && req.PredicateFilter != nil {
-		// A predicate at the limits has no room for the exclusions. That shuts the gate to stop-write.
+	if (g.excludes || g.live) && req.PredicateFilter != nil {
+		// A predicate at the limits has no room for what the proxy adds. That shuts the gate to stop-write.
 		req.PredicateFilter = g.filter(2)
 	}
 	switch {
 	case mistake == 2 || mistake == 3:
+		g.mistakes++
 		req.PredicateFilter = g.badFilter()
 	case mistake == 4:
-		req.TrueMutations, req.FalseMutations = nil, nil
+		g.mistakes++
+		req.TrueMutations = nil
+		req.FalseMutations = nil
 	case mistake > 40:
 		req.TrueMutations = nil
 	case mistake > 30:
@@ -157,22 +171,29 @@ func (g *generator) checkAndMutate(key string) *pb.CheckAndMutateRowRequest {
 }
 
 func (g *generator) readModifyWrite(key string) *pb.ReadModifyWriteRowRequest {
-	req := &pb.ReadModifyWriteRowRequest{TableName: tableName, RowKey: []byte(key)}
+	req := &pb.ReadModifyWriteRowRequest{RowKey: []byte(key)}
 	if g.oneIn(15) {
+		g.mistakes++
 		req.Rules = pick(g, nil, []*pb.ReadModifyWriteRule{{FamilyName: "d"}}, []*pb.ReadModifyWriteRule{{
-			FamilyName: pick(g, "nope", hiddenFamily, "sum"), ColumnQualifier: []byte("none"), Rule: &pb.ReadModifyWriteRule_AppendValue{AppendValue: []byte("x")},
+			FamilyName: pick(g, "nope", hiddenFamily, SumFamily), ColumnQualifier: []byte("none"),
+			Rule: &pb.ReadModifyWriteRule_AppendValue{AppendValue: []byte("x")},
 		}})
 		return req
 	}
 	for range 1 + g.IntN(3) {
 		rule := &pb.ReadModifyWriteRule{FamilyName: pick(g, "d", "Z"), ColumnQualifier: []byte(pick(g, "n", "future"))}
-		if !g.excludes && g.oneIn(3) { // a rule that builds on an excluded cell finds it as long as the source is written
+		// A rule that builds on an excluded cell finds it as long as the source is written.
+		if !g.excludes && g.oneIn(3) {
 			rule.ColumnQualifier = []byte(pick(g, qualifiers...))
 		}
-		if rule.Rule = (&pb.ReadModifyWriteRule_IncrementAmount{IncrementAmount: g.Int64N(9) - 2}); g.oneIn(2) {
+		rule.Rule = &pb.ReadModifyWriteRule_IncrementAmount{IncrementAmount: g.Int64N(9) - 2}
+		if g.oneIn(2) {
 			rule.Rule = &pb.ReadModifyWriteRule_AppendValue{AppendValue: []byte(pick(g, values[:5]...))}
 		}
 		req.Rules = append(req.Rules, rule)
+		if g.live { // a second rule for the column might be stamped a millisecond later in one table only
+			break
+		}
 	}
 	return req
 }

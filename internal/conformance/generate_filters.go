@@ -13,7 +13,10 @@ const (
 	maxFilterBytes = 20480
 )
 
-var passAll = &pb.RowFilter{Filter: &pb.RowFilter_PassAllFilter{PassAllFilter: true}}
+var (
+	passAll    = &pb.RowFilter{Filter: &pb.RowFilter_PassAllFilter{PassAllFilter: true}}
+	stripValue = &pb.RowFilter{Filter: &pb.RowFilter_StripValueTransformer{StripValueTransformer: true}}
+)
 
 func chain(filters ...*pb.RowFilter) *pb.RowFilter {
 	return &pb.RowFilter{Filter: &pb.RowFilter_Chain_{Chain: &pb.RowFilter_Chain{Filters: filters}}}
@@ -43,6 +46,13 @@ func label(text string) *pb.RowFilter {
 	return &pb.RowFilter{Filter: &pb.RowFilter_ApplyLabelTransformer{ApplyLabelTransformer: text}}
 }
 
+// uncollected passes what the GC rules of a gc scenario keep, as a careful application's filter does.
+var uncollected = interleave(
+	chain(families("d"), latest(2)),
+	chain(families("e"), between(&pb.TimestampRange{StartTimestampMicros: timestamps[3]})),
+	families("[^de].*"),
+)
+
 // anyFilter returns a valid filter, or none.
 func (g *generator) anyFilter() *pb.RowFilter {
 	var f *pb.RowFilter
@@ -56,6 +66,8 @@ func (g *generator) anyFilter() *pb.RowFilter {
 		f = interleave(chain(g.filter(1), label("x")), chain(g.filter(1), label("y")))
 	case n == 12:
 		f = chain(g.filter(1), interleave(g.leaf(), &pb.RowFilter{Filter: &pb.RowFilter_Sink{Sink: true}}), g.leaf())
+	case n == 13 && g.live:
+		f = chain(g.filter(2), stripValue)
 	default:
 		f = g.filter(g.IntN(4))
 	}
@@ -75,7 +87,10 @@ func (g *generator) badFilter() *pb.RowFilter {
 	case 1:
 		return g.padded(maxFilterBytes + 1)
 	}
-	bad := pick(g, keysLike("("), families("d:"), latest(-1), label("Not a label"), chain(passAll), interleave(), chain(label("x"), label("y")))
+	bad := pick(g,
+		keysLike("("), families("d:"), latest(-1), label("Not a label"),
+		chain(passAll), interleave(), chain(label("x"), label("y")),
+	)
 	return pick(g, bad, chain(g.leaf(), bad))
 }
 
@@ -92,9 +107,9 @@ func (g *generator) nested(depth int) *pb.RowFilter {
 func (g *generator) padded(size int) *pb.RowFilter {
 	leaf := g.leaf()
 	build := func(padding int) *pb.RowFilter {
-		return interleave(leaf, &pb.RowFilter{Filter: &pb.RowFilter_ColumnRangeFilter{ColumnRangeFilter: &pb.ColumnRange{
-			FamilyName: "e", StartQualifier: &pb.ColumnRange_StartQualifierOpen{StartQualifierOpen: []byte(strings.Repeat("b", padding))},
-		}}})
+		start := &pb.ColumnRange_StartQualifierOpen{StartQualifierOpen: []byte(strings.Repeat("b", padding))}
+		columns := &pb.ColumnRange{FamilyName: "e", StartQualifier: start}
+		return interleave(leaf, &pb.RowFilter{Filter: &pb.RowFilter_ColumnRangeFilter{ColumnRangeFilter: columns}})
 	}
 	return build(2*size - proto.Size(build(size)))
 }
@@ -127,9 +142,11 @@ func (g *generator) leaf() *pb.RowFilter {
 	case 1, 2:
 		return families(pick(g, "d", "[de]", hiddenFamily, "_.*", ".*", "p", "sum|Z", "old|e"))
 	case 3:
-		f.Filter = &pb.RowFilter_ColumnQualifierRegexFilter{ColumnQualifierRegexFilter: []byte(pick(g, "a", "[bt]", `i\C*|s`, `\C*`, "\xff\\x00", "a?"))}
+		regex := pick(g, "a", "[bt]", `i\C*|s`, `\C*`, "\xff\\x00", "a?")
+		f.Filter = &pb.RowFilter_ColumnQualifierRegexFilter{ColumnQualifierRegexFilter: []byte(regex)}
 	case 4:
-		f.Filter = &pb.RowFilter_ValueRegexFilter{ValueRegexFilter: []byte(pick(g, "x.*", ".*", `\C*`, `\C*"ann"\C*`, `\x01\C*`))}
+		regex := pick(g, "x.*", ".*", `\C*`, `\C*"ann"\C*`, `\x01\C*`)
+		f.Filter = &pb.RowFilter_ValueRegexFilter{ValueRegexFilter: []byte(regex)}
 	case 5:
 		f.Filter = &pb.RowFilter_ColumnRangeFilter{ColumnRangeFilter: g.columnRange()}
 	case 6:
@@ -143,9 +160,13 @@ func (g *generator) leaf() *pb.RowFilter {
 	case 10:
 		f.Filter = &pb.RowFilter_CellsPerRowOffsetFilter{CellsPerRowOffsetFilter: g.Int32N(4)}
 	case 11:
-		f.Filter = &pb.RowFilter_StripValueTransformer{StripValueTransformer: true}
+		if g.live { // an interleave's copies of a cell come in any order, so a limit could keep either
+			return passAll
+		}
+		return stripValue
 	case 12:
-		f.Filter = &pb.RowFilter_ValueBitmaskFilter{ValueBitmaskFilter: &pb.ValueBitmask{Mask: []byte(pick(g, "\x08", values[4]))}}
+		mask := &pb.ValueBitmask{Mask: []byte(pick(g, "\x08", values[4]))}
+		f.Filter = &pb.RowFilter_ValueBitmaskFilter{ValueBitmaskFilter: mask}
 	case 13:
 		return pick(g, passAll, f)
 	default:

@@ -2,17 +2,67 @@ package conformance
 
 import (
 	"math/rand/v2"
+	"slices"
 	"strings"
 
 	pb "cloud.google.com/go/bigtable/apiv2/bigtablepb"
+	"github.com/cespare/xxhash/v2"
 )
 
 // generator makes random requests. It draws from small sets, so that they meet in the same cells. A
 // request has at most one mistake, as the service does not say which of two it reports.
 type generator struct {
 	*rand.Rand
-	scenario
+	traits
+	// mistakes counts the mistakes that it has put into requests.
+	mistakes int
 }
+
+// traits say what table the requests are for.
+type traits struct {
+	// fields are the values of the key's three fields, which are joined by "#".
+	fields [3][]string
+	// tenantAt is the field that holds the tenant, or -1.
+	tenantAt int
+
+	aggregates bool // the table has sum and max families
+	gc         bool // it has GC rules
+	excludes   bool // the migration leaves out some data
+	// live keeps to requests that two real tables must answer alike, and that shut no gate.
+	live bool
+}
+
+// newGenerator returns a generator that uses a few values of each field.
+func newGenerator(seed uint64, name string, t traits) *generator {
+	g := &generator{Rand: rand.New(rand.NewPCG(seed, xxhash.Sum64String(name))), traits: t}
+	for i, values := range t.fields {
+		// The first two sort differently with the separator after them. Of the rest, one or two will do.
+		rest := slices.Clone(values[2:])
+		g.Shuffle(len(rest), func(i, j int) { rest[i], rest[j] = rest[j], rest[i] })
+		g.fields[i] = append(values[:2:2], rest[0])
+		if i == max(t.tenantAt, 0) || t.excludes {
+			g.fields[i] = append(g.fields[i], rest[1])
+		}
+	}
+	return g
+}
+
+// nasty has values whose order changes with the text after them ("a" and "a!"), the lowest and the
+// highest byte, empty fields, and a last field that holds the separator.
+var nasty = [3][]string{
+	{"a", "a!", "b", "", "\xff", "a\x00"},
+	{"u", "u!", "", "\xff\xff", "tmp"},
+	{"1", "1\x00", "", "2#x", "\xff"},
+}
+
+// The aggregate families of a table that has them, over 64-bit integers.
+const (
+	SumFamily = "sum"
+	MaxFamily = "max"
+)
+
+// PlainFamilies returns the families that every table must have.
+func PlainFamilies() []string { return []string{"d", "e", "Z", "_btm2", "_bt"} }
 
 const hiddenFamily = "_btm"
 
@@ -41,6 +91,18 @@ func (g *generator) family() string {
 // fitting returns a key that fits the template.
 func (g *generator) fitting() string {
 	return pick(g, g.fields[0]...) + "#" + pick(g, g.fields[1]...) + "#" + pick(g, g.fields[2]...)
+}
+
+// allKeys returns every key that fitting can.
+func (g *generator) allKeys() (keys [][]byte) {
+	for _, first := range g.fields[0] {
+		for _, second := range g.fields[1] {
+			for _, third := range g.fields[2] {
+				keys = append(keys, []byte(first+"#"+second+"#"+third))
+			}
+		}
+	}
+	return keys
 }
 
 // unfit returns a key with too few fields. With two, it is a stray among the first field's rows.
@@ -89,7 +151,8 @@ func (g *generator) rowRange() *pb.RowRange {
 		start = strings.Join(fields[:1+g.IntN(2)], "")
 		end = successor(start)
 	case 1: // within one user
-		start, end = fields[0]+fields[1]+pick(g, g.fields[2]...), fields[0]+fields[1]+pick(g, g.fields[2]...)
+		start = fields[0] + fields[1] + pick(g, g.fields[2]...)
+		end = fields[0] + fields[1] + pick(g, g.fields[2]...)
 	}
 	if start > end && end != "" {
 		start, end = end, start
@@ -141,11 +204,13 @@ func (g *generator) rowSet() *pb.RowSet {
 }
 
 func (g *generator) read() *pb.ReadRowsRequest {
-	req := &pb.ReadRowsRequest{TableName: tableName, Rows: g.rowSet(), Reversed: g.oneIn(3), RowsLimit: pick[int64](g, 0, 0, 0, 1, 2, 7)}
+	req := &pb.ReadRowsRequest{Rows: g.rowSet(), Reversed: g.oneIn(3), RowsLimit: pick[int64](g, 0, 0, 0, 1, 2, 7)}
 	mistaken := g.oneIn(20)
-	if req.Filter = g.anyFilter(); !mistaken {
+	req.Filter = g.anyFilter()
+	if !mistaken {
 		return req
 	}
+	g.mistakes++
 	switch g.IntN(6) {
 	case 0:
 		req.RowsLimit = -1
