@@ -6,17 +6,29 @@ import (
 	"github.com/btmigrate/btmigrate/tenants"
 )
 
-// mark appends an entry for those of the tenants that needs picks, and returns them.
-func (d *Driver) mark(ctx context.Context, m Mark, kind tenants.Kind, needs func(*tenants.State, []string) ([]string, error)) (changed []string, err error) {
+// picker returns those of names that need an entry.
+type picker = func(state *tenants.State, names []string) ([]string, error)
+
+// mark appends an entry for those of the tenants that needs picks. It returns them, also beside an
+// [UnknownError].
+func (d *Driver) mark(ctx context.Context, m Mark, kind tenants.Kind, needs picker) (changed []string, err error) {
 	names, err := d.check(m.Tenants)
 	if err != nil {
 		return nil, err
 	}
-	_, err = d.control.Update(ctx, func(state *tenants.State) (_ *tenants.Entry, err error) {
-		if changed, err = needs(state, names); err != nil || len(changed) == 0 || m.DryRun {
-			return nil, err
-		}
-		return &tenants.Entry{Kind: kind, Tenants: changed, Reason: m.Reason}, nil
-	})
+	record := func(names []string) ([]string, error) {
+		_, err := d.control.Update(ctx, func(state *tenants.State) (_ *tenants.Entry, err error) {
+			changed, err = needs(state, names)
+			if err != nil || len(changed) == 0 || m.DryRun {
+				return nil, err
+			}
+			return &tenants.Entry{Kind: kind, Tenants: changed, Reason: m.Reason}, nil
+		})
+		return changed, err
+	}
+	if m.AllowUnknown {
+		return record(names)
+	}
+	err = d.forKnown(ctx, names, record)
 	return changed, err
 }

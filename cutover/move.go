@@ -1,6 +1,7 @@
 package cutover
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -26,8 +27,11 @@ type Move struct {
 	// Confirm must be the migration's name for a move to stop-write, which cannot be undone.
 	Confirm string
 	// Unattended refuses tenants that were rolled back and have not been released, which only a move
-	// that names them may take up again.
+	// that names them may take up again. Set it in anything that runs or retries by itself.
 	Unattended bool
+	// AllowUnknown takes names that nothing knows as they are. Without it they are a warning on the
+	// way up, and an [UnknownError] on the way down.
+	AllowUnknown bool
 	// DryRun checks the gates and changes nothing.
 	DryRun bool
 }
@@ -43,6 +47,7 @@ type run struct {
 	*Driver
 	Move
 	moved []Moved
+	began int64 // the log's last entry when the run first read it
 	// doctor's findings are kept across conflicts, as they do not depend on the log.
 	doctor  []Check
 	checked bool
@@ -80,6 +85,11 @@ func (d *Driver) Advance(ctx context.Context, move Move) ([]Moved, error) {
 	if err != nil {
 		return nil, err
 	}
+	if !r.AllowUnknown {
+		if err := d.WarnOfUnknown(ctx, r.Tenants); err != nil {
+			return nil, err
+		}
+	}
 	err = r.walk(ctx, true)
 	if err != nil && !r.DryRun && r.To.Rung() > tenants.RungVerify {
 		if backErr := d.stepBackAfter(ctx, r.Tenants); backErr != nil {
@@ -91,13 +101,24 @@ func (d *Driver) Advance(ctx context.Context, move Move) ([]Moved, error) {
 }
 
 // Rollback moves tenants down, and returns when every member has seen that. It is refused once any
-// of them has begun to stop writing to the source.
+// of them has begun to stop writing to the source. It returns the rungs taken, also beside an error.
 func (d *Driver) Rollback(ctx context.Context, move Move) ([]Moved, error) {
 	r, err := d.start(move)
 	if err != nil {
 		return nil, err
 	}
-	err = r.walk(ctx, false)
+	if r.AllowUnknown {
+		err = r.walk(ctx, false)
+		return r.moved, err
+	}
+	err = d.forKnown(ctx, r.Tenants, func(known []string) (changed []string, err error) {
+		r.Tenants = known
+		err = r.walk(ctx, false)
+		for _, step := range r.moved {
+			changed = append(changed, step.Tenants...)
+		}
+		return changed, err
+	})
 	return r.moved, err
 }
 
@@ -108,6 +129,7 @@ func (r *run) walk(ctx context.Context, up bool) error {
 	}
 	for state, err := r.State(ctx); ; {
 		if err == nil {
+			r.began = cmp.Or(r.began, state.Seq)
 			err = r.forbidden(state, up)
 		}
 		if err != nil {
@@ -145,7 +167,11 @@ func (r *run) forbidden(state *tenants.State, up bool) error {
 		}
 		return nil
 	}
-	if parked := those(state, r.Tenants, func(s tenants.Standing) bool { return s.RolledBack && s.Rung < goal }); r.Unattended && len(parked) > 0 {
+	// Naming a tenant overrules only a rollback that came before this move began.
+	parked := those(state, r.Tenants, func(s tenants.Standing) bool {
+		return s.RolledBack && s.Rung < goal && (r.Unattended || s.MoveSeq > r.began)
+	})
+	if len(parked) > 0 {
 		return &tenants.Refusal{Gate: "hold", Tenants: parked, Reason: "rolled back", Next: text.Command("release", parked)}
 	}
 	short := those(state, r.Tenants, func(s tenants.Standing) bool { return s.Rung < tenants.RungHandover })
