@@ -1,11 +1,14 @@
 package rollout
 
 import (
+	"cmp"
 	"context"
+	"slices"
 	"sync"
 	"time"
 
 	"github.com/btmigrate/btmigrate/config"
+	"github.com/btmigrate/btmigrate/cutover"
 	"github.com/btmigrate/btmigrate/internal/bt"
 	"github.com/btmigrate/btmigrate/internal/evidence"
 	"github.com/btmigrate/btmigrate/tenants"
@@ -14,7 +17,8 @@ import (
 // GuardOptions configure [Guard]. All are optional.
 type GuardOptions struct {
 	// Tenants limits the guard to these. By default it watches all, [tenants.Everyone] included, and
-	// takes up each as it reaches switch-read.
+	// takes up each as it reaches switch-read. A name that nothing knows raises an alert, or is a
+	// [cutover.UnknownError] if there is no other. Everyone includes the tenants that part from it later.
 	Tenants []string
 	// DryRun reports to OnRollback what it would do, and neither rolls back nor alerts.
 	DryRun bool
@@ -48,7 +52,36 @@ func Guard(ctx context.Context, cfg config.Config, opts GuardOptions) error {
 		return err
 	}
 	defer s.close()
-	return newGuard(s, opts).run(ctx)
+	g := newGuard(s, opts)
+	if err := g.checkNames(ctx); err != nil {
+		return err
+	}
+	return g.run(ctx)
+}
+
+// checkNames fails if not one of the guard's tenants exists. While some do it only raises the alarm,
+// since a slip in one name must not leave the others unguarded.
+func (g *guard) checkNames(ctx context.Context) error {
+	if len(g.opts.Tenants) == 0 {
+		return nil
+	}
+	unknown, err := g.driver.Unknown(ctx, g.opts.Tenants)
+	if err != nil {
+		return err
+	}
+	unknown = slices.DeleteFunc(unknown, cutover.UnknownTenant.Plausible)
+	if len(unknown) == 0 {
+		return nil
+	}
+	problem := &cutover.UnknownError{Unknown: unknown}
+	mayExist := slices.ContainsFunc(g.opts.Tenants, func(name string) bool {
+		return !slices.ContainsFunc(unknown, func(u cutover.UnknownTenant) bool { return u.Name == name && !u.Unchecked })
+	})
+	if !mayExist {
+		return problem
+	}
+	g.warn(ctx, "guard", "the guard was given an "+problem.Error(), nil)
+	return nil
 }
 
 type guard struct {
@@ -57,6 +90,7 @@ type guard struct {
 	onState func(*tenants.State)
 	probe   *probe
 	tracks  map[string]*track // belongs to run's goroutine
+	began   int64             // the log's last entry at the first look; belongs to run's goroutine
 	running sync.WaitGroup
 
 	mu       sync.Mutex
@@ -72,6 +106,7 @@ func newGuard(s *session, opts GuardOptions) *guard {
 
 func (g *guard) run(ctx context.Context) (err error) {
 	if g.probe, err = openProbe(ctx, g.cfg); err != nil {
+		g.running.Wait()
 		return err
 	}
 	ctx, cancel := context.WithCancel(ctx)
@@ -126,6 +161,7 @@ func (g *guard) look(ctx context.Context) (finished bool, err error) {
 	if err != nil {
 		return false, err
 	}
+	g.began = cmp.Or(g.began, state.Seq)
 	g.onState(state)
 	switched, halfway := g.watched(state)
 	g.probe.wanted.Store(len(switched) > 0)
@@ -165,9 +201,11 @@ func (g *guard) watched(state *tenants.State) (switched, halfway []string) {
 	for _, name := range g.opts.Tenants {
 		only[state.Subject(name)] = true
 	}
+	takesEveryone := slices.Contains(g.opts.Tenants, tenants.Everyone)
 	for name, s := range state.All() {
+		wasFollower := takesEveryone && s.NamedSeq > g.began
 		switch {
-		case len(only) > 0 && !only[name]:
+		case len(only) > 0 && !only[name] && !wasFollower:
 		case s.Rung == tenants.RungSwitchRead:
 			switched = append(switched, name)
 		case s.Rung == tenants.RungStrict && s.RolledBack && !g.opts.DryRun && g.cfg.Now().Sub(s.MovedAt) > 6*g.cfg.Timing.Poll:

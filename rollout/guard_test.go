@@ -91,7 +91,7 @@ func TestGuardRollsBackWithinFiveSeconds(t *testing.T) {
 
 				b.Config.Rollout.Waves = []config.Wave{named("acme")}
 				report, err := rollout.Run(b.Ctx, b.Config, rollout.Options{})
-				b.Must(err)
+				wantRefusal(t, err, "guard")
 				wantStage(t, b, tenants.Verify, "acme")
 				if note := b.State().Of("acme").Note; note != r.Reason || !slices.Equal(report.Waves[0].Parked, r.Tenants) {
 					t.Errorf("the log says %q, and the rollout %+v", note, report)

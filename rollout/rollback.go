@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/btmigrate/btmigrate/cutover"
@@ -86,25 +85,5 @@ func (g *guard) awaitCalm(ctx context.Context) {
 		if calm || bt.Sleep(ctx, timing.Poll) != nil {
 			return
 		}
-	}
-}
-
-// guardsVerdict returns a refusal if a guard has rolled tenants back since an entry of the log.
-func guardsVerdict(state *tenants.State, since int64) error {
-	if state.RollbackSeq <= since {
-		return nil
-	}
-	var names []string
-	for name, s := range state.All() {
-		if s.RolledBack && s.MoveSeq > since && strings.HasPrefix(s.Note, reasonPrefix) {
-			names = append(names, name)
-		}
-	}
-	if slices.Sort(names); len(names) == 0 {
-		return nil
-	}
-	return &tenants.Refusal{
-		Gate: "guard", Tenants: names, Reason: "rolled back to verify, as " + strings.TrimPrefix(state.Of(names[0]).Note, reasonPrefix),
-		Next: "find the cause, then " + text.Command("release", names) + " and migratectl rollout",
 	}
 }

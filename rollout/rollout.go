@@ -73,7 +73,8 @@ type WaveReport struct {
 //
 // It halts at the first wave that fails: with a [*tenants.Refusal] if a gate stays shut or the guard
 // rolls a tenant back, and otherwise with the error of the job. It rides out transient errors for as
-// long as timing.max_stale.
+// long as timing.max_stale. After a guard's rollback every later call is refused too, until each of
+// those tenants has been released, held or moved.
 func Run(ctx context.Context, cfg config.Config, opts Options) (Report, error) {
 	cfg, err := cfg.Resolved()
 	if err != nil {
@@ -101,7 +102,9 @@ func Run(ctx context.Context, cfg config.Config, opts Options) (Report, error) {
 	if err := r.load(ctx); err != nil {
 		return Report{}, err
 	}
-	if !opts.DryRun {
+	if opts.DryRun {
+		err = guardsVerdict(r.state)
+	} else {
 		err = r.guarded(ctx)
 	}
 	return r.report(), err
@@ -153,11 +156,10 @@ func (r *runner) guarded(ctx context.Context) error {
 	defer halt(nil)
 	watching, stop := context.WithCancel(ctx)
 	defer stop()
-	r.began = r.state.Seq
 	g := newGuard(r.session, GuardOptions{OnRollback: r.opts.OnRollback})
 	g.onState = func(state *tenants.State) {
 		if work.Err() == nil {
-			if err := guardsVerdict(state, r.began); err != nil {
+			if err := guardsVerdict(state); err != nil {
 				halt(err)
 			}
 		}
@@ -184,7 +186,7 @@ func (r *runner) guarded(ctx context.Context) error {
 		r.state = state
 	}
 	if err == nil {
-		if err = guardsVerdict(r.state, r.began); err != nil {
+		if err = guardsVerdict(r.state); err != nil {
 			return r.halted(ctx, err)
 		}
 	}

@@ -27,7 +27,6 @@ type runner struct {
 	specs []config.Wave
 	known *roster.Roster
 
-	began int64          // the log's last entry when the run began
 	state *tenants.State // as last read
 	step  Step           // the one in hand
 }
@@ -93,7 +92,7 @@ func (r *runner) turn(ctx context.Context) (done bool, err error) {
 		return false, err
 	}
 	r.state = state
-	if err := guardsVerdict(state, r.began); err != nil {
+	if err := guardsVerdict(state); err != nil {
 		return false, err
 	}
 	waves, _ := assign(r.cfg, r.specs, r.known, state)

@@ -1,0 +1,40 @@
+package rollout
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/btmigrate/btmigrate/internal/text"
+	"github.com/btmigrate/btmigrate/tenants"
+)
+
+// guardsVerdict returns a refusal while a guard's rollback is the last word on any tenant. That is
+// read from the log, so a restart does not lift it. A person does: a release, a hold, a skip or a move
+// each replaces the guard's note.
+func guardsVerdict(state *tenants.State) error {
+	if state.RollbackSeq == 0 {
+		return nil
+	}
+	var names []string
+	held := false
+	for name, s := range state.All() {
+		if s.RolledBack && strings.HasPrefix(s.Note, reasonPrefix) {
+			names = append(names, name)
+			held = held || s.Held
+		}
+	}
+	if len(names) == 0 {
+		return nil
+	}
+	slices.Sort(names)
+	leaveOut := text.Command("hold", names)
+	if held { // holding them again would record nothing
+		leaveOut = "that and then " + leaveOut
+	}
+	return &tenants.Refusal{
+		Gate: "guard", Tenants: names,
+		Reason: "rolled back to verify, as " + strings.TrimPrefix(state.Of(names[0]).Note, reasonPrefix),
+		Next: "the rollout stays halted until you decide: find the cause, then " + text.Command("release", names) +
+			" to try again, or " + leaveOut + " to go on with the others; then migratectl rollout",
+	}
+}
