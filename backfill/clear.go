@@ -2,14 +2,20 @@ package backfill
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"slices"
+	"strings"
+	"sync"
 
 	pb "cloud.google.com/go/bigtable/apiv2/bigtablepb"
 
 	"github.com/btmigrate/btmigrate/config"
 	"github.com/btmigrate/btmigrate/internal/bt"
+	"github.com/btmigrate/btmigrate/internal/control"
 	"github.com/btmigrate/btmigrate/internal/job"
 	"github.com/btmigrate/btmigrate/internal/mirror"
+	"github.com/btmigrate/btmigrate/internal/roster"
 	"github.com/btmigrate/btmigrate/internal/text"
 	"github.com/btmigrate/btmigrate/layout"
 	"github.com/btmigrate/btmigrate/row"
@@ -18,22 +24,89 @@ import (
 
 // Clear deletes the rows of pending tenants from the target, so that they can be migrated afresh.
 // It never touches the source, and takes no key list. A tenant that is not pending gives a
-// [*tenants.Refusal].
+// [*tenants.Refusal], and so does a silent proxy that may still write its rows to the target. A name
+// that nothing knows is left out of the result, and gives a cutover.UnknownError.
 func Clear(ctx context.Context, cfg config.Config, opts Options) (Result, error) {
 	if opts.Keys != nil {
 		return Result{}, fmt.Errorf("%w: a reset takes no key list", config.ErrInvalid)
 	}
-	return run(ctx, cfg, job.Spec{
+	var met sync.Map // the tenants that had rows in the target
+	res, err := run(ctx, cfg, job.Spec{
 		Kind: job.Clear, Options: opts,
 		Check: checkPending,
 		Ranges: func(j *job.Job) (source, target []row.Range) {
 			target, _ = j.TargetRanges()
 			return nil, target
 		},
-		Prepare:   func(ctx context.Context, j *job.Job) error { return j.AwaitMoves(ctx) },
-		NewWorker: func(j *job.Job) func(context.Context, *job.Piece) error { return newClearer(j).clear },
+		Prepare:   awaitProxies,
+		NewWorker: func(j *job.Job) func(context.Context, *job.Piece) error { return newClearer(j, &met).clear },
 		Conclude:  conclude(tenants.KindReset),
 	})
+	if err != nil {
+		return res, err
+	}
+	unmet := slices.DeleteFunc(slices.Clone(opts.Tenants), func(name string) bool {
+		_, found := met.Load(name)
+		return found
+	})
+	err = checkKnown(ctx, cfg, unmet)
+	if problem, ok := errors.AsType[*roster.UnknownError](err); ok {
+		res.Complete = job.Without(res.Complete, slices.Sorted(slices.Values(problem.Names())))
+	}
+	return res, err
+}
+
+// awaitProxies returns when no proxy can write the job's tenants to the target any more. One that is
+// cut off and has not seen their rollback goes on doing so, until max_stale.
+func awaitProxies(ctx context.Context, j *job.Job) error {
+	if err := j.AwaitMoves(ctx); err != nil {
+		return err
+	}
+	var lastMove int64
+	for _, s := range j.Standings(j.Member.View().State) {
+		lastMove = max(lastMove, s.MoveSeq)
+	}
+	members, err := j.Control.Members(ctx)
+	if err != nil {
+		return err
+	}
+	var behind []string
+	for _, m := range members {
+		if m.Role == tenants.Proxy && m.Read < lastMove {
+			behind = append(behind, m.ID)
+		}
+	}
+	if len(behind) == 0 {
+		return nil
+	}
+	return &tenants.Refusal{
+		Gate: "members", Tenants: j.Names,
+		Reason: "rows could come back, as these proxies have not seen the rollback: " + text.Some(behind),
+		Next:   "migratectl members; for those that you know to be dead, " + text.Command("members evict", behind),
+	}
+}
+
+// checkKnown returns a [roster.UnknownError] for those of names that look like slips.
+func checkKnown(ctx context.Context, cfg config.Config, names []string) error {
+	cfg, err := cfg.Resolved()
+	if err != nil {
+		return err
+	}
+	c, err := control.Open(ctx, cfg)
+	if err != nil {
+		return err
+	}
+	defer c.Close()
+	state, err := c.State(ctx)
+	if err != nil {
+		return err
+	}
+	unknown := roster.LookUp(ctx, c, state, names).WithSuggestions(ctx)
+	unknown = slices.DeleteFunc(unknown, roster.Unknown.Plausible)
+	if len(unknown) == 0 {
+		return nil
+	}
+	return &roster.UnknownError{Unknown: unknown}
 }
 
 func checkPending(state *tenants.State, names []string) (needed bool, err error) {
@@ -56,11 +129,12 @@ type clearer struct {
 	*job.Job
 	sieve *job.Sieve
 	batch *job.Batch
+	met   *sync.Map         // those of the job's names that had rows
 	byKey *tenants.Resolver // reads tenants from target keys, if the layout has a template that can
 }
 
-func newClearer(j *job.Job) *clearer {
-	c := &clearer{Job: j, sieve: j.NewSieve(), batch: j.NewBatch()}
+func newClearer(j *job.Job, met *sync.Map) *clearer {
+	c := &clearer{Job: j, sieve: j.NewSieve(), batch: j.NewBatch(), met: met}
 	if r, err := tenants.NewResolver(j.Config.Layout.Key); err == nil && r.Whole() == j.Tenants.Whole() {
 		c.byKey = r
 	}
@@ -75,7 +149,7 @@ func (c *clearer) clear(ctx context.Context, p *job.Piece) error {
 		read.Filter = bt.Chain(bt.Latest, bt.StripValue)
 	}
 	c.batch.Discard()
-	last := ""
+	last, lastTenant := "", ""
 	flush := func() error {
 		if err := p.Pace(ctx); err != nil {
 			return err
@@ -93,6 +167,10 @@ func (c *clearer) clear(ctx context.Context, p *job.Piece) error {
 				return err
 			}
 			c.batch.Label(r.Key, tenant)
+			if _, named := slices.BinarySearch(c.Names, tenant); named && tenant != lastTenant {
+				c.met.Store(strings.Clone(tenant), true)
+			}
+			lastTenant = tenant
 		}
 		if last = r.Key; p.Read(r.Size()) {
 			return flush()
