@@ -1,4 +1,5 @@
-# Takes one tenant from pending to switch-read. Every step is safe to repeat.
+# Takes one tenant from pending to switch-read. Every step is safe to repeat, and none takes up a
+# tenant that a person or the guard has rolled back, until it is released.
 #
 #   kubectl create configmap users-migration --from-file=migration.yaml
 #   argo submit workflow.yaml -p tenant=acme
@@ -46,7 +47,8 @@ spec:
 
     - name: advance
       inputs: {parameters: [{name: stage}]}
-      # Exit code 3 is a gate that is still shut, such as the soak time.
+      # Exit code 3 is a gate that is still shut, such as the soak time. Without --unattended a retry
+      # would undo a rollback.
       retryStrategy:
         limit: "30"
         expression: lastRetry.exitCode == "3"
@@ -54,7 +56,8 @@ spec:
       container:
         image: "{{workflow.parameters.image}}"
         command: [migratectl]
-        args: [advance, "--to={{inputs.parameters.stage}}", --file=/etc/btmigrate/migration.yaml, --, "{{workflow.parameters.tenant}}"]
+        args: [advance, "--to={{inputs.parameters.stage}}", --unattended,
+               --file=/etc/btmigrate/migration.yaml, --, "{{workflow.parameters.tenant}}"]
         volumeMounts: [{name: migration, mountPath: /etc/btmigrate}]
 
     # The workers are a Job of their own, so that Kubernetes replaces them and they can be scaled.

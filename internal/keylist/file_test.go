@@ -67,9 +67,6 @@ func TestSavedFormsReadAlike(t *testing.T) {
 			if src.ID() != reference.ID() {
 				t.Errorf("ID = %s, want %s", src.ID(), reference.ID())
 			}
-			if got, err := keylist.Lines("-", strings.NewReader(text)); err != nil || !slices.Equal(got, want) {
-				t.Errorf("Lines = %q, %v", got, err)
-			}
 		})
 	}
 }
@@ -109,7 +106,7 @@ func TestBadFilesNameTheLine(t *testing.T) {
 }
 
 func TestCRLFSplitAcrossReadsIsOneLineEnd(t *testing.T) {
-	_, err := keylist.Lines("-", iotest.OneByteReader(strings.NewReader("abc\r\nb\r\n\xff")))
+	_, err := keylist.File("-", iotest.OneByteReader(strings.NewReader("abc\r\nb\r\n\xff")), keylist.Text)
 	if err == nil || !strings.Contains(err.Error(), "line 3:") {
 		t.Errorf("got %v, want an error on line 3", err)
 	}
@@ -193,10 +190,4 @@ func TestState(t *testing.T) {
 			t.Errorf("%q: %v", text, err)
 		}
 	}
-}
-
-func ExampleLines() {
-	lines, err := keylist.Lines("-", strings.NewReader("acme\t1200\r\n\r\n  globex \r\n"))
-	fmt.Printf("%q %v\n", lines, err)
-	// Output: ["acme\t1200" "globex"] <nil>
 }

@@ -15,46 +15,27 @@ import (
 	"golang.org/x/text/transform"
 )
 
-const (
-	maxLineBytes  = 4 * MaxKeyBytes // room for the longest key in hex
-	maxSmallBytes = 64 << 20        // what Lines will hold in memory
-)
-
-// Lines reads a small list, such as one of tenant names, whole. The path "-" means stdin. Text is
-// handled as by [File], except that white space around a line is dropped.
-func Lines(path string, stdin io.Reader) ([]string, error) {
-	var lines []string
-	size := 0
-	err := eachLine(path, stdin, func(line string) error {
-		if err := checkText(line); err != nil {
-			return err
-		}
-		if size += len(line) + 1; size > maxSmallBytes {
-			return fmt.Errorf("the list is larger than %d MiB", maxSmallBytes>>20)
-		}
-		lines = append(lines, strings.TrimSpace(line))
-		return nil
-	})
-	if err != nil {
-		return nil, err
-	}
-	return lines, nil
-}
+const maxLineBytes = 4 * MaxKeyBytes // room for the longest key in hex
 
 // eachLine visits the lines that are not blank, and adds the file and line to any error.
 func eachLine(path string, stdin io.Reader, visit func(line string) error) error {
+	return withInput(path, stdin, func(name string, r io.Reader) error { return scanLines(name, r, visit) })
+}
+
+// withInput calls read with the file at path, or with stdin for "-", and its name for errors.
+func withInput(path string, stdin io.Reader, read func(name string, r io.Reader) error) error {
 	if path == "-" {
 		if stdin == nil {
 			return errors.New("there is no standard input to read the list from")
 		}
-		return scanLines("standard input", stdin, visit)
+		return read("standard input", stdin)
 	}
 	f, err := os.Open(path)
 	if err != nil {
 		return err
 	}
 	defer f.Close()
-	return scanLines(path, f, visit)
+	return read(path, f)
 }
 
 func scanLines(name string, r io.Reader, visit func(line string) error) error {

@@ -128,12 +128,34 @@ func (a *app) load(path string) (config.Config, error) {
 	if err != nil {
 		return cfg, err
 	}
+	return a.equip(cfg), nil
+}
+
+// brakeConfig is config, but passes over a timing section that is not valid, since a driver takes its
+// timings from the log.
+func (a *app) brakeConfig() (config.Config, error) {
+	cfg, err := a.config()
+	if !errors.Is(err, config.ErrInvalid) {
+		return cfg, err
+	}
+	untimed, untimedErr := config.LoadWithoutTiming(a.file())
+	if untimedErr != nil {
+		return cfg, err
+	}
+	a.log.Warn("the file's timings are not valid, so the migration's are used instead", "problem", err)
+	return a.equip(untimed), nil
+}
+
+// equip gives cfg the logger and the metrics of this run.
+func (a *app) equip(cfg config.Config) config.Config {
 	cfg.Logger = a.log
 	if cfg.Version == "" {
 		cfg.Version = buildVersion().Version
 	}
 	if a.sink == nil && datadog.Configured() {
-		if a.sink, err = datadog.New(datadog.Options{}); err != nil {
+		var err error
+		a.sink, err = datadog.New(datadog.Options{})
+		if err != nil {
 			// Monitoring must not stand between an operator and a rollback.
 			a.log.Warn("metrics are off", "error", err)
 		}
@@ -144,7 +166,7 @@ func (a *app) load(path string) (config.Config, error) {
 	if a.env.Configure != nil {
 		a.env.Configure(&cfg)
 	}
-	return cfg, nil
+	return cfg
 }
 
 // steppingDriver is driver, for a command that takes the migration forward or runs a job. It refuses
@@ -166,8 +188,11 @@ func (a *app) driver(ctx context.Context) (*cutover.Driver, error) {
 	if a.opened != nil {
 		return a.opened, nil
 	}
-	cfg, err := a.reachableConfig(ctx)
+	cfg, err := a.brakeConfig()
 	if err != nil {
+		return nil, err
+	}
+	if err := reachEmulator(ctx, cfg); err != nil {
 		return nil, err
 	}
 	if a.opened, err = cutover.Open(ctx, cfg); err != nil {

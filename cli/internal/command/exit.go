@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/btmigrate/btmigrate/config"
+	"github.com/btmigrate/btmigrate/cutover"
 	"github.com/btmigrate/btmigrate/internal/control"
 	"github.com/btmigrate/btmigrate/internal/text"
 	"github.com/btmigrate/btmigrate/tenants"
@@ -53,7 +54,8 @@ func exitCode(err error) int {
 	return exitFailed
 }
 
-// failure is an error as --json prints it. Gate, Tenants, Figure and Next describe a refusal.
+// failure is an error as --json prints it. Gate, Tenants, Figure and Next describe a refusal, and
+// Tenants also lists names that nothing knows.
 type failure struct {
 	Error   string     `json:"error"`
 	Code    int        `json:"exit_code"`
@@ -72,6 +74,10 @@ func (a *app) fail(ctx context.Context, cmd *cobra.Command, err error) int {
 	f := failure{Error: a.suggest(err.Error()), Code: exitCode(err), Result: a.partial}
 	if ctx.Err() != nil && f.Code == exitFailed {
 		f.Error = "interrupted: " + f.Error
+	}
+	if problem, ok := errors.AsType[*cutover.UnknownError](err); ok {
+		f.Error += "\n" + unknownAdvice(cmd)
+		f.Tenants = jsonNames(problem.Names())
 	}
 	refusal, refused := errors.AsType[*tenants.Refusal](err)
 	if refused {

@@ -31,7 +31,11 @@ migration has finished. Run it for as long as any tenant is at switch-read.`,
 	sel := a.addSelection(cmd)
 	addDryRun(cmd, &opts.DryRun)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		picked, err := sel.resolve(cmd.Context(), nil, args, selectOptions{Optional: true, IncludeParked: true})
+		d, err := a.driver(cmd.Context())
+		if err != nil {
+			return err
+		}
+		picked, err := sel.resolve(cmd.Context(), d, args, selectOptions{Optional: true, IncludeParked: true, Everyone: anywhere})
 		if err != nil {
 			return err
 		}

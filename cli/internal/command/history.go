@@ -42,7 +42,7 @@ func (a *app) readHistory(ctx context.Context, sel *selection, args []string) ([
 	if err != nil {
 		return nil, err
 	}
-	picked, err := sel.resolve(ctx, d, args, selectOptions{Optional: true, IncludeParked: true})
+	picked, err := sel.resolveAndWarn(ctx, d, args, selectOptions{Optional: true, IncludeParked: true})
 	if err != nil || (picked.Given && len(picked.Names) == 0) {
 		return nil, err
 	}

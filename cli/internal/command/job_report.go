@@ -1,6 +1,7 @@
 package command
 
 import (
+	"errors"
 	"fmt"
 	"io"
 	"strings"
@@ -8,6 +9,7 @@ import (
 
 	"github.com/dustin/go-humanize"
 
+	"github.com/btmigrate/btmigrate/cutover"
 	"github.com/btmigrate/btmigrate/internal/job"
 	"github.com/btmigrate/btmigrate/internal/task"
 	"github.com/btmigrate/btmigrate/internal/text"
@@ -159,7 +161,7 @@ func (r *jobRun) printVerdict(w io.Writer, o task.Outcome, failure error) {
 	case t.DryRun && o.Ran:
 		fmt.Fprintln(w, "Dry run: nothing was written.")
 	case exitCode(failure) == exitRefused: // the refusal says what comes next
-	case failure != nil && !task.ReachedEnd(failure):
+	case failure != nil && !task.ReachedEnd(failure) && !errors.As(failure, new(*cutover.UnknownError)):
 		fmt.Fprintln(w, "Unfinished. The same command resumes from the last checkpoint.")
 	case t.Quick():
 		fmt.Fprintf(w, "This was a quick check, which proves nothing. For a proof: %s\n", r.a.suggest(text.Command("verify", t.Tenants)))

@@ -74,7 +74,12 @@ func (r *jobRun) prepare(ctx context.Context, args []string) error {
 	if err != nil {
 		return err
 	}
-	picked, err := r.selection.resolve(ctx, driver, args, selectOptions{})
+	var picked selected
+	if r.task.Kind == job.Clear {
+		picked, err = r.selection.resolveForReset(ctx, driver, args)
+	} else {
+		picked, err = r.selection.resolveAndWarn(ctx, driver, args, selectOptions{})
+	}
 	if err != nil {
 		return err
 	}

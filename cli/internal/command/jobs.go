@@ -63,7 +63,8 @@ func resetCommand(a *app) *cobra.Command {
 		Use:   "reset TENANT...",
 		Short: "Clear pending tenants from the target",
 		Long: `Delete what the target holds of tenants that are pending, such as after a rollback, so that they can
-be migrated afresh. The source is never touched.` + sharedJobHelp,
+be migrated afresh. The source is never touched. Selectors include tenants that were rolled back, and
+'*', and pass by those that are not pending.` + sharedJobHelp,
 		Example: `  migratectl rollback acme --to pending
   migratectl reset acme`,
 	}

@@ -2,6 +2,7 @@ package command
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"slices"
@@ -21,6 +22,8 @@ type marker struct {
 	apply func(*cutover.Driver, context.Context, cutover.Mark) ([]string, error)
 	// done describes a tenant that was changed, and needless one that did not have to be.
 	done, needless string
+	// final means that the mark is a step forward, not a brake.
+	final bool
 }
 
 func holdCommand(a *app) *cobra.Command {
@@ -44,7 +47,7 @@ func releaseCommand(a *app) *cobra.Command {
 }
 
 func skipCommand(a *app) *cobra.Command {
-	m := &marker{app: a, apply: (*cutover.Driver).Skip, done: "skipped for good", needless: "already skipped"}
+	m := &marker{app: a, apply: (*cutover.Driver).Skip, done: "skipped for good", needless: "already skipped", final: true}
 	cmd := m.command(&cobra.Command{
 		Use:   "skip TENANT...",
 		Short: "Leave pending tenants behind for good",
@@ -68,16 +71,23 @@ func (m *marker) command(cmd *cobra.Command) *cobra.Command {
 	addReason(cmd, &m.Reason)
 	addDryRun(cmd, &m.DryRun)
 	sel := m.addSelection(cmd)
+	sel.addAllowUnknown(&m.AllowUnknown)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		d, err := m.driver(cmd.Context())
+		open, opts := m.driver, selectOptions{IncludeParked: true, Everyone: anywhere}
+		if m.final {
+			open = m.steppingDriver
+			opts.Everyone = nil
+		}
+		d, err := open(cmd.Context())
 		if err != nil {
 			return err
 		}
-		picked, err := sel.resolve(cmd.Context(), d, args, selectOptions{IncludeParked: true})
+		picked, err := sel.resolve(cmd.Context(), d, args, opts)
 		if err != nil {
 			return err
 		}
 		m.Tenants = picked.Names
+		m.AllowUnknown = m.AllowUnknown || !picked.Listed
 		return m.run(cmd.Context(), d)
 	}
 	return cmd
@@ -85,22 +95,25 @@ func (m *marker) command(cmd *cobra.Command) *cobra.Command {
 
 func (m *marker) run(ctx context.Context, d *cutover.Driver) error {
 	var changed []string
+	var err error
 	if len(m.Tenants) > 0 {
 		warning := fmt.Sprintf("%s will be %s. This cannot be undone.", text.Some(m.Tenants), m.done)
-		err := m.confirming(ctx, &m.Confirm, warning, func() (err error) {
+		err = m.confirming(ctx, &m.Confirm, warning, func() (err error) {
 			changed, err = m.apply(d, ctx, m.Mark)
 			return err
 		})
-		if err != nil {
-			return err
-		}
 	}
+	if _, partly := errors.AsType[*cutover.UnknownError](err); err != nil && (!partly || len(changed) == 0) {
+		return err
+	}
+	m.Tenants = withoutAbsent(m.Tenants, err)
 	slices.Sort(changed)
 	unchanged := slices.DeleteFunc(slices.Clone(m.Tenants), func(name string) bool {
 		_, found := slices.BinarySearch(changed, name)
 		return found
 	})
-	return m.print(markResult{DryRun: m.DryRun, Changed: jsonNames(changed), Unchanged: jsonNames(unchanged)}, func(w io.Writer) {
+	res := markResult{DryRun: m.DryRun, Changed: jsonNames(changed), Unchanged: jsonNames(unchanged)}
+	return m.conclude(err, res, func(w io.Writer) {
 		switch {
 		case len(m.Tenants) == 0:
 			fmt.Fprintln(w, noneSelected)

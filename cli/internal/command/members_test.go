@@ -33,7 +33,11 @@ func TestMembersAreListedAndEvicted(t *testing.T) {
 		h.run("members", "evict", dead.ID, "nobody").exits(exitUsage)
 		h.ok("members", "evict", dead.ID, "--dry-run").prints("would evict")
 		h.ok("status").prints("! proxies that are dead", dead.ID)
-		h.ok("members", "evict", dead.ID).prints("evicted " + dead.ID)
+		h.run("members", "evict", dead.ID).exits(exitRefused).says("confirm", "--confirm users")
+		h.run("members", "evict", dead.ID, "--confirm", "other").exits(exitRefused)
+		h.typing("yes\n").run("members", "evict", dead.ID).exits(exitRefused).says("can lose writes")
+		h.ok("members").prints("1 silent")
+		h.typing("users\n").ok("members", "evict", dead.ID).prints("evicted " + dead.ID)
 		if h.ok("members", "--json").decode(&got); len(got.Members) != 1 {
 			t.Errorf("members after the eviction: %+v", got.Members)
 		}

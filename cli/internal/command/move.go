@@ -42,7 +42,8 @@ there is success, so the command is safe to repeat, also after an interruption.
                name, typed or given with --confirm. It cannot be undone.
 
 '*' stands for every tenant that was never named. A tenant that was rolled back moves again only
-when named here, or after a release.`,
+when named here, or after a release. In a script, and anything else that may be retried, give
+--unattended, which never takes such a tenant up.`,
 		Example: `  migratectl advance acme globex --to replicate
   migratectl advance acme --to switch-read --dry-run
   migratectl advance acme --to switch-read --override soak --reason "internal tenant"
@@ -50,6 +51,7 @@ when named here, or after a release.`,
 	}, "replicate", "verify", "switch-read", "stop-write")
 	cmd.Flags().StringSliceVar(&m.Overrides, "override", nil, "pass `GATE` though it is shut: soak, match-rate or latency; needs --reason")
 	completeWith(cmd, "override", cutover.GateSoak, cutover.GateMatchRate, cutover.GateLatency)
+	cmd.Flags().BoolVar(&m.Unattended, "unattended", false, "refuse tenants that were rolled back, even by name; for scripts")
 	addConfirm(cmd, &m.Confirm)
 	return cmd
 }
@@ -66,6 +68,9 @@ seen it. It works while the target is down, and is refused from stop-write.
   replicate  the sweep must be run again
   pending    the target is left alone; the backfill must be run again
 
+--all and --stage include '*'. A name that nothing knows gives exit code 2, after the others have
+been rolled back.
+
 Afterwards rollouts and selectors pass the tenants by, until they are released or advanced by name.`,
 		Example: `  migratectl rollback acme --to verify --reason "slow reads"
   migratectl rollback --stage switch-read --to verify`,
@@ -80,6 +85,7 @@ func (m *mover) command(cmd *cobra.Command, stages ...string) *cobra.Command {
 	addDryRun(cmd, &m.DryRun)
 	m.addTimeout(cmd)
 	m.sel = m.addSelection(cmd)
+	m.sel.addAllowUnknown(&m.AllowUnknown)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error { return m.run(cmd.Context(), args) }
 	return cmd
 }
@@ -92,11 +98,16 @@ func (m *mover) run(ctx context.Context, args []string) error {
 	if _, err := tenants.ParseStage(string(m.To)); err != nil {
 		return usagef("--to: %w", err)
 	}
-	d, err := m.driver(ctx)
+	open, opts := m.steppingDriver, selectOptions{}
+	if !m.up {
+		open = m.driver
+		opts = selectOptions{IncludeParked: true, Urgent: true, Everyone: underWay}
+	}
+	d, err := open(ctx)
 	if err != nil {
 		return err
 	}
-	picked, err := m.sel.resolve(ctx, d, args, selectOptions{IncludeParked: !m.up})
+	picked, err := m.sel.resolve(ctx, d, args, opts)
 	if err != nil {
 		return err
 	}
@@ -104,9 +115,15 @@ func (m *mover) run(ctx context.Context, args []string) error {
 	if err != nil {
 		return err
 	}
-	m.Tenants, m.Unattended = picked.Names, !picked.ByName
+	m.Tenants = picked.Names
+	m.Unattended = m.Unattended || !picked.ByName
+	m.AllowUnknown = m.AllowUnknown || !picked.Listed
 	steps, err := m.move(ctx, d)
+	m.Tenants = withoutAbsent(m.Tenants, err)
 	res := m.result(before, steps)
+	if picked.Listed && !m.up && err == nil {
+		m.noteUnstopped(before)
+	}
 	if err != nil && !slices.ContainsFunc(res.Tenants, func(t movedTenant) bool { return t.From != t.Stage }) {
 		return err
 	}
@@ -114,6 +131,20 @@ func (m *mover) run(ctx context.Context, args []string) error {
 		res.Next = m.suggest(m.next(res))
 	}
 	return m.conclude(err, res, func(w io.Writer) { m.render(w, res) })
+}
+
+func underWay(s tenants.Standing) bool { return s.Rung > tenants.RungPending }
+
+// noteUnstopped speaks up for tenants that had no way down to go. Their rollback records nothing, so a
+// rollout or a script that is waiting for a gate would still take them up.
+func (m *mover) noteUnstopped(before *tenants.State) {
+	free := slices.DeleteFunc(slices.Clone(m.Tenants), func(name string) bool {
+		return before.Rung(name) > m.To.Rung() || before.Of(name).Parked()
+	})
+	if len(free) > 0 {
+		m.notef("Not above %s, so rollouts and scripts can still advance %s. To stop that: %s",
+			m.To, text.Some(free), m.suggest(text.Command("hold", free)))
+	}
 }
 
 func (m *mover) move(ctx context.Context, d *cutover.Driver) (steps []cutover.Moved, err error) {

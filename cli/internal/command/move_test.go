@@ -87,6 +87,7 @@ func TestStopWriteNeedsTheName(t *testing.T) {
 func TestRollbackWhileTheTargetIsDown(t *testing.T) {
 	testbed.Run(t, testbed.Options{}, func(t *testing.T, bed *testbed.Bed) {
 		h := onBed(t, bed)
+		bed.Fill(1, 1, "globex")
 		bed.App("web")
 		bed.Migrate(tenants.SwitchRead, "acme")
 		mend := bed.Server.Inject(emulator.Fault{Match: emulator.Match{Table: testbed.Target}, Err: status.Error(codes.Unavailable, "down")})
@@ -148,6 +149,7 @@ func TestATableWithNoTenantMovesAsAWhole(t *testing.T) {
 func TestHoldReleaseAndSkip(t *testing.T) {
 	testbed.Run(t, testbed.Options{}, func(t *testing.T, bed *testbed.Bed) {
 		h := onBed(t, bed)
+		bed.Fill(1, 1, "acme", "globex", "oldco", "other")
 		h.ok("hold", "acme", "--dry-run").prints("acme: would be held")
 		h.ok("hold", "acme", "--reason", "launch").prints("acme: held")
 		h.ok("hold", "acme", "globex", "--json").prints(`"changed":["globex"],"unchanged":["acme"]`)

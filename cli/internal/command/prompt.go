@@ -28,12 +28,12 @@ func (a *app) confirm(ctx context.Context, warning string) (string, error) {
 	if !a.env.Interactive && !isTerminal(a.env.Stdin) {
 		return "", nil
 	}
-	cfg, err := a.config()
+	d, err := a.driver(ctx)
 	if err != nil {
 		return "", err
 	}
 	a.notef("%s", warning)
-	fmt.Fprintf(a.stderr, "Type the migration's name (%s) to go on: ", text.Show(cfg.Name))
+	fmt.Fprintf(a.stderr, "Type the migration's name (%s) to go on: ", text.Show(d.Config().Name))
 	// A read of stdin cannot be cancelled. If ctx ends first, the reader ends with the process.
 	answer := make(chan string, 1)
 	go func() { answer <- readLine(a.env.Stdin) }()

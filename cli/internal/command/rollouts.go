@@ -31,7 +31,8 @@ one backfill, verify, one sweep, the soak and the gates. A guard runs beside it.
 With --confirm it then takes them on through the final soak and sweep to stop-write, which cannot
 be undone. Tenants that are held, rolled back or skipped are passed by.
 
-It halts at the first wave that fails, and alerts. The same command resumes it.`,
+It halts at the first wave that fails, and alerts. The same command resumes it, but after a
+rollback by a guard only once you have released or held those tenants.`,
 		Example: `  migratectl rollout --dry-run
   migratectl rollout
   migratectl rollout --confirm users`,

@@ -2,17 +2,13 @@ package command
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
 
-	"github.com/btmigrate/btmigrate/config"
 	"github.com/btmigrate/btmigrate/cutover"
-	"github.com/btmigrate/btmigrate/internal/control"
-	"github.com/btmigrate/btmigrate/internal/keylist"
 	"github.com/btmigrate/btmigrate/internal/roster"
 	"github.com/btmigrate/btmigrate/internal/text"
 	"github.com/btmigrate/btmigrate/tenants"
@@ -25,7 +21,7 @@ type selection struct {
 	cmd       *cobra.Command
 	stageFlag string
 
-	file    string
+	file    tenantsFile
 	all     bool
 	stages  []string
 	except  []string
@@ -37,13 +33,23 @@ type selectOptions struct {
 	Optional bool
 	// IncludeParked makes selectors match tenants that are held, rolled back or skipped.
 	IncludeParked bool
+	// Everyone, if set, makes --all and --stage pick '*' too, when it stands where Everyone wants it.
+	// The tenants that follow '*' go with it, so the log is enough to select them all.
+	Everyone func(tenants.Standing) bool
+	// Urgent means that no tenant may be left out in silence, nor anything wait for the source.
+	Urgent bool
 }
+
+// anywhere is a [selectOptions.Everyone] that always wants '*'.
+func anywhere(tenants.Standing) bool { return true }
 
 // selected is the tenants that a command line picks.
 type selected struct {
 	Names []string
 	// ByName means that they were typed on the command line.
 	ByName bool
+	// Listed means that they were typed or read from a file, and so may be misspelt.
+	Listed bool
 	// Given means that the command line has names or selectors.
 	Given bool
 }
@@ -51,8 +57,8 @@ type selected struct {
 // addSelection makes cmd take tenants.
 func (a *app) addSelection(cmd *cobra.Command) *selection {
 	s, flags := &selection{a: a, cmd: cmd}, cmd.Flags()
-	flags.StringVar(&s.file, "tenants-file", "", "select the tenants in `FILE`, one a line; - is stdin")
-	flags.BoolVar(&s.all, "all", false, "select every known tenant, but not '*'")
+	s.file.addFlags(cmd)
+	flags.BoolVar(&s.all, "all", false, "select every known tenant; '*' too on rollback, hold, release, reset and guard")
 	if s.stageFlag = "stage"; cmd.Name() == "wait" { // its own --stage is what it waits for
 		s.stageFlag = "at-stage"
 	}
@@ -69,14 +75,10 @@ func (a *app) addSelection(cmd *cobra.Command) *selection {
 	return s
 }
 
-// resolve returns the tenants that args and the selectors pick, sorted and without repeats. Only a
-// name picks '*'.
+// resolve returns the tenants that args and the selectors pick, sorted and without repeats. Without a
+// driver, it opens one only if the selectors need it.
 func (s *selection) resolve(ctx context.Context, d *cutover.Driver, args []string, opts selectOptions) (selected, error) {
-	cfg, err := s.a.config()
-	if err != nil {
-		return selected{}, err
-	}
-	resolver, err := tenants.NewResolver(cfg.Key)
+	resolver, err := s.resolver(d)
 	if err != nil {
 		return selected{}, err
 	}
@@ -88,11 +90,11 @@ func (s *selection) resolve(ctx context.Context, d *cutover.Driver, args []strin
 	if err != nil {
 		return selected{}, err
 	}
-	picks := s.all || s.file != "" || len(filter.Stages) > 0 || filter.Percent > 0
+	picks := s.all || s.file.path != "" || len(filter.Stages) > 0 || filter.Percent > 0
 	switch {
 	case picks, len(s.except) > 0 && (len(args) > 0 || opts.Optional):
 	case len(args) > 0:
-		return selected{Names: names, ByName: true, Given: true}, nil
+		return selected{Names: names, ByName: true, Listed: true, Given: true}, nil
 	case len(s.except) > 0:
 		return selected{}, usagef("--except needs tenants to leave some out of, such as --all")
 	case opts.Optional:
@@ -108,8 +110,9 @@ func (s *selection) resolve(ctx context.Context, d *cutover.Driver, args []strin
 		}
 	}
 	state, err := d.State(ctx)
-	if err == nil && len(names) == 0 {
-		names, err = s.known(ctx, d.Config(), state, filter, opts)
+	listed := len(names) > 0
+	if err == nil && !listed {
+		names, err = s.known(ctx, state, filter, opts)
 	}
 	if err != nil {
 		return selected{}, err
@@ -119,7 +122,28 @@ func (s *selection) resolve(ctx context.Context, d *cutover.Driver, args []strin
 	if !opts.IncludeParked {
 		names = s.passParked(state, names, args)
 	}
-	return selected{Names: names, ByName: len(args) > 0 && s.file == "", Given: true}, s.checkEveryone(state, names, filter, resolver)
+	picked := selected{Names: names, ByName: len(args) > 0 && s.file.path == "", Listed: listed, Given: true}
+	return picked, s.checkEveryone(state, names, filter, resolver)
+}
+
+func (s *selection) resolver(d *cutover.Driver) (*tenants.Resolver, error) {
+	if d != nil {
+		return tenants.NewResolver(d.Config().Key)
+	}
+	cfg, err := s.a.config()
+	if err != nil {
+		return nil, err
+	}
+	return tenants.NewResolver(cfg.Key)
+}
+
+// resolveAndWarn is resolve, for a command that goes ahead with a name that nothing knows.
+func (s *selection) resolveAndWarn(ctx context.Context, d *cutover.Driver, args []string, opts selectOptions) (selected, error) {
+	picked, err := s.resolve(ctx, d, args, opts)
+	if err == nil && picked.Listed && len(picked.Names) > 0 {
+		err = d.WarnOfUnknown(ctx, picked.Names)
+	}
+	return picked, err
 }
 
 func (s *selection) filter() (f roster.Filter, _ error) {
@@ -130,7 +154,7 @@ func (s *selection) filter() (f roster.Filter, _ error) {
 		return f, usagef("--percent is %v, and must be above 0 and at most 100", s.percent)
 	case changed(s.stageFlag) && len(s.stages) == 0:
 		return f, usagef("--%s is empty", s.stageFlag)
-	case changed("tenants-file") && s.file == "":
+	case changed("tenants-file") && s.file.path == "":
 		return f, usagef("--tenants-file is empty")
 	}
 	for _, name := range s.stages {
@@ -146,17 +170,15 @@ func (s *selection) filter() (f roster.Filter, _ error) {
 
 // listed returns the tenants that the arguments and the file name.
 func (s *selection) listed(args []string, resolver *tenants.Resolver) ([]string, error) {
-	if s.all && (len(args) > 0 || s.file != "") {
+	if s.all && (len(args) > 0 || s.file.path != "") {
 		return nil, usagef("--all does not go with names or --tenants-file")
 	}
 	names := slices.Clone(args)
-	if s.file != "" {
-		lines, err := keylist.Lines(s.file, s.a.env.Stdin)
-		if err != nil {
-			return nil, usagef("--tenants-file: %w", err)
-		}
-		names = append(names, lines...)
+	lines, err := s.file.read(s.a)
+	if err != nil {
+		return nil, err
 	}
+	names = append(names, lines...)
 	for _, name := range names {
 		if err := resolver.Check(name); err != nil {
 			return nil, usageError{err}
@@ -167,33 +189,6 @@ func (s *selection) listed(args []string, resolver *tenants.Resolver) ([]string,
 	}
 	slices.Sort(names)
 	return slices.Compact(names), nil
-}
-
-// known returns the roster's tenants and those that the log names.
-func (s *selection) known(ctx context.Context, cfg config.Config, state *tenants.State, filter roster.Filter, opts selectOptions) ([]string, error) {
-	everyone, urgent := state.Of(tenants.Everyone), s.cmd.Name() == "rollback"
-	// Tenants that the log does not name stand where '*' does. Where that rules them out, the log is
-	// enough; above all, a rollback should not wait for a scan.
-	if !filter.Admits(everyone.Stage()) || (urgent && everyone.Rung == tenants.RungPending) {
-		return state.Named(), nil
-	}
-	if !opts.Optional && everyone.Rung > tenants.RungPending && !state.Finished() {
-		s.a.notef("'*' is at %s and is not selected: name it to include the tenants that are not known.", everyone.Stage())
-	}
-	c, err := control.Open(ctx, cfg)
-	if err != nil {
-		return nil, err
-	}
-	defer c.Close()
-	list, _, err := roster.LoadOrDiscover(ctx, c)
-	if errors.Is(err, roster.ErrCostly) && (opts.Optional || urgent) {
-		s.a.notef("Only tenants that the log names are selected. To know them all, run %s.", s.a.suggest("migratectl tenants"))
-		return state.Named(), nil
-	}
-	if err != nil {
-		return nil, err
-	}
-	return list.Known(state), nil
 }
 
 // exceptions returns the names that --except gives. A value that is a tenant's name, commas and all,

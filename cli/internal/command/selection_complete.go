@@ -44,6 +44,10 @@ func (a *app) storedTenants(ctx context.Context) []string {
 	if err != nil {
 		return nil
 	}
+	cfg, err = control.WithLogTimings(ctx, cfg)
+	if err != nil {
+		return nil
+	}
 	c, err := control.Open(ctx, cfg)
 	if err != nil {
 		return nil

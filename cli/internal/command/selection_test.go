@@ -98,7 +98,7 @@ func TestCompletionOffersOnlyHarmlessNames(t *testing.T) {
 		h := onBed(t, bed)
 		bed.Fill(1, 1, "acme", "acorn", "beta", "a$(id)", "a`id`", "a\n:0", "a\tb", "a\x1b[2J", "a\xff", "-a", ":4", "_activeHelp_x")
 		h.ok("tenants")
-		h.ok("hold", "ace")
+		h.ok("hold", "ace", "--allow-unknown")
 		file := h.file
 		h.file = ""
 		for want, args := range map[string][]string{

@@ -13,7 +13,6 @@ import (
 
 	"github.com/btmigrate/btmigrate/config"
 	"github.com/btmigrate/btmigrate/internal/control"
-	"github.com/btmigrate/btmigrate/internal/keylist"
 	"github.com/btmigrate/btmigrate/internal/keylist/bq"
 	"github.com/btmigrate/btmigrate/internal/roster"
 	"github.com/btmigrate/btmigrate/internal/text"
@@ -23,7 +22,7 @@ import (
 // rosterCommand is `tenants`.
 type rosterCommand struct {
 	*app
-	file           string
+	file           tenantsFile
 	query          bq.Options
 	sample         float64
 	stored, dryRun bool
@@ -47,14 +46,14 @@ of the keys of a large table. With --dry-run it only lists, and works before ini
   migratectl tenants --stored --json`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			if (cmd.Flags().Changed("tenants-file") && r.file == "") || (cmd.Flags().Changed("query") && r.query.SQL == "") {
+			if (cmd.Flags().Changed("tenants-file") && r.file.path == "") || (cmd.Flags().Changed("query") && r.query.SQL == "") {
 				return usagef("--tenants-file and --query must not be empty")
 			}
 			return r.run(cmd.Context())
 		},
 	}
 	flags := cmd.Flags()
-	flags.StringVar(&r.file, "tenants-file", "", "take the names from `FILE`, one a line; - is stdin")
+	r.file.addFlags(cmd)
 	flags.StringVar(&r.query.SQL, "query", "", "take the names, and from a second column their bytes, from BigQuery `SQL`")
 	flags.StringVar(&r.query.Project, "query-project", "", "`PROJECT` that runs the query (default: the source's)")
 	flags.StringVar(&r.query.Location, "query-location", "", "`LOCATION` of the query's data")
@@ -72,19 +71,7 @@ func (r *rosterCommand) run(ctx context.Context) error {
 	if r.limit < 0 {
 		return usagef("--limit is negative")
 	}
-	cfg, err := r.reachableConfig(ctx)
-	if err != nil {
-		return err
-	}
-	c, err := control.Open(ctx, cfg)
-	if err != nil {
-		return err
-	}
-	defer c.Close()
-	state, err := c.State(ctx)
-	if r.dryRun && !r.stored && errors.Is(err, control.ErrNoLog) {
-		state, err = &tenants.State{}, nil
-	}
+	c, state, err := r.open(ctx)
 	if err != nil {
 		return err
 	}
@@ -92,7 +79,7 @@ func (r *rosterCommand) run(ctx context.Context) error {
 	if r.stored {
 		list, err = roster.Load(ctx, c)
 	} else {
-		list, err = r.discover(ctx, cfg)
+		list, err = r.discover(ctx, c.Config())
 	}
 	if err != nil {
 		return err
@@ -108,14 +95,36 @@ func (r *rosterCommand) run(ctx context.Context) error {
 	return r.print(res, func(w io.Writer) { r.render(w, res) })
 }
 
+// open returns the control table and its log. A dry run before init gets an empty log.
+func (r *rosterCommand) open(ctx context.Context) (*control.Control, *tenants.State, error) {
+	c, err := r.openControl(ctx)
+	if err == nil {
+		state, err := c.State(ctx)
+		return c, state, err
+	}
+	if !r.dryRun || r.stored || !errors.Is(err, control.ErrNoLog) {
+		return nil, nil, err
+	}
+	cfg, err := r.config()
+	if err != nil {
+		return nil, nil, err
+	}
+	c, err = control.Open(ctx, cfg)
+	if err != nil {
+		return nil, nil, err
+	}
+	r.onExit(func() { _ = c.Close() }) // hanging up cannot change the result
+	return c, &tenants.State{}, nil
+}
+
 func (r *rosterCommand) discover(ctx context.Context, cfg config.Config) (*roster.Roster, error) {
 	opts := roster.Options{Sample: r.sample}
+	names, err := r.file.read(r.app)
+	if err != nil {
+		return nil, err
+	}
 	switch {
-	case r.file != "":
-		names, err := keylist.Lines(r.file, r.env.Stdin)
-		if err != nil {
-			return nil, usagef("--tenants-file: %w", err)
-		}
+	case len(names) > 0:
 		for _, name := range names {
 			opts.Listed = append(opts.Listed, roster.Tenant{Name: name})
 		}

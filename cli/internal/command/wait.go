@@ -59,7 +59,7 @@ skipped, 4 differences remain, 5 timed out.`,
 		if err != nil {
 			return err
 		}
-		picked, err := selection.resolve(cmd.Context(), driver, args, selectOptions{})
+		picked, err := selection.resolveAndWarn(cmd.Context(), driver, args, selectOptions{})
 		if err != nil {
 			return err
 		}
