@@ -46,7 +46,8 @@ func TestClearRefusesWhileAProxyCouldBringRowsBack(t *testing.T) {
 				b.Rollback(tenants.Pending, "acme")
 
 				res, err := backfill.Clear(b.Ctx, b.Config, of("acme"))
-				if refusal, ok := errors.AsType[*tenants.Refusal](err); !ok || refusal.Gate != "members" || len(res.Complete) > 0 {
+				refusal, ok := errors.AsType[*tenants.Refusal](err)
+				if !ok || refusal.Gate != "members" || len(res.Complete) > 0 {
 					t.Fatalf("cleared %q: %v", res.Complete, err)
 				}
 				b.Must(b.Driver().Evict(b.Ctx, members[0].ID, false))

@@ -100,7 +100,8 @@ func TestASlipHoldsUpNoRealTenant(t *testing.T) {
 			b.Set(b.Table(testbed.Source), "acme#acme#p", "v")
 			b.Set(b.Table(testbed.Source), "globex#globex#p", "v")
 			b.Force(tenants.RungSwitchRead, "*")
-			_, err := b.Driver().Rollback(b.Ctx, cutover.Move{Tenants: []string{"acmee", "globex"}, To: tenants.Verify})
+			move := cutover.Move{Tenants: []string{"acmee", "globex"}, To: tenants.Verify}
+			_, err := b.Driver().Rollback(b.Ctx, move)
 			wantUnknown(t, err, cutover.UnknownTenant{Name: "acmee", Near: "acme"})
 			if state := b.State(); state.Rung("globex") != tenants.RungVerify || len(state.Named()) != 1 {
 				t.Errorf("%s: globex is at rung %d, and the log names %q", key, state.Rung("globex"), state.Named())
@@ -181,7 +182,9 @@ func TestAnAdvanceUnderWayYieldsToARollback(t *testing.T) {
 			done <- err
 		}()
 		time.Sleep(10 * time.Second)
-		b.Append(tenants.Entry{Kind: tenants.KindMove, Tenants: []string{"acme"}, To: tenants.RungVerify, Rollback: true})
+		b.Append(tenants.Entry{
+			Kind: tenants.KindMove, Tenants: []string{"acme"}, To: tenants.RungVerify, Rollback: true,
+		})
 		err := <-done
 		if !isRefusalBy(err, "hold") || b.State().Rung("acme") != tenants.RungVerify {
 			t.Errorf("acme is at rung %d after %v", b.State().Rung("acme"), err)

@@ -45,7 +45,7 @@ func (d *Driver) EvictMembers(ctx context.Context, e Eviction) error {
 	if e.Confirm != d.cfg.Name {
 		return &tenants.Refusal{
 			Gate:   "confirm",
-			Reason: "evicting a member that still serves can lose writes, so it needs the migration's name as confirmation",
+			Reason: "evicting a member that still serves can lose writes, and needs the migration's name to confirm",
 			Next:   text.Command("members evict", ids, "--confirm "+text.Arg(d.cfg.Name)),
 		}
 	}

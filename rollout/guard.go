@@ -74,10 +74,9 @@ func (g *guard) checkNames(ctx context.Context) error {
 		return nil
 	}
 	problem := &cutover.UnknownError{Unknown: unknown}
-	mayExist := slices.ContainsFunc(g.opts.Tenants, func(name string) bool {
-		return !slices.ContainsFunc(unknown, func(u cutover.UnknownTenant) bool { return u.Name == name && !u.Unchecked })
-	})
-	if !mayExist {
+	given := slices.Compact(slices.Sorted(slices.Values(g.opts.Tenants)))
+	unchecked := slices.ContainsFunc(unknown, func(u cutover.UnknownTenant) bool { return u.Unchecked })
+	if len(unknown) == len(given) && !unchecked {
 		return problem
 	}
 	g.warn(ctx, "guard", "the guard was given an "+problem.Error(), nil)

@@ -22,7 +22,8 @@ func TestAHaltOutlastsARestart(t *testing.T) {
 				b.App("app")
 				b.Migrate(tenants.SwitchRead, "acme")
 				acme := []string{"acme"}
-				_, err := b.Driver().Rollback(b.Ctx, cutover.Move{Tenants: acme, To: tenants.Verify, Reason: "guard: slow"})
+				byGuard := cutover.Move{Tenants: acme, To: tenants.Verify, Reason: "guard: slow"}
+				_, err := b.Driver().Rollback(b.Ctx, byGuard)
 				b.Must(err)
 
 				for _, opts := range []rollout.Options{{DryRun: true}, {}, {}} {

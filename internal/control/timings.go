@@ -26,14 +26,17 @@ func WithLogTimings(ctx context.Context, cfg config.Config) (config.Config, erro
 	}
 	adopted := cfg
 	adopted.Timing = config.Timing{
-		Poll: fixed.Poll, Lease: fixed.Lease, WriteTimeout: fixed.WriteTimeout, Grace: fixed.Grace, MaxStale: fixed.MaxStale,
+		Poll: fixed.Poll, Lease: fixed.Lease, WriteTimeout: fixed.WriteTimeout,
+		Grace: fixed.Grace, MaxStale: fixed.MaxStale,
 	}
 	if err := agree(fixed, adopted); err != nil {
 		return config.Config{}, err
 	}
 	if adopted.Timing != cfg.Timing {
-		cfg.Logger.WarnContext(ctx, "the configuration's timings differ from the migration's, which are used instead; "+
-			"proxies, jobs and steps up refuse it until they are put back", "difference", difference(fixed, cfg))
+		cfg.Logger.WarnContext(ctx,
+			"the configuration's timings differ from the migration's, which are used instead; "+
+				"proxies, jobs and steps up refuse it until they are put back",
+			"difference", difference(fixed, cfg))
 	}
 	return adopted, nil
 }
@@ -53,7 +56,7 @@ func readIdentity(ctx context.Context, cfg config.Config) (tenants.Identity, err
 		return tenants.Identity{}, err
 	}
 	if entries[0].Identity == nil {
-		return tenants.Identity{}, fmt.Errorf("the log in %s does not begin with the entry that init writes", c.table.Name)
+		return tenants.Identity{}, fmt.Errorf("the log in %s does not begin with an init entry", c.table.Name)
 	}
 	return *entries[0].Identity, nil
 }

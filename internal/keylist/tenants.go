@@ -127,6 +127,9 @@ func checkName(name string) error {
 	if name == "" {
 		return errors.New("the tenant's name is empty")
 	}
+	if strings.ContainsAny(name, "\n\x1b") {
+		return fmt.Errorf("%.60q has a line break or a colour code: remove it", name)
+	}
 	if err := checkText(name); err != nil {
 		return err
 	}

@@ -48,7 +48,8 @@ func (t table) next() (record, error) {
 	for {
 		cells, err := t.rows.Read()
 		if bad, ok := errors.AsType[*csv.ParseError](err); ok {
-			return record{}, onLine(bad.StartLine, fmt.Errorf("%w: put each name in one pair of double quotes, or in none", bad.Err))
+			cause := fmt.Errorf("%w: put each name in one pair of double quotes, or in none", bad.Err)
+			return record{}, onLine(bad.StartLine, cause)
 		}
 		if err != nil {
 			return record{}, err
@@ -80,7 +81,8 @@ func shapeOf(first record, column string) (shape, error) {
 	}
 	if index, ok := columnNumber(column); ok {
 		s := shape{column: index}
-		if index < len(first.cells) && slices.Contains(slices.Concat(tenantHeadings, likelyHeadings), plain(first.cells[index])) {
+		headings := slices.Concat(tenantHeadings, likelyHeadings)
+		if index < len(first.cells) && slices.Contains(headings, plain(first.cells[index])) {
 			s.header = first.cells
 		}
 		return s, nil
@@ -92,15 +94,18 @@ func shapeOf(first record, column string) (shape, error) {
 	case index >= 0:
 		return shape{header: first.cells, column: index}, nil
 	case column != "":
-		return shape{}, fmt.Errorf("no column is headed %s; the first row has %s", text.Show(column), text.Some(first.cells))
+		return shape{}, fmt.Errorf("no column is headed %s; the first row has %s",
+			text.Show(column), text.Some(first.cells))
 	}
 	return shape{column: -1}, nil
 }
 
+func isTenantHeading(cell string) bool { return slices.Contains(tenantHeadings, plain(cell)) }
+
 func (s shape) nameIn(r record) (string, error) {
 	filled := r.filled()
 	switch {
-	case s.column < 0 && slices.ContainsFunc(filled, func(cell string) bool { return slices.Contains(tenantHeadings, plain(cell)) }):
+	case s.column < 0 && slices.ContainsFunc(filled, isTenantHeading):
 		return "", errors.New("this looks like the header: remove the lines above it")
 	case s.column < 0 && len(filled) > 1:
 		return "", fmt.Errorf("there are several columns (%s) and none is headed \"tenant\": "+
@@ -110,7 +115,7 @@ func (s shape) nameIn(r record) (string, error) {
 	case s.column >= len(r.cells):
 		return "", fmt.Errorf("there is no column %d", s.column+1)
 	case s.header != nil && len(record{cells: r.cells[min(len(s.header), len(r.cells)):]}.filled()) > 0:
-		return "", errors.New("there are more columns than in the header: put a cell that has a separator in double quotes")
+		return "", errors.New("there are more columns than in the header: quote a cell that has a separator")
 	}
 	return r.cells[s.column], nil
 }

@@ -11,7 +11,8 @@ import (
 )
 
 func TestTenantsAsPeopleExportThem(t *testing.T) {
-	utf16, err := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String("tenant\tsize\r\nacme\t1\r\ncafé\t2\r\n")
+	encoder := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder()
+	utf16, err := encoder.String("tenant\tsize\r\nacme\t1\r\ncafé\t2\r\n")
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -67,6 +68,7 @@ func TestUnclearTenantsFilesNameTheLineAndTheCause(t *testing.T) {
 		{text: "acme\ncaf\xe9\n", want: `line 2: "caf\xe9" is not plain UTF-8`},
 		{text: "a\x00b\x00\n\x00", want: "is not plain UTF-8"},
 		{text: "acme\u200b\n", want: "line 1: \"acme\\u200b\" has an invisible character"},
+		{text: "tenant\n\"a\nb\"\n", want: `line 2: "a\nb" has a line break`},
 		{text: "tenant\n", want: "the list is empty"},
 		{text: "[]", want: "the list is empty"},
 		{text: "a,b\n", column: "slug", want: "line 1: no column is headed slug"},

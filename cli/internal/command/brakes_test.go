@@ -43,7 +43,8 @@ func TestBrakesWorkWithEditedTimings(t *testing.T) {
 					"report --output " + h.write("report.html", ""), "wait acme --stage verify",
 					"pause", "throttle --rate 5", "resume", "hold acme", "release acme",
 				} {
-					if r := h.ok(strings.Fields(line)...); strings.Count(r.stderr, "timings") != 1 {
+					r := h.ok(strings.Fields(line)...)
+					if strings.Count(r.stderr, "timings") != 1 {
 						r.fatalf("want one warning")
 					}
 				}
@@ -74,10 +75,11 @@ func TestAMisspeltNameIsNoSuccess(t *testing.T) {
 		bed.Force(tenants.RungSwitchRead, "acme", "globex", "initech")
 		const hint = "acmee (did you mean acme?)"
 
-		if r := h.run("rollback", "acmee", "--to", "verify").exits(exitUsage).says(hint, "--allow-unknown"); r.stdout != "" {
+		r := h.run("rollback", "acmee", "--to", "verify").exits(exitUsage).says(hint, "--allow-unknown")
+		if r.stdout != "" {
 			r.fatalf("want no result")
 		}
-		r := h.run("rollback", "acmee", "globex", "--to", "verify").exits(exitUsage).says(hint)
+		r = h.run("rollback", "acmee", "globex", "--to", "verify").exits(exitUsage).says(hint)
 		if r.stdout != "globex: rolled back from switch-read to verify\n" {
 			r.fatalf("want only globex's result")
 		}
@@ -95,7 +97,8 @@ func TestAMisspeltNameIsNoSuccess(t *testing.T) {
 		h.run("release", "acmee").exits(exitUsage).says(hint)
 		h.run("skip", "acmee", "--confirm", "users").exits(exitUsage).says(hint)
 		h.run("guard", "acmee").exits(exitUsage).says(hint)
-		if r := h.run("reset", "acmee").exits(exitUsage).says(hint); strings.Contains(r.stdout, "Cleared") {
+		r = h.run("reset", "acmee").exits(exitUsage).says(hint)
+		if strings.Contains(r.stdout, "Cleared") {
 			r.fatalf("nobody was cleared")
 		}
 		h.ok("status", "acmee").says(hint)
@@ -110,9 +113,11 @@ func TestRollbackReadsAnExport(t *testing.T) {
 		h := onBed(t, bed)
 		bed.Force(tenants.RungSwitchRead, "acme", "globex")
 		unclear := h.write("unclear.csv", "1,acme\n")
-		h.run("rollback", "--tenants-file", unclear, "--to", "verify").exits(exitUsage).says("line 1", "--tenants-column")
+		h.run("rollback", "--tenants-file", unclear, "--to", "verify").exits(exitUsage).
+			says("line 1", "--tenants-column")
 		wantRungs(t, bed, tenants.RungSwitchRead, "acme")
-		h.ok("rollback", "--tenants-file", unclear, "--tenants-column", "2", "--to", "verify").prints("acme: rolled back")
+		h.ok("rollback", "--tenants-file", unclear, "--tenants-column", "2", "--to", "verify").
+			prints("acme: rolled back")
 
 		export := h.write("export.csv", "\ufeff\"Tenant\",\"Plan\"\r\n\"acme\",\"gold\"\r\n\"globex\",\"free\"\r\n")
 		h.ok("rollback", "--tenants-file", export, "--to", "replicate").says("2 tenants from the column headed Tenant")
@@ -145,7 +150,9 @@ func TestResetAllClearsWhatWasRolledBack(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			testbed.Run(t, testbed.Options{Layout: layout}, func(t *testing.T, bed *testbed.Bed) {
 				h := onBed(t, bed)
-				target := func() []string { return bed.Dump(bed.Table(testbed.Target), bigtable.InfiniteRange("\x01")) }
+				target := func() []string {
+					return bed.Dump(bed.Table(testbed.Target), bigtable.InfiniteRange("\x01"))
+				}
 				bed.Fill(2, 2, "acme", "follower", "stays")
 				bed.Migrate(tenants.Verify, "stays")
 				kept := target()
@@ -154,7 +161,8 @@ func TestResetAllClearsWhatWasRolledBack(t *testing.T) {
 				bed.Rollback(tenants.Pending, "acme", "*")
 
 				h.ok("reset", "*", "--dry-run").says("'*' does not include acme", "reset --all")
-				h.ok("reset", "--all").prints("Cleared from the target: *, acme.").says("rows stay in the target: stays")
+				h.ok("reset", "--all").prints("Cleared from the target: *, acme.").
+					says("rows stay in the target: stays")
 				if left := target(); !slices.Equal(left, kept) {
 					t.Errorf("the target has %q, want %q", left, kept)
 				}

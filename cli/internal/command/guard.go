@@ -35,7 +35,8 @@ migration has finished. Run it for as long as any tenant is at switch-read.`,
 		if err != nil {
 			return err
 		}
-		picked, err := sel.resolve(cmd.Context(), d, args, selectOptions{Optional: true, IncludeParked: true, Everyone: anywhere})
+		watchable := selectOptions{Optional: true, IncludeParked: true, Everyone: anywhere}
+		picked, err := sel.resolve(cmd.Context(), d, args, watchable)
 		if err != nil {
 			return err
 		}

@@ -47,7 +47,10 @@ func releaseCommand(a *app) *cobra.Command {
 }
 
 func skipCommand(a *app) *cobra.Command {
-	m := &marker{app: a, apply: (*cutover.Driver).Skip, done: "skipped for good", needless: "already skipped", final: true}
+	m := &marker{
+		app: a, apply: (*cutover.Driver).Skip, final: true,
+		done: "skipped for good", needless: "already skipped",
+	}
 	cmd := m.command(&cobra.Command{
 		Use:   "skip TENANT...",
 		Short: "Leave pending tenants behind for good",

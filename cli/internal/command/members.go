@@ -32,7 +32,9 @@ write had waited to be copied.`,
 			if err != nil {
 				return err
 			}
-			return a.print(map[string]any{"members": members}, func(w io.Writer) { renderMembers(w, members, driver.Config().Now()) })
+			return a.print(map[string]any{"members": members}, func(w io.Writer) {
+				renderMembers(w, members, driver.Config().Now())
+			})
 		},
 	}
 	cmd.AddCommand(evictCommand(a))
@@ -69,7 +71,8 @@ It needs the migration's name, typed or given with --confirm.`,
 		Args:    cobra.MinimumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			ids := slices.Compact(slices.Sorted(slices.Values(args)))
-			if err := a.evict(cmd.Context(), cutover.Eviction{IDs: ids, Confirm: confirm, DryRun: dryRun}); err != nil {
+			eviction := cutover.Eviction{IDs: ids, Confirm: confirm, DryRun: dryRun}
+			if err := a.evict(cmd.Context(), eviction); err != nil {
 				return err
 			}
 			return a.print(map[string]any{"evicted": ids, "dry_run": dryRun}, func(w io.Writer) {

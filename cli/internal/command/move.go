@@ -51,7 +51,8 @@ when named here, or after a release. In a script, and anything else that may be 
 	}, "replicate", "verify", "switch-read", "stop-write")
 	cmd.Flags().StringSliceVar(&m.Overrides, "override", nil, "pass `GATE` though it is shut: soak, match-rate or latency; needs --reason")
 	completeWith(cmd, "override", cutover.GateSoak, cutover.GateMatchRate, cutover.GateLatency)
-	cmd.Flags().BoolVar(&m.Unattended, "unattended", false, "refuse tenants that were rolled back, even by name; for scripts")
+	cmd.Flags().BoolVar(&m.Unattended, "unattended", false,
+		"refuse tenants that were rolled back, even by name; for scripts")
 	addConfirm(cmd, &m.Confirm)
 	return cmd
 }

@@ -161,7 +161,8 @@ func TestNamesSurviveJSONAndCannotReachTheTerminal(t *testing.T) {
 		names := []string{"\x1b[2Jwipe", "%FF", "a\nb", "café <b>", "\x7f\u009b\u202e", "\ufffd", "\xfe", "\xff"}
 		var res struct{ Changed []string }
 		runs := []ran{
-			h.ok(append([]string{"hold", "--allow-unknown", "--json", "--reason", "bell\a\r\nforged line"}, names...)...).decode(&res),
+			h.ok(append([]string{"hold", "--allow-unknown", "--json",
+				"--reason", "bell\a\r\nforged line"}, names...)...).decode(&res),
 			h.ok("history"), h.ok("history", "--json"),
 			h.run(append([]string{"advance", "--to", "replicate"}, names...)...).exits(exitRefused),
 			h.run(append([]string{"advance", "--to", "replicate", "--json"}, names...)...).exits(exitRefused),

@@ -58,7 +58,8 @@ type selected struct {
 func (a *app) addSelection(cmd *cobra.Command) *selection {
 	s, flags := &selection{a: a, cmd: cmd}, cmd.Flags()
 	s.file.addFlags(cmd)
-	flags.BoolVar(&s.all, "all", false, "select every known tenant; '*' too on rollback, hold, release, reset and guard")
+	flags.BoolVar(&s.all, "all", false,
+		"select every known tenant; '*' too on rollback, hold, release, reset and guard")
 	if s.stageFlag = "stage"; cmd.Name() == "wait" { // its own --stage is what it waits for
 		s.stageFlag = "at-stage"
 	}
@@ -138,7 +139,9 @@ func (s *selection) resolver(d *cutover.Driver) (*tenants.Resolver, error) {
 }
 
 // resolveAndWarn is resolve, for a command that goes ahead with a name that nothing knows.
-func (s *selection) resolveAndWarn(ctx context.Context, d *cutover.Driver, args []string, opts selectOptions) (selected, error) {
+func (s *selection) resolveAndWarn(
+	ctx context.Context, d *cutover.Driver, args []string, opts selectOptions,
+) (selected, error) {
 	picked, err := s.resolve(ctx, d, args, opts)
 	if err == nil && picked.Listed && len(picked.Names) > 0 {
 		err = d.WarnOfUnknown(ctx, picked.Names)

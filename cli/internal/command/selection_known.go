@@ -11,7 +11,9 @@ import (
 )
 
 // known returns, sorted, the tenants that selectors start from when no list is given.
-func (s *selection) known(ctx context.Context, state *tenants.State, filter roster.Filter, opts selectOptions) ([]string, error) {
+func (s *selection) known(
+	ctx context.Context, state *tenants.State, filter roster.Filter, opts selectOptions,
+) ([]string, error) {
 	// Tenants that the log does not name stand where '*' does. Where that rules them out, or '*' stands
 	// in for them, the log is enough; above all, a rollback should not wait for a scan.
 	everyone := state.Of(tenants.Everyone)
@@ -22,7 +24,8 @@ func (s *selection) known(ctx context.Context, state *tenants.State, filter rost
 		return withEveryone(state.Named()), nil
 	}
 	if !opts.Optional && everyone.Rung > tenants.RungPending && !state.Finished() {
-		s.a.notef("'*' is at %s and is not selected: name it to include the tenants that are not known.", everyone.Stage())
+		s.a.notef("'*' is at %s and is not selected: name it to include the tenants that are not known.",
+			everyone.Stage())
 	}
 	c, err := s.a.openControl(ctx)
 	if err != nil {
@@ -30,7 +33,8 @@ func (s *selection) known(ctx context.Context, state *tenants.State, filter rost
 	}
 	list, _, err := roster.LoadOrDiscover(ctx, c)
 	if (errors.Is(err, roster.ErrCostly) && opts.Optional) || (err != nil && opts.Urgent) {
-		s.a.notef("Only tenants that the log names are selected. To know them all, run %s.", s.a.suggest("migratectl tenants"))
+		s.a.notef("Only tenants that the log names are selected. To know them all, run %s.",
+			s.a.suggest("migratectl tenants"))
 		return state.Named(), nil
 	}
 	if err != nil {
@@ -67,5 +71,6 @@ func withEveryone(names []string) []string {
 
 // addAllowUnknown gives the command the flag --allow-unknown.
 func (s *selection) addAllowUnknown(allow *bool) {
-	s.cmd.Flags().BoolVar(allow, "allow-unknown", false, "take a name that nothing knows as it is, such as a tenant with no rows yet")
+	s.cmd.Flags().BoolVar(allow, "allow-unknown", false,
+		"take a name that nothing knows as it is, such as a tenant with no rows yet")
 }

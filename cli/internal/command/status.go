@@ -62,7 +62,8 @@ func (q *statusQuery) read(ctx context.Context) (*cutover.Status, error) {
 		return nil, err
 	}
 	if q.picked == nil {
-		picked, err := q.selection.resolveAndWarn(ctx, driver, q.args, selectOptions{Optional: true, IncludeParked: true})
+		opts := selectOptions{Optional: true, IncludeParked: true}
+		picked, err := q.selection.resolveAndWarn(ctx, driver, q.args, opts)
 		if err != nil {
 			return nil, err
 		}

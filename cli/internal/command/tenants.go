@@ -46,7 +46,8 @@ of the keys of a large table. With --dry-run it only lists, and works before ini
   migratectl tenants --stored --json`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			if (cmd.Flags().Changed("tenants-file") && r.file.path == "") || (cmd.Flags().Changed("query") && r.query.SQL == "") {
+			given := cmd.Flags().Changed
+			if (given("tenants-file") && r.file.path == "") || (given("query") && r.query.SQL == "") {
 				return usagef("--tenants-file and --query must not be empty")
 			}
 			return r.run(cmd.Context())

@@ -13,7 +13,8 @@ type tenantsFile struct{ path, column string }
 func (f *tenantsFile) addFlags(cmd *cobra.Command) {
 	flags := cmd.Flags()
 	flags.StringVar(&f.path, "tenants-file", "", "take the tenants from `FILE`: one a line, CSV or JSON; - is stdin")
-	flags.StringVar(&f.column, "tenants-column", "", "heading or number of the file's `COLUMN` of tenants, if it is unclear")
+	flags.StringVar(&f.column, "tenants-column", "",
+		"heading or number of the file's `COLUMN` of tenants, if it is unclear")
 }
 
 // read returns no names if no file was given.
