@@ -9,11 +9,10 @@ import (
 	"strings"
 
 	adminpb "cloud.google.com/go/bigtable/admin/apiv2/adminpb"
-	"cloud.google.com/go/longrunning/autogen/longrunningpb"
+	"cloud.google.com/go/iam/apiv1/iampb"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
-	"google.golang.org/protobuf/types/known/anypb"
 	"google.golang.org/protobuf/types/known/emptypb"
 )
 
@@ -22,37 +21,56 @@ var validTableID = regexp.MustCompile(`^[_a-zA-Z0-9][-_.a-zA-Z0-9]*$`)
 const maxTableIDBytes = 50
 
 func (db *database) createTable(req *adminpb.CreateTableRequest) (*adminpb.Table, error) {
-	t, err := newTable(db.store, req)
+	blank, err := db.newTable(req)
 	if err != nil {
 		return nil, err
 	}
-	bare := &adminpb.Table{Granularity: t.schema.Granularity, ColumnFamilies: map[string]*adminpb.ColumnFamily{}}
-	for name := range t.schema.ColumnFamilies {
-		bare.ColumnFamilies[name] = &adminpb.ColumnFamily{}
-	}
 	db.mu.Lock()
 	defer db.mu.Unlock()
-	if _, err := db.store.CreateTable(context.Background(), &adminpb.CreateTableRequest{Parent: req.Parent, TableId: req.TableId, Table: bare}); err != nil {
-		return nil, err
+	if db.tables[blank.name] != nil {
+		return nil, status.Errorf(codes.AlreadyExists, "table %q already exists", blank.name)
 	}
-	db.tables[t.name] = t
-	return proto.CloneOf(t.schema), nil
+	for _, cluster := range blank.instance.clusterIDs() {
+		replica, err := blank.newReplica(cluster)
+		if err != nil {
+			return nil, err
+		}
+		blank.replicas = append(blank.replicas, replica)
+	}
+	db.tables[blank.name] = blank.replicas[0]
+	return proto.CloneOf(blank.schema), nil
 }
 
-func newTable(s store, req *adminpb.CreateTableRequest) (*table, error) {
+// newTable returns a table that is in no cluster yet.
+func (db *database) newTable(req *adminpb.CreateTableRequest) (*table, error) {
 	if len(req.TableId) > maxTableIDBytes || !validTableID.MatchString(req.TableId) {
-		return nil, invalid("table id %q must match %s and have at most %d characters", req.TableId, validTableID, maxTableIDBytes)
+		return nil, invalid("table id %q must match %s and have at most %d characters",
+			req.TableId, validTableID, maxTableIDBytes)
 	}
-	t := &table{name: req.Parent + "/tables/" + req.TableId, store: s, index: newIndex(), schema: &adminpb.Table{}}
+	t := &table{shared: &shared{
+		name:        req.Parent + "/tables/" + req.TableId,
+		instance:    db.instanceOf(req.Parent),
+		store:       db.store,
+		limits:      &db.limits,
+		schema:      &adminpb.Table{},
+		policy:      &iampb.Policy{Etag: []byte("0")},
+		replication: replication{rows: map[string]*pendingRow{}},
+		snapshots:   map[string]*snapshot{},
+		ranks:       map[string]int{},
+	}}
 	proto.Merge(t.schema, req.GetTable())
 	t.schema.Name = t.name
+	t.schema.ClusterStates = nil // output only, like the next
+	t.schema.EffectiveAutomatedBackupPolicy = nil
 	if t.schema.Granularity == adminpb.Table_TIMESTAMP_GRANULARITY_UNSPECIFIED {
 		t.schema.Granularity = adminpb.Table_MILLIS
 	}
-	for name, family := range t.schema.ColumnFamilies {
-		if err := checkFamily(name, family); err != nil {
+	// A map has no order, so the families of one request count as created in the order of their names.
+	for _, name := range slices.Sorted(maps.Keys(t.schema.ColumnFamilies)) {
+		if err := checkFamily(name, t.schema.ColumnFamilies[name]); err != nil {
 			return nil, err
 		}
+		t.rankLast(name)
 	}
 	for _, split := range req.InitialSplits {
 		if err := checkKey(split.Key); err != nil {
@@ -62,15 +80,7 @@ func newTable(s store, req *adminpb.CreateTableRequest) (*table, error) {
 	}
 	slices.SortFunc(t.splits, bytes.Compare)
 	t.splits = slices.CompactFunc(t.splits, bytes.Equal)
-	return t, nil
-}
-
-func (db *database) getTable(req *adminpb.GetTableRequest) (schema *adminpb.Table, err error) {
-	err = db.update(req.Name, func(t *table) error {
-		schema = proto.CloneOf(t.schema)
-		return nil
-	})
-	return schema, err
+	return t, checkSettings(t.schema)
 }
 
 func (db *database) listTables(req *adminpb.ListTablesRequest) (*adminpb.ListTablesResponse, error) {
@@ -83,40 +93,6 @@ func (db *database) listTables(req *adminpb.ListTablesRequest) (*adminpb.ListTab
 		}
 	}
 	return reply, nil
-}
-
-// updateTable records settings, of which only deletion protection has an effect.
-func (db *database) updateTable(req *adminpb.UpdateTableRequest) (*longrunningpb.Operation, error) {
-	paths := req.GetUpdateMask().GetPaths()
-	if len(paths) == 0 {
-		return nil, invalid("update_mask is required")
-	}
-	var result *anypb.Any
-	err := db.update(req.GetTable().GetName(), func(t *table) (err error) {
-		schema, given := proto.CloneOf(t.schema), proto.CloneOf(req.Table)
-		for _, path := range paths {
-			switch field, _, _ := strings.Cut(path, "."); field {
-			case "deletion_protection":
-				schema.DeletionProtection = given.DeletionProtection
-			case "change_stream_config":
-				schema.ChangeStreamConfig = given.ChangeStreamConfig
-			case "automated_backup_policy":
-				schema.AutomatedBackupConfig = given.AutomatedBackupConfig
-			case "row_key_schema":
-				schema.RowKeySchema = given.RowKeySchema
-			default:
-				return status.Errorf(codes.Unimplemented, "the emulator cannot update %q", path)
-			}
-		}
-		t.schema = schema
-		result, err = anypb.New(schema)
-		return err
-	})
-	return &longrunningpb.Operation{
-		Name:   "operations/" + req.GetTable().GetName(),
-		Done:   true,
-		Result: &longrunningpb.Operation_Response{Response: result},
-	}, err
 }
 
 func (t *table) checkUnprotected() error {
@@ -139,8 +115,10 @@ func (db *database) deleteTable(req *adminpb.DeleteTableRequest) (*emptypb.Empty
 		}
 		t.deleted = true
 		delete(db.tables, req.Name)
-		_, err := db.store.DeleteTable(context.Background(), req)
-		return err
+		return t.eachCopy(func(stored *table) error {
+			_, err := db.store.DeleteTable(context.Background(), &adminpb.DeleteTableRequest{Name: stored.storedAs})
+			return err
+		})
 	})
 }
 
@@ -148,19 +126,10 @@ func (db *database) dropRowRange(req *adminpb.DropRowRangeRequest) (*emptypb.Emp
 	if len(req.GetRowKeyPrefix()) == 0 && !req.GetDeleteAllDataFromTable() {
 		return nil, invalid("give a row key prefix, or delete_all_data_from_table")
 	}
-	return &emptypb.Empty{}, db.update(req.Name, func(t *table) error { return t.dropPrefix(req.GetRowKeyPrefix()) })
-}
-
-// bttest reads its set of tables without a lock in these two calls.
-
-func (db *database) generateConsistencyToken(req *adminpb.GenerateConsistencyTokenRequest) (*adminpb.GenerateConsistencyTokenResponse, error) {
-	db.mu.RLock()
-	defer db.mu.RUnlock()
-	return db.store.GenerateConsistencyToken(context.Background(), req)
-}
-
-func (db *database) checkConsistency(req *adminpb.CheckConsistencyRequest) (*adminpb.CheckConsistencyResponse, error) {
-	db.mu.RLock()
-	defer db.mu.RUnlock()
-	return db.store.CheckConsistency(context.Background(), req)
+	return &emptypb.Empty{}, db.update(req.Name, func(t *table) error {
+		if err := t.catchUp(); err != nil {
+			return err
+		}
+		return t.eachCopy(func(stored *table) error { return stored.dropPrefix(req.GetRowKeyPrefix()) })
+	})
 }

@@ -39,6 +39,7 @@ func (t *table) parseAggregation(m *btpb.Mutation) (a aggregation, err error) {
 		return a, invalid("an aggregate's qualifier must be a raw_value and its timestamp a raw_timestamp_micros")
 	}
 	a.cell = cell{family: op.GetFamilyName(), qualifier: qualifier.RawValue, timestamp: timestamp.RawTimestampMicros}
+	a.cell = t.ranked(a.cell)
 	family, err := t.column(a.family, a.qualifier)
 	if err != nil {
 		return a, err
@@ -66,26 +67,44 @@ func combiner(family string, aggregate *adminpb.Type_Aggregate) (func(old, input
 	return nil, status.Errorf(codes.Unimplemented, "column family %q: the emulator implements only sum, min and max aggregates", family)
 }
 
+// checkAggregateType requires the input that a sum, min or max works on.
+func checkAggregateType(family string, aggregate *adminpb.Type_Aggregate) error {
+	switch {
+	case aggregate.GetAggregator() == nil:
+		return invalid("column family %q: an aggregate type needs an aggregator", family)
+	case aggregate.GetHllppUniqueCount() == nil && aggregate.GetInputType().GetInt64Type() == nil:
+		return invalid("column family %q: the input type of a sum, min or max must be int64", family)
+	}
+	return nil
+}
+
+// aggregateInput returns the state that an input stands for, or nil for a merge of NULL.
 func aggregateInput(input *btpb.Value, merge bool) ([]byte, error) {
-	var state []byte
-	switch kind := input.GetKind().(type) {
-	case *btpb.Value_IntValue:
-		return encodeInt(kind.IntValue), nil
-	case *btpb.Value_RawValue:
-		state = kind.RawValue
-	case *btpb.Value_BytesValue:
-		if merge {
-			state = kind.BytesValue
-		}
-	case nil:
-		if merge {
-			return nil, nil
-		}
+	number, isInt := input.GetKind().(*btpb.Value_IntValue)
+	switch {
+	case !merge && isInt:
+		return encodeInt(number.IntValue), nil
+	case !merge:
+		return nil, invalid("the input of AddToCell must use `int_value`")
+	case input.GetKind() == nil:
+		return nil, nil
+	case len(input.GetBytesValue()) != 8:
+		return nil, invalid("the input of MergeToCell must use `bytes_value`, with a 64-bit big-endian integer")
 	}
-	if len(state) != 8 {
-		return nil, invalid("an aggregate's input must be a 64-bit integer")
+	return input.GetBytesValue(), nil
+}
+
+// applyTo adds the input to its cell of r, and returns that cell. A merge of NULL changes nothing.
+func (a aggregation) applyTo(r *row) (result cell, changed bool) {
+	if a.value == nil {
+		return cell{}, false
 	}
-	return state, nil
+	result = a.cell
+	if i, found := slices.BinarySearchFunc(r.cells, result, compareCells); found {
+		result.value = encodeInt(a.combine(decodeInt(r.cells[i].value), decodeInt(a.value)))
+	}
+	r.set(result)
+	return result, true
 }
 
 func encodeInt(n int64) []byte { return binary.BigEndian.AppendUint64(nil, uint64(n)) }
@@ -110,14 +129,10 @@ func (t *table) resolveAggregations(key []byte, muts []*btpb.Mutation) ([]*btpb.
 		if err != nil {
 			return nil, err
 		}
-		if a.value == nil {
-			continue
+		result, changed := a.applyTo(&r)
+		if changed {
+			resolved = append(resolved, setCell(result))
 		}
-		if i, found := slices.BinarySearchFunc(r.cells, a.cell, compareCells); found {
-			a.value = encodeInt(a.combine(decodeInt(r.cells[i].value), decodeInt(a.value)))
-		}
-		r.set(a.cell)
-		resolved = append(resolved, setCell(a.cell))
 	}
 	return resolved, nil
 }

@@ -36,6 +36,17 @@ func (s *Server) AdminClient(ctx context.Context, project, instance string) (*bi
 	return bigtable.NewAdminClient(ctx, project, instance, opts...)
 }
 
+// InstanceAdminClient is like [Server.Client], for the instance admin API.
+//
+//nolint:staticcheck // As for AdminClient.
+func (s *Server) InstanceAdminClient(ctx context.Context, project string) (*bigtable.InstanceAdminClient, error) {
+	opts, err := s.clientOptions()
+	if err != nil {
+		return nil, err
+	}
+	return bigtable.NewInstanceAdminClient(ctx, project, opts...)
+}
+
 func (s *Server) clientOptions() ([]option.ClientOption, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()

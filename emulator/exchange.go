@@ -1,13 +1,17 @@
 package emulator
 
 import (
+	"cmp"
 	"context"
 	"time"
 
+	btpb "cloud.google.com/go/bigtable/apiv2/bigtablepb"
+	"google.golang.org/genproto/googleapis/rpc/errdetails"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/durationpb"
 )
 
 var errNoReply = status.Error(codes.Unavailable, "emulator: injected loss of the reply")
@@ -15,13 +19,14 @@ var errNoReply = status.Error(codes.Unavailable, "emulator: injected loss of the
 // exchange is one call on its way through the faults and the database. Both
 // transports drive it by calling next.
 type exchange struct {
-	server *Server
-	ctx    context.Context
-	md     metadata.MD
-	method *method
-	call   Call
-	plan   plan
-	stats  *tableStats
+	server  *Server
+	ctx     context.Context
+	method  *method
+	call    Call
+	route   route
+	refusal error // why the call has no route
+	plan    plan
+	stats   *tableStats
 
 	pending chan outcome // non-nil while another goroutine runs the call
 	outcome outcome
@@ -39,20 +44,32 @@ func (s *Server) begin(ctx context.Context, m *method, caller string, md metadat
 	if names := md[CallerHeader]; caller == "" && len(names) > 0 {
 		caller = names[0]
 	}
-	x := &exchange{server: s, ctx: ctx, md: md, method: m}
+	x := &exchange{server: s, ctx: ctx, method: m}
 	x.call = Call{Table: tableID(req), Method: m.name, Caller: caller, Request: req}
 	x.call.Deadline, _ = ctx.Deadline()
+	x.call.Features = s.features.parse(md)
+	if m.isData {
+		x.findRoute(req.(dataRequest))
+	}
 	x.stats = s.stats.table(x.call.Table)
-	x.stats.received(m.name, size)
+	x.stats.received(x.call, size)
 	x.plan = s.rules.planFor(x.call)
 
-	if x.plan.Latency <= 0 && !x.plan.Hang && x.plan.hold == nil {
+	if x.plan.Latency <= 0 && x.plan.RowLatency <= 0 && !x.plan.Hang && x.plan.hold == nil {
 		x.outcome = x.run()
 		return x
 	}
 	x.pending = make(chan outcome, 1)
 	s.spawn(func() { x.pending <- x.run() })
 	return x
+}
+
+func (x *exchange) findRoute(req dataRequest) {
+	x.call.Profile = cmp.Or(req.GetAppProfileId(), defaultProfile)
+	x.route, x.refusal = x.server.db.route(req)
+	if x.refusal == nil {
+		x.call.Cluster = x.route.cluster.id
+	}
 }
 
 // next returns the next reply, or nil after the last.
@@ -126,9 +143,32 @@ func (x *exchange) hangOrFail() error {
 		}
 	}
 	if x.plan.Err != nil {
-		return toStatus(x.plan.Err).Err()
+		return x.advise(toStatus(x.plan.Err).Err())
 	}
 	return nil
+}
+
+// advise adds the plan's RetryInfo to an injected error.
+func (x *exchange) advise(err error) error {
+	if err == nil || x.plan.RetryAfter <= 0 || !x.call.Features.GetRetryInfo() {
+		return err
+	}
+	advice := &errdetails.RetryInfo{RetryDelay: durationpb.New(x.plan.RetryAfter)}
+	advised, detailErr := toStatus(err).WithDetails(advice)
+	if detailErr != nil {
+		return err
+	}
+	return advised.Err()
+}
+
+// rateLimit returns the plan's RateLimitInfo, or nil.
+func (x *exchange) rateLimit() *btpb.RateLimitInfo {
+	limit := x.plan.RateLimit
+	asked := x.call.Features.GetMutateRowsRateLimit() || x.call.Features.GetMutateRowsRateLimit2()
+	if !asked || limit == (RateLimit{}) {
+		return nil
+	}
+	return &btpb.RateLimitInfo{Period: durationpb.New(limit.Period), Factor: limit.Factor}
 }
 
 // interrupt is the fault that strikes a scan after AfterRows rows.
@@ -148,6 +188,9 @@ func (x *exchange) applyHeld() outcome {
 
 // apply runs the call as far as its first reply.
 func (x *exchange) apply() outcome {
+	if x.refusal != nil {
+		return outcome{err: x.refusal}
+	}
 	rest, err := x.method.run(x.server.db, x)
 	if err != nil {
 		return outcome{err: err}

@@ -19,7 +19,39 @@ func checkFamily(name string, family *adminpb.ColumnFamily) error {
 	if !validFamily.MatchString(name) {
 		return invalid("column family name %q must match %s", name, validFamily)
 	}
+	if aggregate := family.GetValueType().GetAggregateType(); aggregate != nil {
+		if err := checkAggregateType(name, aggregate); err != nil {
+			return err
+		}
+	}
 	return checkGCRule(family.GetGcRule())
+}
+
+// rankLast puts a new family after all others in a row.
+func (t *table) rankLast(family string) {
+	t.familiesMade++
+	t.ranks[family] = t.familiesMade
+}
+
+// ranked returns c ready to take its place in a row.
+func (t *table) ranked(c cell) cell {
+	c.rank = t.ranks[c.family]
+	return c
+}
+
+// creationOfFamilies returns the modifications that create the table's families, in their order.
+func (t *table) creationOfFamilies() []*modification {
+	var mods []*modification
+	for name := range t.schema.ColumnFamilies {
+		mods = append(mods, bareCreation(name))
+	}
+	slices.SortFunc(mods, func(a, b *modification) int { return t.ranks[a.Id] - t.ranks[b.Id] })
+	return mods
+}
+
+func bareCreation(family string) *modification {
+	bare := &adminpb.ModifyColumnFamiliesRequest_Modification_Create{Create: &adminpb.ColumnFamily{}}
+	return &modification{Id: family, Mod: bare}
 }
 
 // modifyColumnFamilies applies all of the modifications or none.
@@ -37,8 +69,18 @@ func (db *database) modifyColumnFamilies(req *adminpb.ModifyColumnFamiliesReques
 				return err
 			}
 		}
+		if slices.ContainsFunc(req.Modifications, (*modification).GetDrop) {
+			if err := t.catchUp(); err != nil { // a write on its way may be to that family
+				return err
+			}
+		}
 		t.schema = proto.CloneOf(schema)
-		return t.storeFamilies(req.Modifications)
+		for _, mod := range req.Modifications {
+			if mod.GetCreate() != nil {
+				t.rankLast(mod.Id)
+			}
+		}
+		return t.eachCopy(func(stored *table) error { return stored.storeFamilies(req.Modifications) })
 	})
 	return schema, err
 }
@@ -74,7 +116,7 @@ func updateFamily(family *adminpb.ColumnFamily, mod *modification) error {
 			family.GcRule = given.GcRule
 		case "value_type":
 			if family.ValueType.GetAggregateType() != nil || given.ValueType.GetAggregateType() != nil {
-				return invalid("column family %q: an aggregate type can be set only at creation", mod.Id)
+				return invalid("Immutable fields 'value_type.aggregate_type' cannot be updated for column family %q", mod.Id)
 			}
 			family.ValueType = given.ValueType
 		default:
@@ -86,13 +128,12 @@ func updateFamily(family *adminpb.ColumnFamily, mod *modification) error {
 
 // storeFamilies creates and drops the families in the store.
 func (t *table) storeFamilies(mods []*modification) error {
-	req := &adminpb.ModifyColumnFamiliesRequest{Name: t.name}
+	req := &adminpb.ModifyColumnFamiliesRequest{Name: t.storedAs}
 	for _, mod := range mods {
 		if mod.GetDrop() {
 			req.Modifications = append(req.Modifications, mod)
 		} else if mod.GetCreate() != nil {
-			bare := &adminpb.ModifyColumnFamiliesRequest_Modification_Create{Create: &adminpb.ColumnFamily{}}
-			req.Modifications = append(req.Modifications, &modification{Id: mod.Id, Mod: bare})
+			req.Modifications = append(req.Modifications, bareCreation(mod.Id))
 		}
 	}
 	if _, err := t.store.ModifyColumnFamilies(context.Background(), req); err != nil {
@@ -101,6 +142,7 @@ func (t *table) storeFamilies(mods []*modification) error {
 	if !slices.ContainsFunc(mods, (*modification).GetDrop) {
 		return nil
 	}
+	clear(t.cache)
 	for _, key := range t.keysWithPrefix(nil, -1) {
 		if _, err := t.reindex(key); err != nil {
 			return err

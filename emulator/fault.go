@@ -1,11 +1,13 @@
 package emulator
 
 import (
+	"cmp"
 	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 
+	btpb "cloud.google.com/go/bigtable/apiv2/bigtablepb"
 	"google.golang.org/protobuf/proto"
 )
 
@@ -16,13 +18,21 @@ type Call struct {
 	Caller   string        // the name given to Conn or in CallerHeader
 	Request  proto.Message // the server's own copy: do not modify it
 	Deadline time.Time     // zero if there is none
+	// Profile is the app profile that a data call names, or "default". It is empty for an admin call.
+	Profile string
+	// Cluster is where a data call is routed. It is empty if the profile refuses the call.
+	Cluster string
+	// Features is what the bigtable-features header announces, or nil. Do not modify it.
+	Features *btpb.FeatureFlags
 }
 
 // Match selects calls. An empty field matches every call.
 type Match struct {
-	Table  string // a table id, in any instance
-	Method string // such as "MutateRow"
-	Caller string // the name given to Conn or in CallerHeader
+	Table   string // a table id, in any instance
+	Method  string // such as "MutateRow"
+	Caller  string // the name given to Conn or in CallerHeader
+	Profile string // as in Call
+	Cluster string
 	// When is asked only about calls that match the other fields. It may be
 	// called concurrently, and must not modify the request.
 	When func(req proto.Message) bool
@@ -32,6 +42,8 @@ func (m Match) matches(c Call) bool {
 	return (m.Table == "" || m.Table == c.Table) &&
 		(m.Method == "" || m.Method == c.Method) &&
 		(m.Caller == "" || m.Caller == c.Caller) &&
+		(m.Profile == "" || m.Profile == c.Profile) &&
+		(m.Cluster == "" || m.Cluster == c.Cluster) &&
 		(m.When == nil || m.When(c.Request))
 }
 
@@ -62,11 +74,26 @@ type Fault struct {
 	// EntryErr fails, without applying them, the entries of a MutateRows call
 	// for which it returns an error. Other methods are not matched.
 	EntryErr func(index int, rowKey []byte) error
+	// RetryAfter adds RetryInfo to the errors of Err and EntryErr, for a caller that announces the
+	// retry_info feature.
+	RetryAfter time.Duration
+	// RowLatency slows ReadRows by this much for each row that it looks at, whether or not the filter
+	// passes it. Other methods are not matched.
+	RowLatency time.Duration
+	// RateLimit is sent with the replies of MutateRows, to a caller that announces flow control.
+	// Other methods are not matched.
+	RateLimit RateLimit
+}
+
+// RateLimit asks a client to multiply its rate of batch writes by Factor, at most once in a Period.
+type RateLimit struct {
+	Period time.Duration
+	Factor float64
 }
 
 func (f *Fault) appliesTo(c Call) bool {
-	return (f.AfterRows <= 0 || c.Method == "ReadRows") &&
-		(f.EntryErr == nil || c.Method == "MutateRows") &&
+	return (f.AfterRows <= 0 && f.RowLatency <= 0 || c.Method == "ReadRows") &&
+		(f.EntryErr == nil && f.RateLimit == RateLimit{} || c.Method == "MutateRows") &&
 		f.matches(c)
 }
 
@@ -131,7 +158,8 @@ func (rs *ruleSet) planFor(c Call) plan {
 	rs.mu.Unlock()
 
 	var p plan
-	var latency time.Duration
+	var latency, rowLatency time.Duration
+	var rateLimit RateLimit
 	for _, r := range rules {
 		if r.hold != nil || r.spent() {
 			continue
@@ -142,11 +170,15 @@ func (rs *ruleSet) planFor(c Call) plan {
 			continue
 		}
 		latency += f.Latency
+		rowLatency += f.RowLatency
+		rateLimit = cmp.Or(rateLimit, f.RateLimit)
 		if f.decidesOutcome() {
 			p.Fault, p.unhang = f, r.removed
 		}
 	}
 	p.Latency = latency
+	p.RowLatency = rowLatency
+	p.RateLimit = rateLimit
 	if p.Err != nil && p.AfterRows <= 0 {
 		return p // it will never be applied, so holds wait for another call
 	}

@@ -30,8 +30,8 @@ func TestFilters(t *testing.T) {
 		filter bt.Filter
 		want   string
 	}{
-		{bt.CellsPerRowLimitFilter(3), "a:p@2=2 a:p@1=1 a:q@1=33"},
-		{bt.CellsPerRowOffsetFilter(3), "b:p@1=4"},
+		{bt.CellsPerRowLimitFilter(3), "a:p@2=2 a:p@1=1 b:p@1=4"},
+		{bt.CellsPerRowOffsetFilter(3), "a:q@1=33"},
 		{bt.CellsPerRowOffsetFilter(9), ""},
 		{bt.LatestNFilter(1), "a:p@2=2 a:q@1=33 b:p@1=4"},
 		{bt.ColumnFilter("q|x"), "a:q@1=33"},
@@ -43,7 +43,7 @@ func TestFilters(t *testing.T) {
 		{bitmask("\x02"), "a:p@2=2"},
 		{nested(20), "b:p@1=4"},
 		{bt.ChainFilters(bt.FamilyFilter("b"), bt.LabelFilter("l"), bt.StripValueFilter()), "b:p@1=[l]"},
-		{bt.ChainFilters(bt.InterleaveFilters(bt.FamilyFilter("b"), bt.ColumnFilter("q"), bt.ValueFilter("33")), bt.CellsPerRowLimitFilter(2)), "a:q@1=33 a:q@1=33"},
+		{bt.ChainFilters(bt.InterleaveFilters(bt.FamilyFilter("b"), bt.ColumnFilter("q"), bt.ValueFilter("33")), bt.CellsPerRowLimitFilter(3)), "a:q@1=33 a:q@1=33 b:p@1=4"},
 		{bt.ChainFilters(bt.FamilyFilter("a"), bt.InterleaveFilters(bt.PassAllFilter(), bt.ChainFilters(bt.ValueFilter("1"), bt.LabelFilter("l"), sink)), bt.ColumnFilter("q")), "a:p@1=1[l] a:q@1=33"},
 		{bt.ConditionFilter(bt.ValueFilter("4"), bt.ColumnFilter("q"), nil), "a:q@1=33"},
 		{bt.ConditionFilter(bt.ValueFilter("5"), bt.ColumnFilter("q"), nil), ""},

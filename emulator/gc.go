@@ -18,7 +18,9 @@ func (s *Server) Collect() {
 	now := time.Now().UnixMicro()
 	for _, t := range tables {
 		// It fails only for a table that was deleted meanwhile.
-		_ = t.update(func() error { return t.collect(now) })
+		_ = t.update(func() error {
+			return t.eachCopy(func(stored *table) error { return stored.collect(now) })
+		})
 	}
 }
 

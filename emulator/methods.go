@@ -28,20 +28,25 @@ func repliesOf[M proto.Message](msgs ...M) replies {
 // method is an RPC that the emulator serves.
 type method struct {
 	name       string
+	isData     bool // its request is a dataRequest
 	newRequest func() proto.Message
 	run        func(*database, *exchange) (replies, error)
 }
 
 // methods is keyed by gRPC's full method name.
 var methods = func() map[string]*method {
-	const data, admin = "/google.bigtable.v2.Bigtable/", "/google.bigtable.admin.v2.BigtableTableAdmin/"
+	const (
+		data      = "/google.bigtable.v2.Bigtable/"
+		admin     = "/google.bigtable.admin.v2.BigtableTableAdmin/"
+		instances = "/google.bigtable.admin.v2.BigtableInstanceAdmin/"
+	)
 	all := map[string]*method{
 		data + "ReadRows":           streaming((*database).readRows),
 		data + "SampleRowKeys":      streaming((*database).sampleRowKeys),
 		data + "MutateRows":         streaming((*database).mutateRows),
-		data + "MutateRow":          unary((*database).mutateRow),
-		data + "CheckAndMutateRow":  unary((*database).checkAndMutateRow),
-		data + "ReadModifyWriteRow": unary((*database).readModifyWriteRow),
+		data + "MutateRow":          routed((*database).mutateRow),
+		data + "CheckAndMutateRow":  routed((*database).checkAndMutateRow),
+		data + "ReadModifyWriteRow": routed((*database).readModifyWriteRow),
 		data + "PingAndWarm":        unary((*database).pingAndWarm),
 
 		admin + "CreateTable":              unary((*database).createTable),
@@ -53,9 +58,22 @@ var methods = func() map[string]*method {
 		admin + "DropRowRange":             unary((*database).dropRowRange),
 		admin + "GenerateConsistencyToken": unary((*database).generateConsistencyToken),
 		admin + "CheckConsistency":         unary((*database).checkConsistency),
+		admin + "GetIamPolicy":             unary((*database).getIamPolicy),
+		admin + "SetIamPolicy":             unary((*database).setIamPolicy),
+		admin + "TestIamPermissions":       unary((*database).testIamPermissions),
+
+		instances + "ListClusters":     unary((*database).listClusters),
+		instances + "CreateAppProfile": unary((*database).createAppProfile),
+		instances + "GetAppProfile":    unary((*database).getAppProfile),
+		instances + "ListAppProfiles":  unary((*database).listAppProfiles),
+		instances + "UpdateAppProfile": unary((*database).updateAppProfile),
+		instances + "DeleteAppProfile": unary((*database).deleteAppProfile),
+
+		"/google.longrunning.Operations/GetOperation": unary((*database).getOperation),
 	}
 	for name, m := range all {
 		m.name = path.Base(name)
+		m.isData = strings.HasPrefix(name, data)
 	}
 	return all
 }()
@@ -80,8 +98,13 @@ func streaming[T any, Req request[T]](run func(*database, *exchange, Req) (repli
 }
 
 func unary[T any, Req request[T], Reply proto.Message](run func(*database, Req) (Reply, error)) *method {
-	return streaming(func(db *database, _ *exchange, req Req) (replies, error) {
-		reply, err := run(db, req)
+	return routed(func(db *database, _ *exchange, req Req) (Reply, error) { return run(db, req) })
+}
+
+// routed is unary for a method that needs to know its cluster.
+func routed[T any, Req request[T], Reply proto.Message](run func(*database, *exchange, Req) (Reply, error)) *method {
+	return streaming(func(db *database, x *exchange, req Req) (replies, error) {
+		reply, err := run(db, x, req)
 		if err != nil {
 			return nil, err
 		}
@@ -93,19 +116,26 @@ func (*database) pingAndWarm(*btpb.PingAndWarmRequest) (*btpb.PingAndWarmRespons
 	return &btpb.PingAndWarmResponse{}, nil
 }
 
-// tableID returns the id of the table that req is about, or "".
-func tableID(req proto.Message) string {
-	var name string
+// resourceName returns the full name of what req is about, or "".
+func resourceName(req proto.Message) string {
 	switch req := req.(type) {
 	case interface{ GetTableName() string }:
-		name = req.GetTableName()
+		return req.GetTableName()
 	case *adminpb.CreateTableRequest:
-		return req.GetTableId()
+		return req.GetParent() + "/tables/" + req.GetTableId()
 	case *adminpb.UpdateTableRequest:
-		name = req.GetTable().GetName()
+		return req.GetTable().GetName()
+	case interface{ GetResource() string }:
+		return req.GetResource()
 	case interface{ GetName() string }:
-		name = req.GetName()
+		return req.GetName()
 	}
-	_, id, _ := strings.Cut(name, "/tables/")
+	return ""
+}
+
+// tableID returns the id of the table that req is about, or "".
+func tableID(req proto.Message) string {
+	_, rest, _ := strings.Cut(resourceName(req), "/tables/")
+	id, _, _ := strings.Cut(rest, "/")
 	return id
 }

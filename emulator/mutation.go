@@ -98,6 +98,14 @@ func (t *table) checkTimeRange(r *btpb.TimestampRange) error {
 // apply applies checked mutations to a row, all or none.
 func (t *table) apply(key []byte, muts []*btpb.Mutation) error {
 	muts = t.resolveTimestamps(muts)
+	if len(t.replicas) > 1 && len(muts) > 0 {
+		return t.applyAndReplicate(key, muts)
+	}
+	return t.applyHere(key, muts)
+}
+
+// applyHere applies mutations, whose timestamps are resolved, to this replica alone.
+func (t *table) applyHere(key []byte, muts []*btpb.Mutation) error {
 	if slices.ContainsFunc(muts, isAggregation) {
 		var err error
 		if muts, err = t.resolveAggregations(key, muts); err != nil {

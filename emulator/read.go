@@ -2,20 +2,21 @@ package emulator
 
 import (
 	"cmp"
-	"encoding/base64"
 	"math"
 	"slices"
+	"time"
 
 	btpb "cloud.google.com/go/bigtable/apiv2/bigtablepb"
 	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/durationpb"
 )
 
 const (
-	replyBytes = 256 << 10 // a reply ends with the row that reaches this size
-	pageRows   = 128       // rows read under one hold of the table's lock
+	replyBytes    = 256 << 10 // a reply ends with the row that reaches this size
+	pageRows      = 128       // rows read under one hold of the table's lock
+	heartbeatRows = 1000      // a scan that has passed over this many rows says how far it has come
 )
 
 // scan is a cursor over a row set. Between replies it holds no lock and no
@@ -28,13 +29,18 @@ type scan struct {
 	spans    []span // what is left, in the order of reading
 	limit    int    // rows until the request's limit
 	faultIn  int    // rows until the injected fault
+	patience int    // rows that one reply may pass over
+
+	owesStats bool
+	began     time.Time
+	counts    btpb.ReadIterationStats
 }
 
 func (db *database) readRows(x *exchange, req *btpb.ReadRowsRequest) (replies, error) {
-	if err := checkReadRequest(req, x.md); err != nil {
+	if err := checkReadRequest(req, x.call.Features); err != nil {
 		return nil, err
 	}
-	t, tableErr := db.table(req.TableName)
+	t, tableErr := db.tableOn(x.route, req.TableName)
 	f, filterErr := compileFilter(req.Filter)
 	spans, spansErr := spansOf(req.Rows)
 	if err := cmp.Or(tableErr, filterErr, spansErr); err != nil {
@@ -45,28 +51,29 @@ func (db *database) readRows(x *exchange, req *btpb.ReadRowsRequest) (replies, e
 	}
 	s := &scan{
 		x: x, table: t, filter: f, reversed: req.Reversed, spans: spans,
-		limit:   cmp.Or(int(req.RowsLimit), math.MaxInt),
-		faultIn: cmp.Or(max(x.plan.AfterRows, 0), math.MaxInt),
+		limit:    cmp.Or(int(req.RowsLimit), math.MaxInt),
+		faultIn:  cmp.Or(max(x.plan.AfterRows, 0), math.MaxInt),
+		patience: math.MaxInt,
+	}
+	if x.call.Features.GetLastScannedRowResponses() {
+		s.patience = heartbeatRows
+	}
+	if req.RequestStatsView == btpb.ReadRowsRequest_REQUEST_STATS_FULL {
+		s.owesStats = true
+		s.began = time.Now()
 	}
 	return s.next, nil
 }
 
-func checkReadRequest(req *btpb.ReadRowsRequest, md metadata.MD) error {
+func checkReadRequest(req *btpb.ReadRowsRequest, features *btpb.FeatureFlags) error {
 	if req.RowsLimit < 0 {
 		return invalid("rows_limit %d is negative", req.RowsLimit)
 	}
-	if req.Reversed && !announcesReverseScans(md) {
-		return status.Error(codes.Unimplemented, "a reversed scan needs the reverse_scans flag in the bigtable-features header")
+	if req.Reversed && !features.GetReverseScans() {
+		return status.Error(codes.Unimplemented,
+			"a reversed scan needs the reverse_scans flag in the bigtable-features header")
 	}
 	return checkLimit("bytes in a ReadRows request", proto.Size(req), maxReadRequestBytes)
-}
-
-func announcesReverseScans(md metadata.MD) bool {
-	return slices.ContainsFunc(md["bigtable-features"], func(header string) bool {
-		var flags btpb.FeatureFlags
-		raw, err := base64.URLEncoding.DecodeString(header)
-		return err == nil && proto.Unmarshal(raw, &flags) == nil && flags.ReverseScans
-	})
 }
 
 func (s *scan) next() (proto.Message, error) {
@@ -77,35 +84,71 @@ func (s *scan) next() (proto.Message, error) {
 		}
 	}
 	var reply chunker
-	for len(s.spans) > 0 && min(s.limit, s.faultIn) > 0 && reply.size < replyBytes {
-		if err := s.x.server.alive(s.x.ctx); err != nil {
-			return nil, err
-		}
+	var lastScanned []byte
+	passedOver := 0
+	for s.hasMore() && reply.size < replyBytes && passedOver < s.patience {
 		rows, err := s.page(min(pageRows, s.limit, s.faultIn), replyBytes-reply.size)
 		if err != nil {
 			return nil, err
 		}
-		returned := 0
-		for _, r := range rows {
-			if r.cells = s.filter.apply(r); len(r.cells) > 0 {
-				reply.add(r)
-				returned++
-			}
+		if err := s.x.sleep(s.x.ctx, time.Duration(len(rows))*s.x.plan.RowLatency); err != nil {
+			return nil, err
 		}
-		s.limit -= returned
-		s.faultIn -= returned
-		s.x.stats.read(len(rows), returned)
+		passedOver += len(rows) - s.filterInto(&reply, rows)
+		if len(rows) > 0 {
+			lastScanned = rows[len(rows)-1].key
+		}
 	}
-	if len(reply.chunks) == 0 {
-		return nil, nil
+	switch {
+	case len(reply.chunks) > 0:
+		return &btpb.ReadRowsResponse{Chunks: reply.chunks}, nil
+	case s.hasMore():
+		return &btpb.ReadRowsResponse{LastScannedRowKey: lastScanned}, nil
+	case s.owesStats:
+		s.owesStats = false
+		return &btpb.ReadRowsResponse{RequestStats: s.requestStats()}, nil
 	}
-	return &btpb.ReadRowsResponse{Chunks: reply.chunks}, nil
+	return nil, nil
+}
+
+func (s *scan) hasMore() bool { return len(s.spans) > 0 && min(s.limit, s.faultIn) > 0 }
+
+// filterInto adds to reply what the filter leaves of rows, and returns how many rows that is.
+func (s *scan) filterInto(reply *chunker, rows []row) (returned int) {
+	for _, r := range rows {
+		s.counts.CellsSeenCount += int64(len(r.cells))
+		r.cells = s.filter.apply(r)
+		if len(r.cells) > 0 {
+			s.counts.CellsReturnedCount += int64(len(r.cells))
+			reply.add(r)
+			returned++
+		}
+	}
+	s.counts.RowsSeenCount += int64(len(rows))
+	s.counts.RowsReturnedCount += int64(returned)
+	s.limit -= returned
+	s.faultIn -= returned
+	s.x.stats.read(len(rows), returned)
+	return returned
+}
+
+func (s *scan) requestStats() *btpb.RequestStats {
+	return &btpb.RequestStats{StatsView: &btpb.RequestStats_FullReadStatsView{
+		FullReadStatsView: &btpb.FullReadStatsView{
+			ReadIterationStats:  &s.counts,
+			RequestLatencyStats: &btpb.RequestLatencyStats{FrontendServerLatency: durationpb.New(time.Since(s.began))},
+		},
+	}}
 }
 
 // page reads the next rows, and moves past them.
 func (s *scan) page(maxRows, maxBytes int) (rows []row, err error) {
+	if key := singleKey(s.x.call.Request); key != nil && s.x.route.profile.inMemory() {
+		s.spans = nil
+		return s.table.readCached(s.x.route.profile, key)
+	}
 	err = s.table.view(func() (err error) {
-		rows, err = loadRows(s.table.store, s.table.name, s.nextKeys(maxRows, maxBytes))
+		rows, err = s.table.loadRows(s.nextKeys(maxRows, maxBytes))
 		return err
 	})
 	if s.reversed {

@@ -66,11 +66,11 @@ func TestRowsArriveInPieces(t *testing.T) {
 			got = append(got, []any{string(c.RowKey), c.FamilyName.GetValue(), string(c.Qualifier.GetValue()), len(c.Value), int(c.ValueSize), c.GetCommitRow()})
 		}
 		f.equal(got, [][]any{
-			{"k", "a", "q", 1, 0, false},
+			{"k", "b", "q", 1, 0, false},
+			{"", "a", "q", 1, 0, false},
 			{"", "", "", 1, 0, false},
 			{"", "", "r", 65536, 100_000, false},
-			{"", "", "", 34464, 0, false},
-			{"", "b", "q", 1, 0, true},
+			{"", "", "", 34464, 0, true},
 		})
 
 		big := bigtable.NewMutation()

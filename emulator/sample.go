@@ -13,13 +13,17 @@ const (
 	tabletRows  = 1000
 )
 
-func (db *database) sampleRowKeys(_ *exchange, req *btpb.SampleRowKeysRequest) (replies, error) {
+func (db *database) sampleRowKeys(x *exchange, req *btpb.SampleRowKeysRequest) (replies, error) {
 	within, err := spanOf(req.RowRange)
 	if err != nil {
 		return nil, err
 	}
+	t, err := db.tableOn(x.route, req.TableName)
+	if err != nil {
+		return nil, err
+	}
 	var samples []*btpb.SampleRowKeysResponse
-	err = db.update(req.TableName, func(t *table) error {
+	err = t.update(func() error {
 		if err := t.refreshSizes(); err != nil {
 			return err
 		}

@@ -14,9 +14,11 @@ import (
 	"net"
 	"net/netip"
 	"sync"
+	"time"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/keepalive"
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
@@ -25,6 +27,9 @@ import (
 // CallerHeader is the metadata key with which a caller that has no named
 // [Server.Conn] gives its name, for [Match.Caller].
 const CallerHeader = "x-emulator-caller"
+
+// minPingInterval lets clients send keepalives as often as Google's do, with room to spare.
+const minPingInterval = 10 * time.Second
 
 // Options configures a Server. The zero value listens on a free loopback port.
 type Options struct {
@@ -38,9 +43,10 @@ type Options struct {
 // Server is a running emulator. It holds any number of projects, instances and
 // tables, and is safe for concurrent use.
 type Server struct {
-	db    *database
-	rules ruleSet
-	stats statsSet
+	db       *database
+	rules    ruleSet
+	stats    statsSet
+	features featureParser
 
 	addr string
 	grpc *grpc.Server // nil when in memory
@@ -75,6 +81,8 @@ func Start(opts Options) (*Server, error) {
 		grpc.UnknownServiceHandler(s.serveStream),
 		grpc.MaxRecvMsgSize(maxMessageBytes),
 		grpc.MaxSendMsgSize(maxMessageBytes),
+		grpc.MaxConcurrentStreams(maxStreams),
+		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: minPingInterval, PermitWithoutStream: true}),
 		grpc.WaitForHandlers(true),
 	)
 	s.spawn(func() { _ = s.grpc.Serve(listener) }) // ends with Close
@@ -146,8 +154,11 @@ func (s *Server) serveStream(_ any, stream grpc.ServerStream) error {
 	}
 	md, _ := metadata.FromIncomingContext(stream.Context())
 	x := s.begin(stream.Context(), m, "", md, req, proto.Size(req))
-	for {
+	for first := true; ; first = false {
 		reply, err := x.next()
+		if first && err == nil {
+			nameCluster(stream, x.route, reply != nil)
+		}
 		if reply == nil {
 			return err
 		}
@@ -155,6 +166,16 @@ func (s *Server) serveStream(_ any, stream grpc.ServerStream) error {
 		if err := stream.SendMsg(reply); err != nil {
 			return err
 		}
+	}
+}
+
+// nameCluster names the cluster in the header, or in the trailer of a stream that has no reply.
+// Google's clients look in both places.
+func nameCluster(stream grpc.ServerStream, r route, hasReply bool) {
+	if hasReply {
+		_ = stream.SetHeader(r.metadata()) // it fails only if the stream has ended, and then so does the reply
+	} else {
+		stream.SetTrailer(r.metadata())
 	}
 }
 

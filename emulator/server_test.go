@@ -43,7 +43,7 @@ func TestEveryRPCSurvivesAnEmptyRequest(t *testing.T) {
 		}
 		for _, name := range names {
 			err := f.Conn("").Invoke(f.ctx, "/"+service.ServiceName+"/"+name, &emptypb.Empty{}, &emptypb.Empty{})
-			f.equal(err == nil, name == "PingAndWarm" || name == "ListTables")
+			f.equal(err == nil, name == "PingAndWarm" || name == "ListTables" || name == "ListClusters")
 		}
 	}
 	f.fails(codes.Unimplemented, errOf(drain(f.raw.ReadChangeStream(f.ctx, &btpb.ReadChangeStreamRequest{TableName: tableName}))))

@@ -9,6 +9,7 @@ import (
 // counts, whether it failed or not.
 type Stats struct {
 	Calls         map[string]int // by method, such as "ReadRows"
+	Profiles      map[string]int // data calls by app profile, as in Call
 	RowsRead      int            // rows that ReadRows returned
 	RowsScanned   int            // rows that ReadRows looked at, before its filter
 	RequestBytes  int64
@@ -18,7 +19,7 @@ type Stats struct {
 // Stats returns the counts for a table id, over all instances. The empty id
 // gives the totals of the server.
 func (s *Server) Stats(table string) Stats {
-	total := Stats{Calls: map[string]int{}}
+	total := newStats()
 	s.stats.mu.Lock()
 	tables := maps.Clone(s.stats.tables)
 	s.stats.mu.Unlock()
@@ -29,6 +30,8 @@ func (s *Server) Stats(table string) Stats {
 	}
 	return total
 }
+
+func newStats() Stats { return Stats{Calls: map[string]int{}, Profiles: map[string]int{}} }
 
 type statsSet struct {
 	mu     sync.Mutex
@@ -43,7 +46,7 @@ func (ss *statsSet) table(id string) *tableStats {
 		if ss.tables == nil {
 			ss.tables = map[string]*tableStats{}
 		}
-		t = &tableStats{Stats: Stats{Calls: map[string]int{}}}
+		t = &tableStats{Stats: newStats()}
 		ss.tables[id] = t
 	}
 	return t
@@ -54,10 +57,13 @@ type tableStats struct {
 	Stats
 }
 
-func (t *tableStats) received(method string, bytes int) {
+func (t *tableStats) received(call Call, bytes int) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	t.Calls[method]++
+	t.Calls[call.Method]++
+	if call.Profile != "" {
+		t.Profiles[call.Profile]++
+	}
 	t.RequestBytes += int64(bytes)
 }
 
@@ -79,6 +85,9 @@ func (t *tableStats) addTo(total *Stats) {
 	defer t.mu.Unlock()
 	for method, n := range t.Calls {
 		total.Calls[method] += n
+	}
+	for profile, n := range t.Profiles {
+		total.Profiles[profile] += n
 	}
 	total.RowsRead += t.RowsRead
 	total.RowsScanned += t.RowsScanned

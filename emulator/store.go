@@ -6,8 +6,6 @@ import (
 	"context"
 	"errors"
 	"net"
-	"slices"
-	"strings"
 
 	adminpb "cloud.google.com/go/bigtable/admin/apiv2/adminpb"
 	btpb "cloud.google.com/go/bigtable/apiv2/bigtablepb"
@@ -78,6 +76,7 @@ func startCollector(s store) error {
 // cell is one version of one column. Its slices are never modified.
 type cell struct {
 	family    string
+	rank      int // of the family; set only in the cells of a row
 	qualifier []byte
 	timestamp int64
 	value     []byte
@@ -90,9 +89,13 @@ type row struct {
 	cells []cell
 }
 
-// compareCells orders by family, then qualifier, then newest first.
+// compareCells orders by when the family was created, then qualifier, then newest first.
 func compareCells(a, b cell) int {
-	return cmp.Or(strings.Compare(a.family, b.family), bytes.Compare(a.qualifier, b.qualifier), cmp.Compare(b.timestamp, a.timestamp))
+	return cmp.Or(
+		cmp.Compare(a.rank, b.rank),
+		bytes.Compare(a.qualifier, b.qualifier),
+		cmp.Compare(b.timestamp, a.timestamp),
+	)
 }
 
 func (c cell) sameColumn(other cell) bool {
@@ -110,19 +113,21 @@ func (r row) size() int {
 }
 
 // loadRows returns those of the given rows that exist, in key order.
-func loadRows(s store, table string, keys [][]byte) ([]row, error) {
+func (t *table) loadRows(keys [][]byte) ([]row, error) {
 	if len(keys) == 0 {
 		return nil, nil // bttest would read the whole table
 	}
-	sink := rowSink{rows: make([]row, 0, len(keys))}
-	err := s.ReadRows(&btpb.ReadRowsRequest{TableName: table, Rows: &btpb.RowSet{RowKeys: keys}}, &sink)
+	sink := rowSink{ranks: t.ranks, rows: make([]row, 0, len(keys))}
+	err := t.store.ReadRows(&btpb.ReadRowsRequest{TableName: t.storedAs, Rows: &btpb.RowSet{RowKeys: keys}}, &sink)
 	return sink.rows, err
 }
 
 // rowSink collects bttest's replies, each a whole row with a chunk for each cell.
+// Its families come in the order of their creation.
 type rowSink struct {
 	grpc.ServerStream
-	rows []row
+	ranks map[string]int
+	rows  []row
 }
 
 func (*rowSink) Context() context.Context { return context.Background() }
@@ -132,13 +137,14 @@ func (s *rowSink) Send(reply *btpb.ReadRowsResponse) error {
 		return nil
 	}
 	cells := make([]cell, len(reply.Chunks))
-	sorted := true
 	for i, c := range reply.Chunks {
-		cells[i] = cell{family: c.FamilyName.Value, qualifier: c.Qualifier.Value, timestamp: c.TimestampMicros, value: c.Value}
-		sorted = sorted && (i == 0 || cells[i-1].family <= cells[i].family)
-	}
-	if !sorted { // bttest returns families in the order of their creation
-		slices.SortFunc(cells, compareCells)
+		family := c.FamilyName.Value
+		cells[i] = cell{family: family, qualifier: c.Qualifier.Value, timestamp: c.TimestampMicros, value: c.Value}
+		if i > 0 && cells[i-1].family == family {
+			cells[i].rank = cells[i-1].rank
+		} else {
+			cells[i].rank = s.ranks[family]
+		}
 	}
 	s.rows = append(s.rows, row{key: reply.Chunks[0].RowKey, cells: cells})
 	return nil

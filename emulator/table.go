@@ -9,16 +9,21 @@ import (
 
 	adminpb "cloud.google.com/go/bigtable/admin/apiv2/adminpb"
 	btpb "cloud.google.com/go/bigtable/apiv2/bigtablepb"
+	"cloud.google.com/go/iam/apiv1/iampb"
 	"github.com/google/btree"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 )
 
-// database is the set of tables, keyed by full name.
+// database is the set of tables and instances, keyed by full name.
 type database struct {
-	store  store
-	mu     sync.RWMutex // taken before a table's
-	tables map[string]*table
+	store      store
+	limits     limits
+	instances  sync.Map // of *Instance
+	operations operations
+
+	mu     sync.RWMutex      // taken before a table's
+	tables map[string]*table // each as it is in the first cluster
 }
 
 func newDatabase(s store) *database {
@@ -47,18 +52,50 @@ func (db *database) update(name string, f func(*table) error) error {
 	return t.update(func() error { return f(t) })
 }
 
-// table makes one table of the store atomic and ordered. Its other methods
-// expect the lock to be held, by update or view.
+// table is a table's replica in one cluster. It makes one table of the store atomic and ordered.
+// Its other methods expect the lock to be held, by update or view.
 type table struct {
-	name  string
-	store store
+	*shared
+	cluster  string
+	storedAs string // its name in the store
 
-	mu      sync.RWMutex // never held while waiting for a client
-	deleted bool
-	schema  *adminpb.Table
-	index   *btree.BTreeG[entry] // exactly the rows that have cells
-	splits  [][]byte             // sorted; like a tablet boundary, a split stays
-	tokens  tokenLog
+	index  *btree.BTreeG[entry] // exactly the rows that have cells
+	splits [][]byte             // sorted; like a tablet boundary, a split stays
+	tokens tokenLog
+	cache  map[cacheKey]cachedRow
+}
+
+// shared is what the replicas of a table have in common.
+type shared struct {
+	name     string
+	instance *Instance
+	store    store
+	limits   *limits
+
+	mu            sync.RWMutex // guards every replica; never held while waiting for a client
+	deleted       bool
+	schema        *adminpb.Table
+	ranks         map[string]int // each family's place in the order of creation
+	familiesMade  int
+	policy        *iampb.Policy // replaced, never modified
+	policyChanges int
+	replicas      []*table
+	replication   replication
+	snapshots     map[string]*snapshot // by cluster
+}
+
+// eachCopy visits the replicas and the snapshots, until one visit fails.
+func (t *table) eachCopy(visit func(*table) error) error {
+	copies := slices.Clone(t.replicas)
+	for _, s := range t.snapshots {
+		copies = append(copies, s.table)
+	}
+	for _, stored := range copies {
+		if err := visit(stored); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // entry is a row in the index.
@@ -78,11 +115,18 @@ func (t *table) update(f func() error) error {
 	if t.deleted {
 		return tableNotFound(t.name)
 	}
+	if err := t.deliverDue(); err != nil {
+		return err
+	}
 	return f()
 }
 
 func (t *table) view(f func() error) error {
 	t.mu.RLock()
+	if t.changeIsDue() {
+		t.mu.RUnlock()
+		return t.update(f)
+	}
 	defer t.mu.RUnlock()
 	if t.deleted {
 		return tableNotFound(t.name)
@@ -105,7 +149,7 @@ func (t *table) now() int64 {
 
 // load returns a row, which has no cells if it does not exist.
 func (t *table) load(key []byte) (row, error) {
-	rows, err := loadRows(t.store, t.name, [][]byte{key})
+	rows, err := t.loadRows([][]byte{key})
 	if len(rows) == 0 {
 		return row{key: key}, err
 	}
@@ -127,7 +171,7 @@ func (t *table) write(key []byte, muts []*btpb.Mutation) error {
 			e.size += cellOf(set).size()
 		}
 	}
-	if e.size > maxRowBytes {
+	if e.size > t.limits.rowBytes() {
 		return t.writeNearLimit(key, muts)
 	}
 	if err := t.put(key, muts); err != nil {
@@ -152,13 +196,14 @@ func (t *table) writeNearLimit(key []byte, muts []*btpb.Mutation) error {
 		return err
 	}
 	size, err := t.reindex(key)
-	if err != nil || size <= maxRowBytes {
+	limit := t.limits.rowBytes()
+	if err != nil || size <= limit {
 		return err
 	}
 	if err := t.replace(before); err != nil {
 		return err
 	}
-	return status.Errorf(codes.FailedPrecondition, "the row would hold %d bytes, and the limit is %d", size, maxRowBytes)
+	return status.Errorf(codes.FailedPrecondition, "the row would hold %d bytes, and the limit is %d", size, limit)
 }
 
 // replace makes r the whole content of its row.
@@ -175,7 +220,8 @@ func (t *table) replace(r row) error {
 }
 
 func (t *table) put(key []byte, muts []*btpb.Mutation) error {
-	_, err := t.store.MutateRow(context.Background(), &btpb.MutateRowRequest{TableName: t.name, RowKey: key, Mutations: muts})
+	req := &btpb.MutateRowRequest{TableName: t.storedAs, RowKey: key, Mutations: muts}
+	_, err := t.store.MutateRow(context.Background(), req)
 	return err
 }
 
@@ -212,7 +258,7 @@ func (t *table) keysWithPrefix(prefix []byte, limit int) [][]byte {
 
 // dropPrefix removes the rows with a prefix, or all for the empty one.
 func (t *table) dropPrefix(prefix []byte) error {
-	req := &adminpb.DropRowRangeRequest{Name: t.name}
+	req := &adminpb.DropRowRangeRequest{Name: t.storedAs}
 	if len(prefix) == 0 {
 		req.Target = &adminpb.DropRowRangeRequest_DeleteAllDataFromTable{DeleteAllDataFromTable: true}
 		t.index = newIndex()

@@ -14,14 +14,15 @@ import (
 // entriesPerReply makes a large bulk write answer in several messages.
 const entriesPerReply = 1000
 
-func (db *database) mutateRow(req *btpb.MutateRowRequest) (*btpb.MutateRowResponse, error) {
-	return &btpb.MutateRowResponse{}, db.update(req.TableName, func(t *table) error {
+func (db *database) mutateRow(x *exchange, req *btpb.MutateRowRequest) (*btpb.MutateRowResponse, error) {
+	return &btpb.MutateRowResponse{}, db.updateRow(x, req.TableName, req.RowKey, func(t *table) error {
 		return t.mutate(req.RowKey, req.Mutations, req.Idempotency)
 	})
 }
 
 func (t *table) mutate(key []byte, muts []*btpb.Mutation, id *btpb.Idempotency) error {
-	if err := cmp.Or(checkKey(key), checkMutationCount(len(muts)), checkIdempotency(id), t.checkMutations(muts)); err != nil {
+	err := cmp.Or(checkKey(key), t.limits.checkMutationCount(len(muts)), checkIdempotency(id), t.checkMutations(muts))
+	if err != nil {
 		return err
 	}
 	if id == nil || !slices.ContainsFunc(muts, isAggregation) {
@@ -43,8 +44,8 @@ func (db *database) mutateRows(x *exchange, req *btpb.MutateRowsRequest) (replie
 	for _, e := range req.Entries {
 		count += len(e.Mutations)
 	}
-	t, err := db.table(req.TableName)
-	if err := cmp.Or(err, checkMutationCount(count)); err != nil {
+	t, err := db.tableOn(x.route, req.TableName)
+	if err := cmp.Or(err, db.limits.checkMutationCount(count)); err != nil {
 		return nil, err
 	}
 	ok := &statuspb.Status{}
@@ -52,10 +53,12 @@ func (db *database) mutateRows(x *exchange, req *btpb.MutateRowsRequest) (replie
 	for i, e := range req.Entries {
 		var err error
 		if x.plan.EntryErr != nil {
-			err = x.plan.EntryErr(i, e.RowKey)
+			err = x.advise(x.plan.EntryErr(i, e.RowKey))
 		}
 		if err == nil {
-			err = t.update(func() error { return t.mutate(e.RowKey, e.Mutations, e.Idempotency) })
+			err = t.updateRow(x.route.profile, e.RowKey, func(t *table) error {
+				return t.mutate(e.RowKey, e.Mutations, e.Idempotency)
+			})
 		}
 		results[i] = &btpb.MutateRowsResponse_Entry{Index: int64(i), Status: ok}
 		if err != nil {
@@ -64,42 +67,48 @@ func (db *database) mutateRows(x *exchange, req *btpb.MutateRowsRequest) (replie
 	}
 	var msgs []*btpb.MutateRowsResponse
 	for part := range slices.Chunk(results, entriesPerReply) {
-		msgs = append(msgs, &btpb.MutateRowsResponse{Entries: part})
+		msgs = append(msgs, &btpb.MutateRowsResponse{Entries: part, RateLimitInfo: x.rateLimit()})
 	}
 	return repliesOf(msgs...), nil
 }
 
-func (db *database) checkAndMutateRow(req *btpb.CheckAndMutateRowRequest) (*btpb.CheckAndMutateRowResponse, error) {
+func (db *database) checkAndMutateRow(
+	x *exchange, req *btpb.CheckAndMutateRowRequest,
+) (*btpb.CheckAndMutateRowResponse, error) {
 	predicate, err := compileFilter(req.PredicateFilter)
-	if err := cmp.Or(err, checkKey(req.RowKey), checkMutationCount(max(len(req.TrueMutations), len(req.FalseMutations)))); err != nil {
+	longest := max(len(req.TrueMutations), len(req.FalseMutations))
+	if err := cmp.Or(err, checkKey(req.RowKey), db.limits.checkMutationCount(longest)); err != nil {
 		return nil, err
 	}
 	reply := &btpb.CheckAndMutateRowResponse{}
-	return reply, db.update(req.TableName, func(t *table) error {
+	return reply, db.updateRow(x, req.TableName, req.RowKey, func(t *table) error {
 		r, err := t.load(req.RowKey)
 		if err := cmp.Or(err, t.checkMutations(req.TrueMutations), t.checkMutations(req.FalseMutations)); err != nil {
 			return err
 		}
-		if reply.PredicateMatched = len(predicate.apply(r)) > 0; reply.PredicateMatched {
+		reply.PredicateMatched = len(predicate.apply(r)) > 0
+		if reply.PredicateMatched {
 			return t.apply(req.RowKey, req.TrueMutations)
 		}
 		return t.apply(req.RowKey, req.FalseMutations)
 	})
 }
 
-func (db *database) readModifyWriteRow(req *btpb.ReadModifyWriteRowRequest) (*btpb.ReadModifyWriteRowResponse, error) {
-	if err := cmp.Or(checkKey(req.RowKey), checkMutationCount(len(req.Rules))); err != nil {
+func (db *database) readModifyWriteRow(
+	x *exchange, req *btpb.ReadModifyWriteRowRequest,
+) (*btpb.ReadModifyWriteRowResponse, error) {
+	if err := cmp.Or(checkKey(req.RowKey), db.limits.checkMutationCount(len(req.Rules))); err != nil {
 		return nil, err
 	}
 	changed := row{key: req.RowKey}
-	err := db.update(req.TableName, func(t *table) error {
+	err := db.updateRow(x, req.TableName, req.RowKey, func(t *table) error {
 		r, err := t.load(req.RowKey)
 		if err != nil {
 			return err
 		}
 		now := t.now()
 		for _, rule := range req.Rules {
-			c, err := modify(r, rule, now)
+			c, err := t.modify(r, rule, now)
 			if err := cmp.Or(t.checkPlainCell(c), err); err != nil {
 				return err
 			}
@@ -110,14 +119,14 @@ func (db *database) readModifyWriteRow(req *btpb.ReadModifyWriteRowRequest) (*bt
 		for i, c := range changed.cells {
 			muts[i] = setCell(c)
 		}
-		return t.write(req.RowKey, muts)
+		return t.apply(req.RowKey, muts)
 	})
 	return &btpb.ReadModifyWriteRowResponse{Row: rowMessage(changed)}, err
 }
 
 // modify returns the cell that rule makes from the newest of its column.
-func modify(r row, rule *btpb.ReadModifyWriteRule, now int64) (cell, error) {
-	c := cell{family: rule.FamilyName, qualifier: rule.ColumnQualifier, timestamp: math.MaxInt64}
+func (t *table) modify(r row, rule *btpb.ReadModifyWriteRule, now int64) (cell, error) {
+	c := t.ranked(cell{family: rule.FamilyName, qualifier: rule.ColumnQualifier, timestamp: math.MaxInt64})
 	i, _ := slices.BinarySearchFunc(r.cells, c, compareCells)
 	exists := i < len(r.cells) && r.cells[i].sameColumn(c)
 	c.timestamp = now

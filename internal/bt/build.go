@@ -105,7 +105,7 @@ func Merge(c row.Cell) *pb.Mutation {
 		FamilyName:      c.Family,
 		ColumnQualifier: &pb.Value{Kind: &pb.Value_RawValue{RawValue: c.Qualifier}},
 		Timestamp:       &pb.Value{Kind: &pb.Value_RawTimestampMicros{RawTimestampMicros: c.Timestamp}},
-		Input:           &pb.Value{Kind: &pb.Value_RawValue{RawValue: c.Value}},
+		Input:           &pb.Value{Kind: &pb.Value_BytesValue{BytesValue: c.Value}},
 	}}}
 }
 
