@@ -46,7 +46,7 @@ func (g *generator) addToCell(family string) *pb.Mutation {
 	if g.oneIn(3) {
 		return &pb.Mutation{Mutation: &pb.Mutation_MergeToCell_{MergeToCell: &pb.Mutation_MergeToCell{
 			FamilyName: family, ColumnQualifier: qualifier, Timestamp: timestamp,
-			Input: &pb.Value{Kind: &pb.Value_RawValue{RawValue: []byte(values[4])}},
+			Input: &pb.Value{Kind: &pb.Value_BytesValue{BytesValue: []byte(values[4])}},
 		}}}
 	}
 	return &pb.Mutation{Mutation: &pb.Mutation_AddToCell_{AddToCell: &pb.Mutation_AddToCell{
