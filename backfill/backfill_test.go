@@ -312,7 +312,7 @@ func (swelling) Schema(source row.Schema) (row.Schema, error) { return source, n
 func (swelling) Encode(dst []row.Cell, _ layout.Slot, source row.Row) ([]row.Cell, error) {
 	dst = append(dst, source.Cells...)
 	for i := 0; strings.Contains(source.Key, "u0001") && i < bt.MaxMutations; i++ {
-		dst = append(dst, row.Cell{Family: "e", Timestamp: int64(1000 * (bt.MaxMutations - i))})
+		dst = append(dst, row.Cell{Family: "e", Qualifier: fmt.Appendf(nil, "%03d", i/250), Timestamp: int64(1000 * (250 - i%250))})
 	}
 	return dst, nil
 }
@@ -325,7 +325,7 @@ var registerSwelling = sync.OnceValue(func() error {
 	return layout.Register("swelling", 1, func(_ layout.Spec, keys layout.Keys) (layout.Layout, error) { return swelling{keys}, nil })
 })
 
-func TestRowWithTooManyCells(t *testing.T) {
+func TestRowWithMoreCellsThanOneWriteHolds(t *testing.T) {
 	if err := registerSwelling(); err != nil {
 		t.Fatal(err)
 	}
@@ -333,11 +333,13 @@ func TestRowWithTooManyCells(t *testing.T) {
 		keys := b.Fill(3, 1, "a")
 		b.Force(tenants.RungReplicate, "a")
 		res, err := backfill.Run(b.Ctx, b.Config, of("a"))
-		if !errors.Is(err, backfill.ErrFailedKeys) || res.FailedKeys[0].Key != keys[1] ||
-			!strings.Contains(err.Error(), "100001 mutations") || b.State().Of("a").Backfilled {
+		if err != nil || res.Copied != 3 || !b.State().Of("a").Backfilled {
 			t.Errorf("got %+v, %v", res, err)
 		}
-		wantCopied(b, []string{keys[0], keys[2]})
+		wide, err := b.Table(testbed.Target).ReadRow(b.Ctx, keys[1])
+		if cells := len(wide["d"]) + len(wide["e"]); err != nil || cells != 100_001 {
+			t.Errorf("the row has %d cells (%v)", cells, err)
+		}
 	})
 }
 

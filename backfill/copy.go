@@ -16,6 +16,8 @@ type load struct {
 	last   string
 	counts job.Counts
 	began  time.Time
+	// laterParts counts the entries that carry on a row which one entry cannot hold.
+	laterParts int64
 }
 
 // copier is one worker. It fills one batch while the one before is being written, and so has one
@@ -71,6 +73,7 @@ func (c *copier) copy(ctx context.Context, p *job.Piece) error {
 func (l *load) reset() {
 	l.Discard()
 	l.last, l.counts, l.began = "", job.Counts{}, time.Now()
+	l.laterParts = 0
 }
 
 func (c *copier) add(ctx context.Context, p *job.Piece, e *mirror.Entry, size int) error {
@@ -110,16 +113,23 @@ func (c *copier) encode(ctx context.Context, p *job.Piece, r row.Row, tenant str
 		}
 		return nil
 	}
-	// An aggregate cell takes two mutations.
-	if !c.filling.Fits(p, row.Row{Key: slot.Row, Cells: cells}.Size(), 2*len(cells)) {
-		if err := c.flush(ctx, p); err != nil {
-			return err
+	for first := true; len(cells) > 0; first = false {
+		part := cells[:mirror.BlindPart(cells)]
+		cells = cells[len(part):]
+		// An aggregate cell takes two mutations.
+		if !c.filling.Fits(p, row.Row{Key: slot.Row, Cells: part}.Size(), 2*len(part)) {
+			if err := c.flush(ctx, p); err != nil {
+				return err
+			}
+		}
+		if err := c.AddBlind(c.filling.Batch.Batch, slot, part); err != nil {
+			return p.Fail(ctx, r.Key, tenant, err)
+		}
+		c.filling.Label(r.Key, tenant)
+		if !first {
+			c.filling.laterParts++
 		}
 	}
-	if err := c.AddBlind(c.filling.Batch.Batch, slot, cells); err != nil {
-		return p.Fail(ctx, r.Key, tenant, err)
-	}
-	c.filling.Label(r.Key, tenant)
 	return nil
 }
 
@@ -134,8 +144,8 @@ func (c *copier) flush(ctx context.Context, p *job.Piece) error {
 	l, sent := c.sending, make(chan error, 1)
 	c.sent = sent
 	go func() {
-		var err error
-		l.counts.Copied, err = l.Write(ctx, p)
+		written, err := l.Write(ctx, p)
+		l.counts.Copied = max(0, written-l.laterParts)
 		sent <- err
 	}()
 	return err

@@ -3,7 +3,6 @@ package cutover
 import (
 	"context"
 	"fmt"
-	"strings"
 	"time"
 
 	"github.com/btmigrate/btmigrate/config"
@@ -50,7 +49,7 @@ func (d *Driver) examine(ctx context.Context) []Check {
 	if err != nil {
 		return []Check{found("tables", Failed, "%v", err)}
 	}
-	checks := []Check{s.checkTables(), s.checkRows(ctx), s.checkRanges()}
+	checks := []Check{s.checkDrift(), s.checkClaim(ctx), s.checkRows(ctx), s.checkRanges()}
 	checks = append(checks, s.checkProfiles(ctx), s.checkBypasses(ctx))
 	if s.state != nil {
 		checks = append(checks, s.checkClocks(ctx))
@@ -58,19 +57,11 @@ func (d *Driver) examine(ctx context.Context) []Check {
 	return checks
 }
 
-func (s *site) checkTables() Check {
-	actions, err := s.plan()
-	if err != nil {
-		return found("tables", Failed, "%v", err)
+func (s *site) checkDrift() Check {
+	if drift := s.drift(); drift != nil {
+		return found("tables", Failed, "%s; next: %s", drift.Reason, drift.Next)
 	}
-	if len(actions) == 0 {
-		return found("tables", OK, "the source, target, control and journal tables agree with the configuration")
-	}
-	whats := make([]string, len(actions))
-	for i, a := range actions {
-		whats[i] = a.what
-	}
-	return found("tables", Failed, "run `migratectl init`, to %s", strings.Join(whats, "; "))
+	return found("tables", OK, "the source, target, control and journal tables agree with the configuration")
 }
 
 // checkRows takes rows from all over the source through the layout and back.
@@ -84,12 +75,15 @@ func (s *site) checkRows(ctx context.Context) Check {
 	var unfit []string
 	var broken, unread error
 	rest := row.Range{}
-	for _, sample := range append([]bt.Sample{{}}, spread(samples, places)...) {
+	for _, sample := range append([]bt.Sample{{}}, mirror.Spread(samples, places)...) {
 		rest.Start = max(rest.Start, sample.Key)
 		read, n := bt.Read{Ranges: []row.Range{rest}, ReadOptions: s.m.Patient()}, 0
 		read.Page = perPlace
 		err := s.m.Source.Each(ctx, read, func(r row.Row) error {
 			rest = row.After(r.Key, false)
+			if mirror.IsOnlyMarker(r) {
+				return nil
+			}
 			if _, fits := s.m.Tenants.Of(r.Key); fits && broken == nil {
 				fit, broken = fit+1, s.roundTrip(r)
 			} else if !fits && !s.m.Rules.Key(r.Key) {

@@ -10,8 +10,10 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync"
 
 	"github.com/btmigrate/btmigrate/config"
+	"github.com/btmigrate/btmigrate/internal/bt"
 	"github.com/btmigrate/btmigrate/internal/control"
 	"github.com/btmigrate/btmigrate/internal/mirror"
 	"github.com/btmigrate/btmigrate/tenants"
@@ -23,6 +25,9 @@ type Driver struct {
 	cfg     config.Config
 	m       *mirror.Mirror
 	control *control.Control
+
+	mu     sync.Mutex
+	admins map[config.Table]*bt.TableAdmin // dialled on first use
 }
 
 // Open reads the migration's log, and fails if cfg disagrees with it in anything but its timings.
@@ -65,11 +70,37 @@ func dial(ctx context.Context, cfg config.Config) (*Driver, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Driver{cfg: cfg, m: m, control: m.Control}, nil
+	return &Driver{cfg: cfg, m: m, control: m.Control, admins: map[config.Table]*bt.TableAdmin{}}, nil
 }
 
 // Close hangs up.
-func (d *Driver) Close() error { return d.m.Close(context.Background()) }
+func (d *Driver) Close() error {
+	errs := []error{d.m.Close(context.Background())}
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	for _, admin := range d.admins {
+		errs = append(errs, admin.Close())
+	}
+	clear(d.admins)
+	return errors.Join(errs...)
+}
+
+// admin calls do with the admin API of a table.
+func (d *Driver) admin(ctx context.Context, t config.Table, do func(*bt.TableAdmin) error) (err error) {
+	d.mu.Lock()
+	admin := d.admins[t]
+	if admin == nil {
+		admin, err = bt.OpenAdmin(ctx, d.cfg, t)
+	}
+	if err == nil {
+		d.admins[t] = admin
+	}
+	d.mu.Unlock()
+	if err != nil {
+		return err
+	}
+	return do(admin)
+}
 
 // Config returns the configuration that the driver goes by, which has the log's timings.
 func (d *Driver) Config() config.Config { return d.cfg }

@@ -1,6 +1,7 @@
 package cutover
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -46,35 +47,56 @@ func (d *Driver) countJournal(ctx context.Context, state *tenants.State, limit i
 	return counts, err
 }
 
-// pass checks the gates of a step against state, and returns the overrides that it needed.
+// pass checks the gates of a step against state, and returns the overrides that it needed. The facts
+// that cost most are gathered last, and only while every gate is open on those that are known.
 func (r *run) pass(ctx context.Context, state *tenants.State, s step) ([]string, error) {
-	if len(gatesInto[s.to]) == 0 {
-		return nil, nil
-	}
 	f, err := r.gather(ctx, state, s.tenants)
 	if err != nil {
 		return nil, err
 	}
-	if s.to == tenants.RungReplicate {
-		if !r.checked {
-			r.doctor, r.checked = slices.DeleteFunc(r.examine(ctx), func(c Check) bool { return c.Status != Failed }), true
+	f.overrides = r.Overrides
+	for _, learn := range []func(context.Context, *facts, step) error{r.checkJournal, r.checkSite, r.checkSample} {
+		if _, refusal := judge(f, s); refusal != nil {
+			return nil, refusal
 		}
-		f.doctor, f.checked = r.doctor, true
-	}
-	used, refusal := judge(f, s, r.Overrides)
-	if refusal == nil && (s.to == tenants.RungStrict || s.to == tenants.RungSwitchRead) {
-		if f.journal, err = r.emptyJournal(ctx, state, s.tenants); err != nil {
+		if err := interruption(ctx, learn(ctx, f, s)); err != nil {
 			return nil, err
 		}
-		used, refusal = judge(f, s, r.Overrides)
 	}
-	if err := ctx.Err(); err != nil {
-		return nil, err
-	}
+	used, refusal := judge(f, s)
 	if refusal != nil {
 		return nil, refusal
 	}
-	return used, nil
+	if r.DryRun {
+		return used, nil
+	}
+	// Above all, no tenant may write to the target alone before the target says so.
+	return used, interruption(ctx, r.m.Record(ctx))
+}
+
+// interruption returns ctx's error if it has ended, and otherwise err.
+func interruption(ctx context.Context, err error) error { return cmp.Or(ctx.Err(), err) }
+
+func (r *run) checkJournal(ctx context.Context, f *facts, s step) (err error) {
+	if s.to == tenants.RungStrict || s.to == tenants.RungSwitchRead {
+		f.journal, err = r.emptyJournal(ctx, f.state, s.tenants)
+	}
+	return err
+}
+
+// checkSite looks at the live tables. Before a tenant's first step, doctor does.
+func (r *run) checkSite(ctx context.Context, f *facts, s step) (err error) {
+	if s.to > tenants.RungReplicate {
+		f.drift, err = r.checkTables(ctx)
+		return err
+	}
+	if !r.checked {
+		r.doctor = slices.DeleteFunc(r.examine(ctx), func(c Check) bool { return c.Status != Failed })
+		r.checked = true
+	}
+	f.doctor = r.doctor
+	f.checked = true
+	return nil
 }
 
 // emptyJournal returns the journal's counts once it has no row of names. Until then it repairs rows

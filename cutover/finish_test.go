@@ -45,7 +45,7 @@ func TestAfterFinishTheTargetStandsAlone(t *testing.T) {
 				time.Sleep(time.Second)
 				b.Must(errors.Join(load.Stop()...))
 				want := b.Dump(one, bigtable.InfiniteRange(""))
-				if _, kept := policies(b, testbed.Target)["_btm"]; kept != (name == "pack") || len(want) < 12 {
+				if _, kept := policies(b, testbed.Target)["_btm"]; kept == (name == "copy") || len(want) < 12 {
 					t.Errorf("the meta family is kept: %v; the table has %d rows", kept, len(want))
 				}
 				if got := b.Dump(b.Table(testbed.Target), bigtable.InfiniteRange("")); name == "copy" && !slices.Equal(got, want) {
@@ -145,7 +145,7 @@ func TestASkippedTenantLeavesNothingInTheTarget(t *testing.T) {
 		b.Must(skip("users"))
 		refusedBy(t, b.TryAdvance(tenants.Replicate, "acme"), "hold", "")
 		b.Migrate(tenants.Finished, "*")
-		if b.Get(app, keys[0]) != "" || b.Get(app, keys[1]) != keys[1] || b.Get(b.Table(testbed.Source), keys[0]) != keys[0] {
+		if len(b.Dump(b.Table(testbed.Target), bigtable.PrefixRange("acme"))) > 0 || b.Get(app, keys[1]) != keys[1] || b.Get(b.Table(testbed.Source), keys[0]) != keys[0] {
 			t.Error("the skipped tenant's rows are not in the source alone")
 		}
 	})

@@ -41,6 +41,12 @@ type facts struct {
 	// doctor holds the checks that failed, if checked is set.
 	doctor  []Check
 	checked bool
+	// drift is how the live tables differ from what the log takes them to be, and sampled is a row that
+	// the sample found to differ. Each is nil if there is none, or if nobody has looked.
+	drift   *tenants.Refusal
+	sampled *difference
+	// overrides are those that the move asks for.
+	overrides []string
 }
 
 // subject is a tenant before a gate.
@@ -74,23 +80,32 @@ func (g gate) describe(f *facts, s *subject) Gate {
 	return out
 }
 
-var intoSwitchRead = []gate{holdGate, proxyGate, sweepGate, servableGate, soakGate, matchRateGate, latencyGate, journalGate}
+var intoSwitchRead = []gate{
+	holdGate, tablesGate, proxyGate, sweepGate, evidenceGate, servableGate, stuckGate,
+	soakGate, matchRateGate, latencyGate, journalGate, sampleGate,
+}
+
+var intoStopWrite = []gate{
+	holdGate, tablesGate, servicesGate, evidenceGate, servableGate, stuckGate,
+	finalSoakGate, finalSweepGate, mismatchGate, sampleGate,
+}
 
 // gatesInto lists the gates before each rung, in the order in which they are checked. Switch-read's
-// are checked twice: the journal counts as empty only once nobody can write to it any more.
+// are checked twice: the journal counts as empty only once nobody can write to it any more. Stop-write's
+// last rung may be taken long after the point of no return, and until then the source is still whole.
 var gatesInto = [...][]gate{
 	tenants.RungReplicate:  {holdGate, doctorGate},
-	tenants.RungVerify:     {holdGate, backfillGate, membersGate},
+	tenants.RungVerify:     {holdGate, tablesGate, backfillGate, membersGate},
 	tenants.RungStrict:     intoSwitchRead,
 	tenants.RungSwitchRead: intoSwitchRead,
-	tenants.RungHandover:   {holdGate, servicesGate, servableGate, finalSoakGate, finalSweepGate, mismatchGate},
-	tenants.RungStopWrite:  nil,
+	tenants.RungHandover:   intoStopWrite,
+	tenants.RungStopWrite:  {tablesGate, sweepGate, sampleGate},
 	tenants.RungFinished:   nil,
 }
 
 // judge returns the refusal of the first gate that is shut for any of s's tenants, and the overrides
 // that were needed to get that far.
-func judge(f *facts, s step, overrides []string) (used []string, refusal *tenants.Refusal) {
+func judge(f *facts, s step) (used []string, refusal *tenants.Refusal) {
 	subjects := make([]subject, len(s.tenants))
 	for i, tenant := range s.tenants {
 		subjects[i] = f.subject(tenant)
@@ -107,13 +122,18 @@ func judge(f *facts, s step, overrides []string) (used []string, refusal *tenant
 		}
 		switch {
 		case first == nil:
-		case slices.Contains(overrides, g.name):
+		case slices.Contains(f.overrides, g.name):
 			used = append(used, g.name)
 		default:
 			first.names = shut
 			found := g.describe(f, first)
 			return used, &tenants.Refusal{Gate: g.name, Tenants: shut, Reason: found.Figure + ", needs " + found.Threshold, Next: found.Next}
 		}
+	}
+	// Overriding the soak also admits a final sweep that began during it.
+	early := func(s subject) bool { return !s.SweptAfterSoak(f.cfg.Gates.FinalSoak, f.now) }
+	if s.to == tenants.RungHandover && !slices.Contains(used, GateSoak) && slices.ContainsFunc(subjects, early) {
+		used = append(used, GateSoak)
 	}
 	return used, nil
 }

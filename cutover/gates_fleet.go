@@ -1,8 +1,11 @@
 package cutover
 
 import (
+	"cmp"
+	"context"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/btmigrate/btmigrate/internal/control"
 	"github.com/btmigrate/btmigrate/internal/text"
@@ -15,11 +18,50 @@ import (
 // pending goes on writing without intents, until max_stale.
 var membersGate = gate{
 	name: "members",
-	open: func(f *facts, s *subject) bool { return len(control.Behind(f.members, s.ReplicateSeq)) == 0 },
+	open: func(f *facts, s *subject) bool { return f.unheard(s.ReplicateSeq, "replicate") == nil },
 	words: func(f *facts, s *subject) (string, string, string) {
-		r := unacknowledged(f.members, s.ReplicateSeq, "replicate")
+		r := cmp.Or(f.unheard(s.ReplicateSeq, "replicate"), unacknowledged(f.members, s.ReplicateSeq, "replicate"))
 		return r.Reason, "all", r.Next
 	},
+}
+
+// unheard returns a refusal if a member that may still be serving has not acknowledged an entry.
+func (f *facts) unheard(seq int64, what string) *tenants.Refusal {
+	if len(control.Behind(f.members, seq)) > 0 {
+		return unacknowledged(f.members, seq, what)
+	}
+	if f.state.RebuildSeq == 0 {
+		return nil
+	}
+	// A rebuilt control table knows nothing of a proxy that has not reached it since.
+	left := f.state.RebuiltAt.Add(f.cfg.Timing.MaxStale + f.cfg.Timing.Settle()).Sub(f.now)
+	if left <= 0 {
+		return nil
+	}
+	return &tenants.Refusal{
+		Gate:   "members",
+		Reason: "proxies that the rebuilt control table does not list may not have acknowledged " + what,
+		Next:   fmt.Sprintf("wait %v, until they would refuse requests", (left + time.Second).Truncate(time.Second)),
+	}
+}
+
+// strictly waits for an entry to be acknowledged, and refuses if a member that may still be serving
+// has not done so.
+func (d *Driver) strictly(ctx context.Context, seq int64, what string) (err error) {
+	if err := d.control.Await(ctx, seq, d.cfg.Now()); err != nil {
+		return err
+	}
+	f := &facts{cfg: d.cfg, now: d.cfg.Now()}
+	if f.state, err = d.State(ctx); err != nil {
+		return err
+	}
+	if f.members, err = d.control.Members(ctx); err != nil {
+		return err
+	}
+	if refusal := f.unheard(seq, what); refusal != nil {
+		return refusal
+	}
+	return nil
 }
 
 func unacknowledged(members []tenants.Member, seq int64, what string) *tenants.Refusal {

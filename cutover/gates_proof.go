@@ -3,6 +3,8 @@ package cutover
 import (
 	"cmp"
 	"fmt"
+	"slices"
+	"time"
 
 	"github.com/btmigrate/btmigrate/internal/text"
 )
@@ -15,7 +17,7 @@ var holdGate = gate{
 	words: func(_ *facts, s *subject) (string, string, string) {
 		switch note := text.Show(cmp.Or(s.Note, "unexplained")); {
 		case s.Skipped:
-			return "skipped for good (" + note + ")", "a tenant that was not skipped", ""
+			return "skipped (" + note + ")", "a tenant that is not skipped", text.Command("unskip", s.names)
 		case s.Held:
 			return "held (" + note + ")", "no hold", text.Command("release", s.names)
 		}
@@ -56,15 +58,45 @@ var sweepGate = gate{
 	name: "sweep",
 	open: func(_ *facts, s *subject) bool { return s.Swept },
 	words: func(_ *facts, s *subject) (string, string, string) {
-		return either(s.Swept, "proven", "not proven"), "a proven sweep", text.Command("verify", s.names)
+		return sweepFigure(s), "a proven sweep", text.Command("verify", s.names)
 	},
+}
+
+func sweepFigure(s *subject) string {
+	switch {
+	case s.Swept:
+		return "proven"
+	case s.SchemaChanged:
+		return "not proven since the families changed"
+	}
+	return "not proven"
+}
+
+// soakBeforeSweep is how much of the final soak must precede the final sweep.
+func (f *facts) soakBeforeSweep() time.Duration {
+	if slices.Contains(f.overrides, GateSoak) {
+		return 0
+	}
+	return f.cfg.Gates.FinalSoak
 }
 
 var finalSweepGate = gate{
 	name: "sweep",
-	open: func(_ *facts, s *subject) bool { return s.SweptAtSwitch },
-	words: func(_ *facts, s *subject) (string, string, string) {
-		return either(s.SweptAtSwitch, "proven", "not proven") + " since switch-read", "a sweep proven during switch-read", text.Command("verify", s.names)
+	open: func(f *facts, s *subject) bool { return s.SweptAfterSoak(f.soakBeforeSweep(), f.now) },
+	words: func(f *facts, s *subject) (string, string, string) {
+		figure := "proven after the final soak"
+		switch {
+		case !s.Swept:
+			figure = sweepFigure(s)
+		case !s.SweptAtSwitch:
+			figure = "not proven since the final soak began"
+		case !s.SweptAfterSoak(0, f.now):
+			figure = "last proven more than a day ago"
+		case !s.SweptAfterSoak(f.soakBeforeSweep(), f.now):
+			figure = "proven before the final soak had ended"
+		}
+		const threshold = "a sweep that began after the final soak, found no difference and ended within a day"
+		return figure, threshold, text.Command("verify", s.names)
 	},
 }
 

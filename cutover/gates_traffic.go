@@ -32,6 +32,41 @@ var servableGate = gate{
 	},
 }
 
+// evidenceGate keeps the other gates from opening for want of a finding that a proxy could not publish.
+var evidenceGate = gate{
+	name: "evidence",
+	open: func(f *facts, _ *subject) bool { return len(f.unreported()) == 0 },
+	words: func(f *facts, _ *subject) (string, string, string) {
+		ids, figure := f.unreported(), "all published"
+		if len(ids) > 0 {
+			figure = "not published by " + text.Some(ids)
+		}
+		return figure, "every proxy's findings",
+			"see their logs; for those that you know to be dead, " + text.Command("members evict", ids)
+	},
+}
+
+func (f *facts) unreported() (ids []string) {
+	for _, m := range f.members {
+		if m.Unreported {
+			ids = append(ids, m.ID)
+		}
+	}
+	return ids
+}
+
+var stuckGate = gate{
+	name: "stuck",
+	open: func(_ *facts, s *subject) bool { return len(s.evidence.Stuck) == 0 },
+	words: func(_ *facts, s *subject) (string, string, string) {
+		figure := "no such row seen"
+		if rows := s.evidence.Stuck; len(rows) > 0 {
+			figure = fmt.Sprintf("row %q cannot be copied to the target: %q", string(rows[0].Key), string(rows[0].Why))
+		}
+		return figure, "none", "mend or delete the row through the proxy, then " + text.Command("verify", s.names)
+	},
+}
+
 func soak(since func(*subject) time.Time, needed func(*facts) time.Duration) gate {
 	return gate{
 		name: GateSoak,
@@ -39,8 +74,11 @@ func soak(since func(*subject) time.Time, needed func(*facts) time.Duration) gat
 		words: func(f *facts, s *subject) (string, string, string) {
 			soaked := max(0, f.now.Sub(since(s)))
 			left := (needed(f) - soaked + time.Second).Truncate(time.Second)
-			return fmt.Sprintf("%v in %s", soaked.Truncate(time.Second), s.Stage()), needed(f).String(),
-				fmt.Sprintf("wait %v, or %s", left, override(s, GateSoak))
+			figure := fmt.Sprintf("%v in %s", soaked.Truncate(time.Second), s.Stage())
+			if s.Rung >= tenants.RungSwitchRead && s.SoakSeq > s.SwitchSeq {
+				figure += " since it last lost its proof"
+			}
+			return figure, needed(f).String(), fmt.Sprintf("wait %v, or %s", left, override(s, GateSoak))
 		},
 	}
 }
@@ -48,7 +86,7 @@ func soak(since func(*subject) time.Time, needed func(*facts) time.Duration) gat
 var (
 	soakGate = soak(func(s *subject) time.Time { return s.VerifyAt }, func(f *facts) time.Duration { return f.cfg.Gates.Soak })
 
-	finalSoakGate = soak(func(s *subject) time.Time { return s.SwitchAt }, func(f *facts) time.Duration { return f.cfg.Gates.FinalSoak })
+	finalSoakGate = soak(func(s *subject) time.Time { return s.SoakAt }, func(f *facts) time.Duration { return f.cfg.Gates.FinalSoak })
 )
 
 // percent rounds down, so that only a perfect rate shows as 100%.

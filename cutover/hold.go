@@ -14,7 +14,7 @@ import (
 type Mark struct {
 	Tenants []string
 	Reason  string
-	// Confirm must be the migration's name for a skip, which cannot be undone.
+	// Confirm must be the migration's name for a skip, which leaves rows behind.
 	Confirm string
 	// AllowUnknown takes names that nothing knows as they are. See [UnknownError].
 	AllowUnknown bool
@@ -38,8 +38,8 @@ func (d *Driver) Release(ctx context.Context, m Mark) ([]string, error) {
 	})
 }
 
-// Skip leaves pending tenants in the source for good, so that finishing does not wait for them.
-// Once the migration has finished, their rows can no longer be read through the proxy.
+// Skip leaves pending tenants in the source, so that finishing does not wait for them. Once the
+// migration has finished, the proxy refuses their requests. Until then, [Driver.Unskip] takes it back.
 func (d *Driver) Skip(ctx context.Context, m Mark) ([]string, error) {
 	if slices.Contains(m.Tenants, tenants.Everyone) {
 		return nil, fmt.Errorf("%w: '*' cannot be skipped, as it stands for future tenants too", config.ErrInvalid)
@@ -51,9 +51,33 @@ func (d *Driver) Skip(ctx context.Context, m Mark) ([]string, error) {
 				Next: text.Command("rollback", moving, "--to pending")}
 		}
 		if len(names) > 0 && m.Confirm != d.cfg.Name && !m.DryRun {
-			return nil, &tenants.Refusal{Gate: "confirm", Tenants: names, Reason: "a skip cannot be undone, and needs the migration's name as confirmation",
+			return nil, &tenants.Refusal{Gate: "confirm", Tenants: names, Reason: "a skip leaves its rows behind, and needs the migration's name as confirmation",
 				Next: text.Command("skip", names, "--confirm "+text.Arg(d.cfg.Name))}
 		}
 		return names, nil
+	})
+}
+
+// Unskip makes skipped tenants pending again, unless the migration is being finished. It returns those
+// that were skipped.
+func (d *Driver) Unskip(ctx context.Context, m Mark) ([]string, error) {
+	state, err := d.State(ctx)
+	if err != nil {
+		return nil, err
+	}
+	skipped := func(s tenants.Standing) bool { return s.Skipped }
+	if !m.DryRun && state.CloseSeq == 0 && len(those(state, m.Tenants, skipped)) > 0 {
+		if err := d.upgrade(ctx, "lifting a skip"); err != nil {
+			return nil, err
+		}
+	}
+	return d.mark(ctx, m, tenants.KindUnskip, func(state *tenants.State, names []string) ([]string, error) {
+		names = those(state, names, skipped)
+		if len(names) == 0 || (state.CloseSeq == 0 && !state.Finished()) {
+			return names, nil
+		}
+		return nil, &tenants.Refusal{
+			Gate: "closed", Tenants: names, Reason: "finish has closed the migration, so its rows stay in the source alone",
+		}
 	})
 }

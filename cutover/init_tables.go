@@ -5,10 +5,11 @@ import (
 	"fmt"
 	"reflect"
 	"slices"
-	"strings"
 
 	"github.com/btmigrate/btmigrate/config"
 	"github.com/btmigrate/btmigrate/internal/bt"
+	"github.com/btmigrate/btmigrate/internal/eval"
+	"github.com/btmigrate/btmigrate/internal/mirror"
 	"github.com/btmigrate/btmigrate/row"
 	"github.com/btmigrate/btmigrate/tenants"
 )
@@ -17,9 +18,10 @@ import (
 const maxSplits = 100
 
 // planTable returns what would make a table, which has the schema have, into want.
-func (s *site) planTable(t config.Table, have *row.Schema, want row.Schema, isTarget bool) (actions []action, err error) {
+func (s *site) planTable(t config.Table, have *row.Schema, want row.Schema) (actions []action, err error) {
+	isTarget := t == s.cfg.Target
 	change := func(what string, do func(context.Context, *bt.TableAdmin) error) {
-		actions = append(actions, action{what, func(ctx context.Context) error {
+		actions = append(actions, action{what: what, do: func(ctx context.Context) error {
 			return s.admin(ctx, t, func(a *bt.TableAdmin) error { return do(ctx, a) })
 		}})
 	}
@@ -55,10 +57,11 @@ func (s *site) planTable(t config.Table, have *row.Schema, want row.Schema, isTa
 		case old.Aggregate != f.Aggregate || !slices.Equal(old.ValueType, f.ValueType):
 			return nil, unfit("has another value type for family %q", f.Name)
 		case reflect.DeepEqual(old.GC, f.GC):
-		case !isTarget && s.state == nil:
+		case !isTarget && s.state == nil && s.marker == nil:
 			return nil, unfit("has its own GC rule for family %q, so it is used for something else", f.Name)
 		default:
 			change(fmt.Sprintf("set the GC rule of family %s in %s", f.Name, t.Table), func(ctx context.Context, a *bt.TableAdmin) error { return a.SetGC(ctx, f) })
+			actions[len(actions)-1].removes = isTarget && eval.KeepsMore(old.GC, f.GC)
 		}
 	}
 	return actions, nil
@@ -80,27 +83,10 @@ func (s *site) splits(ctx context.Context) ([]string, error) {
 		}
 	}
 	slices.Sort(keys)
-	return spread(slices.Compact(keys), maxSplits), nil
+	return mirror.Spread(slices.Compact(keys), maxSplits), nil
 }
 
-// spread returns at most n of items, evenly spaced.
-func spread[T any](items []T, n int) []T {
-	if len(items) <= n {
-		return items
-	}
-	picked := make([]T, n)
-	for i := range picked {
-		picked[i] = items[(i+1)*len(items)/(n+1)]
-	}
-	return picked
-}
-
-// checkExclusions catches a misspelt family, which would otherwise be copied after all.
-func checkExclusions(e config.Exclude, source row.Schema) error {
-	for _, name := range slices.Concat(e.Families, e.Columns) {
-		if family, _, _ := strings.Cut(name, ":"); source.Family(family) == nil {
-			return fmt.Errorf("exclude names the family %q, which the source does not have", family)
-		}
-	}
-	return nil
+func withMeta(target row.Schema) row.Schema {
+	target.Families = append(slices.Clone(target.Families), row.Family{Name: mirror.MetaFamily})
+	return target
 }

@@ -49,7 +49,7 @@ func TestInitCarriesTheSchemaOverAndIsSafeToRepeat(t *testing.T) {
 		b.Must(err)
 		again, err := cutover.Init(b.Ctx, b.Config)
 		b.Must(err)
-		if !slices.Equal(planned, done) || len(done) != 5 || len(again) != 0 {
+		if !slices.Equal(planned, done) || len(done) != 6 || len(again) != 0 {
 			t.Errorf("planned %q, did %q, and then %q", planned, done, again)
 		}
 		want := map[string]string{"d": policies(b, testbed.Source)["d"], "_btm": policies(b, testbed.Source)["dead"]}
@@ -91,9 +91,9 @@ func TestInitTakesOnAFamilyAddedMidway(t *testing.T) {
 
 func TestInitWillNotPairTablesThatDoNotBelongTogether(t *testing.T) {
 	for cause, damage := range map[string]func(*testbed.Bed){
-		"whose log is not in":   func(b *testbed.Bed) { b.Must(b.Admin.DeleteTable(b.Ctx, testbed.Control)) },
-		"not the table that":    func(b *testbed.Bed) { b.Must(b.Admin.DeleteTable(b.Ctx, testbed.Target)) },
-		"journal table is gone": func(b *testbed.Bed) { b.Must(b.Admin.DeleteTable(b.Ctx, testbed.Journal)) },
+		"whose control table is": func(b *testbed.Bed) { b.Config.Control.Table = "users_contorl" },
+		"deleted or replaced":    func(b *testbed.Bed) { b.Must(b.Admin.DeleteTable(b.Ctx, testbed.Target)) },
+		"journal table is gone":  func(b *testbed.Bed) { b.Must(b.Admin.DeleteTable(b.Ctx, testbed.Journal)) },
 		"already holds rows": func(b *testbed.Bed) {
 			b.CreateTable("orders", map[string]bigtable.Family{"d": {}})
 			b.Set(b.Table("orders"), "row", "v")

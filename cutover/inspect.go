@@ -117,7 +117,7 @@ func (d *Driver) inspectTarget(ctx context.Context, in *Inspection, finished boo
 	if err != nil {
 		return nil, err
 	}
-	in.Sealed, in.AtHome, in.Intents, in.Verdict = meta.Sealed, meta.Home(), d.intents(meta.Intents), verdicts[0].String()
+	in.Sealed, in.AtHome, in.Intents, in.Verdict = meta.Sealed, meta.Home(in.Key), d.intents(meta.Intents), verdicts[0].String()
 	if verdicts[0] == mirror.Equal && d.m.Rules.Key(in.Key) {
 		in.Verdict = "excluded"
 	}

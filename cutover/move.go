@@ -51,6 +51,7 @@ type run struct {
 	// doctor's findings are kept across conflicts, as they do not depend on the log.
 	doctor  []Check
 	checked bool
+	sampled sampled
 }
 
 func (d *Driver) start(move Move) (r *run, err error) {
@@ -142,17 +143,36 @@ func (r *run) walk(ctx context.Context, up bool) error {
 			}
 		}
 		if len(next.tenants) == 0 {
+			r.leaveRecord(ctx, up)
 			return nil
 		}
-		entry := tenants.Entry{Kind: tenants.KindMove, Tenants: next.tenants, To: next.to, Reason: r.Reason, Rollback: !up}
-		if up {
-			if entry.Overrides, err = r.pass(ctx, state, next); err != nil {
-				return err
-			}
-		}
-		if state, err = r.append(ctx, state, entry); errors.Is(err, control.ErrConflict) {
+		state, err = r.take(ctx, state, next, up)
+		if errors.Is(err, control.ErrConflict) {
 			state, err = r.State(ctx)
 		}
+	}
+}
+
+func (r *run) take(ctx context.Context, state *tenants.State, next step, up bool) (_ *tenants.State, err error) {
+	entry := tenants.Entry{Kind: tenants.KindMove, Tenants: next.tenants, To: next.to, Reason: r.Reason, Rollback: !up}
+	if up {
+		if entry.Overrides, err = r.pass(ctx, state, next); err != nil {
+			return nil, err
+		}
+	}
+	return r.append(ctx, state, entry)
+}
+
+// leaveRecord tells the target of a move's last step up. It knows of the one before, and a log that
+// lacks only one step does no harm, so a failure is no error. Members tell it of rollbacks.
+func (r *run) leaveRecord(ctx context.Context, up bool) {
+	if !up || r.DryRun || len(r.moved) == 0 {
+		return
+	}
+	ctx, cancel := context.WithTimeout(ctx, r.cfg.Timing.WriteTimeout)
+	defer cancel()
+	if err := r.m.Record(ctx); err != nil {
+		r.cfg.Logger.WarnContext(ctx, "cannot tell the target where the log stands", "error", err)
 	}
 }
 

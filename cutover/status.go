@@ -28,6 +28,9 @@ type Status struct {
 	// Warnings are what deserves a look even where no gate is shut by it.
 	Warnings []string `json:"warnings"`
 
+	// Drift says how the live tables differ from what the log takes them to be.
+	Drift string `json:"drift,omitempty"`
+
 	// Stages counts Tenants by stage, and Groups by what holds them up, worst first.
 	Stages []StageCount `json:"stages"`
 	Groups []Group      `json:"groups"`
@@ -60,9 +63,9 @@ type JournalStatus struct {
 }
 
 const (
-	// journalCap and journalPatience keep a status quick during the outage that it is asked about.
-	journalCap      = 10_000
-	journalPatience = 2 * time.Second
+	// journalCap and statusPatience keep a status quick during the outage that it is asked about.
+	journalCap     = 10_000
+	statusPatience = 2 * time.Second
 )
 
 // Status describes the given tenants, whether or not the log names them. Given none it describes
@@ -83,14 +86,20 @@ func (d *Driver) Status(ctx context.Context, names ...string) (_ *Status, err er
 		Seq: state.Seq, Finished: state.Finished(),
 	}
 	var (
-		f       *facts
-		journal map[string]int
-		jobs    []job.Status
+		f         *facts
+		journal   map[string]int
+		jobs      []job.Status
+		drift     *tenants.Refusal
+		unchecked error
 	)
 	reads, readCtx := errgroup.WithContext(ctx)
 	reads.Go(func() (err error) { f, err = d.gather(readCtx, state, names); return err })
 	reads.Go(func() (err error) { jobs, err = job.List(readCtx, d.control); return err })
 	reads.Go(func() error { journal, s.Journal = d.journalStatus(readCtx, state); return ctx.Err() })
+	reads.Go(func() error {
+		drift, unchecked = d.driftStatus(readCtx, state)
+		return ctx.Err()
+	})
 	listed := names
 	if len(names) == 0 {
 		listed = d.listed(state)
@@ -99,10 +108,14 @@ func (d *Driver) Status(ctx context.Context, names ...string) (_ *Status, err er
 		return nil, err
 	}
 	f.journal = journal
+	f.drift = drift
+	if drift != nil {
+		s.Drift = drift.Reason
+	}
 	s.Time, s.Members, s.Jobs = f.now.UTC(), memberStatuses(f), jobStatuses(jobs)
 	newAppraisal(f, s).describe(listed)
 	s.Exclusions = exclusions(f, s)
-	s.Next, s.Warnings = lastStep(state), warnings(f, s)
+	s.Next, s.Warnings = lastStep(state), warnings(f, s, unchecked)
 	return s, nil
 }
 
@@ -117,7 +130,7 @@ func (d *Driver) listed(state *tenants.State) []string {
 }
 
 func (d *Driver) journalStatus(ctx context.Context, state *tenants.State) (counts map[string]int, s JournalStatus) {
-	limited, cancel := context.WithTimeout(ctx, journalPatience)
+	limited, cancel := context.WithTimeout(ctx, statusPatience)
 	defer cancel()
 	counts, err := d.countJournal(limited, state, journalCap)
 	for _, n := range counts {
@@ -125,11 +138,24 @@ func (d *Driver) journalStatus(ctx context.Context, state *tenants.State) (count
 	}
 	switch s.Capped = s.Rows == journalCap; {
 	case err != nil && limited.Err() != nil:
-		s.Error = fmt.Sprintf("no answer within %v", journalPatience)
+		s.Error = fmt.Sprintf("no answer within %v", statusPatience)
 	case err != nil:
 		s.Error = err.Error()
 	}
 	return counts, s
+}
+
+func (d *Driver) driftStatus(ctx context.Context, state *tenants.State) (*tenants.Refusal, error) {
+	if state.Finished() {
+		return nil, nil
+	}
+	limited, cancel := context.WithTimeout(ctx, statusPatience)
+	defer cancel()
+	drift, err := d.checkTables(limited)
+	if err != nil && limited.Err() != nil {
+		err = fmt.Errorf("no answer within %v", statusPatience)
+	}
+	return drift, err
 }
 
 // lastStep returns the command that ends the migration, once no tenant has a step of its own left.

@@ -24,7 +24,7 @@ func newAppraisal(f *facts, s *Status) *appraisal {
 	for from := range tenants.RungStopWrite {
 		for _, g := range gatesInto[from+1] {
 			switch g.name {
-			case membersGate.name, proxyGate.name, servicesGate.name:
+			case membersGate.name, proxyGate.name, servicesGate.name, evidenceGate.name:
 				g = remembered(g)
 			case journalGate.name:
 				g = unlessCounted(g, s.Journal)
@@ -88,6 +88,7 @@ func (a *appraisal) blocker(s *subject) (soak *gate) {
 		case g.open(a.facts, s):
 		case g.name == GateSoak:
 			soak = g
+		case soak != nil && g.name == finalSweepGate.name && s.Swept: // it must follow the soak
 		default:
 			return g
 		}
@@ -132,7 +133,7 @@ func (a *appraisal) next(tenant string, s *subject, blocker *gate) string {
 func (a *appraisal) jobFor(tenant, gate string) *JobStatus {
 	for _, j := range a.proving {
 		s := a.state.Of(tenant)
-		if j.Kind != gate || (j.Kind == string(job.Sweep) && j.Under < s.SwitchSeq) {
+		if j.Kind != gate || (j.Kind == string(job.Sweep) && j.Under < max(s.SwitchSeq, s.VoidSeq)) {
 			continue
 		}
 		_, named := slices.BinarySearch(j.Tenants, tenant)

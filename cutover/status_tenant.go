@@ -34,6 +34,9 @@ type TenantStatus struct {
 	ExcludedReads  int64 `json:"excluded_reads,omitempty"`
 	ExcludedWrites int64 `json:"excluded_writes,omitempty"`
 
+	// Stuck lists the latest few of its rows that proxies could not copy to the target.
+	Stuck []FailedKey `json:"stuck,omitempty"`
+
 	// BlockedBy names the gate to see to: the first that is shut, but the soak only if no other is.
 	BlockedBy string `json:"blocked_by,omitempty"`
 	// Gates are those into NextStage, and Next is what to do. See [DetailLimit].
@@ -102,8 +105,13 @@ func movingTo(s tenants.Standing) tenants.Stage {
 }
 
 func tenantStatus(name string, s *subject) TenantStatus {
+	var stuck []FailedKey
+	for _, r := range s.evidence.Stuck {
+		stuck = append(stuck, FailedKey{Key: string(r.Key), Reason: string(r.Why)})
+	}
 	return TenantStatus{
-		ID: name, Stage: s.Stage(), Since: s.MovedAt, MovingTo: movingTo(s.Standing),
+		Stuck: stuck,
+		ID:    name, Stage: s.Stage(), Since: s.MovedAt, MovingTo: movingTo(s.Standing),
 		FollowsEveryone: s.NamedSeq == 0 && name != tenants.Everyone,
 		Held:            s.Held, RolledBack: s.RolledBack, Skipped: s.Skipped, Note: s.Note,
 		Shadow: shadowOf(s.evidence.Counts), ExcludedReads: s.evidence.ExcludedReads, ExcludedWrites: s.evidence.ExcludedWrites,

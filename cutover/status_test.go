@@ -116,7 +116,7 @@ func TestStatusAnswersWithOnlyTheControlTable(t *testing.T) {
 			t.Errorf("with a journalled row: %+v", s)
 		}
 		bed.Server.Inject(emulator.Fault{Match: emulator.Match{Table: testbed.Journal}, Hang: true})
-		if s := statusOf(bed); s.Journal.Error == "" || s.Tenants[0].BlockedBy != "journal" || len(s.Warnings) != 1 {
+		if s := statusOf(bed); s.Journal.Error == "" || s.Tenants[0].BlockedBy != "journal" || len(s.Warnings) != 2 {
 			t.Errorf("an unread journal must not pass for an empty one: %+v", s)
 		}
 	})

@@ -69,7 +69,19 @@ func (s *Status) membersThatAre(health Health) (ids []string) {
 	return ids
 }
 
-func warnings(f *facts, s *Status) []string {
+func (s *Status) stuckKeys() (keys []string) {
+	rows := slices.Clone(s.Everyone.Stuck)
+	for i := range s.Tenants {
+		rows = append(rows, s.Tenants[i].Stuck...)
+	}
+	for _, r := range rows {
+		keys = append(keys, r.Key)
+	}
+	slices.Sort(keys)
+	return slices.Compact(keys)
+}
+
+func warnings(f *facts, s *Status, unchecked error) []string {
 	found := []string{}
 	warn := func(when bool, format string, args ...any) {
 		if when {
@@ -78,6 +90,16 @@ func warnings(f *facts, s *Status) []string {
 	}
 	about := func(names []string, format string) { warn(len(names) > 0, format, text.Some(names)) }
 
+	if f.drift != nil {
+		warn(true, "the tables have drifted from the log: %s; next: %s", f.drift.Reason, f.drift.Next)
+	}
+	warn(unchecked != nil, "the tables could not be checked for drift: %v", unchecked)
+	about(s.stuckKeys(), "rows that cannot be copied to the target, to be mended or deleted: %s")
+	if f.state.Protocol < tenants.Protocol && !s.Finished {
+		old := earlier(f.members)
+		about(old, "members of an earlier release, which finish waits for: %s")
+		warn(len(old) == 0, "every member runs this release: run migratectl init, so that the control table can be rebuilt if it is lost")
+	}
 	about(s.membersThatAre(MemberSilent), "proxies that are dead or cut off from the control table: %s")
 	about(s.membersThatAre(MemberOutdated), "proxies with another version of the layout, to be replaced: %s")
 	warn(s.Journal.Error != "", "the journal cannot be read: %s", s.Journal.Error)

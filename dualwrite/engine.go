@@ -26,6 +26,7 @@ type engine struct {
 	counters  counters
 	health    health
 	rowQueues rowQueues
+	stuckRows stuckRows
 
 	census atomic.Pointer[census]
 	// profiled is the source under the app profile that a caller last asked for.
@@ -49,7 +50,9 @@ func openEngine(ctx context.Context, cfg config.Config) (*engine, error) {
 	if cfg.Finished {
 		err = m.Translate(ctx)
 	} else {
-		err = m.Join(ctx, id, tenants.Proxy, control.Hooks{BeforeAck: e.publish, SyncLag: e.syncer.lag})
+		err = m.Join(ctx, id, tenants.Proxy, control.Hooks{
+			BeforeAck: e.publish, Unreported: e.recorder.Unreported, SyncLag: e.syncer.lag,
+		})
 	}
 	if err != nil {
 		return nil, errors.Join(err, m.Close(ctx))
@@ -60,7 +63,9 @@ func openEngine(ctx context.Context, cfg config.Config) (*engine, error) {
 	for range syncWorkers {
 		e.running.Go(func() { e.syncer.work(ctx) })
 	}
-	e.every(ctx, cfg.Timing.Poll, e.publish)
+	// What fails is tried again at the next poll. The member logs an outage.
+	e.every(ctx, cfg.Timing.Poll, func(ctx context.Context) { _ = e.publish(ctx) })
+	e.every(ctx, cfg.Timing.Poll, e.keepRecord)
 	e.every(ctx, cfg.Timing.Poll, e.tick)
 	e.every(ctx, cfg.Timing.Settle()/2, e.drainJournal)
 	return e, nil
@@ -79,7 +84,9 @@ func (e *engine) shutDown(ctx context.Context) error {
 	e.shadow.Close()
 	e.stop()
 	e.running.Wait()
-	e.publish(ctx)
+	if e.publish(ctx) != nil && e.recorder.Unreported() {
+		_ = bt.Do(ctx, e.Config.Timing.WriteTimeout, e.publish) // if it fails, leaving says so
+	}
 	e.report()
 	return e.Close(ctx)
 }
@@ -89,16 +96,23 @@ func (e *engine) tick(context.Context) {
 	e.report()
 }
 
-// publish sends the evidence. It also runs before each acknowledgement, so that a gate checked after
-// a move has seen every request served before it.
-func (e *engine) publish(ctx context.Context) {
+// publish sends the evidence. No entry is acknowledged until it has, so that a gate checked after a
+// move has seen every request served before it.
+func (e *engine) publish(ctx context.Context) error {
 	if !e.started.Load() {
-		return
+		return nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, e.Config.Timing.Lease/6)
 	defer cancel()
 	e.shadow.Confirm(ctx)
-	_ = e.recorder.Flush(ctx) // tried again at the next poll; the member logs an outage
+	return e.recorder.Flush(ctx)
+}
+
+func (e *engine) keepRecord(ctx context.Context) {
+	if err := e.KeepRecord(ctx); err != nil && ctx.Err() == nil {
+		e.warn(&e.counters.warnedRecord, "cannot tell the target where the log stands", "error", err)
+		_ = bt.Sleep(ctx, e.Config.Timing.Lease/4) // the caller checks ctx
+	}
 }
 
 // journalPass is how many rows of the journal a proxy takes on at a time.

@@ -7,6 +7,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/btmigrate/btmigrate/internal/bt"
+	"github.com/btmigrate/btmigrate/internal/text"
 )
 
 // Refusals are FailedPrecondition, as clients retry Unavailable without end.
@@ -15,6 +16,11 @@ var (
 	errTargetSick = status.Error(codes.Unavailable, "btmigrate: the target keeps failing")
 	errRowBusy    = status.Error(codes.Aborted, "btmigrate: the write was not made, as its row stayed busy")
 )
+
+func errSkipped(tenant string) error {
+	return status.Errorf(codes.FailedPrecondition,
+		"btmigrate: tenant %s was skipped, so its rows stayed in the source, which is no longer in use", text.Show(tenant))
+}
 
 func refused(err error) bool { return status.Code(err) == codes.FailedPrecondition }
 

@@ -39,7 +39,7 @@ type counters struct {
 	excluded                             [len(opNames)]atomic.Int64
 	dirtyReads, journalled, syncsDropped atomic.Int64
 	// When each kind of warning was last logged, in Unix seconds.
-	warnedUnservable, warnedExcluded, warnedSync atomic.Int64
+	warnedUnservable, warnedExcluded, warnedSync, warnedRecord atomic.Int64
 }
 
 func (e *engine) tags(pairs ...string) []metrics.Tag {
@@ -118,9 +118,21 @@ func (e *engine) targetFailed(state *tenants.State, o owner, op op) {
 // unservable records a request that the target could not serve, which shuts the gates.
 func (e *engine) unservable(state *tenants.State, o owner, cause error) {
 	what := text.Bytes(message(cause))
-	e.counter(state, o).Record(func(t *evidence.Tally) { t.Unservable = evidence.Sighting{Seq: state.Seq, What: what} })
+	e.counter(state, o).Report(func(t *evidence.Tally) { t.Unservable = evidence.Sighting{Seq: state.Seq, What: what} })
 	e.Config.Metrics.Count(metrics.Unservable, 1, e.ownerTags(state, o)...)
 	e.warn(&e.counters.warnedUnservable, "the layout cannot serve a request of the application's", "tenant", o.tenant, "cause", string(what))
+}
+
+// stuck records a row that cannot be synced, which shuts the gates.
+func (e *engine) stuck(key string, cause error) {
+	const maxWhy = 300
+	state, why := e.Member.View().State, message(cause)
+	tenant, fits := e.Tenants.Of(key)
+	if !fits {
+		return
+	}
+	found := evidence.StuckRow{Seq: state.Seq, Key: text.Bytes(key), Why: text.Bytes(why[:min(len(why), maxWhy)])}
+	e.recorder.For(state, tenant).Report(func(t *evidence.Tally) { t.AddStuck(found) })
 }
 
 func (e *engine) usedExcluded(state *tenants.State, o owner, op op) {

@@ -26,6 +26,8 @@ type plan struct {
 	// spareTarget makes tenants at switch-read fall back to the source.
 	spareTarget bool
 	routes      [readHome + 1]bool
+	// refusal is set if a range lies in a tenant that a finished migration has left behind.
+	refusal error
 }
 
 type unsureRange struct {
@@ -62,6 +64,9 @@ func (e *engine) plan(look control.Look, ranges []row.Range, spareTarget bool) p
 			p.owner = o
 		} else if p.owner != o {
 			p.owner = owner{}
+		}
+		if o.single && rungs.has(tenants.RungFinished) && look.Of(o.tenant).Skipped {
+			p.refusal = errSkipped(o.tenant)
 		}
 		var source, target bool
 		for rung := range tenants.Rung(len(routes)) {
@@ -130,6 +135,8 @@ func (e *engine) read(ctx context.Context, req *pb.ReadRowsRequest) (replies, er
 	p := e.plan(look, read.Ranges, false)
 	e.observeRead(&p, read)
 	switch {
+	case p.refusal != nil:
+		return nil, p.refusal
 	case len(read.Ranges) == 0:
 		_, err := eval.Compile(req.Filter)
 		return &rowReplies{rows: &oneRow{}}, err

@@ -93,7 +93,7 @@ func (e *engine) sourceRow(ctx context.Context, key string, filter *pb.RowFilter
 		return e.Source.Row(ctx, key, filter)
 	case e.Rules.Key(key):
 		return row.Row{}, nil
-	case !e.Rules.HasCellRules():
+	case !e.Hides():
 		return e.Source.Row(ctx, key, filter)
 	}
 	local, err := eval.Compile(filter)
@@ -104,7 +104,7 @@ func (e *engine) sourceRow(ctx context.Context, key string, filter *pb.RowFilter
 	if err != nil {
 		return row.Row{}, err
 	}
-	found.Cells = e.Rules.Keep(nil, found)
+	found.Cells = e.Visible(found)
 	return filtered(found, local)
 }
 

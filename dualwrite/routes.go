@@ -55,7 +55,7 @@ func routeOf(look control.Look, rung tenants.Rung) route {
 	switch {
 	case look.Outdated: // it acknowledges nothing more, which keeps every tenant below verify
 		return routes[tenants.RungPending]
-	case look.Cautious && rung >= tenants.RungReplicate && rung <= tenants.RungSwitchRead:
+	case look.Cautious && rung >= tenants.RungReplicate && rung <= tenants.RungHandover:
 		return cautious
 	}
 	return routes[rung]

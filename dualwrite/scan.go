@@ -23,7 +23,7 @@ type scan struct {
 	read bt.Read
 	plan plan
 	join *mirror.Join
-	// local is set when the source is read unfiltered, so that exclusions can come first.
+	// local is set when the source is read unfiltered, so that what the target would hide can be left out first.
 	local *eval.Filter
 	last  string
 }
@@ -44,7 +44,7 @@ func (s *scan) open() (err error) {
 	}
 	ofSource, ofTarget := s.read, s.read
 	ofSource.Ranges, ofTarget.Ranges, s.local = p.source, p.target, nil
-	if e.Rules.HasCellRules() && (p.routes[readFallback] || p.routes[readHome]) {
+	if e.Hides() && (p.routes[readFallback] || p.routes[readHome]) {
 		if s.local, err = eval.Compile(s.read.Filter); err != nil {
 			return err
 		}
@@ -164,7 +164,7 @@ func (s *scan) choose(key string, source, target *mirror.Entry) (row.Row, error)
 		}
 		found := source.Row
 		if rung >= tenants.RungSwitchRead {
-			found.Cells = e.Rules.Keep(nil, found)
+			found.Cells = e.Visible(found)
 		}
 		return filtered(found, s.local)
 	case target == nil:

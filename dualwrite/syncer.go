@@ -229,7 +229,11 @@ func (s *syncer) sync(ctx context.Context, changes []mirror.Change) []error {
 		}
 	}
 	for j, err := range s.e.Sync(ctx, wanted) {
-		if errs[at[j]] = err; err != nil && !bt.Transient(err) && ctx.Err() == nil {
+		errs[at[j]] = err
+		if mirror.Stuck(err) {
+			s.e.stuck(wanted[j].Key, err)
+		}
+		if err != nil && !bt.Transient(err) && ctx.Err() == nil {
 			s.e.warn(&s.e.counters.warnedSync, "a row cannot be synced", "key", wanted[j].Key, "error", message(err))
 		}
 	}

@@ -25,6 +25,8 @@ type write struct {
 	answered bool
 	// slotless is set for a key that has no place in the target. Its intent can only be journalled.
 	slotless bool
+	// unfit is set for a write that may create a row of no tenant, which finish must hear of.
+	unfit bool
 
 	intent               mirror.Intent
 	onTarget, journalled bool // where the intent may be
@@ -92,8 +94,10 @@ func (e *engine) writeSource(ctx context.Context, writes []write, profile string
 	}
 	limited, cancel := context.WithDeadline(ctx, b.deadline)
 	defer cancel()
+	b.markUnfit(limited)
 	if intends {
 		b.intend(limited)
+		b.collect(limited)
 		if err := limited.Err(); err != nil { // not sending is a definite outcome
 			b.fail(bt.Status(err))
 			return nil
@@ -146,6 +150,10 @@ func (b *batch) classify(w *write) {
 	if w.route == writeSource || !w.single {
 		return
 	}
+	if w.route == writeFinished && state.Of(w.tenant).Skipped {
+		w.answer(bt.Result{Err: errSkipped(w.tenant)})
+		return
+	}
 	if !e.Rules.Empty() && b.exclude(w) {
 		return
 	}
@@ -180,7 +188,8 @@ func (b *batch) classifyUnfit(w *write) {
 	case state.CloseSeq != 0 || state.Finished():
 		w.answer(bt.Result{Err: mirror.Refusal(fmt.Errorf("row %q does not fit the key template %q, and the source is no longer in use", w.Key, e.Config.Key))})
 		return
-	case state.Rung(tenants.Everyone) >= tenants.RungStopWrite && !onlyDeletes(w): // finish needs to know
+	case state.Rung(tenants.Everyone) >= tenants.RungStopWrite && !onlyDeletes(w):
+		w.unfit = true
 		e.recorder.Table().Record(func(t *evidence.Tally) { t.Stray = evidence.Sighting{Seq: state.Seq, What: text.Bytes(w.Key)} })
 	}
 	tenant, ok := e.Tenants.OfPrefix(w.Key)
@@ -194,6 +203,37 @@ func (b *batch) classifyUnfit(w *write) {
 	w.slotless, w.Slot.Row = true, w.Key
 	if route := routeOf(b.flight.Look, w.rung).write; route >= writeJournalled {
 		w.route = min(route, writeIntended)
+	}
+}
+
+// markUnfit tells the target of writes to keys that fit no tenant, before they are made.
+func (b *batch) markUnfit(ctx context.Context) {
+	var err error
+	marked := false
+	for i := range b.writes {
+		w := &b.writes[i]
+		if w.unfit && !marked {
+			err = b.e.MarkLate(ctx, b.flight, w.Key)
+			marked = true
+		}
+		if w.unfit && err != nil {
+			w.answer(bt.Result{Err: annotate(err, "the write was not made, as the target could not be told of its key")})
+		}
+	}
+}
+
+// collect keeps a read-modify-write at the source from building on a cell that reads no longer show.
+func (b *batch) collect(ctx context.Context) {
+	w := &b.writes[0]
+	if w.Kind != bt.ReadModifyWrite || !w.sourceBound() || !w.single || w.rung < tenants.RungSwitchRead {
+		return
+	}
+	err := b.e.CollectFor(ctx, &w.Write)
+	if !bt.Definite(err) {
+		b.flight.Unknown(b.deadline)
+	}
+	if err != nil {
+		b.fail(annotate(err, "the write was not made"))
 	}
 }
 
@@ -228,13 +268,12 @@ func (b *batch) exclude(w *write) (wholeRow bool) {
 // forSource returns w as the source gets it. From switch-read on, a predicate sees what reads see.
 func (b *batch) forSource(w *write) bt.Write {
 	out, e := w.Write, b.e
-	if w.Kind != bt.Conditional || w.rung < tenants.RungSwitchRead || !w.single || e.Rules.Empty() {
-		return out
-	}
-	if e.Rules.Key(w.Key) {
+	switch {
+	case w.Kind != bt.Conditional || w.rung < tenants.RungSwitchRead || !w.single:
+	case e.Rules.Key(w.Key):
 		out.Predicate = bt.BlockAll
-	} else if keep := e.Shape().Keep; keep != nil && e.CheckPredicate(w.Predicate) == nil {
-		out.Predicate = bt.Chain(keep, w.Predicate)
+	default:
+		out.Predicate = e.OnVisible(w.Predicate)
 	}
 	return out
 }

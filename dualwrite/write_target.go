@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/btmigrate/btmigrate/internal/bt"
+	"github.com/btmigrate/btmigrate/internal/control"
 	"github.com/btmigrate/btmigrate/internal/mirror"
 )
 
@@ -42,9 +43,7 @@ func (e *engine) writeTarget(ctx context.Context, writes []*write) {
 // not a write in flight: each attempt takes its own view and deadline. If it returns an error,
 // nothing was applied.
 func (e *engine) writeRow(ctx context.Context, writes []*mirror.HomeWrite) error {
-	timing, row := e.Config.Timing, writes[0].Slot.Row
-	// Long enough to wait out the intent of a proxy that crashed, and then to write.
-	limit := time.Now().Add(2*timing.Settle() + timing.WriteTimeout)
+	row := writes[0].Slot.Row
 	try := func() (mirror.Attempt, error) { return e.attemptHome(ctx, writes) }
 	if !e.Layout.Native() {
 		t := &turn{ctx: ctx, writes: writes}
@@ -54,6 +53,18 @@ func (e *engine) writeRow(ctx context.Context, writes []*mirror.HomeWrite) error
 		defer e.rowQueues.leave(row)
 		try = func() (mirror.Attempt, error) { return e.attemptShared(row, t) }
 	}
+	err := e.persist(ctx, try, func() error { return e.settle(ctx, row) })
+	if mirror.Stuck(err) {
+		return e.writeStuck(ctx, writes, err)
+	}
+	return err
+}
+
+// persist repeats try until it is done. It calls unblock while the row stays blocked.
+func (e *engine) persist(ctx context.Context, try func() (mirror.Attempt, error), unblock func() error) error {
+	timing := e.Config.Timing
+	// Long enough to wait out the intent of a proxy that crashed, and then to write.
+	limit := time.Now().Add(2*timing.Settle() + timing.WriteTimeout)
 	var pause interface{ NextBackOff() time.Duration }
 	for attempts := 0; ; attempts++ {
 		attempt, err := try()
@@ -64,10 +75,8 @@ func (e *engine) writeRow(ctx context.Context, writes []*mirror.HomeWrite) error
 			pause = bt.NewBackoff(timing.Poll/500, timing.Poll/10)
 		}
 		if attempt == mirror.Blocked && attempts >= 3 { // by now its own proxy should have cleared it
-			settle, cancel := context.WithTimeout(ctx, timing.WriteTimeout)
-			err := e.SettleRow(settle, row)
-			if cancel(); refused(err) {
-				return annotate(err, "the row cannot be moved to the target")
+			if err := unblock(); err != nil {
+				return err
 			}
 		}
 		if time.Now().After(limit) {
@@ -79,7 +88,35 @@ func (e *engine) writeRow(ctx context.Context, writes []*mirror.HomeWrite) error
 	}
 }
 
+// settle clears a row's expired intents. It returns an error only if trying again is of no use.
+func (e *engine) settle(ctx context.Context, row string) error {
+	if cause := e.stuckRows.cause(row); cause != nil {
+		return cause
+	}
+	ctx, cancel := context.WithTimeout(ctx, e.Config.Timing.WriteTimeout)
+	defer cancel()
+	key, err := e.SettleRow(ctx, row)
+	switch {
+	case mirror.Stuck(err):
+		e.stuck(key, err)
+		if !e.Layout.Native() {
+			e.stuckRows.add(row, err)
+		}
+		return err
+	case refused(err):
+		return annotate(err, "the row cannot be moved to the target")
+	}
+	return nil
+}
+
 func (e *engine) attemptHome(ctx context.Context, writes []*mirror.HomeWrite) (mirror.Attempt, error) {
+	return e.inFlight(ctx, writes, func(ctx context.Context, flight control.Flight) mirror.Attempt {
+		return e.WriteHome(ctx, writes, flight.Finished())
+	})
+}
+
+// inFlight makes one attempt at writes, as a write in flight.
+func (e *engine) inFlight(ctx context.Context, writes []*mirror.HomeWrite, try func(context.Context, control.Flight) mirror.Attempt) (mirror.Attempt, error) {
 	flight, err := e.Member.Begin()
 	if err != nil {
 		return mirror.Done, err
@@ -87,7 +124,7 @@ func (e *engine) attemptHome(ctx context.Context, writes []*mirror.HomeWrite) (m
 	defer flight.End()
 	ctx, cancel := context.WithDeadline(ctx, flight.Deadline)
 	defer cancel()
-	attempt := e.WriteHome(ctx, writes, flight.Finished())
+	attempt := try(ctx, flight)
 	for _, w := range writes {
 		if attempt == mirror.Done && !bt.Definite(w.Result.Err) {
 			deadline, _ := ctx.Deadline()

@@ -1,6 +1,7 @@
 package rollout_test
 
 import (
+	"errors"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -15,6 +16,7 @@ import (
 	"github.com/btmigrate/btmigrate/internal/testbed"
 	"github.com/btmigrate/btmigrate/rollout"
 	"github.com/btmigrate/btmigrate/tenants"
+	"github.com/btmigrate/btmigrate/verify"
 )
 
 // guarded has the default bounds, which a bed would loosen.
@@ -172,6 +174,9 @@ func TestGuardCountsAfreshAfterARepair(t *testing.T) {
 		startTraffic(b, app, keys, 1, 0, 50*time.Millisecond)
 		corrupt(b, keys)
 		time.Sleep(5 * time.Second)
+		if _, err := verify.Sweep(b.Ctx, b.Config, verify.Options{Tenants: []string{"acme"}}); !errors.Is(err, verify.ErrDifferences) {
+			t.Fatalf("the sweep that repairs: %v", err)
+		}
 		b.Sweep("acme")
 		rollbacks, _ := startGuard(b, rollout.GuardOptions{})
 		wantNoRollback(t, rollbacks, 5*time.Second)

@@ -3,9 +3,7 @@ package rollout
 import (
 	"context"
 	"errors"
-	"fmt"
 	"reflect"
-	"slices"
 	"time"
 
 	"github.com/btmigrate/btmigrate/backfill"
@@ -14,7 +12,6 @@ import (
 	"github.com/btmigrate/btmigrate/internal/bt"
 	"github.com/btmigrate/btmigrate/internal/job"
 	"github.com/btmigrate/btmigrate/internal/roster"
-	"github.com/btmigrate/btmigrate/internal/text"
 	"github.com/btmigrate/btmigrate/tenants"
 	"github.com/btmigrate/btmigrate/verify"
 )
@@ -75,7 +72,7 @@ func patienceWith(err error, t config.Timing) time.Duration {
 		return 0
 	}
 	switch refusal.Gate {
-	case "members": // a proxy that died stops counting after this long
+	case "members", "evidence": // a proxy that died stops counting after this long
 		return t.MaxStale + 2*t.Settle()
 	case "proxy", "services": // the fleet may be restarting
 		return t.Lease
@@ -127,29 +124,10 @@ func (r *runner) take(ctx context.Context, step Step) (err error) {
 	case Backfill:
 		_, err = backfill.Run(ctx, r.cfg, backfill.Options{Tenants: step.Tenants, Workers: r.opts.Workers, Rate: r.opts.Rate, OnProgress: progress})
 	case Sweep:
-		var res verify.Result
-		res, err = verify.Sweep(ctx, r.cfg, verify.Options{Tenants: step.Tenants, Workers: r.opts.Workers, Rate: r.opts.Rate, OnProgress: progress})
-		if err == nil && len(res.Bypassed) > 0 {
-			err = r.bypassed(ctx, res)
-		}
+		_, err = verify.Sweep(ctx, r.cfg, verify.Options{Tenants: step.Tenants, Workers: r.opts.Workers, Rate: r.opts.Rate, OnProgress: progress})
 	case Soak, AwaitHours, Watch:
 		// It wakes now and then, as a hold or a release may change what there is to wait for.
 		err = bt.Sleep(ctx, min(step.Until.Sub(r.cfg.Now()), r.cfg.Timing.Lease))
 	}
 	return err
-}
-
-// bypassed takes away the proof of tenants whose last sweep had to repair them. Whatever wrote those
-// rows would lose its writes at stop-write, so a rerun must first see a sweep that finds nothing.
-func (r *runner) bypassed(ctx context.Context, res verify.Result) error {
-	_, err := r.control.Update(ctx, func(state *tenants.State) (*tenants.Entry, error) {
-		var names []string
-		for _, found := range res.Bypassed {
-			names = append(names, state.Subject(found.Tenant))
-		}
-		slices.Sort(names)
-		return &tenants.Entry{Kind: tenants.KindDiffers, Tenants: slices.Compact(names), Under: res.Under, Reason: "the last sweep made repairs"}, nil
-	})
-	return errors.Join(fmt.Errorf("%w: the sweep before stop-write had to repair rows of %s, such as %q: find what writes to the source without the proxy",
-		verify.ErrDifferences, text.Show(res.Bypassed[0].Tenant), res.Bypassed[0].Key), err)
 }

@@ -55,7 +55,7 @@ type need struct {
 	action Action
 	to     tenants.Stage
 	// lacks is asked only of tenants that are short of the stage.
-	lacks func(tenants.Standing) bool
+	lacks func(config.Gates, tenants.Standing, time.Time) bool
 	// until, for a wait, is when it ends.
 	until func(config.Gates, tenants.Standing) time.Time
 }
@@ -64,14 +64,23 @@ type need struct {
 // step that cannot be undone.
 var needs = []need{
 	{action: Advance, to: tenants.Replicate},
-	{action: Backfill, to: tenants.Verify, lacks: func(s tenants.Standing) bool { return !s.Backfilled }},
+	{action: Backfill, to: tenants.Verify, lacks: lacksBackfill},
 	{action: Advance, to: tenants.Verify},
-	{action: Sweep, to: tenants.SwitchRead, lacks: func(s tenants.Standing) bool { return !s.Swept }},
+	{action: Sweep, to: tenants.SwitchRead, lacks: lacksSweep},
 	{action: Soak, to: tenants.SwitchRead, until: func(g config.Gates, s tenants.Standing) time.Time { return s.VerifyAt.Add(g.Soak) }},
 	{action: Advance, to: tenants.SwitchRead},
-	{action: Soak, to: tenants.StopWrite, until: func(g config.Gates, s tenants.Standing) time.Time { return s.SwitchAt.Add(g.FinalSoak) }},
-	{action: Sweep, to: tenants.StopWrite, lacks: func(s tenants.Standing) bool { return !s.SweptAtSwitch && s.Rung < tenants.RungHandover }},
+	{action: Sweep, to: tenants.StopWrite, lacks: lacksSweep},
+	{action: Soak, to: tenants.StopWrite, until: func(g config.Gates, s tenants.Standing) time.Time { return s.SoakAt.Add(g.FinalSoak) }},
+	{action: Sweep, to: tenants.StopWrite, lacks: lacksFinalSweep},
 	{action: Advance, to: tenants.StopWrite},
+}
+
+func lacksBackfill(_ config.Gates, s tenants.Standing, _ time.Time) bool { return !s.Backfilled }
+
+func lacksSweep(_ config.Gates, s tenants.Standing, _ time.Time) bool { return !s.Swept }
+
+func lacksFinalSweep(g config.Gates, s tenants.Standing, now time.Time) bool {
+	return s.Rung < tenants.RungHandover && !s.SweptAfterSoak(g.FinalSoak, now)
 }
 
 // sliceStep returns the first thing that any of a slice lacks, for all who lack it. So those that are
@@ -81,7 +90,7 @@ func sliceStep(gates config.Gates, state *tenants.State, slice []string, now tim
 		step = Step{Action: n.action, To: n.to}
 		for _, name := range slice {
 			s := state.Of(name)
-			if s.Rung >= n.to.Rung() || (n.lacks != nil && !n.lacks(s)) {
+			if s.Rung >= n.to.Rung() || (n.lacks != nil && !n.lacks(gates, s, now)) {
 				continue
 			}
 			if n.until != nil {

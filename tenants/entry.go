@@ -24,12 +24,21 @@ const (
 	KindDiffers    Kind = "differs"    // the sweep that began Under an entry has found a difference
 	KindHold       Kind = "hold"
 	KindRelease    Kind = "release"
-	KindSkip       Kind = "skip"   // Tenants are left behind for good
-	KindReset      Kind = "reset"  // Tenants were cleared from the target
-	KindClose      Kind = "close"  // no more syncs, nor writes of keys that fit no tenant
-	KindReopen     Kind = "reopen" // takes a close back
-	KindFinish     Kind = "finish" // every tenant moves to RungFinished
+	KindSkip       Kind = "skip"    // Tenants are to be left behind
+	KindUnskip     Kind = "unskip"  // takes a skip back
+	KindReset      Kind = "reset"   // Tenants were cleared from the target
+	KindClose      Kind = "close"   // no more syncs, nor writes of keys that fit no tenant
+	KindReopen     Kind = "reopen"  // takes a close back
+	KindFinish     Kind = "finish"  // every tenant moves to RungFinished
+	KindRequire    Kind = "require" // processes that lack Protocol no longer start
+	KindUpgrade    Kind = "upgrade" // every member has Protocol, which is now in use
+	KindLost       Kind = "lost"    // this log is older than the target, and nobody may follow it
+	KindRebuild    Kind = "rebuild" // starts the log afresh, from the target's Snapshot
 )
+
+// Protocol is the version of the protocol that this release speaks. A new migration starts at it, and
+// an earlier one is upgraded to it once all its members are.
+const Protocol = 2
 
 // Entry is one step in a migration's history.
 type Entry struct {
@@ -46,13 +55,21 @@ type Entry struct {
 	Overrides []string `json:"overrides,omitempty"`
 
 	Under int64 `json:"under,omitempty"`
+	// Began is when the job began that a proof or a close rests on.
+	Began time.Time `json:"began,omitzero"`
 	// Restart makes shadow reads count afresh from this entry.
 	Restart bool `json:"restart,omitempty"`
 
 	Identity      *Identity   `json:"identity,omitempty"`
 	Schema        *row.Schema `json:"schema,omitempty"`
-	NewFamilies   []string    `json:"new_families,omitempty"` // see [State.NewFamilies]
+	NewFamilies   []string    `json:"new_families,omitempty"` // see [Families]
 	LayoutVersion int         `json:"layout_version,omitempty"`
+	// Changing marks the first of a schema change's two entries. Voids takes every sweep's proof away.
+	Changing bool `json:"changing,omitempty"`
+	Voids    bool `json:"voids,omitempty"`
+
+	Protocol int       `json:"protocol,omitempty"`
+	Snapshot *Snapshot `json:"snapshot,omitempty"`
 }
 
 // Identity is what all members of a migration must agree on.
@@ -96,16 +113,15 @@ func (id Identity) Agree(mine Identity) error {
 	return nil
 }
 
-const entryFormat = 1
-
 type storedEntry struct {
 	Format int `json:"format"`
 	Entry
 }
 
-// Encode returns the entry as the control table stores it.
+// Encode returns the entry as the control table stores it. Its format is the protocol that it asks
+// for, which is how a process of an earlier release comes to refuse the log.
 func (e Entry) Encode() ([]byte, error) {
-	return json.Marshal(storedEntry{Format: entryFormat, Entry: e})
+	return json.Marshal(storedEntry{Format: max(1, e.Protocol), Entry: e})
 }
 
 // DecodeEntry is the inverse of [Entry.Encode].
@@ -114,8 +130,8 @@ func DecodeEntry(data []byte) (Entry, error) {
 	if err := json.Unmarshal(data, &stored); err != nil {
 		return Entry{}, fmt.Errorf("malformed log entry: %w", err)
 	}
-	if stored.Format != entryFormat {
-		return Entry{}, fmt.Errorf("log entry has format %d and this release reads format %d: upgrade btmigrate", stored.Format, entryFormat)
+	if stored.Format < 1 || stored.Format > Protocol {
+		return Entry{}, fmt.Errorf("log entry has format %d and this release reads up to format %d: upgrade btmigrate", stored.Format, Protocol)
 	}
 	return stored.Entry, nil
 }

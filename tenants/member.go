@@ -19,6 +19,8 @@ type Member struct {
 	Version string    `json:"version,omitempty"`
 	Host    string    `json:"host,omitempty"`
 	Started time.Time `json:"started"`
+	// Protocol is the latest that it speaks. Zero stands for 1.
+	Protocol int `json:"protocol,omitempty"`
 	// Seen is when it last began to renew its lease, by its own clock.
 	Seen time.Time `json:"seen"`
 	// Read is the entry up to which it has read the log. It uses no answer of the target's that
@@ -31,6 +33,10 @@ type Member struct {
 	Lapsed time.Time `json:"lapsed,omitzero"`
 	// Outdated means that it runs another version of the layout, and must be replaced.
 	Outdated bool `json:"outdated,omitempty"`
+	// Astray means that the control table no longer holds the log that it has been following.
+	Astray bool `json:"astray,omitempty"`
+	// Unreported means that it has evidence which it cannot write to the control table.
+	Unreported bool `json:"unreported,omitempty"`
 	// SyncLag is how long its oldest queued sync had waited.
 	SyncLag time.Duration `json:"sync_lag,omitempty"`
 	// Left means that it has deregistered, or was evicted.

@@ -58,6 +58,15 @@ func (r *Resolver) Range(tenant string) (keys row.Range, exact bool) {
 	return row.Range{}, false
 }
 
+// Ranges returns the part of the table that holds the keys of tenants, as [row.Merge] leaves it.
+func (r *Resolver) Ranges(tenants []string) []row.Range {
+	ranges := make([]row.Range, len(tenants))
+	for i, tenant := range tenants {
+		ranges[i], _ = r.Range(tenant)
+	}
+	return row.Merge(ranges)
+}
+
 // Check returns an error if no key could belong to a tenant of that name.
 func (r *Resolver) Check(tenant string) error {
 	switch {

@@ -6,26 +6,36 @@ import (
 	"iter"
 	"maps"
 	"slices"
-
-	"github.com/btmigrate/btmigrate/row"
+	"time"
 )
 
 // State is the fold of the log up to entry Seq. It never changes once returned; the zero State is
 // that of an empty log.
 type State struct {
-	Seq           int64
+	Seq int64
+	// At is the time of entry Seq, which tells it from an entry of the same number in another log.
+	At            time.Time
 	Identity      Identity
 	LayoutVersion int
-	// Schema is the source's. NewFamilies lists those of its families that not every member knows
-	// yet: they are cleared with their row, but nothing may be copied into them.
-	Schema      row.Schema
-	NewFamilies []string
-	// RollbackSeq is the last entry that moved any tenant down.
-	RollbackSeq int64
+	// Protocol is the one in use, since entry UpgradeSeq. Without Required, no process starts.
+	Protocol, Required int
+	UpgradeSeq         int64
+	// Families are as entry SchemaSeq left them.
+	Families
+	SchemaSeq int64
+
+	// RollbackSeq is the last entry that moved any tenant down, and JobSeq the last that began a job.
+	RollbackSeq, JobSeq int64
 	// CloseSeq is the entry that closed the migration, or zero while it is open.
 	CloseSeq int64
-	// AuditSeq is the entry under which the rows were checked before that.
-	AuditSeq int64
+	// AuditAt is when the check of the rows began that the close rests on.
+	AuditAt time.Time
+
+	// Lost means that the log has been found older than the target.
+	Lost bool
+	// RebuildSeq is the entry that last started the log afresh, at RebuiltAt.
+	RebuildSeq int64
+	RebuiltAt  time.Time
 
 	// Tenants that have had the same history share one Standing, which is never modified.
 	everyone *Standing
@@ -78,10 +88,34 @@ func (s *State) All() iter.Seq2[string, *Standing] {
 // Finished reports whether the migration has ended.
 func (s *State) Finished() bool { return s.Rung(Everyone) == RungFinished }
 
-// Apply returns the state after entries, which must follow on from s.
+// RowsStandSince reports whether a check of all rows that began under an entry still applies: no tenant
+// has moved or lost its proof to a change of schema since, and the members reported as they do now.
+func (s *State) RowsStandSince(under int64) bool {
+	for _, standing := range s.All() {
+		if max(standing.MoveSeq, standing.VoidSeq) > under {
+			return false
+		}
+	}
+	return s.UpgradeSeq <= under
+}
+
+// ErrGap means that entries are missing from a log.
+var ErrGap = errors.New("the log has a gap")
+
+// Apply returns the state after entries, which must follow on from s unless one of them is a rebuild.
 func (s *State) Apply(entries ...Entry) (*State, error) {
 	if len(entries) == 0 {
 		return s, nil
+	}
+	for i, e := range slices.Backward(entries) {
+		if e.Kind != KindRebuild {
+			continue
+		}
+		rebuilt, err := s.rebuild(&e)
+		if err != nil {
+			return nil, fmt.Errorf("log entry %d: %w", e.Seq, err)
+		}
+		return rebuilt.Apply(entries[i+1:]...)
 	}
 	next := *s
 	next.everyone = s.lookup(Everyone)
@@ -99,23 +133,39 @@ func (s *State) Apply(entries ...Entry) (*State, error) {
 
 func (s *State) apply(e *Entry) error {
 	if e.Seq != s.Seq+1 {
-		return fmt.Errorf("it does not follow entry %d: the log has a gap", s.Seq)
+		return fmt.Errorf("it does not follow entry %d: %w", s.Seq, ErrGap)
 	}
 	if (e.Kind == KindInit) != (e.Seq == 1) {
 		return errors.New("the first entry, and no other, must be an init")
 	}
 	s.Seq = e.Seq
+	s.At = e.Time
 	switch e.Kind {
 	case KindInit:
 		if e.Identity == nil || e.Schema == nil {
 			return errors.New("it has no identity or no schema")
 		}
 		s.Identity, s.Schema, s.LayoutVersion = *e.Identity, *e.Schema, e.LayoutVersion
+		s.Protocol = max(1, e.Protocol)
+		s.Required = s.Protocol
+	case KindRequire:
+		s.Required = e.Protocol
+	case KindUpgrade:
+		s.Protocol = e.Protocol
+		s.UpgradeSeq = e.Seq
+		s.reopen() // the rows were checked on the word of members that reported less
+	case KindLost:
+		s.Lost = true
 	case KindSchema:
 		if e.Schema == nil {
 			return errors.New("it has no schema")
 		}
-		s.Schema, s.NewFamilies = *e.Schema, e.NewFamilies
+		s.SchemaSeq = e.Seq
+		voids := s.change(e)
+		if voids {
+			s.reopen()
+			return s.update(e, append(s.Named(), Everyone), false)
+		}
 	case KindLayout:
 		s.LayoutVersion = e.LayoutVersion
 		return s.update(e, append(s.Named(), Everyone), false)
@@ -126,19 +176,28 @@ func (s *State) apply(e *Entry) error {
 			s.RollbackSeq = e.Seq
 		}
 		return s.update(e, e.Tenants, true)
-	case KindHold, KindRelease, KindSkip:
+	case KindHold, KindRelease, KindSkip, KindUnskip:
 		return s.update(e, e.Tenants, true)
 	case KindBackfilled, KindProven, KindDiffers:
 		return s.update(e, s.withHeirs(e), true)
 	case KindClose:
-		s.CloseSeq, s.AuditSeq = e.Seq, e.Under
+		s.CloseSeq = e.Seq
+		s.AuditAt = e.Began
 	case KindReopen:
-		s.CloseSeq = 0
-	case KindJob, KindReset:
+		s.reopen()
+	case KindJob:
+		s.JobSeq = e.Seq
+	case KindReset:
 	default:
 		return fmt.Errorf("its kind %q is unknown: upgrade btmigrate", e.Kind)
 	}
 	return nil
+}
+
+func (s *State) reopen() {
+	if !s.Finished() {
+		s.CloseSeq = 0
+	}
 }
 
 // withHeirs adds to a job's tenants those that still followed Everyone when it began.

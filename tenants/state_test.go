@@ -105,7 +105,7 @@ func TestALogThatBreaksTheRulesIsRefused(t *testing.T) {
 			t.Errorf("got %v, want an error that says %q", err, cause)
 		}
 	}
-	if _, err := tenants.DecodeEntry([]byte(`{"format":2}`)); err == nil || !strings.Contains(err.Error(), "upgrade") {
+	if _, err := tenants.DecodeEntry([]byte(`{"format":3}`)); err == nil || !strings.Contains(err.Error(), "upgrade") {
 		t.Errorf("a later format gave %v", err)
 	}
 }
@@ -150,6 +150,52 @@ func TestTheStoredLogStillOpens(t *testing.T) {
 	}
 	if s := state.Of(odd); !s.Swept || !s.RolledBack || s.ShadowSeq != 11 || !state.Finished() || !state.Of("gone").Skipped {
 		t.Errorf("the log folds to %+v", s)
+	}
+}
+
+func TestTheSecondProtocolsEntriesAreStoredAsPinned(t *testing.T) {
+	at, schema := time.Unix(1e9, 0).UTC(), row.Schema{Families: []row.Family{{Name: "d"}}}
+	snapshot := tenants.Snapshot{
+		LayoutVersion: 1, Stopped: []string{"*", odd}, Behind: []string{"b"}, Skipped: []string{"gone"}, AuditAt: at,
+		Families: tenants.Families{Schema: schema, NewFamilies: []string{"d"}, Dropped: []string{"e"}, Changing: true, Voiding: true},
+	}
+	written := []tenants.Entry{
+		{Seq: 1, Kind: tenants.KindInit, Identity: &tenants.Identity{}, Schema: &schema, Protocol: 2},
+		{Seq: 2, Kind: tenants.KindRequire, Protocol: 2},
+		{Seq: 3, Kind: tenants.KindUpgrade, Protocol: 2},
+		{Seq: 4, Kind: tenants.KindSchema, Schema: &schema, Changing: true, Voids: true},
+		{Seq: 5, Kind: tenants.KindUnskip, Tenants: []string{"gone"}},
+		{Seq: 6, Kind: tenants.KindClose, Under: 5, Began: at},
+		{Seq: 7, Kind: tenants.KindLost, Protocol: 2},
+		{Seq: 2_000_000, Kind: tenants.KindRebuild, Protocol: 2, Snapshot: &snapshot},
+	}
+	var stored []byte
+	for _, e := range written {
+		line, err := e.Encode()
+		if err != nil {
+			t.Fatal(err)
+		}
+		stored = append(append(stored, line...), '\n')
+	}
+	var entries []tenants.Entry
+	for line := range bytes.Lines(golden.Check(t, "log.v2.jsonl", stored)) {
+		e, err := tenants.DecodeEntry(line)
+		if err != nil {
+			t.Fatal(err)
+		}
+		entries = append(entries, e)
+	}
+	lost, err := new(tenants.State).Apply(entries[:7]...)
+	if err != nil || !lost.Lost || !reflect.DeepEqual(entries, written) {
+		t.Fatalf("the log reads back as %+v (%v)", entries, err)
+	}
+	state, err := lost.Apply(entries[7])
+	if err != nil || state.Lost || state.Rung("new") != tenants.RungStopWrite || !state.Of("b").RolledBack {
+		t.Fatalf("the rebuild folds to %+v (%v)", state, err)
+	}
+	snapshot.Stopped = []string{odd, "*"}
+	if got := state.Snapshot(); !reflect.DeepEqual(got, snapshot) {
+		t.Errorf("its snapshot is %+v, want %+v", got, snapshot)
 	}
 }
 

@@ -1,6 +1,7 @@
 package verify
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -9,6 +10,7 @@ import (
 
 	"github.com/btmigrate/btmigrate/config"
 	"github.com/btmigrate/btmigrate/internal/bt"
+	"github.com/btmigrate/btmigrate/internal/eval"
 	"github.com/btmigrate/btmigrate/internal/job"
 	"github.com/btmigrate/btmigrate/internal/mirror"
 	"github.com/btmigrate/btmigrate/internal/text"
@@ -32,8 +34,9 @@ type AuditResult struct {
 	// Changed lists rows that were changed behind the proxy.
 	Changed    []Finding
 	FailedKeys []FailedKey
-	// Under is the log entry that the audit began under.
+	// Under is the log entry that the audit began under, and Began the time.
 	Under   int64
+	Began   time.Time
 	Elapsed time.Duration
 	Resumed bool
 }
@@ -52,12 +55,11 @@ func Audit(ctx context.Context, cfg config.Config, opts Options) (AuditResult, e
 	s, err := job.Run(ctx, cfg, job.Spec{
 		Kind: job.Audit, Options: opts.job(),
 		Check: checkStopped, Ranges: pr.ranges, LastKey: pr.lastKey, NewWorker: pr.worker(a),
-		// Once all have seen its entry, a proxy reports any unfit key that it writes behind the scan.
-		Prepare: func(ctx context.Context, j *job.Job) error { return j.Control.Await(ctx, j.Under, j.AsOf) },
+		Prepare: func(ctx context.Context, j *job.Job) error { return j.AwaitMoves(ctx) },
 	})
 	return AuditResult{
 		Counts: s.Counts, Unaccounted: s.Notes[unaccountedTopic], Changed: s.Notes[changedTopic], FailedKeys: s.FailedKeys,
-		Under: s.Under, Elapsed: s.Elapsed, Resumed: s.Resumed,
+		Under: s.Under, Began: s.AsOf, Elapsed: s.Elapsed, Resumed: s.Resumed,
 	}, err
 }
 
@@ -96,22 +98,40 @@ func (a *audit) fail(ctx context.Context, w *walker, key string, cause error) er
 	return w.piece.Fail(ctx, key, tenant, cause)
 }
 
-func (a *audit) suspect(w *walker, source row.Row, target *mirror.Entry) bool {
-	return target.Dirty || (target.Home && writtenLate(w, source, target, time.Time{}))
+func (a *audit) see(context.Context, *walker, row.Row) error { return nil }
+
+func (a *audit) suspect(w *walker, source row.Row, target *mirror.Entry, _ mirror.Verdict) bool {
+	return target.Dirty || (target.Home && writtenLate(w, source, target, excuses{}))
+}
+
+// excuses are why a source cell may be stamped after stop-write although it went through a proxy.
+type excuses struct {
+	// lapse is until when a proxy without its lease went on writing to the source, for max_stale at most.
+	lapse time.Time
+	// leads is how far in the future the application stamps the cells of each family.
+	leads map[string]time.Duration
+}
+
+func readExcuses(ctx context.Context, w *walker) (e excuses, err error) {
+	if e.lapse, err = w.Control.LastLapse(ctx); err != nil {
+		return e, err
+	}
+	e.leads, err = w.Leads(ctx)
+	return e, err
 }
 
 // writtenLate reports whether a row at home in the target has a source cell that the target lacks,
-// stamped after the last write through a proxy can have reached the source. Cells stamped in the
-// future say nothing about when they were written. A proxy without its lease goes on writing to the
-// source until lapse, and for max_stale at most.
-func writtenLate(w *walker, source row.Row, target *mirror.Entry, lapse time.Time) bool {
+// stamped after the last write through a proxy can have reached the source. Cells that are still in the
+// future say nothing about when they were written, and cells that have expired are no loss.
+func writtenLate(w *walker, source row.Row, target *mirror.Entry, e excuses) bool {
 	tenant, _ := w.Tenants.Of(source.Key)
 	timing := w.Config.Timing
 	moved := w.Member.View().Of(tenant).MovedAt
-	from := moved.Add(min(max(0, lapse.Sub(moved)), timing.MaxStale) + timing.Lease + 2*timing.Settle()).UnixMicro()
-	to := w.Config.Now().Add(timing.Grace).UnixMicro()
-	return slices.ContainsFunc(w.Rules.Keep(nil, source), func(c row.Cell) bool {
-		if c.Timestamp <= from || c.Timestamp > to {
+	from := moved.Add(min(max(0, e.lapse.Sub(moved)), timing.MaxStale) + timing.Lease + 2*timing.Settle()).UnixMicro()
+	now := w.Config.Now().Add(timing.Grace)
+	live := eval.Collect(nil, w.Rules.Keep(nil, source), w.Shape().Kept, now)
+	return slices.ContainsFunc(live, func(c row.Cell) bool {
+		if c.Timestamp <= from+e.leads[c.Family].Microseconds() || c.Timestamp > now.UnixMicro() {
 			return false
 		}
 		_, has := slices.BinarySearchFunc(target.Cells, c, row.Compare)
@@ -138,21 +158,18 @@ func (a *audit) resolve(ctx context.Context, w *walker, keys []string) error {
 	if err != nil {
 		return blameRow(err)
 	}
-	lapse, err := w.Control.LastLapse(ctx)
-	if err != nil {
-		return err
-	}
+	excused, excusesErr := readExcuses(ctx, w)
 	// Once another finish has got through, rows lose their seals and leave their sources behind.
 	state, err := w.Control.State(ctx)
 	if err == nil {
 		_, err = checkStopped(state, nil)
 	}
-	if err != nil {
+	if err := cmp.Or(err, excusesErr); err != nil {
 		return err
 	}
 	for i, v := range verdicts {
 		reason := string(kinds[v])
-		if v == mirror.AtHome && targets[i].Home && writtenLate(w, sources[i], &targets[i], lapse) {
+		if v == mirror.AtHome && targets[i].Home && writtenLate(w, sources[i], &targets[i], excused) {
 			v, reason = mirror.Different, "the source was written after stop-write"
 		}
 		switch count(&w.counts, v); {
@@ -202,7 +219,7 @@ func (a *audit) settle(ctx context.Context, w *walker, keys []string) ([]mirror.
 		}
 		errs, err := syncRows(ctx, w, expired)
 		if i := slices.IndexFunc(errs, func(err error) bool { return err != nil }); i >= 0 {
-			err = readError{errs[i]}
+			err = readError{fmt.Errorf("it cannot be moved to the target, so delete or replace it through the proxy: %w", errs[i])}
 		}
 		if w.counts.Settled += int64(len(expired)); err == nil && len(expired) == 0 {
 			err = bt.Sleep(ctx, timing.Poll)

@@ -111,8 +111,13 @@ func (w *walker) checkExtras(ctx context.Context, targets []mirror.Entry) error 
 			if absent {
 				w.counts.AtHome++
 			}
-		case err != nil, absent && target.Dirty, (absent || w.pairing.proves) && w.Diff(source, target).Mismatch():
+		case err != nil, absent && target.Dirty:
 			w.suspects = append(w.suspects, source.Key)
+		case absent || w.pairing.proves:
+			verdict := w.Diff(source, target)
+			if verdict.Mismatch() || (verdict == mirror.Surplus && w.judge.suspect(w, source, target, verdict)) {
+				w.suspects = append(w.suspects, source.Key)
+			}
 		}
 	}
 	return nil

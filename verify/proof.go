@@ -40,36 +40,65 @@ func logName(j *job.Job, state *tenants.State, tenant string) string {
 	return state.Subject(tenant)
 }
 
-// revoke takes away the proofs of tenants that have one.
-func revoke(ctx context.Context, j *job.Job, names []string) (*tenants.State, error) {
+// dispute is what a sweep has found of a tenant's rows.
+type dispute uint8
+
+const (
+	repairing  dispute = iota // they differ, and are about to be repaired
+	failing                   // they cannot be compared or repaired, and this job will try again
+	leaving                   // they differ, and stay so
+	concluding                // they differed after the switch, and the sweep has ended
+)
+
+// known reports whether the log already holds all that follows from d.
+func (d dispute) known(state *tenants.State, s tenants.Standing, under int64) bool {
+	switch {
+	case d == concluding, s.Swept:
+		return false
+	case s.Rung >= tenants.RungSwitchRead && s.SoakSeq < state.JobSeq:
+		return false
+	case d == failing:
+		return s.DiffersUnder >= under
+	case d == leaving:
+		return s.DiffersUnder > state.JobSeq
+	}
+	return true
+}
+
+// log takes the proofs of tenants away, and starts their final soaks again. A sweep that began before
+// this one can no longer prove them, and if the rows are left as they are, nor can any that has begun.
+func (d dispute) log(ctx context.Context, j *job.Job, names []string) (*tenants.State, error) {
 	return j.Control.Update(ctx, func(state *tenants.State) (*tenants.Entry, error) {
 		if state.Finished() { // the difference means nothing, as rows no longer have seals
 			_, err := checkVerifying(state, names)
 			return nil, err
 		}
-		var swept []string
+		entry := &tenants.Entry{Kind: tenants.KindDiffers, Under: j.Under}
+		if d == leaving {
+			entry.Under = state.Seq + 1
+		}
 		for _, name := range names {
-			if state.Of(name).Swept && j.Cares(state, name) {
-				swept = append(swept, logName(j, state, name))
+			if j.Cares(state, name) && !d.known(state, state.Of(name), j.Under) {
+				entry.Tenants = append(entry.Tenants, logName(j, state, name))
 			}
 		}
-		if slices.Sort(swept); len(swept) == 0 || j.DryRun() {
+		if len(entry.Tenants) == 0 || j.DryRun() {
 			return nil, nil
 		}
-		return &tenants.Entry{Kind: tenants.KindDiffers, Tenants: slices.Compact(swept), Under: j.Under}, nil
+		slices.Sort(entry.Tenants)
+		entry.Tenants = slices.Compact(entry.Tenants)
+		return entry, nil
 	})
 }
 
 // conclude returns the tenants whose proof the log has accepted, for the stage that they are at.
 func (s *sweep) conclude(ctx context.Context, j *job.Job, found *job.Findings) ([]string, error) {
-	if !s.proves() {
-		return nil, nil
-	}
-	state, err := j.Control.State(ctx)
-	if err != nil {
+	// The final soak counts from the end of a sweep that found a bypass, not from its first finding.
+	state, err := concluding.log(ctx, j, found.Tenants(bypassedTopic))
+	if err != nil || !s.proves() {
 		return nil, err
 	}
-	clean := j.Clean(state, found.Failed(), found.Tenants(unstableTopic))
+	clean := j.Clean(state, found.Failed(), found.Tenants(bypassedTopic))
 	if len(clean) == 0 {
 		return nil, nil
 	}
@@ -81,7 +110,10 @@ func (s *sweep) conclude(ctx context.Context, j *job.Job, found *job.Findings) (
 		return nil, err
 	}
 	for _, e := range []tenants.Entry{{Tenants: restart, Restart: true}, {Tenants: job.Without(clean, restart)}} {
-		if e.Kind, e.Under = tenants.KindProven, j.Under; len(e.Tenants) > 0 {
+		e.Kind = tenants.KindProven
+		e.Under = j.Under
+		e.Began = j.AsOf
+		if len(e.Tenants) > 0 {
 			if state, err = j.Control.Update(ctx, func(*tenants.State) (*tenants.Entry, error) { return &e, nil }); err != nil {
 				return nil, err
 			}
@@ -93,7 +125,9 @@ func (s *sweep) conclude(ctx context.Context, j *job.Job, found *job.Findings) (
 	_ = j.Control.AwaitRead(seen, state.Seq, j.Config.Now())
 	proven := slices.DeleteFunc(clean, func(name string) bool {
 		st := state.Of(name)
-		return !j.Cares(state, name) || !st.Swept || (st.Rung >= tenants.RungSwitchRead && !st.SweptAtSwitch)
+		// With no soak to wait for, another sweep at once gives the final proof that this one could not.
+		wantsFinal := st.Rung == tenants.RungSwitchRead && !st.SweptAtSwitch && j.Config.Gates.FinalSoak == 0
+		return !j.Cares(state, name) || !st.Swept || wantsFinal
 	})
 	notes = job.Where(state, notes, func(st tenants.Standing) bool { return st.Swept })
 	return proven, j.Lasting(repairedTopic).Delete(ctx, notes...)

@@ -19,16 +19,11 @@ import (
 const (
 	repairedTopic = "repaired" // lasts until a proof has restarted the tenant's shadow reads
 	bypassedTopic = "bypassed"
-	unstableTopic = "unstable" // still differing in the last pass
-	strayTopic    = "stray"    // only in memory
+	strayTopic    = "stray" // only in memory
 )
 
-const (
-	// maxPasses is how often a shard is swept for a tenant at switch-read before giving up.
-	maxPasses = 3
-	// maxLooks is how often a row in flight is compared, where a repair would hide a difference.
-	maxLooks = 3
-)
+// maxLooks is how often a row in flight is compared, where a repair would hide a difference.
+const maxLooks = 3
 
 // sweep is the judge of a sweep, shared by the workers of a process.
 type sweep struct {
@@ -77,13 +72,34 @@ func (s *sweep) stray(ctx context.Context, w *walker, key string) error {
 	})
 }
 
-func (s *sweep) suspect(_ *walker, _ row.Row, target *mirror.Entry) bool {
-	return target.Expired && s.repairs()
+// suspect picks rows with an expired intent, and, until a tenant is proven, rows with a surplus: the
+// application may have deleted that cell while the tenant was pending, and reads would return it.
+func (s *sweep) suspect(w *walker, source row.Row, target *mirror.Entry, verdict mirror.Verdict) bool {
+	if !s.repairs() {
+		return false
+	}
+	if verdict == mirror.Surplus {
+		tenant, _ := w.Tenants.Of(source.Key)
+		return target.Expired || !w.Member.View().Of(tenant).Swept
+	}
+	return target.Expired
+}
+
+// see tells the target of cells that are stamped in the future, for the sake of the audit.
+func (s *sweep) see(ctx context.Context, w *walker, source row.Row) error {
+	if !s.repairs() || !slices.ContainsFunc(source.Cells, func(c row.Cell) bool { return c.Timestamp > w.future }) {
+		return nil
+	}
+	w.future = w.Config.Now().Add(w.Config.Timing.Grace).UnixMicro()
+	if w.NoteLeads(ctx, source.Cells) == nil {
+		return nil
+	}
+	return bt.Do(ctx, w.Config.Timing.WriteTimeout, func(ctx context.Context) error { return w.NoteLeads(ctx, source.Cells) })
 }
 
 func (s *sweep) fail(ctx context.Context, w *walker, key string, cause error) error {
 	tenant, _ := w.Tenants.Of(key)
-	if _, err := revoke(ctx, w.Job, []string{tenant}); err != nil {
+	if _, err := failing.log(ctx, w.Job, []string{tenant}); err != nil {
 		return err
 	}
 	return w.piece.Fail(ctx, key, tenant, cause)
@@ -93,7 +109,7 @@ var kinds = map[mirror.Verdict]Kind{mirror.Missing: Missing, mirror.Extra: Extra
 
 func count(c *job.Counts, v mirror.Verdict) {
 	switch v {
-	case mirror.Equal:
+	case mirror.Equal, mirror.Surplus:
 		c.Matching++
 	case mirror.Missing:
 		c.Missing++
@@ -182,13 +198,17 @@ func (s *sweep) record(ctx context.Context, w *walker, found []Difference) error
 	for i, d := range found {
 		names[i] = d.Tenant
 	}
-	state, err := revoke(ctx, w.Job, names)
+	finding := leaving
+	if s.repairs() {
+		finding = repairing
+	}
+	state, err := finding.log(ctx, w.Job, names)
 	for _, d := range found {
 		if err == nil && s.repairs() {
 			name := logName(w.Job, state, d.Tenant)
 			err = s.once(w.Job, repairedTopic, name, func() error { return w.Lasting(repairedTopic).Put(ctx, job.Note{Key: name}) })
 		}
-		if err == nil && state.Rung(d.Tenant) >= tenants.RungSwitchRead {
+		if err == nil && state.Rung(d.Tenant) >= tenants.RungSwitchRead && !state.Of(d.Tenant).SchemaChanged {
 			err = s.bypassed(ctx, w, d)
 		}
 	}
@@ -197,21 +217,11 @@ func (s *sweep) record(ctx context.Context, w *walker, found []Difference) error
 
 // bypassed deals with a difference in a tenant that had been proven and is read from the target.
 func (s *sweep) bypassed(ctx context.Context, w *walker, d Difference) error {
-	note := func(topic string) error {
-		return s.once(w.Job, topic, d.Tenant, func() error {
-			w.Log.Log(ctx, job.LevelPage, "a row differs after the switch: something writes to it without the proxy, or an assumption does not hold",
-				"tenant", text.Show(d.Tenant), "key", text.Show(d.Key), "kind", d.Kind, "pass", w.piece.Repeats+1)
-			return w.Notes(topic).Put(ctx, job.Note{Key: d.Key, Tenant: d.Tenant, Reason: string(d.Kind)})
-		})
-	}
-	switch err := note(bypassedTopic); {
-	case err != nil || !s.proves():
-		return err
-	case w.piece.Repeats+1 < maxPasses:
-		return w.piece.Repeat(ctx)
-	default:
-		return note(unstableTopic)
-	}
+	return s.once(w.Job, bypassedTopic, d.Tenant, func() error {
+		w.Log.Log(ctx, job.LevelPage, "a row differs after the switch: something writes to it without the proxy, or an assumption does not hold",
+			"tenant", text.Show(d.Tenant), "key", text.Show(d.Key), "kind", d.Kind)
+		return w.Notes(bypassedTopic).Put(ctx, job.Note{Key: d.Key, Tenant: d.Tenant, Reason: string(d.Kind)})
+	})
 }
 
 var errLossy = errors.New("it still differs after a repair, so the layout does not keep all of it")

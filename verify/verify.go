@@ -41,7 +41,7 @@ type (
 )
 
 var (
-	// ErrDifferences means that the tables still differ.
+	// ErrDifferences means that the tables still differ, or that their cause of difference may remain.
 	ErrDifferences = errors.New("differences remain")
 	// ErrFailedKeys means that some rows could not be compared or repaired. Running the sweep again
 	// retries them.
@@ -147,7 +147,8 @@ const maxSweeps = 3
 // Sweep compares the tenants' rows in both tables, repairs what differs, and records the proof in
 // the log. It resumes an unfinished sweep, and otherwise starts a new one.
 //
-// The error wraps [ErrDifferences] if differences remain, and [ErrFailedKeys] if rows failed. A
+// The error wraps [ErrDifferences] if differences remain, or were found from switch-read on, when there
+// should be none: such a tenant is repaired, but not proven. It wraps [ErrFailedKeys] if rows failed. A
 // tenant below verify gives a [*tenants.Refusal].
 func Sweep(ctx context.Context, cfg config.Config, opts Options) (Result, error) {
 	if !(opts.Sample >= 0 && opts.Sample <= 1) || (opts.Sample > 0 && opts.Keys != nil) {
@@ -183,11 +184,12 @@ func (r *Result) add(s job.Summary, first bool) {
 
 // remaining returns the error for differences that a sweep which reached its end has left.
 func remaining(opts Options, s job.Summary, err error) error {
-	switch unstable := s.Notes[unstableTopic]; {
+	switch bypassed := s.Notes[bypassedTopic]; {
 	case err != nil && len(s.FailedKeys) == 0:
-	case len(unstable) > 0:
-		return fmt.Errorf("%w: rows of %s still differed after %d passes, such as %q: something writes to them without the proxy",
-			ErrDifferences, text.Show(unstable[0].Tenant), maxPasses, unstable[0].Key)
+	case len(bypassed) > 0 && opts.repairs():
+		return fmt.Errorf("%w: rows of %s had to be repaired after switch-read, such as %q, so it has no proof and its "+
+			"final soak starts again: find what writes to the source without the proxy",
+			ErrDifferences, text.Show(bypassed[0].Tenant), bypassed[0].Key)
 	case s.Differences() > s.Repaired && (!opts.repairs() || err != nil):
 		return fmt.Errorf("%w: %d missing, %d extra and %d different rows, of which %d were repaired",
 			ErrDifferences, s.Missing, s.Extra, s.Different, s.Repaired)

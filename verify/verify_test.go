@@ -206,13 +206,17 @@ func TestQuickChecksTakeAProofAway(t *testing.T) {
 	})
 }
 
+func readsMarker(c emulator.Call) bool {
+	return mirror.IsMarker(bt.Ranges(c.Request.(*pb.ReadRowsRequest).Rows)[0].Start)
+}
+
 func TestReadsNothingUntilOldSyncsHaveLanded(t *testing.T) {
 	testbed.Run(t, testbed.Options{}, func(t *testing.T, b *testbed.Bed) {
 		b.Fill(2, 1, "a")
 		copyTo(b, "a")
 		began := time.Now()
 		b.Server.Intercept(func(c emulator.Call) emulator.Fault {
-			if c.Method == "ReadRows" && c.Table != testbed.Control && time.Since(began) < b.Config.Timing.Settle() {
+			if c.Method == "ReadRows" && c.Table != testbed.Control && !readsMarker(c) && time.Since(began) < b.Config.Timing.Settle() {
 				t.Errorf("read %s after %v", c.Table, time.Since(began))
 			}
 			return emulator.Fault{}
@@ -435,22 +439,15 @@ func TestWriterOutsideTheProxyIsCaughtBeforeStopWrite(t *testing.T) {
 		copyTo(b, "a")
 		mustSweep(b, of("a"))
 		b.Force(tenants.RungSwitchRead, "a")
-		var writes atomic.Int64
-		bypass := func() { b.Set(b.Table(testbed.Source), keys[2], fmt.Sprint(writes.Add(1))) }
-		remove := b.Server.Intercept(func(c emulator.Call) emulator.Fault {
-			if req, ok := c.Request.(*pb.ReadRowsRequest); ok && c.Table == testbed.Source && req.Reversed { // a pass begins
-				bypass()
+		for n := range 2 {
+			b.Set(b.Table(testbed.Source), keys[2], fmt.Sprint(n))
+			res, err := verify.Sweep(b.Ctx, b.Config, of("a"))
+			named := err != nil && strings.Contains(err.Error(), keys[2]) && len(res.Bypassed) == 1 && res.Bypassed[0].Key == keys[2]
+			if !errors.Is(err, verify.ErrDifferences) || !named || res.Repaired != 1 || b.State().Of("a").Swept {
+				t.Fatalf("a writer that goes on: %+v, %v", res, err)
 			}
-			return emulator.Fault{}
-		})
-		res, err := verify.Sweep(b.Ctx, b.Config, of("a"))
-		if !errors.Is(err, verify.ErrDifferences) || !strings.Contains(err.Error(), keys[2]) || res.Repaired != 3 || b.State().Of("a").Swept {
-			t.Fatalf("a writer that goes on: %+v, %v", res, err)
 		}
-		remove()
-		bypass()
-		res = mustSweep(b, of("a"))
-		if len(res.Bypassed) != 1 || res.Bypassed[0].Key != keys[2] || res.Rows != 5 || !b.State().Of("a").SweptAtSwitch {
+		if res := mustSweep(b, of("a")); len(res.Bypassed) > 0 || !b.State().Of("a").SweptAtSwitch {
 			t.Errorf("a writer that has stopped: %+v", res)
 		}
 	})

@@ -66,7 +66,9 @@ type judge interface {
 	// stray is given a source key that fits no tenant and is not excluded.
 	stray(ctx context.Context, w *walker, key string) error
 	// suspect reports whether a row needs a second look although its verdict is no mismatch.
-	suspect(w *walker, source row.Row, target *mirror.Entry) bool
+	suspect(w *walker, source row.Row, target *mirror.Entry, verdict mirror.Verdict) bool
+	// see is shown each source row of the job's tenants.
+	see(ctx context.Context, w *walker, source row.Row) error
 	// resolve deals for good with up to [mirror.LookupBatch] rows that one look did not settle.
 	resolve(ctx context.Context, w *walker, keys []string) error
 	// fail is given a row that cannot be dealt with.
@@ -85,6 +87,7 @@ type walker struct {
 	counts   job.Counts
 	suspects []string
 	kept     []row.Cell
+	future   int64 // no timestamp up to this one lies in the future
 }
 
 func (pr *pairing) worker(jd judge) func(*job.Job) func(context.Context, *job.Piece) error {
@@ -232,8 +235,11 @@ func (w *walker) visit(ctx context.Context, source, target *mirror.Entry) error 
 	if source != nil && source.Err != nil && !w.Rules.Key(r.Key) && (target == nil || !target.Home) {
 		return w.judge.fail(ctx, w, r.Key, source.Err)
 	}
+	if err := w.judge.see(ctx, w, r); err != nil {
+		return err
+	}
 	switch verdict := w.Diff(r, target); {
-	case verdict.Mismatch() || (target != nil && w.judge.suspect(w, r, target)):
+	case verdict.Mismatch() || (target != nil && w.judge.suspect(w, r, target, verdict)):
 		w.suspects = append(w.suspects, r.Key)
 	case verdict == mirror.AtHome:
 		w.counts.AtHome++

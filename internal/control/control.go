@@ -53,7 +53,8 @@ type Control struct {
 	identity tenants.Identity // what cfg asks for, without an id
 	version  int              // of cfg's layout
 	head     atomic.Pointer[head]
-	edited   error // see [Control.RestrictTo]
+	expected atomic.Pointer[Stamp] // see [Control.Expect]
+	edited   error                 // see [Control.RestrictTo]
 }
 
 // Open dials the control table of cfg, which must be resolved. It reads nothing.
@@ -79,6 +80,9 @@ func (c *Control) Close() error { return c.conn.Close() }
 
 // Config returns the configuration that c was opened with.
 func (c *Control) Config() config.Config { return c.cfg }
+
+// ID returns the migration's id, once the log has been read.
+func (c *Control) ID() string { return c.head.Load().state.Identity.ID }
 
 // Identify returns the identity that cfg asks for, without an id, and its layout's version.
 func Identify(cfg config.Config) (tenants.Identity, int, error) {

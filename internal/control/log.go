@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
@@ -28,18 +29,19 @@ type head struct {
 	version string // of the last entry's record, which tells this log from a recreated one
 }
 
-var errReplaced = errors.New("the control table no longer holds the log that this process has been following")
-
 // State reads the log to its end, retrying transient errors. It fails with [ErrNoLog] before init,
-// and with [config.ErrInvalid] if the log belongs to another configuration.
+// with [config.ErrInvalid] if the log belongs to another configuration, and with [ErrOldLog].
 func (c *Control) State(ctx context.Context) (*tenants.State, error) {
 	return c.refresh(ctx, true)
 }
 
 // refresh costs one small read when nothing has been appended, however long the log is.
 func (c *Control) refresh(ctx context.Context, retry bool) (*tenants.State, error) {
-	h := c.head.Load()
+	h, expected := c.head.Load(), c.expected.Load()
 	next, err := c.follow(ctx, h, retry)
+	if err == nil && next.state.Seq > 0 {
+		err = c.checkCurrent(ctx, next.state, expected)
+	}
 	if err := c.unreadable(err, err == nil && next.state.Seq == 0); err != nil {
 		return nil, err
 	}
@@ -76,6 +78,7 @@ func (c *Control) advance(next *head) *tenants.State {
 }
 
 func (c *Control) follow(ctx context.Context, h *head, retry bool) (*head, error) {
+	replaced := false
 	if h.state.Seq > 0 {
 		read := c.read(logFrom(h.state.Seq), versionOnly)
 		read.Retry = retry
@@ -88,7 +91,7 @@ func (c *Control) follow(ctx context.Context, h *head, retry bool) (*head, error
 		case err != nil:
 			return nil, err
 		case len(versions) == 0 || versions[0] != h.version:
-			return nil, errReplaced
+			replaced = true
 		case len(versions) == 1:
 			return h, nil
 		}
@@ -96,10 +99,16 @@ func (c *Control) follow(ctx context.Context, h *head, retry bool) (*head, error
 	read := c.read(logFrom(h.state.Seq+1), nil)
 	read.Retry = retry
 	entries, version, err := c.entries(ctx, read)
-	if err != nil || len(entries) == 0 {
+	switch {
+	case err == nil && replaced && !slices.ContainsFunc(entries, isRebuild):
+		return nil, oldLog("it no longer holds the log that this process has been following")
+	case err != nil || len(entries) == 0:
 		return h, err
 	}
 	state, err := h.state.Apply(entries...)
+	if errors.Is(err, tenants.ErrGap) {
+		return nil, oldLog(err.Error())
+	}
 	return &head{state: state, version: version}, err
 }
 
@@ -132,7 +141,14 @@ func (c *Control) Append(ctx context.Context, after *tenants.State, e tenants.En
 	if c.edited != nil && stepsUp(after, e) {
 		return nil, c.edited
 	}
-	e.Seq, e.Time, e.Who = after.Seq+1, c.cfg.Now().UTC(), who()
+	e.Seq = after.Seq + 1
+	return c.write(ctx, after, e)
+}
+
+// write stores e under its own number, if that is free.
+func (c *Control) write(ctx context.Context, after *tenants.State, e tenants.Entry) (*tenants.State, error) {
+	e.Time = c.cfg.Now().UTC()
+	e.Who = who()
 	state, err := after.Apply(e)
 	if err != nil {
 		return nil, err

@@ -3,6 +3,7 @@ package control
 import (
 	"context"
 	"crypto/rand"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -18,8 +19,12 @@ import (
 type Hooks struct {
 	// OnState runs with each new state, before any request is routed by it.
 	OnState func(*tenants.State) error
-	// BeforeAck runs before a later entry is acknowledged.
-	BeforeAck func(context.Context)
+	// BeforeRenew runs before a member that has lost its lease reads the log again.
+	BeforeRenew func(context.Context)
+	// BeforeAck runs before a later entry is acknowledged. If it fails, the entry is not.
+	BeforeAck func(context.Context) error
+	// Unreported says whether the owner has evidence that it has failed to publish.
+	Unreported func() bool
 	// SyncLag gives the figure to publish with each heartbeat.
 	SyncLag func() time.Duration
 }
@@ -58,7 +63,7 @@ func (c *Control) Join(ctx context.Context, id string, role tenants.Role, hooks 
 	m := &Member{control: c, timing: c.cfg.Timing, hooks: hooks, id: id, role: role, done: make(chan struct{})}
 	m.info = tenants.Member{
 		ID: id, Role: role, Service: c.cfg.Service, Version: c.cfg.Version, Host: hostname(),
-		Started: c.cfg.Now().UTC(), Read: state.Seq, Ack: state.Seq,
+		Protocol: tenants.Protocol, Started: c.cfg.Now().UTC(), Read: state.Seq, Ack: state.Seq,
 	}
 	if err := c.retry(ctx, m.poll); err != nil {
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), m.timing.WriteTimeout)
@@ -118,12 +123,19 @@ func (m *Member) poll(ctx context.Context) error {
 	var beat error
 	if due := m.registered.Add(m.timing.Lease / 4); m.registered.IsZero() || past(began, due) {
 		beat = m.heartbeat(ctx, m.info.Ack)
+		if v := m.View(); beat == nil && v != nil && v.Lapsed(time.Now()) && m.hooks.BeforeRenew != nil {
+			m.hooks.BeforeRenew(ctx)
+		}
 	}
 	if m.registered.IsZero() {
 		return beat
 	}
 	state, err := m.control.refresh(ctx, false)
+	if errors.Is(err, ErrOldLog) || errors.Is(err, ErrNoLog) {
+		m.info.Astray = true
+	}
 	if err == nil {
+		m.info.Astray = false
 		err = m.install(state, began)
 	}
 	if err == nil {
@@ -143,6 +155,9 @@ func (m *Member) heartbeat(ctx context.Context, ack int64) error {
 	}
 	if m.hooks.SyncLag != nil {
 		info.SyncLag = m.hooks.SyncLag()
+	}
+	if m.hooks.Unreported != nil {
+		info.Unreported = m.hooks.Unreported()
 	}
 	if err := m.control.publishMember(ctx, info); err != nil {
 		return err
@@ -208,10 +223,14 @@ func (m *Member) acknowledge(ctx context.Context) error {
 	if ack == m.info.Ack && current.Seq == m.info.Read {
 		return nil
 	}
+	var withheld error
 	if ack > m.info.Ack && m.hooks.BeforeAck != nil {
-		m.hooks.BeforeAck(ctx)
+		withheld = m.hooks.BeforeAck(ctx)
 	}
-	return m.heartbeat(ctx, ack)
+	if withheld != nil { // it still says how far it has read, which is all that a rollback waits for
+		ack = m.info.Ack
+	}
+	return errors.Join(withheld, m.heartbeat(ctx, ack))
 }
 
 // Leave waits until nothing is in flight and deregisters. No write may begin once it is called. If
@@ -235,6 +254,10 @@ func (m *Member) Leave(ctx context.Context) error {
 		defer cancel()
 		_ = m.deregister(ctx)
 		return nil
+	}
+	if m.hooks.Unreported != nil && m.hooks.Unreported() {
+		err := m.control.retry(ctx, func(ctx context.Context) error { return m.heartbeat(ctx, m.info.Ack) })
+		return errors.Join(fmt.Errorf("member %s stays registered, as it could not report all that it has seen", m.id), err)
 	}
 	if err := m.control.retry(ctx, m.deregister); err != nil {
 		return fmt.Errorf("deregister member %s: %w", m.id, err)

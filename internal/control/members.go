@@ -162,6 +162,9 @@ func (c *Control) await(ctx context.Context, at time.Time, patience time.Duratio
 		}
 		var waiting []string
 		for _, m := range members {
+			if m.Astray && done(m) && Live(m, timing, now) {
+				return oldLog(fmt.Sprintf("member %s has followed a log that it no longer holds", m.ID))
+			}
 			if !done(m) && now.Sub(m.Seen) <= timing.Lease+timing.Settle() {
 				waiting = append(waiting, m.ID)
 			}

@@ -1,11 +1,15 @@
 package control
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
+	"io"
 	"time"
 
 	"github.com/btmigrate/btmigrate/config"
+	"github.com/btmigrate/btmigrate/row"
 	"github.com/btmigrate/btmigrate/tenants"
 )
 
@@ -49,16 +53,30 @@ func readIdentity(ctx context.Context, cfg config.Config) (tenants.Identity, err
 		return tenants.Identity{}, err
 	}
 	defer c.Close()
-	first := logFrom(1)
-	first.End = logKey(2)
-	entries, _, err := c.entries(ctx, c.read(first, nil))
-	if err := c.unreadable(err, len(entries) == 0); err != nil {
+	first := c.read(logFrom(1), nil)
+	first.Page = 1
+	var entry tenants.Entry
+	err = c.table.Each(ctx, first, func(r row.Row) (err error) {
+		entry, err = tenants.DecodeEntry(recordOf(r).Value)
+		return cmp.Or(err, io.EOF)
+	})
+	if errors.Is(err, io.EOF) {
+		err = nil
+	}
+	switch err := c.unreadable(err, entry.Seq == 0); {
+	case err != nil:
 		return tenants.Identity{}, err
+	case entry.Identity != nil:
+		return *entry.Identity, nil
+	case entry.Snapshot != nil:
+		return entry.Snapshot.Identity, nil
 	}
-	if entries[0].Identity == nil {
-		return tenants.Identity{}, fmt.Errorf("the log in %s does not begin with an init entry", c.table.Name)
+	// A driver wrote on after the table was replaced. A rebuild may follow.
+	state, err := c.follow(ctx, c.head.Load(), true)
+	if err != nil {
+		return tenants.Identity{}, c.unreadable(err, false)
 	}
-	return *entries[0].Identity, nil
+	return state.state.Identity, nil
 }
 
 // difference names the first setting in which cfg differs from fixed, or is nil.

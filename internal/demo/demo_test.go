@@ -29,7 +29,7 @@ func TestRun(t *testing.T) {
 		if res.Shadow.Compared == 0 || res.Shadow.MatchRate != 1 {
 			t.Errorf("shadow reads: %+v", res.Shadow)
 		}
-		if res.Before.Rows != 3*12*Periods || res.After.Rows > 3*12+1 || res.After.Bytes == 0 || 2*res.After.Bytes > res.Before.Bytes {
+		if res.Before.Rows != 3*12*Periods || res.After.Rows > 3*12+2 || res.After.Bytes == 0 || 2*res.After.Bytes > res.Before.Bytes {
 			t.Errorf("before %+v, after %+v: want a row for each user, in half the bytes", res.Before, res.After)
 		}
 		if !slices.Equal(seen, res.Steps) || !slices.ContainsFunc(seen, func(s Step) bool { return strings.HasPrefix(s.Command, "rollback") }) {

@@ -12,12 +12,12 @@ import (
 	"github.com/btmigrate/btmigrate/row"
 )
 
-// ReadModifyWrite applies rules in order, and returns the whole row afterwards and the new cell of
-// each column that they name. A new cell is stamped with now in whole milliseconds, or replaces
+// ReadModifyWrite applies rules in order, and returns the new cell of each column that they name,
+// for [Overlay]. A new cell is stamped with now in whole milliseconds, or replaces
 // the column's newest cell if that one is not older.
-func ReadModifyWrite(cells []row.Cell, rules []*pb.ReadModifyWriteRule, s row.Schema, now time.Time) (after, changed []row.Cell, err error) {
+func ReadModifyWrite(cells []row.Cell, rules []*pb.ReadModifyWriteRule, s row.Schema, now time.Time) (changed []row.Cell, err error) {
 	if err := checkCount(len(rules), "rules"); err != nil {
-		return nil, nil, err
+		return nil, err
 	}
 	type column struct{ family, qualifier string }
 	index := make(map[column]int)
@@ -34,14 +34,19 @@ func ReadModifyWrite(cells []row.Cell, rules []*pb.ReadModifyWriteRule, s row.Sc
 			index[col] = i
 		}
 		if err := modify(&changed[i], exists, rule, s); err != nil {
-			return nil, nil, at("rule", n, err)
+			return nil, at("rule", n, err)
 		}
 	}
 	row.Sort(changed)
+	return changed, nil
+}
+
+// Overlay returns cells with changed written over them.
+func Overlay(cells, changed []row.Cell) []row.Cell {
 	// The sort is stable, so a changed cell comes before, and outlives, the one that it replaces.
-	after = slices.Concat(changed, cells)
+	after := slices.Concat(changed, cells)
 	row.Sort(after)
-	return slices.CompactFunc(after, func(a, b row.Cell) bool { return row.Compare(a, b) == 0 }), changed, nil
+	return slices.CompactFunc(after, func(a, b row.Cell) bool { return row.Compare(a, b) == 0 })
 }
 
 // modify applies one rule to c, whose value it may overwrite.

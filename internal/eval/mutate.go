@@ -23,10 +23,11 @@ type version struct {
 // Mutate returns cells as they are after all of muts, or an error and no change. It refuses
 // aggregate mutations, which only Bigtable can evaluate.
 //
-// Server time is now in whole milliseconds, or a millisecond after the column's newest cell if
-// that is later, so that a proxy with a slow clock cannot hide a write behind an earlier one. Only
-// cells from before the request count, so its server-time sets of one column collapse into the last.
-func Mutate(cells []row.Cell, muts []*pb.Mutation, s row.Schema, now time.Time) ([]row.Cell, error) {
+// Server time is now in whole milliseconds, or a millisecond after the column's newest cell if that is
+// up to skew later, so that a proxy with a slow clock cannot hide a write behind an earlier one. A cell
+// further ahead was stamped so on purpose: it stays the newest, and is never replaced. Only cells from
+// before the request count, so its server-time sets of one column collapse into the last.
+func Mutate(cells []row.Cell, muts []*pb.Mutation, s row.Schema, now time.Time, skew time.Duration) ([]row.Cell, error) {
 	if err := CheckMutations(muts, s); err != nil {
 		return nil, err
 	}
@@ -38,7 +39,7 @@ func Mutate(cells []row.Cell, muts []*pb.Mutation, s row.Schema, now time.Time) 
 	for i, m := range muts {
 		switch m.GetMutation().(type) {
 		case *pb.Mutation_SetCell_:
-			versions = append(versions, version{Cell: written(cells, m, s, now), writer: i})
+			versions = append(versions, version{Cell: written(cells, m, s, now, skew), writer: i})
 		case *pb.Mutation_AddToCell_, *pb.Mutation_MergeToCell_:
 			return nil, invalid("mutation %d: aggregate families are not supported by this layout", i)
 		default:
@@ -59,7 +60,7 @@ func Mutate(cells []row.Cell, muts []*pb.Mutation, s row.Schema, now time.Time) 
 }
 
 // written returns the cell that a SetCell mutation writes.
-func written(cells []row.Cell, m *pb.Mutation, s row.Schema, now time.Time) row.Cell {
+func written(cells []row.Cell, m *pb.Mutation, s row.Schema, now time.Time, skew time.Duration) row.Cell {
 	set := m.GetSetCell()
 	c := row.Cell{Family: set.GetFamilyName(), Qualifier: set.GetColumnQualifier(), Value: set.GetValue()}
 	if ts := set.GetTimestampMicros(); ts != serverTime {
@@ -67,11 +68,23 @@ func written(cells []row.Cell, m *pb.Mutation, s row.Schema, now time.Time) row.
 		return c
 	}
 	c.Timestamp = now.UnixMilli() * millisecond
-	if last := newest(cells, c.Family, c.Qualifier); last != nil {
-		// At the very end of time the sum overflows, and the newest cell is replaced instead.
-		c.Timestamp = max(c.Timestamp, last.Timestamp, last.Timestamp+millisecond)
-	}
+	c.Timestamp = max(c.Timestamp, afterRecent(cells, c, now.Add(skew).UnixMicro()))
 	return c
+}
+
+// afterRecent returns the first free millisecond after the cells of c's column that are stamped no
+// later than limit, or zero if there are none.
+func afterRecent(cells []row.Cell, c row.Cell, limit int64) int64 {
+	c.Timestamp = limit
+	i, _ := slices.BinarySearchFunc(cells, c, row.Compare)
+	if i == len(cells) || !row.SameColumn(cells[i], c) {
+		return 0
+	}
+	next := cells[i].Timestamp + millisecond
+	for i--; i >= 0 && row.SameColumn(cells[i], c) && cells[i].Timestamp <= next; i-- {
+		next = cells[i].Timestamp + millisecond
+	}
+	return next
 }
 
 // newest returns the latest cell of a column, or nil.

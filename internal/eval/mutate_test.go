@@ -91,10 +91,12 @@ func TestMutateTimestamps(t *testing.T) {
 		{"a:y@9000=o", []*pb.Mutation{set("a", "x", -1, "v")}, "a:x@5000=v a:y@9000=o"},
 		{"a:x@5000=o", []*pb.Mutation{set("a", "x", -1, "v")}, "a:x@6000=v a:x@5000=o"},
 		{"a:x@9000=o", []*pb.Mutation{set("a", "x", -1, "v"), set("a", "x", -1, "w")}, "a:x@10000=w a:x@9000=o"},
-		{"a:x@9223372036854775000=o", []*pb.Mutation{set("a", "x", -1, "v")}, "a:x@9223372036854775000=v"},
+		{"a:x@9223372036854775000=o", []*pb.Mutation{set("a", "x", -1, "v")}, "a:x@9223372036854775000=o a:x@5000=v"},
+		{"a:x@2000000=o a:x@6000=p", []*pb.Mutation{set("a", "x", -1, "v")}, "a:x@2000000=o a:x@7000=v a:x@6000=p"},
+		{"a:x@1006000=o a:x@1005000=p", []*pb.Mutation{set("a", "x", -1, "v")}, "a:x@1007000=v a:x@1006000=o a:x@1005000=p"},
 		{"a:x@1000=o", []*pb.Mutation{generated}, "a:x@1000=v"},
 	} {
-		if got, err := eval.Mutate(cells(tc.before), tc.muts, schema, now); err != nil || show(got) != tc.want {
+		if got, err := eval.Mutate(cells(tc.before), tc.muts, schema, now, time.Second); err != nil || show(got) != tc.want {
 			t.Errorf("%v on %s: got %s (%v), want %s", tc.muts, tc.before, show(got), err, tc.want)
 		}
 	}
@@ -102,7 +104,7 @@ func TestMutateTimestamps(t *testing.T) {
 
 func TestMutateRefusesAggregates(t *testing.T) {
 	merge := mutation(t, `merge_to_cell {family_name: "sum" column_qualifier {raw_value: "q"} timestamp {raw_timestamp_micros: 0}}`)
-	if got, err := eval.Mutate(nil, []*pb.Mutation{set("a", "x", 0, "v"), merge}, schema, now); got != nil || status.Code(err) != codes.InvalidArgument {
+	if got, err := eval.Mutate(nil, []*pb.Mutation{set("a", "x", 0, "v"), merge}, schema, now, time.Second); got != nil || status.Code(err) != codes.InvalidArgument {
 		t.Errorf("got %s, %v", show(got), err)
 	}
 }
@@ -135,7 +137,7 @@ func TestMutateEqualsApplyingOneAtATime(t *testing.T) {
 			}
 		}
 		row.Sort(want)
-		got, err := eval.Mutate(state, muts, schema, now)
+		got, err := eval.Mutate(state, muts, schema, now, time.Second)
 		if err != nil || !row.Equal(got, want) || show(state) != before {
 			t.Fatalf("round %d: %v on %s\n got %s (%v)\nwant %s", round, muts, before, show(got), err, show(want))
 		}
@@ -151,7 +153,7 @@ func BenchmarkMutateLargest(b *testing.B) {
 		muts = append(muts, set("a", "x", 1000*(i*7919%50_000), "v"), del("a", "x", 1000*i, 0))
 	}
 	for b.Loop() {
-		if _, err := eval.Mutate(nil, muts, schema, now); err != nil {
+		if _, err := eval.Mutate(nil, muts, schema, now, time.Second); err != nil {
 			b.Fatal(err)
 		}
 	}
@@ -179,7 +181,11 @@ func TestReadModifyWrite(t *testing.T) {
 		{"", `rules {family_name: "c" increment_amount: 1}`, "", "", codes.NotFound},
 	} {
 		before := cells(tc.before)
-		after, changed, err := eval.ReadModifyWrite(before, parse(t, &pb.ReadModifyWriteRowRequest{}, tc.rules).GetRules(), schema, now)
+		changed, err := eval.ReadModifyWrite(before, parse(t, &pb.ReadModifyWriteRowRequest{}, tc.rules).GetRules(), schema, now)
+		var after []row.Cell
+		if err == nil {
+			after = eval.Overlay(before, changed)
+		}
 		if status.Code(err) != tc.code || show(after) != tc.after || show(changed) != tc.changed || show(before) != tc.before {
 			t.Errorf("%s on %q: after %q, changed %q, input %q, %v", tc.rules, tc.before, show(after), show(changed), show(before), err)
 		}

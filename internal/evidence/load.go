@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"runtime"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -103,6 +104,7 @@ func add(a, b Tally) Tally {
 	if b.Unservable.Seq > a.Unservable.Seq {
 		a.Unservable = b.Unservable
 	}
+	a.AddStuck(b.Stuck...)
 	if b.Stray.Seq > a.Stray.Seq {
 		a.Stray = b.Stray
 	}
@@ -141,6 +143,10 @@ func (b *Book) Of(tenant string) Tally {
 	if standing.VerifySeq == 0 || t.Unservable.Seq < standing.VerifySeq {
 		t.Unservable = Sighting{}
 	}
+	// A sweep that began later and gave its proof has synced whatever was stuck.
+	t.Stuck = slices.DeleteFunc(slices.Clone(t.Stuck), func(r StuckRow) bool {
+		return standing.VerifySeq == 0 || r.Seq < max(standing.VerifySeq, standing.SweptUnder)
+	})
 	if t.Window = standing.ShadowSeq; standing.Swept {
 		t.Unswept = 0
 	}

@@ -23,6 +23,10 @@ type Recorder struct {
 	mu      sync.Mutex
 	changed []*Counter
 
+	// findings counts the calls of Report, and reported those that a flush has published.
+	findings, reported atomic.Int64
+	unreported         atomic.Bool
+
 	flushing chan struct{} // held while flushing; guards the rest
 	stamp    time.Time
 	interval time.Time // the one that series covers
@@ -90,12 +94,31 @@ func (c *Counter) Record(change func(*Tally)) {
 	}
 }
 
+// Report is Record for a finding that may shut a gate, and so must not be lost.
+func (c *Counter) Report(change func(*Tally)) {
+	c.Record(change)
+	c.recorder.findings.Add(1)
+}
+
+// Unreported reports whether a flush has failed to publish a finding, and none has done so since.
+func (r *Recorder) Unreported() bool { return r.unreported.Load() }
+
 // Flush publishes what has changed: one write for each thousand tenants, and one for the series.
 // What fails is published by a later flush.
 func (r *Recorder) Flush(ctx context.Context) error {
 	if r.control == nil {
 		return nil
 	}
+	findings := r.findings.Load()
+	err := r.flush(ctx)
+	if err == nil {
+		r.reported.Store(findings)
+	}
+	r.unreported.Store(r.reported.Load() < findings)
+	return err
+}
+
+func (r *Recorder) flush(ctx context.Context) error {
 	select {
 	case r.flushing <- struct{}{}:
 		defer func() { <-r.flushing }()

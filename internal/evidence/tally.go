@@ -3,8 +3,10 @@
 package evidence
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/btmigrate/btmigrate/internal/text"
@@ -20,6 +22,8 @@ type Tally struct {
 	// the latest write of a key that fits no tenant.
 	Unservable Sighting `json:"unservable,omitzero"`
 	Stray      Sighting `json:"stray,omitzero"`
+	// Stuck lists the latest few rows that could not be synced, latest first.
+	Stuck []StuckRow `json:"stuck,omitempty"`
 	// ExcludedReads and ExcludedWrites count requests that touched excluded data, last at ExcludedAt.
 	ExcludedReads  int64     `json:"excluded_reads,omitempty"`
 	ExcludedWrites int64     `json:"excluded_writes,omitempty"`
@@ -50,6 +54,31 @@ type Counts struct {
 type Sighting struct {
 	Seq  int64      `json:"seq"`
 	What text.Bytes `json:"what"`
+}
+
+// StuckRow is a row that a proxy could not sync while its view of the log was at Seq.
+type StuckRow struct {
+	Seq int64      `json:"seq"`
+	Key text.Bytes `json:"key"`
+	Why text.Bytes `json:"why"`
+}
+
+// maxStuck is how many stuck rows a tally lists. The sweep finds the rest.
+const maxStuck = 5
+
+// AddStuck adds rows to those listed.
+func (t *Tally) AddStuck(rows ...StuckRow) {
+	if len(rows) == 0 {
+		return
+	}
+	all := slices.Concat(rows, t.Stuck)
+	slices.SortStableFunc(all, func(a, b StuckRow) int { return cmp.Compare(b.Seq, a.Seq) })
+	t.Stuck = nil
+	for _, r := range all {
+		if len(t.Stuck) < maxStuck && !slices.ContainsFunc(t.Stuck, func(o StuckRow) bool { return o.Key == r.Key }) {
+			t.Stuck = append(t.Stuck, r)
+		}
+	}
 }
 
 // Mismatched returns the shadow reads that found a difference.

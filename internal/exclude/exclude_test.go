@@ -107,7 +107,7 @@ func TestFilterEqualsKeep(t *testing.T) {
 			s.Before = time.UnixMilli(ms)
 		}
 		r := rules(t, s)
-		f := r.Filter(schema)
+		f := r.Filter()
 		compiled, err := eval.Compile(f)
 		if depth, _ := eval.Shape(f); err != nil || depth > 2 || (f != nil) != r.HasCellRules() {
 			t.Fatalf("%q: filter %v, %v", s, f, err)

@@ -2,26 +2,24 @@ package exclude
 
 import (
 	"fmt"
+	"maps"
 	"regexp"
+	"slices"
 	"strings"
 
 	pb "cloud.google.com/go/bigtable/apiv2/bigtablepb"
 	"google.golang.org/protobuf/proto"
-
-	"github.com/btmigrate/btmigrate/row"
 )
 
 // maxColumnFilterBytes keeps most of Bigtable's 20,480 bytes a filter for the application's own.
 const maxColumnFilterBytes = 8192
 
-// Filter returns a filter that yields, once each, the cells of a table of schema s that [Rules.Cell]
-// does not exclude, or nil if there are no cell rules. It nests at most an interleave in a chain.
-// Bigtable cannot negate a match, so the filter names what to keep: a family that s lacks may be
-// dropped too.
-func (r *Rules) Filter(s row.Schema) *pb.RowFilter {
+// Filter returns a filter that yields, once each, the cells that [Rules.Cell] does not exclude, or nil
+// if there are no cell rules. It nests at most an interleave in a chain.
+func (r *Rules) Filter() *pb.RowFilter {
 	var parts []*pb.RowFilter
 	if len(r.families) > 0 || len(r.columns) > 0 {
-		parts = append(parts, r.columnFilter(s))
+		parts = append(parts, r.columnFilter())
 	}
 	if r.before != 0 {
 		parts = append(parts, &pb.RowFilter{Filter: &pb.RowFilter_TimestampRangeFilter{
@@ -37,26 +35,44 @@ func (r *Rules) Filter(s row.Schema) *pb.RowFilter {
 	return &pb.RowFilter{Filter: &pb.RowFilter_Chain_{Chain: &pb.RowFilter_Chain{Filters: parts}}}
 }
 
-func (r *Rules) columnFilter(s row.Schema) *pb.RowFilter {
-	var whole []string
-	var parts []*pb.RowFilter
-	for _, f := range s.Families {
-		if qualifiers, some := r.columns[f.Name]; some {
-			parts = append(parts, rangesAround(f.Name, qualifiers)...)
-		} else if !r.Family(f.Name) {
-			whole = append(whole, regexp.QuoteMeta(f.Name))
-		}
+func (r *Rules) columnFilter() *pb.RowFilter {
+	cut := slices.Sorted(maps.Keys(r.columns))
+	parts := []*pb.RowFilter{AllBut(slices.Concat(r.families, cut)...)}
+	for _, family := range cut {
+		parts = append(parts, rangesAround(family, r.columns[family])...)
 	}
-	if len(whole) > 0 {
-		parts = append(parts, &pb.RowFilter{Filter: &pb.RowFilter_FamilyNameRegexFilter{FamilyNameRegexFilter: strings.Join(whole, "|")}})
-	}
-	switch len(parts) {
-	case 0:
-		return &pb.RowFilter{Filter: &pb.RowFilter_BlockAllFilter{BlockAllFilter: true}}
-	case 1:
+	if len(parts) == 1 {
 		return parts[0]
 	}
 	return &pb.RowFilter{Filter: &pb.RowFilter_Interleave_{Interleave: &pb.RowFilter_Interleave{Filters: parts}}}
+}
+
+// AllBut returns a filter that passes every family but those named, also one that is yet to be created.
+func AllBut(families ...string) *pb.RowFilter {
+	return &pb.RowFilter{Filter: &pb.RowFilter_FamilyNameRegexFilter{FamilyNameRegexFilter: anyNameBut(families)}}
+}
+
+// anyNameBut spells out each way in which a name can part from all of names, as RE2 has no negation.
+func anyNameBut(names []string) string {
+	tails := map[byte][]string{}
+	for _, name := range names {
+		if name != "" {
+			tails[name[0]] = append(tails[name[0]], name[1:])
+		}
+	}
+	firsts := slices.Sorted(maps.Keys(tails))
+	ways := []string{".+"}
+	if len(firsts) > 0 {
+		ways[0] = "[^" + strings.ReplaceAll(regexp.QuoteMeta(string(firsts)), "-", `\-`) + "].*"
+	}
+	for _, first := range firsts {
+		way := regexp.QuoteMeta(string(first)) + "(" + anyNameBut(tails[first]) + ")"
+		if !slices.Contains(tails[first], "") {
+			way += "?"
+		}
+		ways = append(ways, way)
+	}
+	return strings.Join(ways, "|")
 }
 
 // rangesAround returns disjoint filters for all the columns of family but the sorted qualifiers.

@@ -40,9 +40,6 @@ type shard struct {
 	// Left is the share of the whole job that remains here.
 	Left   float64 `json:"left,omitempty"`
 	Counts Counts  `json:"counts,omitzero"`
-	// Again asks for another pass from Start, and Repeats counts the passes before this one.
-	Again   bool `json:"again,omitempty"`
-	Repeats int  `json:"repeats,omitempty"`
 	// Gave lists what was split off. It is written together with the new End, so no key is ever
 	// without a shard.
 	Gave []shard `json:"gave,omitempty"`

@@ -39,16 +39,12 @@ func (k Kind) holds(s tenants.Standing, under int64) bool {
 
 // resumable reports whether finishing h would give its command all that a new job would.
 func (h head) resumable(state *tenants.State) bool {
-	if h.Kind == Audit {
-		for _, s := range state.All() {
-			if s.MoveSeq > h.Under || state.CloseSeq > h.Under {
-				return false
-			}
-		}
+	if h.Kind == Audit && (state.CloseSeq > h.Under || !state.RowsStandSince(h.Under)) {
+		return false
 	}
 	return !slices.ContainsFunc(h.Tenants, func(name string) bool {
 		s := state.Of(name)
-		return !h.Kind.holds(s, h.Under) || (h.Kind == Sweep && s.SwitchSeq > h.Under)
+		return !h.Kind.holds(s, h.Under) || (h.Kind == Sweep && (s.SwitchSeq > h.Under || s.VoidSeq > h.Under))
 	})
 }
 
@@ -107,24 +103,13 @@ func (s *Sieve) Cares(tenant string) bool {
 
 // SourceRanges returns the part of the source that holds the rows of the job's tenants.
 func (j *Job) SourceRanges() []row.Range {
-	ranges := make([]row.Range, len(j.Names))
-	for i, name := range j.Names {
-		ranges[i], _ = j.Tenants.Range(name)
-	}
-	return row.Merge(ranges)
+	return j.Tenants.Ranges(j.Names)
 }
 
 // TargetRanges returns a part of the target that holds the rows of the job's tenants, and the most
 // ordered scans that one source range needs. That is zero if the layout has no source order.
 func (j *Job) TargetRanges() (ranges []row.Range, lanes int) {
-	for _, r := range j.SourceRanges() {
-		cover, err := j.Layout.Cover(r)
-		if err != nil {
-			return []row.Range{{}}, 0
-		}
-		ranges, lanes = append(ranges, cover...), max(lanes, len(cover), 1)
-	}
-	return row.Merge(ranges), lanes
+	return j.Covers(j.SourceRanges())
 }
 
 // Without returns the names that are not in drop, which must be sorted.

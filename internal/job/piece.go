@@ -22,8 +22,6 @@ type Piece struct {
 	Ranges []row.Range
 	// Listed means that the ranges come from a list, and not from a scan's plan.
 	Listed bool
-	// Repeats counts the passes that the shard has had before this one.
-	Repeats int
 	// MaxRows and MaxBytes bound the next batch. They shrink under a low rate.
 	MaxRows, MaxBytes int
 
@@ -36,7 +34,7 @@ type Piece struct {
 }
 
 func (s *stint) newPiece(side Side, ranges []row.Range) *Piece {
-	p := &Piece{Side: side, Ranges: ranges, Repeats: s.snapshot().Repeats, stint: s, resumed: time.Now()}
+	p := &Piece{Side: side, Ranges: ranges, stint: s, resumed: time.Now()}
 	p.MaxRows, p.MaxBytes = s.job.pacer.batch()
 	return p
 }
@@ -65,10 +63,7 @@ func (p *Piece) Pace(ctx context.Context) error {
 // empty key it only adds the counts.
 func (p *Piece) Pass(key string, counts Counts) error {
 	s := p.stint
-	switch {
-	case p.Repeats > 0:
-		counts = counts.News()
-	case p.retry:
+	if p.retry {
 		counts.Rows, counts.Bytes = 0, 0
 	}
 	s.change(func(sh *shard) {
@@ -83,15 +78,6 @@ func (p *Piece) Pass(key string, counts Counts) error {
 		return ErrYield
 	}
 	return nil
-}
-
-// Repeat records that the shard must be passed once more, from its start.
-func (p *Piece) Repeat(ctx context.Context) error {
-	if p.retry || p.stint.snapshot().Again {
-		return nil
-	}
-	p.stint.change(func(sh *shard) { sh.Again = true })
-	return p.stint.saveAnyway(ctx)
 }
 
 // Fail records a row that cannot be dealt with. Its key is the target's in a reset, and otherwise

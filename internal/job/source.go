@@ -7,8 +7,6 @@ import (
 	"io"
 
 	pb "cloud.google.com/go/bigtable/apiv2/bigtablepb"
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
 
 	"github.com/btmigrate/btmigrate/internal/bt"
 	"github.com/btmigrate/btmigrate/internal/mirror"
@@ -17,16 +15,7 @@ import (
 
 // RowFault reports whether err may be the fault of one row, so that the job can go on without it.
 // Any other error stops the job, to be resumed.
-func RowFault(err error) bool {
-	switch status.Code(err) {
-	case codes.InvalidArgument, codes.FailedPrecondition, codes.OutOfRange, codes.DataLoss:
-		return true
-	case codes.ResourceExhausted:
-		return !bt.Transient(err)
-	default:
-		return false
-	}
-}
+func RowFault(err error) bool { return mirror.RowFault(err) }
 
 // ScanSource reads ranges of the source. A row that cannot be read, such as one that is too large,
 // comes as an entry with an error, and the scan goes on after it.
@@ -67,6 +56,9 @@ func (s *sourceRows) Next() (*mirror.Entry, error) {
 		s.scanner = s.job.Source.Scan(s.ctx, s.read)
 	}
 	r, err := s.scanner.Next()
+	for err == nil && mirror.IsOnlyMarker(r) {
+		r, err = s.scanner.Next()
+	}
 	switch {
 	case err == nil:
 		s.entry.Row, s.entry.Err = r, nil

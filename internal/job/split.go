@@ -27,7 +27,7 @@ func (s *stint) split() (ok bool) {
 			sh.Left /= 2
 			sh.Gave = append(slices.Clip(sh.Gave), shard{
 				ID:   digest(sh.ID, fmt.Sprint(len(sh.Gave))),
-				Side: sh.Side, Start: at, Next: at, End: sh.End, Left: sh.Left, Repeats: sh.Repeats,
+				Side: sh.Side, Start: at, Next: at, End: sh.End, Left: sh.Left,
 			})
 			sh.End = at
 		}

@@ -152,7 +152,7 @@ func (s *stint) work(ctx context.Context) error {
 		if err != nil && !errors.Is(err, ErrYield) {
 			return err
 		}
-		if finished && !s.rewind() {
+		if finished {
 			return nil
 		}
 		switch s.ask.Swap(askNothing) {
@@ -166,15 +166,4 @@ func (s *stint) work(ctx context.Context) error {
 			}
 		}
 	}
-}
-
-// rewind begins another pass, if one was asked for.
-func (s *stint) rewind() (again bool) {
-	s.change(func(sh *shard) {
-		if again = sh.Again; again {
-			sh.Again, sh.Repeats, sh.Next = false, sh.Repeats+1, sh.Start
-			s.gauge.reset(*sh)
-		}
-	})
-	return again
 }

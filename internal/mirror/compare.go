@@ -1,10 +1,10 @@
 package mirror
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"slices"
-	"time"
 
 	"github.com/btmigrate/btmigrate/internal/bt"
 	"github.com/btmigrate/btmigrate/internal/eval"
@@ -25,9 +25,12 @@ const (
 	InFlight
 	// AtHome means that the row is at home in the target, so that the source no longer matters.
 	AtHome
+	// Surplus means equal under the GC rules, while the target has an expired cell that the source lacks.
+	// The source may have collected it, or the application deleted it.
+	Surplus
 )
 
-var verdictNames = [...]string{"equal", "missing", "extra", "different", "in-flight", "at-home"}
+var verdictNames = [...]string{"equal", "missing", "extra", "different", "in-flight", "at-home", "equal"}
 
 func (v Verdict) String() string { return verdictNames[v] }
 
@@ -49,15 +52,21 @@ func (m *Mirror) Diff(source row.Row, target *Entry) Verdict {
 		have = target.Cells
 	}
 	want := m.Rules.Keep(nil, source)
-	if m.Layout.Equal(want, have) {
+	if m.Layout.Equal(want, have) || IsOnlyMarker(source) {
 		return Equal
 	}
+	surplus := m.Layout.Native() && slices.ContainsFunc(have, func(c row.Cell) bool {
+		i, found := slices.BinarySearchFunc(want, c, row.Compare)
+		return !found || !bytes.Equal(want[i].Value, c.Value)
+	})
 	// Either table may or may not have collected a cell. One time, no earlier than any clock that
 	// could have, decides for both.
 	at, schema := m.Config.Now().Add(m.Config.Timing.Grace), m.Shape().Kept
 	want, have = eval.Collect(nil, want, schema, at), eval.Collect(nil, have, schema, at)
-	switch {
-	case m.Layout.Equal(want, have):
+	switch equal := m.Layout.Equal(want, have); {
+	case equal && surplus:
+		return Surplus
+	case equal:
 		return Equal
 	case len(have) == 0:
 		return Missing
@@ -150,7 +159,7 @@ func (m *Mirror) demand(ctx context.Context, key string) error {
 	if err != nil {
 		return Refusal(err)
 	}
-	demand := Placed{Intent: NewIntent(key, time.UnixMilli(0)), Row: slot.Row}
+	demand := Placed{Intent: newDemand(key), Row: slot.Row}
 	if err := m.placeDemand(ctx, demand); err != nil {
 		return err
 	}

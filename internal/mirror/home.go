@@ -32,6 +32,12 @@ type HomeWrite struct {
 	Result bt.Result
 }
 
+// replacesRow reports whether the write's outcome is the same whatever the row held.
+func (w *HomeWrite) replacesRow() bool {
+	deletes := func(mut *pb.Mutation) bool { return mut.GetDeleteFromRow() != nil }
+	return w.Kind == bt.Plain && slices.ContainsFunc(w.Mutations, deletes)
+}
+
 // WriteHome makes one attempt to move a row's home to the target and apply writes there. Several
 // writes must share one target row under a shared layout. Whatever moves a home sets a new token in
 // the same step, or a sync still on its way would overwrite the write.
@@ -102,7 +108,7 @@ func (m *Mirror) withDropped(key string, answer *pb.Row, dropped []*pb.ReadModif
 	for _, rule := range dropped {
 		schema.Families = append(schema.Families, row.Family{Name: rule.FamilyName})
 	}
-	_, cells, err := eval.ReadModifyWrite(nil, dropped, schema, m.Config.Now())
+	cells, err := eval.ReadModifyWrite(nil, dropped, schema, m.Config.Now())
 	for _, family := range answer.GetFamilies() {
 		for _, column := range family.Columns {
 			for _, c := range column.Cells {
@@ -114,10 +120,11 @@ func (m *Mirror) withDropped(key string, answer *pb.Row, dropped []*pb.ReadModif
 	return eval.RowProto(row.Row{Key: key, Cells: cells}), err
 }
 
-var (
-	errEmptyWrite = status.Error(codes.InvalidArgument, "btmigrate: the write has no mutations")
-	errNoMeta     = status.Errorf(codes.NotFound, "btmigrate: the table has no family %q", MetaFamily)
-)
+var errEmptyWrite = status.Error(codes.InvalidArgument, "btmigrate: the write has no mutations")
+
+func errNoFamily(name string) error {
+	return status.Errorf(codes.NotFound, "btmigrate: the table has no family %q", name)
+}
 
 // Lower rewrites a write for a target that stores cells unchanged: it gets the target's key, loses
 // what is excluded, and can neither see nor touch the meta family. It also returns the
@@ -135,10 +142,10 @@ func (m *Mirror) Lower(w *HomeWrite, finished bool) (out bt.Write, dropped []*pb
 	}
 	for _, rule := range w.Rules {
 		switch {
-		case rule.GetFamilyName() == MetaFamily:
-			return out, nil, errNoMeta
 		case m.Rules.Column(rule.GetFamilyName(), rule.GetColumnQualifier()):
 			dropped = append(dropped, rule)
+		case m.Shape().hides(rule.GetFamilyName()):
+			return out, nil, errNoFamily(rule.GetFamilyName())
 		default:
 			out.Rules = append(out.Rules, rule)
 		}
@@ -153,7 +160,7 @@ func (m *Mirror) Lower(w *HomeWrite, finished bool) (out bt.Write, dropped []*pb
 	if _, usesKey := eval.Shape(predicate); usesKey && !m.Layout.Identity() {
 		predicate, err = eval.BindKey(predicate, w.Key)
 	}
-	out.Predicate = bt.Chain(notMeta, predicate)
+	out.Predicate = bt.Chain(m.Shape().data, predicate)
 	return out, nil, err
 }
 
@@ -174,8 +181,8 @@ func (m *Mirror) lowerMutations(key string, muts []*pb.Mutation, finished bool) 
 	muts, _ = m.Rules.Mutations(key, muts)
 	deletesRow := false
 	for _, mut := range muts {
-		if FamilyOf(mut) == MetaFamily {
-			return nil, errNoMeta
+		if family := FamilyOf(mut); m.Shape().hides(family) {
+			return nil, errNoFamily(family)
 		}
 		deletesRow = deletesRow || mut.GetDeleteFromRow() != nil
 	}

@@ -42,11 +42,12 @@ func (m *Mirror) ReadMeta(ctx context.Context, targetRow string) (Meta, error) {
 	return meta, err
 }
 
-// SettleRow syncs a target row if it has an intent that has expired.
-func (m *Mirror) SettleRow(ctx context.Context, targetRow string) error {
+// SettleRow syncs a target row if it has an intent that has expired, and returns that intent's key.
+func (m *Mirror) SettleRow(ctx context.Context, targetRow string) (key string, err error) {
 	meta, err := m.ReadMeta(ctx, targetRow)
 	if err != nil || len(meta.Intents) == 0 || !m.Expired(meta.Intents[0]) {
-		return err
+		return "", err
 	}
-	return m.Sync(ctx, []Change{{Key: meta.Intents[0].Key}})[0]
+	key = meta.Intents[0].Key
+	return key, m.Sync(ctx, []Change{{Key: key}})[0]
 }

@@ -3,13 +3,13 @@ package mirror
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	pb "cloud.google.com/go/bigtable/apiv2/bigtablepb"
-	"github.com/cespare/xxhash/v2"
 
-	"github.com/btmigrate/btmigrate/config"
 	"github.com/btmigrate/btmigrate/internal/bt"
 	"github.com/btmigrate/btmigrate/internal/control"
 	"github.com/btmigrate/btmigrate/row"
@@ -17,121 +17,151 @@ import (
 )
 
 // markerKey is the target row that says whose target it is. It has cells in the meta family only, so
-// it would do no harm to share its key with a row of data.
+// it would do no harm to share its key with a row of data. The same goes for the other marks, whose
+// keys start with it.
 const markerKey = "\x00btmigrate"
-
-const markerFormat = 1
 
 // IsMarker reports whether a target row describes the migration itself.
 func IsMarker(key string) bool { return strings.HasPrefix(key, markerKey) }
 
-// Marker pairs a target with its migration.
+// IsOnlyMarker reports whether a source row is just the marker that an earlier migration left there.
+func IsOnlyMarker(r row.Row) bool {
+	return r.Key == markerKey && len(r.Cells) > 0 &&
+		!slices.ContainsFunc(r.Cells, func(c row.Cell) bool { return c.Family != MetaFamily })
+}
+
+// Marker pairs a target with its migration. Beside it lies a [tenants.Snapshot] of the same entry.
 type Marker struct {
+	// Format is the protocol of the log. From 2 on, no tenant reaches stop-write before the snapshot
+	// lists it.
 	Format        int              `json:"format"`
 	Identity      tenants.Identity `json:"identity"`
 	LayoutVersion int              `json:"layout_version,omitempty"`
 	// Schema is the source's, for a translator. It is set when the migration has finished.
 	Schema *row.Schema `json:"schema,omitempty"`
+	// Control names the table that holds the log, and Log is an entry that the log is known to have.
+	Control string        `json:"control,omitempty"`
+	Log     control.Stamp `json:"log,omitzero"`
+	// Alone means that the meta family holds nothing but the marker.
+	Alone bool `json:"alone,omitempty"`
+
+	stored []byte
 }
 
 // Finished reports whether the marker's migration has ended.
 func (k *Marker) Finished() bool { return k.Schema != nil }
 
-// ReadMarker returns the target's marker, or nil if it has none.
-func (m *Mirror) ReadMarker(ctx context.Context) (*Marker, error) {
-	// No filter: naming the meta family could fail once finish has removed it.
-	r, err := bt.Retry(ctx, m.Config.Timing.WriteTimeout, func(ctx context.Context) (row.Row, error) {
-		return m.Target.Row(ctx, markerKey, nil)
-	})
-	if err != nil {
-		return nil, fmt.Errorf("read %s: %w", m.Target.Name, err)
-	}
-	for _, c := range r.Cells {
-		if c.Family == MetaFamily && string(c.Qualifier) == markerColumn {
-			var marker Marker
-			if json.Unmarshal(c.Value, &marker) != nil || marker.Format != markerFormat {
-				return nil, fmt.Errorf("read the marker of %s: %w", m.Target.Name, errMeta)
-			}
-			return &marker, nil
-		}
-	}
-	return nil, nil
-}
+// Complete reports whether a log can be rebuilt from the marker's snapshot.
+func (k *Marker) Complete() bool { return k.Format >= 2 }
 
-// WriteMarker marks the target as belonging to the migration in state. Unless replace is set, it
-// leaves a marker that is already there.
-func (m *Mirror) WriteMarker(ctx context.Context, state *tenants.State, replace bool) error {
-	marker := Marker{Format: markerFormat, Identity: state.Identity, LayoutVersion: state.LayoutVersion}
+// MarkerOf returns the marker for a migration that stands at state.
+func (m *Mirror) MarkerOf(state *tenants.State) Marker {
+	marker := Marker{
+		Format: state.Protocol, Identity: state.Identity, LayoutVersion: state.LayoutVersion,
+		Control: m.Config.Control.Name(), Log: control.Stamp{Seq: state.Seq, At: state.At},
+	}
 	if state.Finished() {
 		marker.Schema = &state.Schema
 	}
-	value, err := json.Marshal(marker)
-	if err != nil {
-		return err
-	}
-	set := []*pb.Mutation{bt.Set(MetaFamily, []byte(markerColumn), 0, value)}
-	write := bt.Write{Kind: bt.Conditional, Key: markerKey, Predicate: bt.Column(MetaFamily, markerColumn), Else: set}
-	if replace {
-		write.Mutations = set
-	}
-	return bt.Do(ctx, m.Config.Timing.WriteTimeout, func(ctx context.Context) error { return m.Target.Apply(ctx, write).Err })
+	return marker
 }
 
-// Translate prepares the mirror to serve a finished migration from the target alone.
-func (m *Mirror) Translate(ctx context.Context) error {
-	marker, err := m.ReadMarker(ctx)
+// readMarks makes one attempt to read the cells of the marker's row whose qualifiers match a pattern.
+// It names no family, as that could fail once finish has removed the meta family.
+func readMarks(ctx context.Context, table *bt.Table, columns string) (map[string][]byte, error) {
+	filter := &pb.RowFilter{Filter: &pb.RowFilter_ColumnQualifierRegexFilter{ColumnQualifierRegexFilter: []byte(columns)}}
+	r, err := table.Row(ctx, markerKey, filter)
 	if err != nil {
-		return err
+		return nil, fmt.Errorf("read %s: %w", table.Name, err)
 	}
-	identity, version, err := control.Identify(m.Config)
-	if err != nil {
-		return err
-	}
-	var schema row.Schema
-	switch {
-	case marker == nil && m.Layout.Native(): // finish removed it with the meta family
-	case marker == nil || !marker.Finished():
-		return fmt.Errorf("%w: it says `finished: true`, but the migration to %s has not finished: run `migratectl finish` first",
-			config.ErrInvalid, m.Target.Name)
-	case marker.Identity.Layout != identity.Layout || marker.Identity.Exclude != identity.Exclude || marker.LayoutVersion != version:
-		return fmt.Errorf("%w: %s was written with layout %q version %d and exclusions %q, not %q version %d and %q", config.ErrInvalid,
-			m.Target.Name, marker.Identity.Layout, marker.LayoutVersion, marker.Identity.Exclude, identity.Layout, version, identity.Exclude)
-	default:
-		schema = *marker.Schema
-		if err := m.setSchema(schema, nil); err != nil {
-			return err
+	marks := map[string][]byte{}
+	for _, c := range r.Cells {
+		if c.Family == MetaFamily {
+			marks[string(c.Qualifier)] = c.Value
 		}
 	}
-	state, err := new(tenants.State).Apply(
-		tenants.Entry{Seq: 1, Kind: tenants.KindInit, Identity: &identity, Schema: &schema},
-		tenants.Entry{Seq: 2, Kind: tenants.KindFinish},
-	)
-	m.Member = control.Alone(state, m.Config.Timing)
-	return err
+	return marks, nil
 }
 
-// A stray is a key that does not fit the template, and so stays in the source, but lies among one
-// tenant's rows: "acme#settings" under "{tenant}#{user}#{period}". A scan of that tenant must then
-// read the source as well. A mark on the target says so, and is made before the stray is written.
-func strayKey(tenant string) string {
-	return fmt.Sprintf("%s/%016x", markerKey, xxhash.Sum64String(tenant))
-}
-
-// MarkStray makes one attempt to mark the tenant, if any, among whose rows key lies.
-func (m *Mirror) MarkStray(ctx context.Context, key string) error {
-	tenant, ok := m.Tenants.OfPrefix(key)
-	if !ok {
-		return nil
+func decodeMarker(value []byte) (*Marker, error) {
+	if value == nil {
+		return nil, nil
 	}
-	return m.Target.Mutate(ctx, strayKey(tenant), bt.Set(MetaFamily, []byte(strayColumn), 0, []byte{metaFormat}))
+	marker := &Marker{stored: value}
+	if json.Unmarshal(value, marker) != nil || marker.Format < 1 || marker.Format > tenants.Protocol {
+		return nil, fmt.Errorf("read the target's marker: %w", errMeta)
+	}
+	return marker, nil
 }
 
-// HasStrays reports whether the source may hold strays among a tenant's rows.
-func (m *Mirror) HasStrays(ctx context.Context, tenant string, opts bt.ReadOptions) (has bool, err error) {
-	read := bt.Read{Ranges: []row.Range{row.Point(strayKey(tenant))}, Filter: bt.Column(MetaFamily, strayColumn), ReadOptions: opts}
-	err = m.Target.Each(ctx, read, func(row.Row) error {
-		has = true
-		return nil
+// peekMarker makes one attempt to read a table's marker, which is nil if there is none.
+func peekMarker(ctx context.Context, table *bt.Table) (*Marker, error) {
+	marks, err := readMarks(ctx, table, markerColumn)
+	if err != nil {
+		return nil, err
+	}
+	return decodeMarker(marks[markerColumn])
+}
+
+// ReadMarker returns a table's marker, or nil if it has none.
+func (m *Mirror) ReadMarker(ctx context.Context, table *bt.Table) (*Marker, error) {
+	return bt.Retry(ctx, m.Config.Timing.WriteTimeout, func(ctx context.Context) (*Marker, error) {
+		return peekMarker(ctx, table)
 	})
-	return has, err
+}
+
+// ReadSnapshot returns the target's marker and its snapshot. Either is nil if the target has none.
+func (m *Mirror) ReadSnapshot(ctx context.Context) (*Marker, *tenants.Snapshot, error) {
+	marks, err := bt.Retry(ctx, m.Config.Timing.WriteTimeout, func(ctx context.Context) (map[string][]byte, error) {
+		return readMarks(ctx, m.Target, markerColumn+"|"+snapshotColumn)
+	})
+	if err != nil {
+		return nil, nil, err
+	}
+	marker, err := decodeMarker(marks[markerColumn])
+	// A release that keeps no snapshot may have written the marker since.
+	if err != nil || marker == nil || marker.Log.Seq == 0 {
+		return marker, nil, err
+	}
+	var snapshot tenants.Snapshot
+	if json.Unmarshal(marks[snapshotColumn], &snapshot) != nil {
+		return nil, nil, fmt.Errorf("read the target's snapshot: %w", errMeta)
+	}
+	return marker, &snapshot, nil
+}
+
+// SwapMarker replaces the marker old, which is nil for none, and reports whether old was still there.
+func (m *Mirror) SwapMarker(ctx context.Context, old *Marker, marker Marker, snapshot tenants.Snapshot) (bool, error) {
+	value, errMarker := json.Marshal(marker)
+	beside, errSnapshot := json.Marshal(snapshot)
+	if err := errors.Join(errMarker, errSnapshot); err != nil {
+		return false, err
+	}
+	set := []*pb.Mutation{
+		bt.Set(MetaFamily, []byte(markerColumn), 0, value),
+		bt.Set(MetaFamily, []byte(snapshotColumn), 0, beside),
+	}
+	write := bt.Write{Kind: bt.Conditional, Key: markerKey, Predicate: bt.Column(MetaFamily, markerColumn), Else: set}
+	if old != nil {
+		write.Predicate = bt.Chain(write.Predicate, stillIs(old.stored))
+		write.Mutations, write.Else = set, nil
+	}
+	matched, err := bt.Retry(ctx, m.Config.Timing.WriteTimeout, func(ctx context.Context) (bool, error) {
+		res := m.Target.Apply(ctx, write)
+		return res.Matched, res.Err
+	})
+	if err != nil {
+		return false, fmt.Errorf("mark %s: %w", m.Target.Name, err)
+	}
+	return matched == (old != nil), nil
+}
+
+// stillIs passes the marker that was read. A finished one holds a schema, and so may be too long for a
+// filter; but only its like is ever written over it, so it needs no condition.
+func stillIs(value []byte) *pb.RowFilter {
+	const most = bt.MaxFilterSize / 3
+	if len(value) <= most {
+		return bt.ValueIs(value)
+	}
+	return nil
 }

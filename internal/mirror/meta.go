@@ -11,20 +11,25 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/btmigrate/btmigrate/internal/bt"
+	"github.com/btmigrate/btmigrate/internal/exclude"
 	"github.com/btmigrate/btmigrate/row"
 )
 
-// MetaFamily is the target's hidden family. Its cells all have timestamp zero and it has no GC rule,
-// so a column never has an old version for a predicate to match.
+// MetaFamily is the target's hidden family. Tokens, seals and intents have timestamp zero and it has no
+// GC rule, so a column never has an old version for a predicate to match.
 const MetaFamily = "_btm"
 
 // Qualifiers in the meta family.
 const (
-	intentPrefix = "i" // then the deadline and a random id; see Intent
-	markerColumn = "m"
-	sealColumn   = "s"
-	tokenColumn  = "t"
-	strayColumn  = "x"
+	aheadPrefix    = "a" // then a family
+	intentPrefix   = "i" // then the deadline and a random id; see Intent
+	markerColumn   = "m"
+	snapshotColumn = "n"
+	sealColumn     = "s"
+	tokenColumn    = "t"
+	unfitColumn    = "u"
+	dirtiedColumn  = "w"
+	strayColumn    = "x"
 )
 
 // metaFormat is the first byte of every token, seal and intent.
@@ -36,18 +41,18 @@ var (
 	oldestIntent = bt.Chain(anyIntent, bt.FirstCell)
 	anySeal      = bt.Column(MetaFamily, sealColumn)
 	anyToken     = bt.Column(MetaFamily, tokenColumn)
-	// notMeta matches every family name but MetaFamily; RE2 has no negation.
-	notMeta = &pb.RowFilter{Filter: &pb.RowFilter_FamilyNameRegexFilter{
-		FamilyNameRegexFilter: `[^_].*|_([^b].*|b([^t].*|t([^m].*|m.+)?)?)?`,
-	}}
-	setSeal = bt.Set(MetaFamily, []byte(sealColumn), 0, []byte{metaFormat})
+	notMeta      = exclude.AllBut(MetaFamily)
+	setSeal      = bt.Set(MetaFamily, []byte(sealColumn), 0, []byte{metaFormat})
 )
 
 // setToken sets a token that has never been used.
-func setToken() *pb.Mutation {
+func setToken() *pb.Mutation { return setTokenTo(newToken()) }
+
+func setTokenTo(token []byte) *pb.Mutation { return bt.Set(MetaFamily, []byte(tokenColumn), 0, token) }
+
+func newToken() []byte {
 	token := append(make([]byte, 0, 17), metaFormat)
-	token = binary.BigEndian.AppendUint64(binary.BigEndian.AppendUint64(token, rand.Uint64()), rand.Uint64())
-	return bt.Set(MetaFamily, []byte(tokenColumn), 0, token)
+	return binary.BigEndian.AppendUint64(binary.BigEndian.AppendUint64(token, rand.Uint64()), rand.Uint64())
 }
 
 // Intent says that a source row may be changing until a deadline. The same form is stored in the
@@ -68,6 +73,9 @@ func NewIntent(key string, deadline time.Time) Intent {
 	binary.BigEndian.PutUint32(in.id[17:], rand.Uint32())
 	return in
 }
+
+// newDemand returns an intent that has already expired, which only a sync of the whole row clears.
+func newDemand(key string) Intent { return NewIntent(key, time.UnixMilli(0)) }
 
 // Deadline returns when the intent's write ends at the latest, not counting the grace period.
 func (in Intent) Deadline() time.Time {
@@ -104,8 +112,11 @@ type Meta struct {
 	Intents []Intent // oldest first
 }
 
-// Home reports whether the row is at home in the target.
-func (m *Meta) Home() bool { return m.Sealed && len(m.Intents) == 0 }
+// Home reports whether a source row that this target row holds is at home there.
+func (m *Meta) Home(key string) bool {
+	_, dirty := m.intentFor(key)
+	return m.Sealed && !dirty
+}
 
 // intentFor returns the oldest intent for a source row.
 func (m *Meta) intentFor(key string) (Intent, bool) {

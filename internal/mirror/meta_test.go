@@ -40,7 +40,7 @@ func TestStoredMetaAndJournalCellsStillOpen(t *testing.T) {
 	}
 	row.Sort(cells)
 	meta, rest, err := split(cells)
-	if err != nil || !meta.Sealed || meta.Home() || len(meta.Token) != 17 || len(meta.Intents) != 1 || len(rest) != 1 {
+	if err != nil || !meta.Sealed || meta.Home(in.Key) || !meta.Home("acme#neighbour") || len(meta.Token) != 17 || len(meta.Intents) != 1 || len(rest) != 1 {
 		t.Fatalf("the meta reads back as %+v (%v)", meta, err)
 	}
 	if journalled, err := parseIntent(&rest[0]); err != nil || journalled != in || meta.Intents[0] != in || !in.Deadline().Equal(deadline) {

@@ -13,10 +13,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
+	"sync"
 	"sync/atomic"
 
-	pb "cloud.google.com/go/bigtable/apiv2/bigtablepb"
 	"golang.org/x/sync/semaphore"
 
 	"github.com/btmigrate/btmigrate/config"
@@ -24,7 +23,6 @@ import (
 	"github.com/btmigrate/btmigrate/internal/control"
 	"github.com/btmigrate/btmigrate/internal/exclude"
 	"github.com/btmigrate/btmigrate/layout"
-	"github.com/btmigrate/btmigrate/row"
 	"github.com/btmigrate/btmigrate/tenants"
 )
 
@@ -44,6 +42,12 @@ type Mirror struct {
 	shape    atomic.Pointer[Shape]
 	inFlight *semaphore.Weighted // bytes that syncs hold between reading and writing
 	closers  []func() error
+
+	// recorded is the last entry that the target is known to know of, and unasked is set while a
+	// question to it about the log has had no answer.
+	recorded atomic.Int64
+	unasked  atomic.Bool
+	leads    sync.Map // by family, the lead that the target is known to have been told of
 }
 
 // Traffic picks the app profiles that a Mirror uses.
@@ -59,7 +63,7 @@ const (
 // [Mirror.Load] or [Mirror.Translate] next. The caller must close the mirror.
 func Open(ctx context.Context, cfg config.Config, traffic Traffic) (_ *Mirror, err error) {
 	m := &Mirror{Config: cfg, inFlight: semaphore.NewWeighted(maxSyncBytes)}
-	m.shape.Store(&Shape{})
+	m.shape.Store(&Shape{data: notMeta})
 	if m.Layout, err = cfg.Mapping(); err != nil {
 		return nil, err
 	}
@@ -116,15 +120,20 @@ func (m *Mirror) Load(ctx context.Context) (*tenants.State, error) {
 	if err != nil {
 		return nil, err
 	}
-	return state, m.setSchema(state.Schema, state.NewFamilies)
+	return state, m.follow(state)
 }
 
-// Join makes this process a member under id, until the mirror is closed.
+// Join makes this process a member under id, until the mirror is closed. It fails if the target shows
+// that the log is out of date.
 func (m *Mirror) Join(ctx context.Context, id string, role tenants.Role, hooks control.Hooks) (err error) {
 	if m.Control == nil {
 		return ErrTranslator
 	}
-	hooks.OnState = func(s *tenants.State) error { return m.setSchema(s.Schema, s.NewFamilies) }
+	if err := m.confirmLog(ctx); err != nil {
+		return err
+	}
+	hooks.OnState = m.follow
+	hooks.BeforeRenew = m.askTarget
 	m.Member, err = m.Control.Join(ctx, id, role, hooks)
 	return err
 }
@@ -139,48 +148,4 @@ func (m *Mirror) Close(ctx context.Context) error {
 		errs = append(errs, closer())
 	}
 	return errors.Join(errs...)
-}
-
-// Shape is what follows from the source's schema. It never changes once made.
-type Shape struct {
-	// Source is the source's schema, and Kept the same without the excluded families.
-	Source, Kept row.Schema
-	// Target holds the target's data families.
-	Target row.Schema
-	// Keep is the exclusions of cells as a filter, or nil.
-	Keep *pb.RowFilter
-
-	newFamilies []string
-	aggregates  bool
-}
-
-// Shape returns the schemas as the log last gave them.
-func (m *Mirror) Shape() *Shape { return m.shape.Load() }
-
-// NewShape derives the shape for a source of that schema.
-func (m *Mirror) NewShape(source row.Schema) (_ *Shape, err error) {
-	s := &Shape{Source: source, Kept: m.Rules.Schema(source), Keep: m.Rules.Filter(source)}
-	if s.Target, err = m.Layout.Schema(s.Kept); err != nil {
-		return nil, err
-	}
-	if source.Family(MetaFamily) != nil || s.Target.Family(MetaFamily) != nil {
-		return nil, fmt.Errorf("the family name %q is reserved for the migration's own use", MetaFamily)
-	}
-	s.aggregates = slices.ContainsFunc(s.Target.Families, func(f row.Family) bool { return f.Aggregate })
-	return s, nil
-}
-
-func (m *Mirror) setSchema(source row.Schema, newFamilies []string) error {
-	shape, err := m.NewShape(source)
-	if err != nil {
-		return err
-	}
-	shape.newFamilies = newFamilies
-	m.shape.Store(shape)
-	return nil
-}
-
-// Knows reports whether cells of a source family can be copied.
-func (s *Shape) Knows(family string) bool {
-	return s.Kept.Family(family) != nil && !slices.Contains(s.newFamilies, family)
 }

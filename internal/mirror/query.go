@@ -49,12 +49,12 @@ func (m *Mirror) prepare(q Query) (r *reading, err error) {
 		return r, nil
 	}
 	_, usesKey := eval.Shape(q.Filter)
-	if !m.Layout.Native() || (usesKey && !m.Layout.Identity()) || !Nests(q.Filter, 2, nil) {
+	if !m.Layout.Native() || (usesKey && !m.Layout.Identity()) || !Nests(q.Filter, 2, m.Shape().data) {
 		r.local, err = eval.Compile(q.Filter)
 		return r, err
 	}
 	// The meta family is kept out of the caller's filter, so that its limits count only data.
-	switch data := bt.Chain(notMeta, q.Filter); {
+	switch data := bt.Chain(m.Shape().data, q.Filter); {
 	case q.Finished:
 		r.remote = data
 	case q.Homes:
@@ -67,11 +67,13 @@ func (m *Mirror) prepare(q Query) (r *reading, err error) {
 
 // fill makes e the entry for key, whose slot holds stored, decoding into dst.
 func (r *reading) fill(e *Entry, dst []row.Cell, key string, stored []row.Cell, meta *Meta) (err error) {
-	*e = Entry{Row: row.Row{Key: key}, Home: meta.Home()}
+	*e = Entry{Row: row.Row{Key: key}, Home: meta.Home(key)}
 	if in, ok := meta.intentFor(key); ok {
 		e.Dirty, e.Expired = true, r.m.Expired(in)
 	}
-	if e.Cells, e.Err = r.m.decode(dst, key, stored); r.local != nil && len(e.Cells) > 0 {
+	e.Cells, e.Err = r.m.decode(dst, key, stored)
+	e.Cells = r.m.live(e.Cells)
+	if r.local != nil && len(e.Cells) > 0 {
 		e.Cells, err = r.local.Apply(e.Row)
 	}
 	return err

@@ -15,7 +15,7 @@ import (
 )
 
 // manyCells is the size past which even copy leaves out cells that await collection. A counter gains
-// a version with each increment, and could otherwise outgrow what one write may hold.
+// a version with each increment, and would otherwise soon need several writes to copy.
 const manyCells = 10_000
 
 // Encoder turns source rows into what their slots store, reusing its memory. It is not safe for
@@ -24,6 +24,7 @@ type Encoder struct {
 	m            *Mirror
 	at           time.Time
 	checked      bool
+	keepExpired  bool
 	kept, stored []row.Cell
 	// Excluded counts the cells left out so far, and ExcludedBytes their size.
 	Excluded, ExcludedBytes int64
@@ -44,7 +45,7 @@ func (e *Encoder) Encode(slot layout.Slot, r row.Row) (_ []row.Cell, err error) 
 			e.ExcludedBytes += int64(before.Size() - r.Size())
 		}
 	}
-	if !m.Layout.Native() || len(r.Cells) > manyCells {
+	if !e.keepExpired && (!m.Layout.Native() || len(r.Cells) > manyCells) {
 		r.Cells = eval.Collect(nil, r.Cells, shape.Kept, e.at)
 	}
 	for i := range r.Cells {
@@ -75,32 +76,25 @@ func UnknownFamily(family string) error {
 	return status.Errorf(codes.FailedPrecondition, "btmigrate: family %q is not part of the migration: run `migratectl init` again", family)
 }
 
-// TooManyMutations is the error for a row that one write cannot hold.
-func TooManyMutations(n int) error {
-	return status.Errorf(codes.FailedPrecondition, "btmigrate: the row needs %d mutations, and one write may hold %d", n, bt.MaxMutations)
-}
-
-// AddBlind adds to batch an entry that writes a slot's cells over whatever is there. Repeating it
-// changes nothing. It never touches the meta family.
+// AddBlind adds to batch an entry that writes cells over whatever is in their slot. Repeating it changes
+// nothing. It never touches the meta family. There may be no more cells than [BlindPart] returns.
 func (m *Mirror) AddBlind(batch *bt.Batch, slot layout.Slot, cells []row.Cell) error {
 	shape := m.Shape()
 	if !shape.aggregates {
-		if len(cells) > bt.MaxMutations {
-			return TooManyMutations(len(cells))
-		}
 		batch.SetCells(slot.Row, cells)
 		return nil
 	}
+	tick := int64(1000)
+	if shape.Target.Micros {
+		tick = 1
+	}
 	var muts []*pb.Mutation
-	for i, c := range cells {
-		if shape.isAggregate(c.Family) && (i == 0 || !row.SameColumn(c, cells[i-1])) {
-			muts = append(muts, bt.DeleteColumn(c.Family, c.Qualifier, 0, 0))
+	for _, c := range cells {
+		if shape.isAggregate(c.Family) {
+			muts = append(muts, bt.DeleteColumn(c.Family, c.Qualifier, c.Timestamp, max(0, c.Timestamp+tick)))
 		}
 	}
-	if muts = shape.appendCells(muts, cells); len(muts) > bt.MaxMutations {
-		return TooManyMutations(len(muts))
-	}
-	return batch.Add(slot.Row, muts)
+	return batch.Add(slot.Row, shape.appendCells(muts, cells))
 }
 
 func (s *Shape) isAggregate(family string) bool {
@@ -150,7 +144,7 @@ func (m *Mirror) appendClear(muts []*pb.Mutation, slot layout.Slot, scope Scope)
 // appendReplace appends mutations that make the part of a slot that scope covers hold r. A user's
 // layout is checked here, as no sweep follows to catch what it loses.
 func (m *Mirror) appendReplace(muts []*pb.Mutation, slot layout.Slot, scope Scope, r row.Row) ([]*pb.Mutation, error) {
-	encoder := Encoder{m: m, at: m.Config.Now().Add(-m.Config.Timing.Grace), checked: true}
+	encoder := Encoder{m: m, at: m.Config.Now().Add(-m.Config.Timing.Grace), checked: true, keepExpired: m.unsureOfRules()}
 	cells, err := encoder.Encode(slot, r)
 	if err != nil {
 		return nil, err
@@ -172,17 +166,16 @@ func (m *Mirror) slotCells(data []row.Cell, slot layout.Slot) []row.Cell {
 	return cells
 }
 
-// decode returns the source row that a slot stores. Where Bigtable cannot see the cells, it applies
-// the GC rules itself.
+// decode returns the source row that a slot stores, with any cells that have expired.
 func (m *Mirror) decode(dst []row.Cell, key string, stored []row.Cell) ([]row.Cell, error) {
 	if len(stored) == 0 || m.Layout.Native() {
-		return stored, nil
+		return m.Shape().withoutDropped(stored), nil
 	}
 	cells, err := m.Layout.Decode(dst, key, stored)
 	if err != nil {
 		return nil, status.Errorf(codes.DataLoss, "btmigrate: row %q cannot be read from the target: %v", key, err)
 	}
-	return eval.Collect(nil, cells, m.Shape().Kept, m.Config.Now()), nil
+	return m.Shape().withoutDropped(cells), nil
 }
 
 // slotsFilter passes the meta family and at least the given slots.

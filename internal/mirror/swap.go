@@ -15,7 +15,7 @@ import (
 // edit is a source row while writes are applied to it in memory.
 type edit struct {
 	row.Row
-	err     error // why it could not be decoded
+	err     error // why it could not be read
 	changed bool
 }
 
@@ -23,47 +23,73 @@ type edit struct {
 // the results here, and writes them back if the row is still clean under the same token. A write of
 // unknown outcome is returned as an error, as trying again could apply it twice.
 func (m *Mirror) swap(ctx context.Context, writes []*HomeWrite, finished bool) Attempt {
-	fail := func(err error) Attempt {
-		for _, w := range writes {
-			w.Result = bt.Result{Err: err}
-		}
-		return Done
-	}
-	key, slots := writes[0].Slot.Row, make([]layout.Slot, len(writes))
-	for i, w := range writes {
-		slots[i] = w.Slot
-	}
-	found, err := m.Target.Row(ctx, key, m.slotsFilter(slots))
+	meta, data, err := m.readSlots(ctx, writes)
 	if err != nil {
-		return fail(err)
-	}
-	meta, data, err := split(found.Cells)
-	if err != nil {
-		return fail(err)
+		return fail(writes, err)
 	}
 	if len(meta.Intents) > 0 {
-		if !meta.Sealed {
-			if err := m.Target.Mutate(ctx, key, setSeal); err != nil {
-				return fail(err)
-			}
-		}
-		return Blocked
+		return m.block(ctx, writes, &meta)
 	}
-	muts := m.applyAll(writes, data)
+	muts := m.applyAll(writes, func(w *HomeWrite) edit { return m.stored(w, data) })
 	if len(muts) == 0 { // nothing changes, and a clean row reads the same wherever its home is
 		return Done
 	}
 	if muts = append(muts, setToken()); !meta.Sealed && !finished {
 		muts = append(muts, setSeal)
 	}
-	changed := anyToken
-	if meta.Token != "" {
-		changed = bt.Chain(anyToken, bt.ValueIsNot([]byte(meta.Token)))
+	return m.writeUnless(ctx, writes, bt.Interleave(anyIntent, tokenChanged(meta.Token)), muts)
+}
+
+func fail(writes []*HomeWrite, err error) Attempt {
+	for _, w := range writes {
+		w.Result = bt.Result{Err: err}
 	}
-	res := m.Target.Apply(ctx, bt.Write{Kind: bt.Conditional, Key: key, Predicate: bt.Interleave(anyIntent, changed), Else: muts})
+	return Done
+}
+
+// readSlots reads the meta of the writes' target row, and at least their slots.
+func (m *Mirror) readSlots(ctx context.Context, writes []*HomeWrite) (Meta, []row.Cell, error) {
+	slots := make([]layout.Slot, len(writes))
+	for i, w := range writes {
+		slots[i] = w.Slot
+	}
+	found, err := m.Target.Row(ctx, slots[0].Row, m.slotsFilter(slots))
+	if err != nil {
+		return Meta{}, nil, err
+	}
+	return split(found.Cells)
+}
+
+// stored returns a write's row as the target has it.
+func (m *Mirror) stored(w *HomeWrite, data []row.Cell) edit {
+	e := edit{Row: row.Row{Key: w.Key}}
+	e.Cells, e.err = m.decode(nil, w.Key, m.slotCells(data, w.Slot))
+	return e
+}
+
+// block seals a row that has intents.
+func (m *Mirror) block(ctx context.Context, writes []*HomeWrite, meta *Meta) Attempt {
+	if meta.Sealed {
+		return Blocked
+	}
+	if err := m.Target.Mutate(ctx, writes[0].Slot.Row, setSeal); err != nil {
+		return fail(writes, err)
+	}
+	return Blocked
+}
+
+func tokenChanged(token string) *pb.RowFilter {
+	if token == "" {
+		return anyToken
+	}
+	return bt.Chain(anyToken, bt.ValueIsNot([]byte(token)))
+}
+
+func (m *Mirror) writeUnless(ctx context.Context, writes []*HomeWrite, spoilt *pb.RowFilter, muts []*pb.Mutation) Attempt {
+	res := m.Target.Apply(ctx, bt.Write{Kind: bt.Conditional, Key: writes[0].Slot.Row, Predicate: spoilt, Else: muts})
 	switch {
 	case res.Err != nil:
-		return fail(res.Err)
+		return fail(writes, res.Err)
 	case res.Matched:
 		return Lost
 	}
@@ -71,18 +97,9 @@ func (m *Mirror) swap(ctx context.Context, writes []*HomeWrite, finished bool) A
 }
 
 // applyAll gives each write its result, and returns the mutations that store the slots that changed.
-func (m *Mirror) applyAll(writes []*HomeWrite, data []row.Cell) (muts []*pb.Mutation) {
-	var bySlot [][]*HomeWrite
-	for _, w := range writes {
-		i := slices.IndexFunc(bySlot, func(same []*HomeWrite) bool { return same[0].Key == w.Key })
-		if i < 0 {
-			i, bySlot = len(bySlot), append(bySlot, nil)
-		}
-		bySlot[i] = append(bySlot[i], w)
-	}
-	for _, same := range bySlot {
-		e := edit{Row: row.Row{Key: same[0].Key}}
-		e.Cells, e.err = m.decode(nil, e.Key, m.slotCells(data, same[0].Slot))
+func (m *Mirror) applyAll(writes []*HomeWrite, before func(*HomeWrite) edit) (muts []*pb.Mutation) {
+	for _, same := range ByKey(writes) {
+		e := before(same[0])
 		_, stored, err := m.applyToSlot(e, same)
 		if err != nil { // one at a time, so that a write that the layout refuses fails alone
 			for i, w := range same {
@@ -96,6 +113,18 @@ func (m *Mirror) applyAll(writes []*HomeWrite, data []row.Cell) (muts []*pb.Muta
 		muts = append(muts, stored...)
 	}
 	return muts
+}
+
+// ByKey groups writes by their source row, keeping their order.
+func ByKey(writes []*HomeWrite) (groups [][]*HomeWrite) {
+	for _, w := range writes {
+		i := slices.IndexFunc(groups, func(same []*HomeWrite) bool { return same[0].Key == w.Key })
+		if i < 0 {
+			i, groups = len(groups), append(groups, nil)
+		}
+		groups[i] = append(groups[i], w)
+	}
+	return groups
 }
 
 // applyToSlot returns e after writes, and the mutations that store it if they changed it.
@@ -116,24 +145,26 @@ func (m *Mirror) apply(e *edit, w *HomeWrite) (res bt.Result) {
 	if len(w.Mutations)+len(w.Else)+len(w.Rules) == 0 {
 		return bt.Result{Err: errEmptyWrite}
 	}
-	if e.err != nil {
-		// Deleting the row is the one thing that needs no knowledge of what it held.
-		if w.Kind != bt.Plain || w.Mutations[0].GetDeleteFromRow() == nil {
-			return bt.Result{Err: e.err}
-		}
+	if e.err != nil && !w.replacesRow() {
+		return bt.Result{Err: e.err}
+	}
+	seen := row.Row{Key: e.Key, Cells: m.live(e.Cells)}
+	before := seen.Cells
+	if m.unsureOfRules() {
+		before = e.Cells
 	}
 	var after []row.Cell
 	if w.Kind == bt.ReadModifyWrite {
 		var changed []row.Cell
-		if after, changed, res.Err = eval.ReadModifyWrite(e.Cells, w.Rules, schema, now); res.Err == nil {
-			res.Row = eval.RowProto(row.Row{Key: e.Key, Cells: changed})
-		}
+		changed, res.Err = eval.ReadModifyWrite(seen.Cells, w.Rules, schema, now)
+		res.Row = eval.RowProto(row.Row{Key: e.Key, Cells: changed})
+		after = eval.Overlay(before, changed)
 	} else {
 		var muts []*pb.Mutation
-		if muts, res = choose(e.Row, &w.Write, schema); len(muts) == 0 {
+		if muts, res = choose(seen, &w.Write, schema); len(muts) == 0 {
 			return res
 		}
-		after, res.Err = eval.Mutate(e.Cells, muts, schema, now)
+		after, res.Err = eval.Mutate(before, muts, schema, now, m.Config.Timing.Grace)
 	}
 	if res.Err != nil {
 		return bt.Result{Err: res.Err}

@@ -2,6 +2,7 @@ package mirror
 
 import (
 	"context"
+	"errors"
 	"slices"
 
 	pb "cloud.google.com/go/bigtable/apiv2/bigtablepb"
@@ -50,14 +51,17 @@ func (c *Change) Merge(o Change) {
 
 // rowSync is the sync of one target row.
 type rowSync struct {
-	key     string
-	asked   []int // indices of its changes
-	slots   []slotSync
+	key   string
+	asked []int // indices of its changes
+	slots []slotSync
+	// alone keeps it from taking on the expired intents of other source rows.
+	alone   bool
 	err     error
 	settled bool // done, or failed for good
 
 	// Of the current round.
 	token  string
+	dirty  bool
 	muts   []*pb.Mutation
 	size   int
 	unread int // slots still to come from the source
@@ -101,13 +105,34 @@ func (m *Mirror) Sync(ctx context.Context, changes []Change) []error {
 		for _, i := range r.asked {
 			errs[i] = r.err
 		}
+		if len(r.slots) > 1 && RowFault(r.err) {
+			m.syncApart(ctx, r, changes, errs)
+		}
 	}
 	for i := range changes {
-		if errs[i] == nil {
+		switch {
+		case errs[i] == nil:
 			errs[i] = m.unjournal(ctx, &changes[i])
+		case RowFault(errs[i]) && !errors.Is(errs[i], errClosed):
+			errs[i] = stuckError{errs[i]}
 		}
 	}
 	return errs
+}
+
+// syncApart syncs the slots of a target row one at a time, so that one that is stuck holds up no other.
+func (m *Mirror) syncApart(ctx context.Context, r *rowSync, changes []Change, errs []error) {
+	for _, s := range r.slots {
+		asked := slices.DeleteFunc(slices.Clone(r.asked), func(i int) bool { return changes[i].Key != s.Key })
+		if len(asked) == 0 {
+			continue
+		}
+		one := &rowSync{key: r.key, slots: []slotSync{s}, alone: true}
+		m.syncRows(ctx, []*rowSync{one})
+		for _, i := range asked {
+			errs[i] = one.err
+		}
+	}
 }
 
 func (m *Mirror) maySync() error {
@@ -197,12 +222,12 @@ func (m *Mirror) syncRound(ctx context.Context, rows []*rowSync) error {
 }
 
 // readTokens notes each row's token and takes on its expired intents, before the source is read. It
-// settles rows that are at home in the target.
+// leaves out slots that are at home in the target.
 func (m *Mirror) readTokens(ctx context.Context, rows []*rowSync) error {
 	keys, byKey := make([]string, len(rows)), make(map[string]*rowSync, len(rows))
 	for i, r := range rows {
 		keys[i], byKey[r.key] = r.key, r
-		r.token, r.muts, r.size = "", nil, 0
+		r.token, r.dirty, r.muts, r.size = "", false, nil, 0
 	}
 	return m.Target.Each(ctx, bt.Read{Ranges: bt.Points(keys), Filter: anyMeta}, func(found row.Row) error {
 		r := byKey[found.Key]
@@ -210,22 +235,36 @@ func (m *Mirror) readTokens(ctx context.Context, rows []*rowSync) error {
 			return nil
 		}
 		meta, _, err := split(found.Cells)
-		if err != nil || meta.Home() {
-			r.finish(err)
-			return nil //nolint:nilerr // the error is that row's alone
+		if err == nil {
+			err = m.takeOn(r, &meta)
 		}
-		r.token = meta.Token
-		for _, in := range meta.Intents[:min(len(meta.Intents), maxCleared)] {
-			if !m.Expired(in) {
-				break
-			}
-			slot, err := m.Layout.Locate(in.Key)
-			if err != nil || slot.Row != r.key {
-				r.finish(errMeta)
-				break
-			}
-			r.add(Change{Key: in.Key, Intents: []Intent{in}}, slot)
+		if err != nil || len(r.slots) == 0 {
+			r.finish(err)
 		}
 		return nil
 	})
+}
+
+func (m *Mirror) takeOn(r *rowSync, meta *Meta) error {
+	r.token = meta.Token
+	r.dirty = len(meta.Intents) > 0
+	r.slots = slices.DeleteFunc(r.slots, func(s slotSync) bool { return meta.Home(s.Key) })
+	only := ""
+	if r.alone && len(r.slots) > 0 {
+		only = r.slots[0].Key
+	}
+	for _, in := range meta.Intents[:min(len(meta.Intents), maxCleared)] {
+		if !m.Expired(in) {
+			break
+		}
+		if r.alone && in.Key != only {
+			continue
+		}
+		slot, err := m.Layout.Locate(in.Key)
+		if err != nil || slot.Row != r.key {
+			return errMeta
+		}
+		r.add(Change{Key: in.Key, Intents: []Intent{in}}, slot)
+	}
+	return nil
 }

@@ -70,7 +70,7 @@ func (m *Mirror) copyRows(ctx context.Context, rows []*rowSync) error {
 		arrive := func(source row.Row) error {
 			w, ok := read.wants[source.Key]
 			delete(read.wants, source.Key)
-			if ok && m.stage(w, source) {
+			if ok && m.stage(ctx, w, source) {
 				write(w.row)
 			}
 			return nil
@@ -88,14 +88,17 @@ func (m *Mirror) copyRows(ctx context.Context, rows []*rowSync) error {
 }
 
 // stage adds one slot to its row's write, and reports whether the write is complete.
-func (m *Mirror) stage(w want, source row.Row) bool {
+func (m *Mirror) stage(ctx context.Context, w want, source row.Row) bool {
 	r := w.row
 	if r.settled {
 		return false
 	}
 	source.Cells = slices.DeleteFunc(source.Cells, func(c row.Cell) bool { return !w.slot.Scope.contains(&c) })
-	var err error
-	if r.muts, err = m.appendReplace(r.muts, w.slot.slot, w.slot.Scope, source); err != nil {
+	err := m.NoteLeads(ctx, source.Cells)
+	if err == nil {
+		r.muts, err = m.appendReplace(r.muts, w.slot.slot, w.slot.Scope, source)
+	}
+	if err != nil {
 		r.finish(err)
 		return false
 	}
@@ -107,17 +110,18 @@ func (m *Mirror) stage(w want, source row.Row) bool {
 // writeRow writes a row's slots under a new token, if its token is unchanged. Otherwise it leaves the
 // row unsettled, for another round.
 func (m *Mirror) writeRow(ctx context.Context, r *rowSync) {
-	muts := append(r.muts, setToken())
+	muts := r.muts
 	r.muts = nil
-	if len(muts) > bt.MaxMutations {
-		r.finish(TooManyMutations(len(muts)))
-		return
-	}
 	for _, s := range r.slots {
-		for _, in := range s.Intents[:min(len(s.Intents), bt.MaxMutations-len(muts))] {
+		for _, in := range s.Intents {
 			muts = append(muts, in.clear(MetaFamily))
 		}
 	}
+	if len(muts) >= partMutations() || r.size > partBytes {
+		m.writeParts(ctx, r, muts)
+		return
+	}
+	muts = append(muts, setToken())
 	write, applied := ifToken(r.key, r.token, muts)
 	if res := m.Target.Apply(ctx, write); res.Err != nil || res.Matched == applied {
 		r.finish(res.Err)

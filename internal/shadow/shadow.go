@@ -142,7 +142,7 @@ func (s *Shadow) Confirm(ctx context.Context) {
 		if now := view.Of(p.tenant); !Shadowed(now.Rung) || now.ShadowSeq != p.standing.ShadowSeq {
 			continue
 		}
-		s.recorder.For(view.State, p.tenant).Record(func(t *evidence.Tally) {
+		s.recorder.For(view.State, p.tenant).Report(func(t *evidence.Tally) {
 			switch {
 			case !p.standing.Swept:
 				t.Unswept++

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -24,8 +25,8 @@ func finishCommand(a *app) *cobra.Command {
 
 It reads the whole source to check that nothing would be lost with it. Rows that fit no tenant, or
 that were changed behind the proxy, are listed and make it exit 4. Otherwise the target takes over
-for good, and the command says how to leave the proxy. It is safe to repeat, and deletes nothing
-from the source.`,
+for good, and the command says how to leave the proxy. It also lists the skipped tenants and excluded
+data that stay behind. It is safe to repeat, and deletes nothing from the source.`,
 		Example: `  migratectl finish --dry-run
   migratectl finish
   migratectl finish --accept-changes --reason "only scratch rows are left"`,
@@ -55,7 +56,7 @@ func (a *app) runFinish(ctx context.Context, opts cutover.FinishOptions) error {
 	}
 	res := newFinishResult(finished, opts.DryRun)
 	if res.Finished = err == nil && !opts.DryRun; res.Finished {
-		res.Next = wayOut(*a.loaded, finished.Direct)
+		res.Next = wayOut(*a.loaded, finished)
 	}
 	return a.conclude(err, res, func(w io.Writer) { res.render(w, err == nil) })
 }
@@ -70,7 +71,10 @@ type finishResult struct {
 	Changed     int64 `json:"changed"`
 	// Rows lists up to 1,000 of each.
 	Rows []leftRow `json:"rows"`
-	Next string    `json:"next,omitempty"`
+	// Skipped and Excluded are left behind in the source on purpose.
+	Skipped  []jsonName `json:"skipped"`
+	Excluded []string   `json:"excluded"`
+	Next     string     `json:"next,omitempty"`
 }
 
 type leftRow struct {
@@ -84,7 +88,26 @@ func newFinishResult(f cutover.Finished, dryRun bool) finishResult {
 	for _, finding := range append(audit.Changed, audit.Unaccounted...) {
 		res.Rows = append(res.Rows, leftRow{Key: jsonName(finding.Key), Reason: finding.Reason})
 	}
+	res.Skipped = jsonNames(f.Skipped)
+	res.Excluded = excludedWords(f.Excluded)
 	return res
+}
+
+func excludedWords(e config.Exclude) []string {
+	words := []string{}
+	for _, family := range e.Families {
+		words = append(words, "family "+text.Show(family))
+	}
+	for _, column := range e.Columns {
+		words = append(words, "column "+text.Show(column))
+	}
+	for _, key := range e.Keys {
+		words = append(words, "rows like "+text.Show(key))
+	}
+	if !e.Before.IsZero() {
+		words = append(words, "cells from before "+e.Before.UTC().Format(time.RFC3339))
+	}
+	return words
 }
 
 func (r finishResult) render(w io.Writer, passed bool) {
@@ -99,6 +122,15 @@ func (r finishResult) render(w io.Writer, passed bool) {
 	if t.flush(); len(r.Rows) > most {
 		fmt.Fprintln(w, "  and more, which --json lists")
 	}
+	if len(r.Skipped)+len(r.Excluded) > 0 {
+		fmt.Fprintln(w, "Left behind in the source:")
+	}
+	for _, name := range r.Skipped {
+		fmt.Fprintf(w, "  skipped tenant %s\n", text.Show(string(name)))
+	}
+	for _, what := range r.Excluded {
+		fmt.Fprintf(w, "  excluded %s\n", what)
+	}
 	if r.Finished {
 		fmt.Fprintf(w, "The migration is finished. The source is no longer used, and nothing was deleted from it.\nNext: %s\n", r.Next)
 	} else if passed {
@@ -107,11 +139,15 @@ func (r finishResult) render(w io.Writer, passed bool) {
 }
 
 // wayOut says how applications leave the migration behind.
-func wayOut(cfg config.Config, direct bool) string {
-	if direct {
+func wayOut(cfg config.Config, f cutover.Finished) string {
+	if f.Direct {
 		return fmt.Sprintf("point each application straight at %s, and remove its proxy. "+
 			"Keep the control and journal tables until the last proxy has gone.", cfg.Target.Name())
 	}
-	return "the target has another layout, so keep the proxy as a translator: add `finished: true` to the configuration " +
+	why := "the target has another layout"
+	if mapping, err := cfg.Mapping(); err == nil && mapping.Identity() {
+		why = "only a proxy refuses the skipped tenants"
+	}
+	return why + ", so keep the proxy as a translator: add `finished: true` to the configuration " +
 		"and restart each proxy. They then need neither the source nor the control and journal tables."
 }

@@ -15,7 +15,7 @@ import (
 
 const noneSelected = "No tenant is selected; nothing to do."
 
-// marker is hold, release or skip.
+// marker is hold, release, skip or unskip.
 type marker struct {
 	*app
 	cutover.Mark
@@ -49,19 +49,29 @@ func releaseCommand(a *app) *cobra.Command {
 func skipCommand(a *app) *cobra.Command {
 	m := &marker{
 		app: a, apply: (*cutover.Driver).Skip, final: true,
-		done: "skipped for good", needless: "already skipped",
+		done: "skipped", needless: "already skipped",
 	}
 	cmd := m.command(&cobra.Command{
 		Use:   "skip TENANT...",
-		Short: "Leave pending tenants behind for good",
-		Long: `Leave pending tenants, such as those that have churned, in the source for good, so that finish
-does not wait for them. After finish their rows can no longer be read through the proxy.
+		Short: "Leave pending tenants behind",
+		Long: `Leave pending tenants, such as those that have churned, in the source, so that finish does not
+wait for them. After finish the proxy refuses their requests; until then, unskip takes it back.
 
-It cannot be undone, and needs the migration's name, typed or given with --confirm.`,
+It needs the migration's name, typed or given with --confirm.`,
 		Example: `  migratectl skip oldco --reason "churned in May" --confirm users`,
 	})
 	addConfirm(cmd, &m.Confirm)
 	return cmd
+}
+
+func unskipCommand(a *app) *cobra.Command {
+	m := &marker{app: a, apply: (*cutover.Driver).Unskip, done: "no longer skipped", needless: "not skipped"}
+	return m.command(&cobra.Command{
+		Use:     "unskip TENANT...",
+		Short:   "Take back a skip",
+		Long:    "Make skipped tenants pending again, so that they are migrated and finish waits for them.",
+		Example: `  migratectl unskip oldco --reason "they came back"`,
+	})
 }
 
 type markResult struct {
@@ -100,7 +110,7 @@ func (m *marker) run(ctx context.Context, d *cutover.Driver) error {
 	var changed []string
 	var err error
 	if len(m.Tenants) > 0 {
-		warning := fmt.Sprintf("%s will be %s. This cannot be undone.", text.Some(m.Tenants), m.done)
+		warning := fmt.Sprintf("%s will be left behind in the source when the migration finishes.", text.Some(m.Tenants))
 		err = m.confirming(ctx, &m.Confirm, warning, func() (err error) {
 			changed, err = m.apply(d, ctx, m.Mark)
 			return err

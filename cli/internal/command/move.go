@@ -15,7 +15,7 @@ import (
 )
 
 func moveCommands(a *app) []*cobra.Command {
-	return []*cobra.Command{advanceCommand(a), rollbackCommand(a), holdCommand(a), releaseCommand(a), skipCommand(a), finishCommand(a)}
+	return []*cobra.Command{advanceCommand(a), rollbackCommand(a), holdCommand(a), releaseCommand(a), skipCommand(a), unskipCommand(a), finishCommand(a)}
 }
 
 // mover is advance or rollback.

@@ -21,15 +21,17 @@ type initResult struct {
 }
 
 func initCommand(a *app) *cobra.Command {
-	var res initResult
+	var opts cutover.InitOptions
 	cmd := &cobra.Command{
 		Use:   "init",
 		Short: "Create the control, journal and target tables",
 		Long: `Create the control and journal tables, the target table and its families, and start the
 migration's log. No tenant moves.
 
-It is safe to repeat. Run it again after adding a family to the source, changing a
-garbage-collection rule, or raising a layout's version.`,
+It is safe to repeat. Run it again when the source's families or a layout's version have changed,
+after upgrading every proxy, and to rebuild a control table that was lost or restored from a backup.
+Once a tenant is past switch-read, a change that removes data from the target needs the migration's
+name, typed or given with --confirm.`,
 		Example: "  migratectl init --dry-run\n  migratectl init -f users.yaml",
 		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
@@ -37,19 +39,21 @@ garbage-collection rule, or raising a layout's version.`,
 			if err != nil {
 				return err
 			}
-			setUp := cutover.Init
-			if res.DryRun {
-				setUp = cutover.PlanInit
-			}
-			actions, err := setUp(cmd.Context(), cfg)
-			if err != nil && len(actions) == 0 {
+			res := initResult{DryRun: opts.DryRun, Actions: []string{}}
+			const warning = "The source's changed families remove data that only the target has. This cannot be undone."
+			err = a.confirming(cmd.Context(), &opts.Confirm, warning, func() error {
+				actions, err := cutover.InitWith(cmd.Context(), cfg, opts)
+				res.Actions = append(res.Actions, actions...)
+				return err
+			})
+			if err != nil && len(res.Actions) == 0 {
 				return err
 			}
-			res.Actions = append([]string{}, actions...)
 			return a.conclude(err, res, res.render)
 		},
 	}
-	addDryRun(cmd, &res.DryRun)
+	addConfirm(cmd, &opts.Confirm)
+	addDryRun(cmd, &opts.DryRun)
 	a.addTimeout(cmd)
 	return cmd
 }

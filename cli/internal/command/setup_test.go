@@ -41,7 +41,7 @@ func TestInitAndDoctor(t *testing.T) {
 
 func TestInitRefusesAUsedTarget(t *testing.T) {
 	testbed.Run(t, testbed.Options{}, func(t *testing.T, bed *testbed.Bed) {
-		bed.Must(bed.Admin.DeleteTable(bed.Ctx, testbed.Control))
+		bed.Config.Control.Table = "users_contorl"
 		onBed(t, bed).run("init").exits(exitRefused).says("pairing", "belongs to migration")
 	})
 }

@@ -155,7 +155,7 @@ func (v statusView) standing(t *cutover.TenantStatus) string {
 	add(t.FollowsEveryone, "follows '*'")
 	add(t.Held, "held")
 	add(t.RolledBack, "rolled back")
-	add(t.Skipped, "skipped for good")
+	add(t.Skipped, "skipped")
 	add(t.BlockedBy != "" && !t.Held, "blocked by "+t.BlockedBy)
 	add(t.Condition() == cutover.IsReady, "ready")
 	return words

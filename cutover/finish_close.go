@@ -1,0 +1,149 @@
+package cutover
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/btmigrate/btmigrate/backfill"
+	"github.com/btmigrate/btmigrate/internal/bt"
+	"github.com/btmigrate/btmigrate/metrics"
+	"github.com/btmigrate/btmigrate/tenants"
+	"github.com/btmigrate/btmigrate/verify"
+)
+
+// close checks the rows, and appends the entry after which no member syncs or writes to the source.
+func (d *Driver) close(ctx context.Context, state *tenants.State, opts FinishOptions) (audit verify.AuditResult, _ *tenants.State, err error) {
+	// A proxy that is cautious, or still at the handover, would go on placing intents.
+	seq, _ := lastMove(state, everybody(state))
+	if err := d.strictly(ctx, seq, "stop-write"); err != nil {
+		return audit, state, err
+	}
+	if !opts.DryRun {
+		err = cmp.Or(d.clearSkipped(ctx, state, opts), d.awaitLateWrites(ctx))
+	}
+	if err == nil {
+		audit, err = verify.Audit(ctx, d.cfg, verify.Options{DryRun: opts.DryRun, Workers: opts.Workers, Rate: opts.Rate, OnProgress: opts.OnProgress})
+	}
+	if err != nil {
+		if now, _ := d.State(ctx); now != nil && now.CloseSeq != 0 { // another finish has checked the rows meanwhile
+			return verify.AuditResult{}, now, nil
+		}
+	}
+	if err == nil && !audit.Clean() && !opts.AcceptChanges {
+		err = fmt.Errorf("%w: %d source rows fit no tenant, and %d were changed behind the proxy; move or delete them, or leave them behind with --accept-changes --reason TEXT",
+			verify.ErrDifferences, audit.Unfit, audit.Differences())
+	}
+	if err != nil || opts.DryRun {
+		return audit, state, err
+	}
+	since := min(state.Seq, audit.Under)
+	state, err = d.control.Update(ctx, func(now *tenants.State) (*tenants.Entry, error) {
+		switch {
+		case now.CloseSeq != 0 || now.Finished():
+			return nil, nil
+		case !now.RowsStandSince(since):
+			return nil, &tenants.Refusal{
+				Gate: "stage", Reason: "a tenant moved, or the families changed, while the rows were being checked", Next: "migratectl finish",
+			}
+		}
+		entry := &tenants.Entry{Kind: tenants.KindClose, Under: audit.Under, Began: audit.Began, Reason: opts.Reason}
+		if !audit.Clean() {
+			entry.Overrides = []string{"audit"}
+		}
+		return entry, allStopped(now)
+	})
+	return audit, state, err
+}
+
+// clearSkipped removes what was once copied of skipped tenants, which would otherwise pass for their rows.
+func (d *Driver) clearSkipped(ctx context.Context, state *tenants.State, opts FinishOptions) error {
+	copied := those(state, state.Named(), func(s tenants.Standing) bool { return s.Skipped && s.MoveSeq > 0 })
+	if len(copied) == 0 {
+		return nil
+	}
+	_, err := backfill.Clear(ctx, d.cfg, backfill.Options{Tenants: copied, Workers: opts.Workers, Rate: opts.Rate})
+	return err
+}
+
+// awaitLateWrites lets the writes that have been marked so far land, so that the check of the rows
+// finds whatever they leave.
+func (d *Driver) awaitLateWrites(ctx context.Context) error {
+	late, err := d.m.LastLate(ctx)
+	if err != nil {
+		return err
+	}
+	var wait time.Duration
+	for _, write := range late {
+		wait = max(wait, write.Until.Sub(d.cfg.Now()))
+	}
+	return bt.Sleep(ctx, min(wait, 2*d.cfg.Timing.Settle()))
+}
+
+// missed returns the error for a write that the check of the rows may have missed, or nil. Every member
+// must have acknowledged the close, so that no more can come.
+func (d *Driver) missed(ctx context.Context, closed *tenants.State, opts FinishOptions) (verdict, err error) {
+	late, err := d.m.LastLate(ctx)
+	for _, write := range late {
+		switch {
+		case !write.Until.After(closed.AuditAt):
+		case !write.Unfit:
+			verdict = &tenants.Refusal{Gate: "closed", Next: "migratectl finish",
+				Reason: fmt.Sprintf("row %q was being copied in parts while the rows were being checked", write.Key)}
+		case !opts.AcceptChanges:
+			verdict = fmt.Errorf("%w: the application wrote row %q, which fits no tenant, while the rows were being checked",
+				verify.ErrDifferences, write.Key)
+		}
+	}
+	return verdict, err
+}
+
+// conclude moves everyone to the last rung, whose writes set no token, once no sync can still land. If
+// the check of the rows no longer holds, it reopens the migration instead.
+func (d *Driver) conclude(ctx context.Context, closed *tenants.State, opts FinishOptions) (*tenants.State, error) {
+	if err := d.strictly(ctx, closed.CloseSeq, "the close"); err != nil {
+		return nil, err
+	}
+	verdict, failure := d.missed(ctx, closed, opts)
+	if failure == nil && verdict == nil {
+		verdict, failure = d.lastLook(ctx)
+	}
+	entry := &tenants.Entry{Kind: tenants.KindFinish, Reason: opts.Reason}
+	if verdict != nil {
+		entry = &tenants.Entry{Kind: tenants.KindReopen, Reason: verdict.Error()}
+	}
+	state, err := d.control.Update(ctx, func(state *tenants.State) (*tenants.Entry, error) {
+		switch {
+		case state.Finished(): // by another finish, which may have removed the meta family under this one
+			verdict = nil
+			return nil, nil
+		case state.CloseSeq != closed.CloseSeq:
+			return nil, &tenants.Refusal{Gate: "closed", Reason: "the migration has been reopened", Next: "migratectl finish"}
+		}
+		return entry, failure
+	})
+	if err != nil {
+		return nil, err
+	}
+	if verdict == nil {
+		d.cfg.Metrics.Event("btmigrate "+d.cfg.Name+": finished", opts.Reason, metrics.Tag{Key: metrics.TagMigration, Value: d.cfg.Name})
+	}
+	return state, verdict
+}
+
+// lastLook waits out the syncs, checks the tables once more, and tells the target of the close.
+func (d *Driver) lastLook(ctx context.Context) (verdict, err error) {
+	if err := bt.Sleep(ctx, d.cfg.Timing.Settle()); err != nil {
+		return nil, err
+	}
+	err = d.refuseDrift(ctx)
+	if errors.As(err, new(*tenants.Refusal)) {
+		return err, nil
+	}
+	if err != nil {
+		return nil, err
+	}
+	return nil, d.m.Record(ctx)
+}

@@ -1,0 +1,48 @@
+package cutover
+
+import (
+	"context"
+
+	"github.com/btmigrate/btmigrate/internal/bt"
+	"github.com/btmigrate/btmigrate/internal/mirror"
+	"github.com/btmigrate/btmigrate/row"
+	"github.com/btmigrate/btmigrate/tenants"
+)
+
+// tidy makes the target stand alone, once no member depends on seals or intents.
+//
+// A translator checks its configuration against the marker, and learns from it whom to refuse. So the
+// marker stays unless the target is for direct use. Under copy nothing else of the meta family does.
+func (d *Driver) tidy(ctx context.Context, state *tenants.State, direct bool) error {
+	target, err := d.schemaOf(ctx, d.cfg.Target)
+	if err != nil {
+		return err
+	}
+	if direct && target != nil && target.Family(mirror.MetaFamily) == nil {
+		return nil
+	}
+	marker, err := d.m.ReadMarker(ctx, d.m.Target)
+	if err != nil || (marker != nil && marker.Alone) {
+		return err
+	}
+	if err := d.strictly(ctx, state.Of(tenants.Everyone).MoveSeq, "the finish"); err != nil {
+		return err
+	}
+	if !d.m.Layout.Native() {
+		return d.m.Record(ctx)
+	}
+	if marker != nil || direct {
+		err = d.admin(ctx, d.cfg.Target, func(a *bt.TableAdmin) error { return a.DropFamily(ctx, mirror.MetaFamily) })
+	}
+	if err != nil || direct {
+		return err
+	}
+	err = d.admin(ctx, d.cfg.Target, func(a *bt.TableAdmin) error { return a.AddFamily(ctx, row.Family{Name: mirror.MetaFamily}) })
+	if err != nil {
+		return err
+	}
+	alone := d.m.MarkerOf(state)
+	alone.Alone = true
+	_, err = d.m.SwapMarker(ctx, nil, alone, state.Snapshot())
+	return err
+}

@@ -1,0 +1,139 @@
+package cutover
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/btmigrate/btmigrate/internal/mirror"
+	"github.com/btmigrate/btmigrate/internal/text"
+	"github.com/btmigrate/btmigrate/tenants"
+)
+
+// These gates rest on the tables as they are now. A proof says only how they once were.
+
+var tablesGate = gate{
+	name: "tables",
+	open: func(f *facts, _ *subject) bool { return f.drift == nil },
+	words: func(f *facts, _ *subject) (string, string, string) {
+		const threshold = "tables that agree with the log"
+		if f.drift == nil {
+			return "no drift found", threshold, ""
+		}
+		return f.drift.Reason, threshold, f.drift.Next
+	},
+}
+
+// difference is a row that differs with no write in flight.
+type difference struct {
+	key     string
+	verdict mirror.Verdict
+	// tenants lists those of the step's tenants in which the sample found any.
+	tenants []string
+}
+
+var sampleGate = gate{
+	name: "sample",
+	open: func(f *facts, s *subject) bool {
+		return f.sampled == nil || !slices.Contains(f.sampled.tenants, s.names[0])
+	},
+	words: func(f *facts, s *subject) (string, string, string) {
+		figure := "compared on advance"
+		if found := f.sampled; found != nil {
+			figure = fmt.Sprintf("row %q is %s in the target, which voids the sweep", found.key, found.verdict)
+		}
+		return figure, "no difference in a sample of rows", "find the cause, then " + text.Command("verify", s.names)
+	},
+}
+
+// Sampled rows are compared a few at a time, as nothing is known of their size.
+const (
+	sampleBatch   = 16
+	sampleWorkers = 4
+)
+
+// sample compares rows from across the tenants of a step, and returns what differs, or nil.
+func (d *Driver) sample(ctx context.Context, state *tenants.State, names []string) (*difference, error) {
+	nameOf := func(tenant string) (name string, moving bool) {
+		if _, named := slices.BinarySearch(names, tenant); named {
+			return tenant, true
+		}
+		_, moving = slices.BinarySearch(names, state.Subject(tenant))
+		return state.Subject(tenant), moving
+	}
+	if _, err := d.m.Load(ctx); err != nil {
+		return nil, err
+	}
+	keys, err := d.m.Sample(ctx, d.m.Tenants.Ranges(names), func(tenant string) bool {
+		_, moving := nameOf(tenant)
+		return moving
+	})
+	if err != nil {
+		return nil, err
+	}
+	verdicts, err := d.compare(ctx, keys)
+	if err != nil {
+		return nil, fmt.Errorf("compare a sample of rows: %w", err)
+	}
+	var found *difference
+	for i, verdict := range verdicts {
+		if !verdict.Mismatch() {
+			continue
+		}
+		if found == nil {
+			found = &difference{key: keys[i], verdict: verdict}
+		}
+		tenant, _ := d.m.Tenants.Of(keys[i])
+		if name, _ := nameOf(tenant); !slices.Contains(found.tenants, name) {
+			found.tenants = append(found.tenants, name)
+		}
+	}
+	return found, nil
+}
+
+func (d *Driver) compare(ctx context.Context, keys []string) ([]mirror.Verdict, error) {
+	verdicts := make([]mirror.Verdict, len(keys))
+	batches, ctx := errgroup.WithContext(ctx)
+	batches.SetLimit(sampleWorkers)
+	for start := 0; start < len(keys); start += sampleBatch {
+		batches.Go(func() error {
+			found, err := d.m.Compare(ctx, keys[start:min(start+sampleBatch, len(keys))])
+			copy(verdicts[start:], found)
+			return err
+		})
+	}
+	return verdicts, batches.Wait()
+}
+
+// sampled is a sample that found no difference.
+type sampled struct {
+	step
+	at time.Time
+}
+
+// checkSample compares a sample before a step towards switch-read or stop-write. One sample serves both
+// rungs of such a move, and its retries, as long as it is fresh. A difference is logged like a sweep's.
+func (r *run) checkSample(ctx context.Context, f *facts, s step) (err error) {
+	if s.to < tenants.RungStrict {
+		return nil
+	}
+	sameMove := (r.sampled.to <= tenants.RungSwitchRead) == (s.to <= tenants.RungSwitchRead)
+	if sameMove && slices.Equal(r.sampled.tenants, s.tenants) && time.Since(r.sampled.at) < r.cfg.Timing.Lease {
+		return nil
+	}
+	f.sampled, err = r.sample(ctx, f.state, s.tenants)
+	switch {
+	case err != nil:
+	case f.sampled == nil:
+		r.sampled = sampled{step: s, at: time.Now()}
+	case !r.DryRun:
+		// If the log has moved on, the difference may be a rollback's. The caller then starts again.
+		_, err = r.control.Append(ctx, f.state, tenants.Entry{
+			Kind: tenants.KindDiffers, Tenants: f.sampled.tenants, Under: f.state.Seq + 1, Reason: "a sampled row differs",
+		})
+	}
+	return err
+}

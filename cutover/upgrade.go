@@ -1,0 +1,77 @@
+package cutover
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/btmigrate/btmigrate/internal/control"
+	"github.com/btmigrate/btmigrate/internal/text"
+	"github.com/btmigrate/btmigrate/tenants"
+)
+
+// For a while two releases serve one migration. What members of the later one may assume is switched on
+// by two entries: after the first, no earlier process starts, and the second follows once none is left.
+
+// earlier returns the members that may still be running an earlier release.
+func earlier(members []tenants.Member) (ids []string) {
+	for _, m := range members {
+		if m.Protocol < tenants.Protocol {
+			ids = append(ids, m.ID)
+		}
+	}
+	return ids
+}
+
+// planUpgrade upgrades the migration if every member is ready for that.
+func (s *site) planUpgrade(ctx context.Context) ([]action, error) {
+	if s.state == nil || s.state.Protocol >= tenants.Protocol || s.state.Finished() {
+		return nil, nil
+	}
+	members, err := s.control.Members(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if old := earlier(members); len(old) > 0 {
+		s.cfg.Logger.WarnContext(ctx, "the migration is not upgraded while members of an earlier release may be running",
+			"members", text.Some(old))
+		return nil, nil
+	}
+	what := fmt.Sprintf("upgrade to protocol %d, after which processes of earlier releases do not start", tenants.Protocol)
+	upgrade := func(ctx context.Context) error {
+		if err := s.upgrade(ctx, "the upgrade"); err != nil || s.marker == nil {
+			return err
+		}
+		return s.m.Record(ctx)
+	}
+	return []action{{what: what, do: upgrade}}, nil
+}
+
+// upgrade brings the migration to this release's protocol, which something needs, or refuses.
+func (d *Driver) upgrade(ctx context.Context, forWhat string) error {
+	for {
+		// The members are listed after the log is read, as they register before they read it.
+		state, err := d.State(ctx)
+		if err != nil || state.Protocol >= tenants.Protocol {
+			return err
+		}
+		members, err := d.control.Members(ctx)
+		if err != nil {
+			return err
+		}
+		if old := earlier(members); len(old) > 0 {
+			return &tenants.Refusal{
+				Gate:   "release",
+				Reason: fmt.Sprintf("%s needs every member to run this release, and these may not: %s", forWhat, text.Some(old)),
+				Next:   "replace them; for those that you know to be dead, " + text.Command("members evict", old),
+			}
+		}
+		entry := tenants.Entry{Kind: tenants.KindRequire, Protocol: tenants.Protocol}
+		if state.Required >= tenants.Protocol {
+			entry.Kind = tenants.KindUpgrade
+		}
+		if _, err := d.control.Append(ctx, state, entry); err != nil && !errors.Is(err, control.ErrConflict) {
+			return err
+		}
+	}
+}

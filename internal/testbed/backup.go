@@ -1,0 +1,32 @@
+package testbed
+
+import (
+	"errors"
+	"strings"
+
+	"cloud.google.com/go/bigtable"
+)
+
+// Backup copies a table's rows as they are now. Calling restore makes the table hold just those again.
+func (b *Bed) Backup(id string) (restore func()) {
+	b.T.Helper()
+	var keys []string
+	var muts []*bigtable.Mutation
+	b.Must(b.Table(id).ReadRows(b.Ctx, bigtable.InfiniteRange(""), func(r bigtable.Row) bool {
+		mut := bigtable.NewMutation()
+		for family, cells := range r {
+			for _, c := range cells {
+				mut.Set(family, strings.TrimPrefix(c.Column, family+":"), c.Timestamp, c.Value)
+			}
+		}
+		keys = append(keys, r.Key())
+		muts = append(muts, mut)
+		return true
+	}))
+	return func() {
+		b.T.Helper()
+		b.Must(b.Admin.DropAllRows(b.Ctx, id))
+		errs, err := b.Table(id).ApplyBulk(b.Ctx, keys, muts)
+		b.Must(errors.Join(append(errs, err)...))
+	}
+}
