@@ -4,8 +4,10 @@ import (
 	"context"
 	"encoding/binary"
 	"slices"
+	"time"
 
 	pb "cloud.google.com/go/bigtable/apiv2/bigtablepb"
+	"google.golang.org/grpc/metadata"
 	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/proto"
 
@@ -20,7 +22,18 @@ type Batch struct {
 	header    int // bytes of wire before the first entry
 	entries   []batchEntry
 	mutations int
+	limit     RateLimit
 }
+
+// RateLimit is the service's flow control for batches: the sender is to multiply its load by Factor,
+// at most once in a Period. The zero value is no advice.
+type RateLimit struct {
+	Period time.Duration
+	Factor float64
+}
+
+// RateLimit returns the advice that came with the last [Batch.Send].
+func (b *Batch) RateLimit() RateLimit { return b.limit }
 
 type batchEntry struct{ end, mutations int }
 
@@ -122,9 +135,11 @@ func (b *Batch) Send(ctx context.Context) []error {
 	if b.Len() == 0 {
 		return nil
 	}
-	errs := b.table.mutateRows(ctx, &Raw{Bytes: b.wire}, b.Len())
-	if errs != nil { // gRPC may still be writing the buffer of a call that failed
+	ctx = metadata.NewOutgoingContext(ctx, b.table.batchMD)
+	statuses := b.table.mutateRows(ctx, &Raw{Bytes: b.wire}, b.Len())
+	b.limit = statuses.limit
+	if statuses.errs != nil { // gRPC may still be writing the buffer of a call that failed
 		b.wire = slices.Clone(b.wire)
 	}
-	return errs
+	return statuses.errs
 }

@@ -14,6 +14,7 @@ import (
 // point into the message, except for values that arrived in pieces.
 type chunkParser struct {
 	rest     []byte // what is left of the current message
+	scanned  []byte // the message's last_scanned_row_key, once it has been met
 	row      row.Row
 	inRow    bool
 	inCell   bool // the last cell's value is incomplete
@@ -41,7 +42,10 @@ func (p *chunkParser) next() (done bool, err error) {
 		if p.rest, err = f.next(p.rest); err != nil {
 			return false, err
 		}
-		if f.num != 1 {
+		if f.num == lastScannedField {
+			p.scanned = f.bytes
+		}
+		if f.num != chunksField {
 			continue
 		}
 		var c chunk
@@ -87,6 +91,11 @@ func (c *chunk) parse(b []byte) (err error) {
 	return err
 }
 
+// startsCell reports whether c has a field that only the first chunk of a cell may have.
+func (c *chunk) startsCell() bool {
+	return len(c.key) > 0 || c.hasFamily || c.hasQualifier || c.timestamp != 0 || len(c.labels) > 0
+}
+
 // unwrap returns the content of a StringValue or BytesValue.
 func unwrap(b []byte) ([]byte, error) {
 	if n := len(b); n >= 2 && b[0] == 1<<3|2 && b[1] < 0x80 && int(b[1]) == n-2 {
@@ -99,9 +108,15 @@ func unwrap(b []byte) ([]byte, error) {
 func (p *chunkParser) add(c *chunk) error {
 	switch {
 	case c.reset:
+		if !p.inRow || c.startsCell() || len(c.value) > 0 || c.valueSize > 0 {
+			return fmt.Errorf("%w: a reset is outside a row, or comes with data", errMalformed)
+		}
 		p.inRow, p.inCell = false, false
 		return nil
 	case p.inCell:
+		if c.startsCell() {
+			return fmt.Errorf("%w: a chunk does not continue its cell", errMalformed)
+		}
 		last := &p.row.Cells[len(p.row.Cells)-1]
 		last.Value = append(last.Value, c.value...)
 	case p.inRow:

@@ -8,12 +8,16 @@ import (
 	"context"
 	"fmt"
 	"strings"
+	"time"
 
+	pb "cloud.google.com/go/bigtable/apiv2/bigtablepb"
 	"google.golang.org/api/option"
 	"google.golang.org/api/option/internaloption"
 	gtransport "google.golang.org/api/transport/grpc"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials/insecure"
+	"google.golang.org/grpc/keepalive"
+	"google.golang.org/grpc/metadata"
 
 	"github.com/btmigrate/btmigrate/config"
 )
@@ -43,23 +47,34 @@ type Conn interface {
 	Close() error
 }
 
-// API selects an endpoint of the service and the size of the pool that is dialled to it.
+// API selects an endpoint of the service, and how many connections are dialled to it.
 type API struct {
-	host, scope string
-	pool        int
+	host, scope  string
+	fewest, most int
+	pinged       bool // it has PingAndWarm
 }
+
+const (
+	dataScope  = "https://www.googleapis.com/auth/bigtable.data"
+	adminScope = "https://www.googleapis.com/auth/bigtable.admin"
+)
 
 // The APIs that the product dials.
 var (
 	// Data carries application traffic and jobs.
-	Data = API{"bigtable", "https://www.googleapis.com/auth/bigtable.data", 10}
-	// Light is the data API for the small, steady load of the control and journal tables.
-	Light = API{"bigtable", "https://www.googleapis.com/auth/bigtable.data", 2}
+	Data = API{host: "bigtable", scope: dataScope, fewest: 4, most: 64, pinged: true}
+	// Light is the data API for the small, steady load of the control and journal tables. The journal
+	// is busy while the target is sick.
+	Light = API{host: "bigtable", scope: dataScope, fewest: 2, most: 16, pinged: true}
 	// Admin manages tables and reads app profiles.
-	Admin = API{"bigtableadmin", "https://www.googleapis.com/auth/bigtable.admin", 1}
+	Admin = API{host: "bigtableadmin", scope: adminScope, fewest: 1, most: 1}
 )
 
-// Dial connects to where t lives. For an emulator it looks up no credentials.
+// keepalives end a connection that has gone silent under its calls, at the pace of Google's Java client.
+var keepalives = keepalive.ClientParameters{Time: 30 * time.Second, Timeout: 10 * time.Second}
+
+// Dial connects to where t lives, and warms the connections for t's app profile in the background.
+// For an emulator it looks up no credentials.
 func Dial(ctx context.Context, cfg config.Config, t config.Table, api API) (Conn, error) {
 	conn, err := dial(ctx, cfg, t, api)
 	if err != nil {
@@ -68,20 +83,40 @@ func Dial(ctx context.Context, cfg config.Config, t config.Table, api API) (Conn
 	return conn, nil
 }
 
-func dial(ctx context.Context, cfg config.Config, t config.Table, api API) (Conn, error) {
+func dial(ctx context.Context, cfg config.Config, t config.Table, api API) (*pool, error) {
 	if cfg.Dial != nil {
 		conn, err := cfg.Dial(ctx, t)
-		return borrowed{conn}, err
+		if err != nil {
+			return nil, err
+		}
+		return borrow(conn, shareStreams(conn)), nil
 	}
-	transport := []grpc.DialOption{
+	if addr := EmulatorAddr(t); addr != "" {
+		return dialEmulator(addr, api)
+	}
+	return dialService(ctx, cfg, t, api)
+}
+
+func transportOptions() []grpc.DialOption {
+	return []grpc.DialOption{
 		grpc.WithDefaultCallOptions(grpc.MaxCallSendMsgSize(MaxMessage), grpc.MaxCallRecvMsgSize(MaxMessage)),
 		grpc.WithStaticStreamWindowSize(StreamWindow), grpc.WithStaticConnWindowSize(ConnWindow),
 		grpc.WithReadBufferSize(SocketBuffer), grpc.WithWriteBufferSize(SocketBuffer),
 	}
-	if addr := EmulatorAddr(t); addr != "" {
-		return grpc.NewClient("passthrough:///"+addr,
-			append(transport, grpc.WithNoProxy(), grpc.WithTransportCredentials(insecure.NewCredentials()))...)
+}
+
+// dialEmulator sends no pings and no keepalives, for which Google's emulator would close the connection.
+func dialEmulator(addr string, api API) (*pool, error) {
+	opts := append(transportOptions(), grpc.WithNoProxy(), grpc.WithTransportCredentials(insecure.NewCredentials()))
+	dialOne := func() (*grpc.ClientConn, error) { return grpc.NewClient("passthrough:///"+addr, opts...) }
+	conn, err := dialOne()
+	if err != nil {
+		return nil, err
 	}
+	return newPool([]*grpc.ClientConn{conn}, poolSpec{most: api.most, dial: dialOne}), nil
+}
+
+func dialService(ctx context.Context, cfg config.Config, t config.Table, api API) (*pool, error) {
 	opts := []option.ClientOption{
 		internaloption.WithDefaultEndpointTemplate(api.host + ".UNIVERSE_DOMAIN:443"),
 		internaloption.WithDefaultMTLSEndpoint(api.host + ".mtls.googleapis.com:443"),
@@ -90,13 +125,47 @@ func dial(ctx context.Context, cfg config.Config, t config.Table, api API) (Conn
 		internaloption.EnableJwtWithScope(),
 		option.WithScopes(api.scope),
 		option.WithUserAgent("btmigrate"),
-		option.WithGRPCConnectionPool(api.pool),
+		option.WithGRPCConnectionPool(api.fewest),
+		option.WithGRPCDialOption(grpc.WithKeepaliveParams(keepalives)),
 	}
-	for _, opt := range transport {
+	for _, opt := range transportOptions() {
 		opts = append(opts, option.WithGRPCDialOption(opt))
 	}
+	opts = append(opts, cfg.ClientOptions...)
 	// Credentials keep this context for their refreshes, long after the caller's has ended.
-	return gtransport.DialPool(context.WithoutCancel(ctx), append(opts, cfg.ClientOptions...)...)
+	ctx = context.WithoutCancel(ctx)
+	first, err := gtransport.DialPool(ctx, opts...)
+	if err != nil {
+		return nil, err
+	}
+	conns := make([]*grpc.ClientConn, first.Num())
+	for i := range conns {
+		conns[i] = first.Conn() // they take turns
+	}
+	opts = append(opts, option.WithGRPCConnectionPool(1))
+	spec := poolSpec{most: api.most}
+	spec.dial = func() (*grpc.ClientConn, error) {
+		one, err := gtransport.DialPool(ctx, opts...)
+		if err != nil {
+			return nil, err
+		}
+		return one.Conn(), nil
+	}
+	if api.pinged {
+		spec.ping = pinger(t)
+	}
+	return newPool(conns, spec), nil
+}
+
+// pinger returns a function that warms a connection for t. A refusal is an answer too, so it needs
+// no permission.
+func pinger(t config.Table) func(context.Context, *grpc.ClientConn) bool {
+	req := &pb.PingAndWarmRequest{Name: t.InstanceName(), AppProfileId: t.AppProfile}
+	md := Headers("name", req.Name, req.AppProfileId)
+	return func(ctx context.Context, conn *grpc.ClientConn) bool {
+		_, err := pb.NewBigtableClient(conn).PingAndWarm(metadata.NewOutgoingContext(ctx, md), req)
+		return !unanswered(err)
+	}
 }
 
 // EmulatorAddr returns the host and port of t's emulator, or "" for the real service.
@@ -107,8 +176,3 @@ func EmulatorAddr(t config.Table) string {
 	}
 	return addr
 }
-
-// borrowed is a connection that its owner closes.
-type borrowed struct{ grpc.ClientConnInterface }
-
-func (borrowed) Close() error { return nil }

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/cenkalti/backoff/v5"
+	"google.golang.org/genproto/googleapis/rpc/errdetails"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 )
@@ -38,8 +39,37 @@ func Transient(err error) bool {
 	case codes.ResourceExhausted: // push-back, unless gRPC refused the message for its size
 		return !strings.Contains(err.Error(), "larger than max")
 	default:
-		return errors.Is(err, context.DeadlineExceeded)
+		_, invited := RetryAfter(err)
+		return invited || errors.Is(err, context.DeadlineExceeded)
 	}
+}
+
+// RetryAfter returns how long the service asks to be left alone, if err carries RetryInfo.
+func RetryAfter(err error) (pause time.Duration, ok bool) {
+	if err == nil {
+		return 0, false
+	}
+	for _, detail := range status.Convert(err).Details() {
+		if info, ok := detail.(*errdetails.RetryInfo); ok {
+			return info.GetRetryDelay().AsDuration(), true
+		}
+	}
+	return 0, false
+}
+
+// retryPauses is the policy's backoff, made longer whenever the last error asks for that.
+type retryPauses struct {
+	backoff.BackOff
+	lastErr error
+}
+
+func newRetryPauses() *retryPauses {
+	return &retryPauses{BackOff: NewBackoff(firstPause, longestPause)}
+}
+
+func (p *retryPauses) NextBackOff() time.Duration {
+	asked, _ := RetryAfter(p.lastErr)
+	return max(asked, p.BackOff.NextBackOff())
 }
 
 // NewBackoff returns jittered pauses that double from first up to longest.
@@ -50,17 +80,20 @@ func NewBackoff(first, longest time.Duration) backoff.BackOff {
 }
 
 // Retry runs op, which must be safe to repeat, up to ten times while it fails with a transient
-// error. Each attempt gets timeout; pauses double from 50 ms to 5 s.
+// error. Each attempt gets timeout; pauses double from 50 ms to 5 s, and last at least as long
+// as the service asks.
 func Retry[T any](ctx context.Context, timeout time.Duration, op func(context.Context) (T, error)) (T, error) {
+	pauses := newRetryPauses()
 	value, err := backoff.Retry(ctx, func() (T, error) {
 		ctx, cancel := context.WithTimeout(ctx, timeout)
 		defer cancel()
 		value, err := op(ctx)
+		pauses.lastErr = err
 		if err != nil && !Transient(err) {
 			err = backoff.Permanent(err)
 		}
 		return value, err
-	}, backoff.WithBackOff(NewBackoff(firstPause, longestPause)), backoff.WithMaxTries(maxAttempts))
+	}, backoff.WithBackOff(pauses), backoff.WithMaxTries(maxAttempts))
 	if permanent, ok := errors.AsType[*backoff.PermanentError](err); ok {
 		err = permanent.Err
 	}

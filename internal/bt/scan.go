@@ -8,9 +8,9 @@ import (
 	"time"
 
 	pb "cloud.google.com/go/bigtable/apiv2/bigtablepb"
-	"github.com/cenkalti/backoff/v5"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
 
 	"github.com/btmigrate/btmigrate/row"
@@ -22,6 +22,9 @@ type Read struct {
 	Ranges   []row.Range
 	Filter   *pb.RowFilter
 	Reversed bool
+	// Heartbeats makes the scan also return a row with no cells whenever the service says how far it
+	// has come: no row up to and including that key is left to return.
+	Heartbeats bool
 	ReadOptions
 }
 
@@ -32,39 +35,55 @@ type ReadOptions struct {
 	Page int64
 	// Keep makes qualifiers and values stay valid for good. Otherwise the next row overwrites them.
 	Keep bool
-	// Stall is how long to wait for each response before failing with DeadlineExceeded.
+	// Stall is how long to wait for each response, be it a heartbeat, before failing with DeadlineExceeded.
 	Stall time.Duration
 	// LongestStall lets each retry of a range wait twice as long, up to this. A scan that passes over
-	// many rows is silent meanwhile, and would otherwise be cut off at the same place every time.
+	// deleted rows may be silent meanwhile, and would otherwise be cut off at the same place every time.
 	LongestStall time.Duration
 	// Retry resumes after a transient error, under the policy of [Retry].
 	Retry bool
 }
 
 // Scanner returns the rows of a [Read] in order. It is not safe for concurrent use.
+//
+// Any number may be open at once: one that finds no stream to keep reads in pages. See [heldStreams].
 type Scanner struct {
 	ctx   context.Context
 	table *Table
 	read  Read // its Ranges are what has yet to be requested or finished
+	// brief says that the reader takes its row at once, so that its stream is as short as a write's.
+	brief bool
 
+	// The current request is answered by a stream or by a page.
+	link   *link
 	stream grpc.ClientStream
+	page   *page
+	unhook func() bool // set for a held stream; true if that has yet to be given back
 	cancel context.CancelFunc
 	stall  *time.Timer
-	asked  int   // how many of read.Ranges the stream was asked for
-	got    int64 // rows from the stream
-	last   string
-	parser chunkParser
-	buf    Raw
+	asked  int   // how many of read.Ranges it names
+	limit  int64 // its rows_limit
+	got    int64 // rows that it has returned
+
+	last     string // the key of the last row or heartbeat
+	pageRows int64  // the most that a page asks for
+	parser   chunkParser
+	buf      Raw
 
 	failures int
-	backoff  backoff.BackOff
+	pauses   *retryPauses
 	err      error
 }
 
 // Scan starts a read. The request is on its way when Scan returns, so scans that are opened
-// together run side by side. The caller must close the scanner.
-func (t *Table) Scan(ctx context.Context, read Read) *Scanner {
-	s := &Scanner{ctx: t.Outgoing(ctx), table: t, read: read, parser: chunkParser{keep: read.Keep}}
+// together run side by side. The caller must close the scanner, or end ctx.
+func (t *Table) Scan(ctx context.Context, read Read) *Scanner { return t.scan(ctx, read, false) }
+
+func (t *Table) scan(ctx context.Context, read Read, brief bool) *Scanner {
+	s := &Scanner{
+		ctx: metadata.NewOutgoingContext(ctx, t.scanMD), table: t, read: read, brief: brief,
+		pageRows: firstPageRows, parser: chunkParser{keep: read.Keep},
+	}
 	if err := s.open(); err != nil {
 		s.err = s.resume(err)
 	}
@@ -77,6 +96,9 @@ func (s *Scanner) Next() (row.Row, error) {
 		done, err := s.parser.next()
 		if done {
 			return s.deliver()
+		}
+		if err == nil && s.takeHeartbeat() && s.read.Heartbeats {
+			return row.Row{Key: s.last}, nil
 		}
 		if err == nil {
 			err = s.receive()
@@ -93,26 +115,52 @@ func (s *Scanner) Buffered() bool { return len(s.parser.rest) > 0 }
 
 // Close ends the scan.
 func (s *Scanner) Close() {
+	if s.unhook != nil && s.unhook() {
+		s.link.streams.unhold()
+	}
 	if s.cancel != nil {
 		s.cancel()
 	}
 	if s.stall != nil {
 		s.stall.Stop()
 	}
-	s.stream, s.cancel, s.stall = nil, nil, nil
+	if s.page != nil {
+		<-s.page.done
+	}
+	s.stream, s.page, s.unhook, s.cancel, s.stall = nil, nil, nil, nil, nil
+}
+
+// isAhead reports whether the scan has yet to pass key.
+func (s *Scanner) isAhead(key string) bool {
+	return s.last == "" || key != s.last && (key < s.last) == s.read.Reversed
 }
 
 func (s *Scanner) deliver() (row.Row, error) {
 	r := s.parser.row
-	if s.last != "" && (r.Key == s.last || (r.Key < s.last) != s.read.Reversed) {
+	if !s.isAhead(r.Key) {
 		s.err = fmt.Errorf("%w: rows out of order", errMalformed)
 		return row.Row{}, s.err
 	}
-	s.last, s.failures = r.Key, 0
+	s.last = r.Key
+	s.failures = 0
 	s.got++
 	return r, nil
 }
 
+// takeHeartbeat moves on to the last_scanned_row_key of the message that has just been parsed, and
+// reports whether that is progress. A key outside the request says nothing of ranges yet to be asked for.
+func (s *Scanner) takeHeartbeat() bool {
+	key := string(s.parser.scanned)
+	s.parser.scanned = nil
+	if key == "" || s.parser.inRow || !s.isAhead(key) || !row.Covers(s.askedRanges(), key) {
+		return false
+	}
+	s.last = key
+	s.failures = 0
+	return true
+}
+
+// open sends a request for what is left.
 func (s *Scanner) open() (err error) {
 	if len(s.read.Ranges) == 0 {
 		return io.EOF
@@ -124,16 +172,47 @@ func (s *Scanner) open() (err error) {
 	req.Rows, s.asked = rowSet(s.read.Ranges, s.read.Reversed)
 	var ctx context.Context
 	ctx, s.cancel = context.WithCancel(s.ctx)
-	s.got, s.parser.rest, s.parser.inRow, s.parser.inCell = 0, nil, false, false
+	s.got, s.limit = 0, req.RowsLimit
+	s.parser.rest, s.parser.scanned, s.parser.inRow, s.parser.inCell = nil, nil, false, false
 	if s.read.Stall > 0 {
 		s.stall = time.AfterFunc(s.read.Stall, s.cancel)
 		defer s.stall.Stop()
 	}
-	s.stream, err = OpenStream(ctx, s.table.conn, pb.Bigtable_ReadRows_FullMethodName, req, RawCodec)
+	s.link = s.table.pool.pick()
+	if !s.brief {
+		if !s.link.streams.tryHold() {
+			s.openPage(ctx, req)
+			return nil
+		}
+		s.unhook = context.AfterFunc(ctx, s.link.streams.unhold)
+	}
+	s.stream, err = s.table.readRows(ctx, s.link, req)
 	return err
 }
 
-func (s *Scanner) receive() error {
+func (s *Scanner) openPage(ctx context.Context, req *pb.ReadRowsRequest) {
+	if s.limit == 0 || s.limit > s.pageRows {
+		s.limit = s.pageRows
+	}
+	req.RowsLimit = s.limit
+	table, l := s.table, s.link
+	queue := l.streams.ranges
+	if len(req.Rows.RowRanges) == 0 {
+		queue = l.streams.points
+	}
+	open := func(ctx context.Context) (grpc.ClientStream, error) { return table.readRows(ctx, l, req) }
+	s.page = fetchPage(ctx, l, queue, pageRequest{ranges: s.askedRanges(), open: open})
+}
+
+// askedRanges returns the ranges that the current request names.
+func (s *Scanner) askedRanges() []row.Range {
+	if s.read.Reversed {
+		return s.read.Ranges[len(s.read.Ranges)-s.asked:]
+	}
+	return s.read.Ranges[:s.asked]
+}
+
+func (s *Scanner) receive() (err error) {
 	if s.read.Keep || s.parser.inRow { // cells of an unfinished row still point into the buffer
 		s.buf.Bytes = nil
 	}
@@ -141,28 +220,36 @@ func (s *Scanner) receive() error {
 		s.stall.Reset(s.read.Stall)
 		defer s.stall.Stop()
 	}
-	if err := s.stream.RecvMsg(&s.buf); err != nil {
-		if errors.Is(err, io.EOF) && s.parser.inRow {
-			return fmt.Errorf("%w: the stream ends inside a row", errMalformed)
-		}
-		return err
+	if s.page != nil {
+		err = s.page.receive(&s.buf)
+	} else {
+		err = s.stream.RecvMsg(&s.buf)
 	}
-	s.parser.rest = s.buf.Bytes
-	return nil
+	if errors.Is(err, io.EOF) && s.parser.inRow {
+		return fmt.Errorf("%w: the stream ends inside a row", errMalformed)
+	}
+	if err == nil {
+		s.parser.rest = s.buf.Bytes
+	}
+	return err
 }
 
-// resume is called when a stream has ended with err. It opens the next one, or returns the error
+// resume is called when a request has ended with err. It sends the next one, or returns the error
 // that ends the scan.
 func (s *Scanner) resume(err error) error {
 	for ; err != nil; err = s.open() {
+		s.fitPage()
 		s.Close()
 		switch {
+		case errors.Is(err, errPageCut):
 		case !errors.Is(err, io.EOF):
-			if err = s.pause(err); err != nil {
+			if err := s.pause(err); err != nil {
 				return err
 			}
-		case s.read.Page > 0 && s.got == s.read.Page:
-			s.read.Page *= 2
+		case s.limit > 0 && s.got == s.limit:
+			if s.limit == s.read.Page {
+				s.read.Page *= 2
+			}
 		case s.read.Reversed:
 			s.read.Ranges = s.read.Ranges[:len(s.read.Ranges)-s.asked]
 		default:
@@ -178,21 +265,34 @@ func (s *Scanner) resume(err error) error {
 	return nil
 }
 
+// fitPage makes the next page ask for what should fill most of it, so that few are cut short.
+func (s *Scanner) fitPage() {
+	if s.page == nil || s.got == 0 {
+		return
+	}
+	<-s.page.done
+	rowBytes := max(1, int64(s.page.size)/s.got)
+	s.pageRows = max(1, pageBytes*3/4/rowBytes)
+}
+
 // pause waits before another attempt, or returns the error if there is to be none.
 func (s *Scanner) pause(err error) error {
 	if status.Code(err) == codes.Canceled && s.ctx.Err() == nil && s.read.Stall > 0 {
 		err = status.Errorf(codes.DeadlineExceeded, "no answer from %s in %v", s.table.Name, s.read.Stall)
+		s.link.doubt()
 		if !s.read.Ranges[0].IsPoint() {
 			s.read.Stall = max(s.read.Stall, min(2*s.read.Stall, s.read.LongestStall))
 		}
 	}
-	if s.failures++; !s.read.Retry || !Transient(err) || s.failures >= maxAttempts {
+	s.failures++
+	if !s.read.Retry || !Transient(err) || s.failures >= maxAttempts {
 		return err
 	}
 	if s.failures == 1 {
-		s.backoff = NewBackoff(firstPause, longestPause)
+		s.pauses = newRetryPauses()
 	}
-	return Sleep(s.ctx, s.backoff.NextBackOff())
+	s.pauses.lastErr = err
+	return Sleep(s.ctx, s.pauses.NextBackOff())
 }
 
 // Each calls visit with every row of a read, and stops at the first error.
@@ -221,7 +321,7 @@ func (s *Scanner) Each(visit func(row.Row) error) error {
 func (t *Table) Row(ctx context.Context, key string, filter *pb.RowFilter) (row.Row, error) {
 	found := row.Row{Key: key}
 	read := Read{Ranges: []row.Range{row.Point(key)}, Filter: filter, ReadOptions: ReadOptions{Keep: true}}
-	err := t.Each(ctx, read, func(r row.Row) error {
+	err := t.scan(ctx, read, true).Each(func(r row.Row) error {
 		found = r
 		return nil
 	})

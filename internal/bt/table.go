@@ -2,7 +2,6 @@ package bt
 
 import (
 	"context"
-	"encoding/base64"
 	"errors"
 	"io"
 	"net/url"
@@ -10,23 +9,31 @@ import (
 	pb "cloud.google.com/go/bigtable/apiv2/bigtablepb"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/metadata"
-	"google.golang.org/protobuf/proto"
 )
 
 // Table is one table, reached through one app profile.
 type Table struct {
 	Name    string // projects/P/instances/I/tables/T
 	Profile string
-	conn    grpc.ClientConnInterface
-	client  pb.BigtableClient
-	md      metadata.MD
+
+	pool     *pool
+	observer *observer // may be nil
+	client   pb.BigtableClient
+	// The metadata of scans, of batches, and of everything else.
+	scanMD, batchMD, md metadata.MD
 }
 
-// NewTable returns a handle on the named table.
+// NewTable returns a handle on the named table. Tables share out a connection's streams among
+// themselves only if it comes from [Dial].
 func NewTable(conn grpc.ClientConnInterface, name, profile string) *Table {
+	p, ok := conn.(*pool)
+	if !ok {
+		p = borrow(conn, newStreams())
+	}
+	md := Headers("table_name", name, profile)
 	return &Table{
-		Name: name, Profile: profile, conn: conn, client: pb.NewBigtableClient(conn),
-		md: Headers("table_name", name, profile),
+		Name: name, Profile: profile, pool: p, client: pb.NewBigtableClient(p),
+		scanMD: withFeatures(md, scanFeatures), batchMD: withFeatures(md, batchFeatures), md: md,
 	}
 }
 
@@ -35,24 +42,18 @@ func (t *Table) WithProfile(profile string) *Table {
 	if profile == t.Profile {
 		return t
 	}
-	return NewTable(t.conn, t.Name, profile)
+	return NewTable(t.pool, t.Name, profile)
 }
 
 // Conn returns the connection that the table is reached through.
-func (t *Table) Conn() grpc.ClientConnInterface { return t.conn }
-
-// features asks only for what every reader and the proxy's own clients can handle.
-var features = func() string {
-	wire, _ := proto.Marshal(&pb.FeatureFlags{ReverseScans: true}) // a fixed message cannot fail
-	return base64.URLEncoding.EncodeToString(wire)
-}()
+func (t *Table) Conn() grpc.ClientConnInterface { return t.pool }
 
 // Headers builds the routing metadata of a request whose field param names resource.
 func Headers(param, resource, profile string) metadata.MD {
 	return metadata.MD{
 		"google-cloud-resource-prefix": {resource},
 		"x-goog-request-params":        {param + "=" + url.QueryEscape(resource) + "&app_profile_id=" + url.QueryEscape(profile)},
-		"bigtable-features":            {features},
+		featuresKey:                    {commonFeatures},
 	}
 }
 
@@ -89,11 +90,29 @@ func (t *Table) Samples(ctx context.Context) ([]Sample, error) {
 	}
 }
 
+// Relay sends a client's own ReadRows request, which must name the table and its profile. The replies
+// can be received as [Raw]. Set heartbeats only for a client that [AcceptsHeartbeats].
+func (t *Table) Relay(ctx context.Context, req *pb.ReadRowsRequest, heartbeats bool) (grpc.ClientStream, error) {
+	md := t.md
+	if heartbeats {
+		md = t.scanMD
+	}
+	return t.readRows(metadata.NewOutgoingContext(ctx, md), t.pool, req)
+}
+
+func (t *Table) readRows(
+	ctx context.Context, conn grpc.ClientConnInterface, req *pb.ReadRowsRequest,
+) (grpc.ClientStream, error) {
+	return OpenStream(ctx, t.through(conn), pb.Bigtable_ReadRows_FullMethodName, req, RawCodec)
+}
+
 var serverStream = &grpc.StreamDesc{ServerStreams: true}
 
 // OpenStream sends the one request of a server-streaming method. The stream lives until ctx ends or
 // a receive fails.
-func OpenStream(ctx context.Context, conn grpc.ClientConnInterface, method string, req any, opts ...grpc.CallOption) (grpc.ClientStream, error) {
+func OpenStream(
+	ctx context.Context, conn grpc.ClientConnInterface, method string, req any, opts ...grpc.CallOption,
+) (grpc.ClientStream, error) {
 	stream, err := conn.NewStream(ctx, serverStream, method, opts...)
 	if err != nil {
 		return nil, err

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"slices"
 
+	pb "cloud.google.com/go/bigtable/apiv2/bigtablepb"
 	spb "google.golang.org/genproto/googleapis/rpc/status"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/encoding"
@@ -49,6 +50,14 @@ func (Codec) Unmarshal(data mem.BufferSlice, v any) error {
 }
 
 var errMalformed = errors.New("malformed response from Bigtable")
+
+// The numbers of fields in the service's replies.
+const (
+	chunksField      = 1 // of ReadRowsResponse
+	lastScannedField = 2
+	entriesField     = 1 // of MutateRowsResponse
+	rateLimitField   = 3
+)
 
 // field is one field of a protobuf message.
 type field struct {
@@ -111,6 +120,7 @@ func find(b []byte, num protowire.Number) (found field, err error) {
 type bulkStatuses struct {
 	answered []bool
 	errs     []error // nil until an entry fails
+	limit    RateLimit
 }
 
 func (s *bulkStatuses) fail(i int, err error) {
@@ -123,11 +133,27 @@ func (s *bulkStatuses) fail(i int, err error) {
 func (s *bulkStatuses) parse(msg []byte) (err error) {
 	var f field
 	for len(msg) > 0 && err == nil {
-		if msg, err = f.next(msg); err == nil && f.num == 1 {
+		msg, err = f.next(msg)
+		switch {
+		case err != nil:
+		case f.num == entriesField:
 			err = s.parseEntry(f.bytes)
+		case f.num == rateLimitField:
+			err = s.parseLimit(f.bytes)
 		}
 	}
 	return err
+}
+
+func (s *bulkStatuses) parseLimit(wire []byte) error {
+	var info pb.RateLimitInfo
+	if proto.Unmarshal(wire, &info) != nil {
+		return errMalformed
+	}
+	if period := info.Period.AsDuration(); period > 0 && info.Factor > 0 {
+		s.limit = RateLimit{Period: period, Factor: info.Factor}
+	}
+	return nil
 }
 
 func (s *bulkStatuses) parseEntry(entry []byte) error {

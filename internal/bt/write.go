@@ -82,7 +82,7 @@ func (t *Table) ApplyAll(ctx context.Context, writes []Write) []Result {
 		req.Entries[i] = e
 	}
 	results := make([]Result, len(writes))
-	for i, err := range t.mutateRows(ctx, req, len(writes)) {
+	for i, err := range t.mutateRows(t.Outgoing(ctx), req, len(writes)).errs {
 		results[i].Err = err
 	}
 	return results
@@ -90,13 +90,13 @@ func (t *Table) ApplyAll(ctx context.Context, writes []Write) []Result {
 
 var errNoStatus = status.Error(codes.Unavailable, "bigtable gave no status for this entry")
 
-// mutateRows sends a bulk request of n entries. It returns nil if all succeeded, and otherwise each
-// entry's error; entries left unanswered by a broken stream get the stream's error.
-func (t *Table) mutateRows(ctx context.Context, req any, n int) []error {
-	ctx, cancel := context.WithCancel(t.Outgoing(ctx))
+// mutateRows sends a bulk request of n entries. Entries left unanswered by a broken stream get the
+// stream's error.
+func (t *Table) mutateRows(ctx context.Context, req any, n int) bulkStatuses {
+	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	statuses := bulkStatuses{answered: make([]bool, n)}
-	stream, err := OpenStream(ctx, t.conn, pb.Bigtable_MutateRows_FullMethodName, req, RawCodec)
+	stream, err := OpenStream(ctx, t.through(t.pool), pb.Bigtable_MutateRows_FullMethodName, req, RawCodec)
 	for err == nil {
 		var msg Raw
 		if err = stream.RecvMsg(&msg); err == nil {
@@ -107,9 +107,9 @@ func (t *Table) mutateRows(ctx context.Context, req any, n int) []error {
 		err = errNoStatus
 	}
 	for i, answered := range statuses.answered {
-		if !answered {
+		if !answered || refused(stream) {
 			statuses.fail(i, err)
 		}
 	}
-	return statuses.errs
+	return statuses
 }

@@ -47,7 +47,9 @@ type pacer struct {
 
 	mu      sync.Mutex
 	paused  bool
-	rate    Rate // this process's share
+	share   Rate // this process's share of the job's rate
+	flow    flowControl
+	rate    Rate // the lower of the two
 	owed    Rate
 	paidAt  time.Time
 	total   float64 // bytes let through
@@ -70,7 +72,25 @@ func (p *pacer) set(paused bool, rate Rate, share float64) {
 	if doublings := float64(time.Since(p.began)) / float64(2*p.timing.Lease); p.cold && doublings < 16 && p.total > coldBytes*share {
 		rate.Bytes = lowest(rate.Bytes, coldRate*math.Exp2(doublings))
 	}
-	p.paused, p.rate = paused, Rate{Rows: rate.Rows * share, Bytes: rate.Bytes * share}
+	p.paused = paused
+	p.share = Rate{Rows: rate.Rows * share, Bytes: rate.Bytes * share}
+	p.applyLimits()
+}
+
+// advise takes the service's answer to a batch.
+func (p *pacer) advise(limit bt.RateLimit) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.pay()
+	p.flow.advise(limit)
+	p.applyLimits()
+}
+
+func (p *pacer) applyLimits() {
+	p.rate = Rate{Rows: lowest(p.share.Rows, p.flow.ceiling), Bytes: p.share.Bytes}
+	if p.rate.Rows == 0 {
+		p.owed.Rows = 0
+	}
 }
 
 func (p *pacer) pay() {
@@ -124,6 +144,7 @@ func (p *pacer) take(rows, bytes int) time.Duration {
 	p.owed.Rows += float64(rows)
 	p.owed.Bytes += float64(bytes)
 	p.total += float64(bytes)
+	p.flow.rows += float64(rows)
 	return 0
 }
 

@@ -28,7 +28,8 @@ func (b *Batch) Label(key, tenant string) { b.labels = append(b.labels, label{ke
 
 // Fits reports whether an entry of that size may be added.
 func (b *Batch) Fits(p *Piece, bytes, mutations int) bool {
-	return b.Len() == 0 || (b.Len() < p.MaxRows && b.Size()+bytes <= p.MaxBytes && b.Mutations()+mutations <= bt.MaxMutations)
+	return b.Len() == 0 ||
+		(b.Len() < p.MaxRows && b.Size()+bytes <= p.MaxBytes && b.Mutations()+mutations <= bt.MaxMutations)
 }
 
 // Discard empties the batch.
@@ -71,7 +72,7 @@ func (b *Batch) Write(ctx context.Context, p *Piece) (written int64, err error) 
 			switch {
 			case err == nil:
 			case bt.Transient(err):
-				again = err
+				again = morePatient(again, err)
 			case !RowFault(err):
 				return err
 			default:
@@ -92,6 +93,16 @@ func (b *Batch) Write(ctx context.Context, p *Piece) (written int64, err error) 
 		return written, fmt.Errorf("write to %s: %w", b.job.Target.Name, err)
 	}
 	return written, nil
+}
+
+// morePatient returns the error whose RetryInfo asks for the longer pause, or else the second.
+func morePatient(first, second error) error {
+	firstPause, _ := bt.RetryAfter(first)
+	secondPause, _ := bt.RetryAfter(second)
+	if firstPause > secondPause {
+		return first
+	}
+	return second
 }
 
 // attempt sends the batch once, as one flight.
@@ -129,5 +140,9 @@ func (b *Batch) attempt(ctx context.Context) ([]error, error) {
 		}
 	}
 	j.pacer.observe(writing, time.Since(began), refused)
+	// The limit slows the batches that follow. Waiting here would eat into this flight's deadline.
+	if limit := b.RateLimit(); !refused || limit != (bt.RateLimit{}) {
+		j.pacer.advise(limit)
+	}
 	return errs, nil
 }
