@@ -14,11 +14,17 @@ import (
 // credentials, exports no metrics and contacts nothing else. It goes through
 // the listener if there is one. Its connection ends with the server at the latest.
 func (s *Server) Client(ctx context.Context, project, instance string) (*bigtable.Client, error) {
+	return s.ProfileClient(ctx, project, instance, "")
+}
+
+// ProfileClient is like [Server.Client], through an app profile.
+func (s *Server) ProfileClient(ctx context.Context, project, instance, profile string) (*bigtable.Client, error) {
 	opts, err := s.clientOptions()
 	if err != nil {
 		return nil, err
 	}
 	return bigtable.NewClientWithConfig(ctx, project, instance, bigtable.ClientConfig{
+		AppProfile:          profile,
 		MetricsProvider:     bigtable.NoopMetricsProvider{},
 		DisableDirectAccess: true,
 		DisableSession:      true,

@@ -101,14 +101,38 @@ func checkKeySchemaChange(old, given *adminpb.Type_Struct, ignoreWarnings bool) 
 	case old == nil || proto.Equal(old, given):
 		return nil
 	case given != nil:
-		return invalid("Row key schema in-place modification is not allowed.")
+		return invalid("a row key schema can be added or removed, but not changed")
 	case !ignoreWarnings:
 		return invalid("removing a row key schema needs ignore_warnings")
 	}
 	return nil
 }
 
+func checkKeySchema(keys *adminpb.Type_Struct, families map[string]*adminpb.ColumnFamily) error {
+	encoding := keys.GetEncoding()
+	switch {
+	case keys == nil:
+		return nil
+	case encoding.GetEncoding() == nil:
+		return invalid("a row key schema needs an encoding")
+	case encoding.GetDelimitedBytes() != nil && len(encoding.GetDelimitedBytes().Delimiter) == 0:
+		return invalid("a delimited row key schema needs a delimiter")
+	case encoding.GetSingleton() != nil && len(keys.Fields) != 1:
+		return invalid("a singleton row key schema has exactly one field")
+	}
+	for _, field := range keys.Fields {
+		_, taken := families[field.FieldName]
+		if taken || slices.Contains([]string{"", "_key", "_timestamp"}, field.FieldName) {
+			return invalid("a row key field cannot be named %q, which is empty, reserved or a family", field.FieldName)
+		}
+	}
+	return nil
+}
+
 func checkSettings(schema *adminpb.Table) error {
+	if err := checkKeySchema(schema.RowKeySchema, schema.ColumnFamilies); err != nil {
+		return err
+	}
 	if stream := schema.ChangeStreamConfig; stream != nil && !within(stream.RetentionPeriod, day, 7*day) {
 		return invalid("a change stream's retention period must be from 1 to 7 days")
 	}
