@@ -160,7 +160,7 @@ func TestHoldReleaseAndSkip(t *testing.T) {
 		h.run("skip", "acme", "--confirm", "users").exits(exitRefused).says("rollback acme --to pending")
 		h.run("skip", "oldco").exits(exitRefused).says("skip oldco --confirm users")
 		h.ok("skip", "oldco", "--dry-run").prints("would be skipped")
-		h.typing("users\n").ok("skip", "oldco").prints("oldco: skipped").says("cannot be undone")
+		h.typing("users\n").ok("skip", "oldco").prints("oldco: skipped").says("left behind")
 		h.ok("skip", "oldco").prints("already skipped")
 		h.run("advance", "oldco", "--to", "replicate").exits(exitRefused).says("skipped")
 	})
