@@ -1,6 +1,7 @@
 package conformance
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -69,7 +70,7 @@ func (c *Comparison) Fill(ctx context.Context, table *Table, more int) error {
 		set := setCell("d", "a", timestamps[1], string(key))
 		req.Entries = append(req.Entries, &pb.MutateRowsRequest_Entry{RowKey: key, Mutations: []*pb.Mutation{set}})
 	}
-	return c.compare(ctx, table, req, false)
+	return cmp.Or(send(ctx, table, req).err, send(ctx, c.setup.Reference, req).err)
 }
 
 // Send compares the answers to n requests, each through one of the proxies.
@@ -123,8 +124,8 @@ func (c *Comparison) compare(ctx context.Context, table *Table, req proto.Messag
 			return fmt.Errorf("a request failed, so its outcome is unknown: %w", err)
 		}
 	}
-	if ctx.Err() != nil {
-		return ctx.Err()
+	if err := ctx.Err(); err != nil {
+		return err
 	}
 	c.Compared++
 	want, got = c.comparable(req, want, got)
@@ -141,7 +142,8 @@ func (c *Comparison) compare(ctx context.Context, table *Table, req proto.Messag
 // realign deletes from both tables a row whose write only one of them may have made.
 func (c *Comparison) realign(ctx context.Context, table *Table, req proto.Message) error {
 	write, ok := req.(interface{ GetRowKey() []byte })
-	if !ok || bt.CheckKey(write.GetRowKey()) != nil {
+	hasRow := ok && bt.CheckKey(write.GetRowKey()) == nil
+	if !hasRow {
 		return nil
 	}
 	erase := &pb.MutateRowRequest{RowKey: write.GetRowKey(), Mutations: []*pb.Mutation{deleteRow()}}
