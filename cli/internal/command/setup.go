@@ -12,7 +12,7 @@ import (
 )
 
 func setupCommands(a *app) []*cobra.Command {
-	return []*cobra.Command{demoCommand(a), emulatorCommand(a), initCommand(a), doctorCommand(a), proxyCommand(a)}
+	return []*cobra.Command{demoCommand(a), selftestCommand(a), emulatorCommand(a), initCommand(a), doctorCommand(a), proxyCommand(a)}
 }
 
 type initResult struct {
