@@ -37,7 +37,8 @@ func TestAnAggregateCellIsBackfilledOnGooglesEmulator(t *testing.T) {
 	}
 	defer admin.Close()
 	sum := bigtable.AggregateType{Input: bigtable.Int64Type{}, Aggregator: bigtable.SumAggregator{}}
-	source := &bigtable.TableConf{TableID: testbed.Source, ColumnFamilies: map[string]bigtable.Family{"n": {ValueType: sum}}}
+	families := map[string]bigtable.Family{"n": {ValueType: sum}}
+	source := &bigtable.TableConf{TableID: testbed.Source, ColumnFamilies: families}
 	if err := admin.CreateTableFromConf(t.Context(), source); err != nil {
 		t.Fatal(err)
 	}
@@ -104,7 +105,8 @@ func TestABackfillFollowsTheServicesFlowControl(t *testing.T) {
 			}
 			return emulator.Fault{RateLimit: emulator.RateLimit{Period: period, Factor: factor}}
 		})
-		_, err := backfill.Run(b.Ctx, b.Config, backfill.Options{Tenants: []string{"acme"}, Rate: backfill.Rate{Rows: 400}})
+		opts := backfill.Options{Tenants: []string{"acme"}, Rate: backfill.Rate{Rows: 400}}
+		_, err := backfill.Run(b.Ctx, b.Config, opts)
 		b.Must(err)
 		if rowsIn[3] > rowsIn[0]/4 || rowsIn[7] < 3*rowsIn[3] {
 			t.Errorf("rows in each period: %v, which should fall for four and then rise", rowsIn[:10])

@@ -72,7 +72,8 @@ func TestAWriteReachesOtherClustersAfterTheLag(t *testing.T) {
 		far := near.withSecondCluster()
 		near.put("new", "a q 1 x")
 		admin := adminpb.NewBigtableTableAdminClient(near.Conn(""))
-		token, err := admin.GenerateConsistencyToken(near.ctx, &adminpb.GenerateConsistencyTokenRequest{Name: tableName})
+		token, err := admin.GenerateConsistencyToken(near.ctx,
+			&adminpb.GenerateConsistencyTokenRequest{Name: tableName})
 		near.ok(err)
 		consistent := func() bool {
 			req := &adminpb.CheckConsistencyRequest{Name: tableName, ConsistencyToken: token.ConsistencyToken}

@@ -116,7 +116,7 @@ func updateFamily(family *adminpb.ColumnFamily, mod *modification) error {
 			family.GcRule = given.GcRule
 		case "value_type":
 			if family.ValueType.GetAggregateType() != nil || given.ValueType.GetAggregateType() != nil {
-				return invalid("Immutable fields 'value_type.aggregate_type' cannot be updated for column family %q", mod.Id)
+				return invalid("Immutable fields 'value_type.aggregate_type' cannot be updated in family %q", mod.Id)
 			}
 			family.ValueType = given.ValueType
 		default:

@@ -25,7 +25,9 @@ type operation struct {
 }
 
 // start records an operation on a resource, which will report its result after a while.
-func (o *operations) start(resource string, result proto.Message, takes time.Duration) (*longrunningpb.Operation, error) {
+func (o *operations) start(
+	resource string, result proto.Message, takes time.Duration,
+) (*longrunningpb.Operation, error) {
 	packed, err := anypb.New(result)
 	if err != nil {
 		return nil, err

@@ -73,7 +73,7 @@ func (p *profile) checkAllows(req dataRequest) error {
 	switch req.(type) {
 	case *btpb.CheckAndMutateRowRequest, *btpb.ReadModifyWriteRowRequest:
 		if !p.settings.GetSingleClusterRouting().GetAllowTransactionalWrites() {
-			return status.Errorf(codes.FailedPrecondition, "app profile %q does not allow single-row transactions", p.id)
+			return status.Errorf(codes.FailedPrecondition, "app profile %q allows no single-row transactions", p.id)
 		}
 	case *btpb.MutateRowRequest, *btpb.MutateRowsRequest:
 		if p.dataBoost() {
@@ -88,7 +88,8 @@ func (p *profile) checkAllows(req dataRequest) error {
 func (p *profile) choose(clusters []*cluster, req dataRequest) *cluster {
 	routing := p.settings.GetMultiClusterRoutingUseAny()
 	if ids := routing.GetClusterIds(); len(ids) > 0 {
-		clusters = slices.DeleteFunc(slices.Clone(clusters), func(c *cluster) bool { return !slices.Contains(ids, c.id) })
+		excluded := func(c *cluster) bool { return !slices.Contains(ids, c.id) }
+		clusters = slices.DeleteFunc(slices.Clone(clusters), excluded)
 	}
 	turn := p.turn.Add(1) - 1
 	if key := singleKey(req); key != nil && routing.GetRowAffinity() != nil {

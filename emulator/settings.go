@@ -180,7 +180,9 @@ func (db *database) setIamPolicy(req *iampb.SetIamPolicyRequest) (*iampb.Policy,
 }
 
 // testIamPermissions grants everything that is asked for.
-func (db *database) testIamPermissions(req *iampb.TestIamPermissionsRequest) (*iampb.TestIamPermissionsResponse, error) {
+func (db *database) testIamPermissions(
+	req *iampb.TestIamPermissionsRequest,
+) (*iampb.TestIamPermissionsResponse, error) {
 	_, err := db.table(req.Resource)
 	return &iampb.TestIamPermissionsResponse{Permissions: req.Permissions}, err
 }

@@ -87,6 +87,7 @@ func TestAggregateInputsHaveTheirTypes(t *testing.T) {
 	}
 	f.fails(codes.InvalidArgument, create(bigtable.StringType{}))
 	f.ok(create(bigtable.Int64Type{}))
+	state := make([]byte, 8)
 	qualifier := &btpb.Value{Kind: &btpb.Value_RawValue{}}
 	timestamp := &btpb.Value{Kind: &btpb.Value_RawTimestampMicros{}}
 	send := func(m *btpb.Mutation) error {
@@ -98,11 +99,12 @@ func TestAggregateInputsHaveTheirTypes(t *testing.T) {
 		add, merge codes.Code
 	}{
 		{&btpb.Value{Kind: &btpb.Value_IntValue{}}, codes.OK, codes.InvalidArgument},
-		{&btpb.Value{Kind: &btpb.Value_BytesValue{BytesValue: make([]byte, 8)}}, codes.InvalidArgument, codes.OK},
-		{&btpb.Value{Kind: &btpb.Value_RawValue{RawValue: make([]byte, 8)}}, codes.InvalidArgument, codes.InvalidArgument},
+		{&btpb.Value{Kind: &btpb.Value_BytesValue{BytesValue: state}}, codes.InvalidArgument, codes.OK},
+		{&btpb.Value{Kind: &btpb.Value_RawValue{RawValue: state}}, codes.InvalidArgument, codes.InvalidArgument},
 		{&btpb.Value{}, codes.InvalidArgument, codes.OK},
 	} {
-		add := &btpb.Mutation_AddToCell{FamilyName: "n", ColumnQualifier: qualifier, Timestamp: timestamp, Input: test.input}
+		add := &btpb.Mutation_AddToCell{FamilyName: "n", ColumnQualifier: qualifier, Timestamp: timestamp}
+		add.Input = test.input
 		f.fails(test.add, send(&btpb.Mutation{Mutation: &btpb.Mutation_AddToCell_{AddToCell: add}}))
 		merge := &btpb.Mutation_MergeToCell{FamilyName: "n", ColumnQualifier: qualifier, Timestamp: timestamp}
 		merge.Input = test.input
@@ -133,7 +135,9 @@ func TestTableSettingsAreStoredAndShownByView(t *testing.T) {
 	f.equal(f.admin.UpdateTableWithChangeStream(f.ctx, "t", 8*day) != nil, true)
 	backups := bigtable.TableAutomatedBackupPolicy{RetentionPeriod: 3 * day, Frequency: day}
 	f.ok(f.admin.UpdateTableWithAutomatedBackupPolicy(f.ctx, "t", backups))
-	tiers := &bigtable.TieredStorageConfig{InfrequentAccess: &bigtable.TieredStorageIncludeIfOlderThan{Duration: 30 * day}}
+	tiers := &bigtable.TieredStorageConfig{
+		InfrequentAccess: &bigtable.TieredStorageIncludeIfOlderThan{Duration: 30 * day},
+	}
 	f.ok(f.admin.UpdateTableWithTieredStorageConfig(f.ctx, "t", tiers))
 	keySchema := bigtable.StructType{
 		Fields:   []bigtable.StructField{{FieldName: "id", FieldType: bigtable.Int64Type{}}},

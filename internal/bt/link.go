@@ -68,6 +68,20 @@ func (l *link) finish(err error) {
 	}
 }
 
+// burden is the connection's load, plus a penalty if it is not healthy. Most doubts come from a slow
+// tablet, so a connection in doubt is still better than one whose streams are about to run out.
+func (l *link) burden() int32 {
+	const inDoubt, failing = 2 * busyCalls, 1 << 20
+	calls := l.calls.Load()
+	switch {
+	case l.healthy.Load():
+		return calls
+	case l.failing.Load():
+		return calls + failing
+	}
+	return calls + inDoubt
+}
+
 // unanswered reports whether a call may have failed for want of a working connection.
 func unanswered(err error) bool {
 	code := status.Code(err)

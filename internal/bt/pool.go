@@ -107,14 +107,12 @@ func (p *pool) pick() *link {
 	return best
 }
 
-// quietest prefers any healthy connection to one that is not. If none is, a call may as well try.
+// quietest returns the connection with the least burden. If none is healthy, a call may as well try.
 func (p *pool) quietest(links []*link) *link {
 	start := int(p.turn.Add(1) % uint32(len(links)))
 	best := links[start]
 	for i := 1; i < len(links); i++ {
-		l := links[(start+i)%len(links)]
-		healthy, bestHealthy := l.healthy.Load(), best.healthy.Load()
-		if healthy && !bestHealthy || healthy == bestHealthy && l.calls.Load() < best.calls.Load() {
+		if l := links[(start+i)%len(links)]; l.burden() < best.burden() {
 			best = l
 		}
 	}

@@ -116,7 +116,8 @@ func TestARelayHasHeartbeatsOnlyForAClientThatAsks(t *testing.T) {
 			stream, err := table.Relay(b.Ctx, &pb.ReadRowsRequest{TableName: table.Name, Filter: bt.BlockAll}, asked)
 			b.Must(err)
 			var reply pb.ReadRowsResponse
-			if err := stream.RecvMsg(&reply); errors.Is(err, io.EOF) == asked || (reply.LastScannedRowKey != nil) != asked {
+			err = stream.RecvMsg(&reply)
+			if errors.Is(err, io.EOF) == asked || (reply.LastScannedRowKey != nil) != asked {
 				t.Errorf("asked %v: got %v (%v)", asked, &reply, err)
 			}
 		}

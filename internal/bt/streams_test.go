@@ -54,7 +54,8 @@ func TestAScanThatReadsInPagesMissesNothing(t *testing.T) {
 					slices.Reverse(got)
 				}
 				if err != nil || !slices.Equal(got, test.want) {
-					t.Errorf("%s, reversed %v: got %d of %d rows (%v)", name, test.read.Reversed, len(got), len(test.want), err)
+					t.Errorf("%s, reversed %v: got %d of %d rows (%v)",
+						name, test.read.Reversed, len(got), len(test.want), err)
 				}
 			}
 		}

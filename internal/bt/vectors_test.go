@@ -32,11 +32,12 @@ type vector struct {
 }
 
 func googlesVectors(t *testing.T) []vector {
-	dir, err := exec.CommandContext(t.Context(), "go", "list", "-m", "-f", "{{.Dir}}", "cloud.google.com/go/bigtable").Output()
+	const module, vectors = "cloud.google.com/go/bigtable", "internal/conformance/testdata/readrows.json"
+	dir, err := exec.CommandContext(t.Context(), "go", "list", "-m", "-f", "{{.Dir}}", module).Output()
 	if err != nil {
 		t.Fatal(err)
 	}
-	data, err := os.ReadFile(filepath.Join(strings.TrimSpace(string(dir)), "internal/conformance/testdata/readrows.json"))
+	data, err := os.ReadFile(filepath.Join(strings.TrimSpace(string(dir)), vectors))
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -75,7 +76,8 @@ func scanOf(ctx context.Context, messages []*pb.ReadRowsResponse) (lines []strin
 	table := NewTable(&replay{messages: messages}, "t", "")
 	err := table.Each(ctx, Read{Ranges: []row.Range{{}}}, func(r row.Row) error {
 		for _, c := range r.Cells {
-			lines = append(lines, cellLine(r.Key, c.Family, c.Qualifier, c.Timestamp, c.Value, strings.Join(c.Labels, ",")))
+			labels := strings.Join(c.Labels, ",")
+			lines = append(lines, cellLine(r.Key, c.Family, c.Qualifier, c.Timestamp, c.Value, labels))
 		}
 		return nil
 	})
