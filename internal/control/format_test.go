@@ -26,3 +26,18 @@ func TestAStoredMemberStillOpens(t *testing.T) {
 	golden.Check(t, "keys.v1.txt", []byte(logKey(12)+" "+recordFamily+":"+versionColumn+" "+recordFamily+":"+valueColumn+"\n"+
 		memberPrefix+"id "+reportFamily+":"+memberColumn+"\n"))
 }
+
+func TestAMemberOfProtocol2StillOpens(t *testing.T) {
+	at := time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC)
+	want := tenants.Member{
+		ID: "id", Role: tenants.Proxy, Started: at, Seen: at.Add(time.Hour), Read: 8, Ack: 7,
+		Protocol: 2, Lapsed: at.Add(time.Minute), Astray: true, Unreported: true,
+	}
+	stored, err := json.Marshal(storedMember{Format: memberFormat, Member: want})
+	if err != nil {
+		t.Fatal(err)
+	}
+	if got, err := decodeMember(golden.Check(t, "member-protocol2.v1.json", stored)); err != nil || got != want {
+		t.Errorf("it reads back as %+v (%v)", got, err)
+	}
+}

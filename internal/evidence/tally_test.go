@@ -20,6 +20,17 @@ func TestAStoredTallyStillOpens(t *testing.T) {
 	}
 }
 
+func TestAStoredTallyWithStuckRowsStillOpens(t *testing.T) {
+	want := Tally{Window: 1, Stuck: []StuckRow{
+		{Seq: 3, Key: "acme#\xff", Why: "too large"},
+		{Seq: 2, Key: "acme#100%", Why: "not JSON"},
+	}}
+	got, err := decode(golden.Check(t, "tally-stuck.v1.json", encode(want)))
+	if err != nil || !reflect.DeepEqual(got, want) {
+		t.Errorf("it reads back as %+v (%v)", got, err)
+	}
+}
+
 func TestQuantilesAreWithinABucket(t *testing.T) {
 	var h Histogram
 	for ms := range 1000 {
