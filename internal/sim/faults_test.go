@@ -194,17 +194,23 @@ func (w *world) episode(d dice, length time.Duration) {
 	case "frozen":
 		p.frozenUntil.Store(int64(w.now() + length))
 	default:
-		if !p.restarting.CompareAndSwap(false, true) {
-			return
-		}
-		if kind == "crashed" {
-			time.Sleep(d.upTo(10 * time.Millisecond))
-			w.storm.bury(p)
-		}
-		w.actors.Go(func() { w.stopProxy(p) })
-		time.Sleep(d.upTo(w.timing.Poll))
-		w.startProxy(s)
+		w.restart(d, s, kind == "crashed")
 	}
+}
+
+// restart replaces the proxy in s, unless that is being done already.
+func (w *world) restart(d dice, s *seat, crash bool) {
+	p := s.current.Load()
+	if !p.restarting.CompareAndSwap(false, true) {
+		return
+	}
+	if crash {
+		time.Sleep(d.upTo(10 * time.Millisecond))
+		w.storm.bury(p)
+	}
+	w.actors.Go(func() { w.stopProxy(p) })
+	time.Sleep(d.upTo(w.timing.Poll))
+	w.startProxy(s)
 }
 
 // calm ends every fault of the network.

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -30,9 +29,12 @@ type desk struct {
 	finish    context.CancelCauseFunc
 	rollbacks atomic.Int64
 	lastError atomic.Pointer[string]
+	// startOver is set from when a refusal says that the target was emptied, until init has made another.
+	startOver atomic.Bool
+	unskipped atomic.Bool
 }
 
-var errFinished = errors.New("finished")
+var errDone = errors.New("finished, or stopped with the cause")
 
 // operate runs two operators, who do not talk to each other, until one has finished the migration.
 func (w *world) operate() {
@@ -48,7 +50,7 @@ func (w *world) operate() {
 		running.Go(func() { o.work(idle) })
 	}
 	running.Wait()
-	if !errors.Is(context.Cause(shared.ctx), errFinished) {
+	if !errors.Is(context.Cause(shared.ctx), errDone) {
 		w.fail("the migration did not finish; the last error was: %s", *shared.lastError.Load())
 	}
 	time.Sleep(w.timing.Poll) // for some traffic to a target that stands alone
@@ -111,7 +113,13 @@ func (o *operator) choose(d dice) (cmd command) {
 		return *advice
 	}
 	state := o.w.log.Load()
-	left := slices.DeleteFunc(slices.Clone(subjects), func(name string) bool { return state.Rung(name) >= tenants.RungStopWrite })
+	if o.startOver.Load() {
+		return o.afterEmptying(state)
+	}
+	left := named(state, tenants.RungPending, tenants.RungHandover)
+	if cmd, needed := o.skipping(state, len(left) == 0); needed {
+		return cmd
+	}
 	if len(left) == 0 {
 		return command{verb: "finish"}
 	}
@@ -127,23 +135,6 @@ func (o *operator) choose(d dice) (cmd command) {
 		cmd.verb, cmd.to = "rollback", tenants.Rung(d.IntN(int(rung))).Stage()
 	}
 	return cmd
-}
-
-// heed does what a refusal tells an operator to do.
-func (o *operator) heed(cmd command, err error) {
-	refusal, refused := errors.AsType[*tenants.Refusal](err)
-	switch {
-	case cmd.verb == "finish" && o.w.stray && errors.Is(err, verify.ErrDifferences):
-	case errors.Is(err, verify.ErrDifferences) && !errors.Is(err, verify.ErrFailedKeys):
-		o.w.fail("%v reported differences: %v", cmd, err)
-	case !refused && o.w.faultFree:
-		o.w.fail("%v failed with no fault: %v", cmd, err)
-	case !refused:
-	case refusal.Gate == cutover.GateMatchRate:
-		o.advice = &command{verb: "verify", tenants: refusal.Tenants}
-	case refusal.Gate == "members":
-		o.advice = &command{verb: "evict"}
-	}
 }
 
 func (o *operator) run(d dice, cmd command) error {
@@ -166,23 +157,59 @@ func (o *operator) run(d dice, cmd command) error {
 	workers, batch := 1+d.IntN(2), pick(d, 0, 0, 2)
 	switch cmd.verb {
 	case "backfill":
-		_, err := backfill.Run(p.alive, p.cfg, backfill.Options{Tenants: cmd.tenants, Workers: workers, BatchRows: batch})
+		res, err := backfill.Run(p.alive, p.cfg, backfill.Options{Tenants: cmd.tenants, Workers: workers, BatchRows: batch})
+		o.heedFailedKeys(d, res.FailedKeys)
 		return err
 	case "verify":
 		res, err := verify.Sweep(p.alive, p.cfg, verify.Options{Tenants: cmd.tenants, Workers: workers, BatchRows: batch})
 		w.count("rows repaired by sweeps", int(res.Repaired))
+		o.heedFailedKeys(d, res.FailedKeys)
 		return err
+	case "init":
+		err := w.runInit(p)
+		if err == nil {
+			o.startOver.Store(false)
+		}
+		return err
+	case "give up":
+		w.stopped.Store(true)
+		w.count("runs stopped with the cause", 1)
+		o.finish(errDone)
+		return nil
 	}
-	return o.drive(p.alive, p.cfg, cmd)
+	return o.drive(p.alive, d, p.cfg, cmd)
 }
 
-func (o *operator) drive(ctx context.Context, cfg config.Config, cmd command) error {
+func (w *world) runInit(p *process) error {
+	w.count("inits", 1)
+	_, err := cutover.InitWith(p.alive, p.cfg, cutover.InitOptions{Confirm: p.cfg.Name})
+	return err
+}
+
+// runInitAside has somebody other than the operators run init once, and perhaps be killed at it.
+func (w *world) runInitAside(d dice, n int) {
+	w.after(d.upTo(pick(d, 50*time.Millisecond, w.timing.Settle())), func() {
+		p := w.newProcess(&seat{name: fmt.Sprint("admin", n)})
+		defer w.storm.bury(p)
+		defer context.AfterFunc(w.ending, p.kill)()
+		if d.chance(0.4) {
+			p.callsLeft.Store(8 + d.Int64N(30))
+		}
+		err := w.runInit(p)
+		w.note(p.name, "init: %v", err)
+		if p.alive.Err() != nil {
+			w.count("inits killed", 1)
+		}
+	})
+}
+
+func (o *operator) drive(ctx context.Context, d dice, cfg config.Config, cmd command) error {
 	driver, err := cutover.Open(ctx, cfg)
 	if err != nil {
 		return err
 	}
 	defer driver.Close()
-	move := cutover.Move{Tenants: cmd.tenants, To: cmd.to, Confirm: cfg.Name}
+	move := cutover.Move{Tenants: cmd.tenants, To: cmd.to, Confirm: cfg.Name, AllowUnknown: true}
 	switch cmd.verb {
 	case "advance":
 		_, err = driver.Advance(ctx, move)
@@ -190,8 +217,15 @@ func (o *operator) drive(ctx context.Context, cfg config.Config, cmd command) er
 		_, err = driver.Rollback(ctx, move)
 	case "evict":
 		err = o.evictTheDead(ctx, driver)
+	case "skip":
+		_, err = driver.Skip(ctx, cutover.Mark{Tenants: cmd.tenants, Confirm: cfg.Name, AllowUnknown: true})
+	case "unskip":
+		o.unskipped.Store(true)
+		_, err = driver.Unskip(ctx, cutover.Mark{Tenants: cmd.tenants})
 	case "finish":
-		err = o.finishUp(ctx, driver)
+		err = o.finishUp(ctx, d, driver, cutover.FinishOptions{Workers: 2})
+	case "finish, accepting changes":
+		err = o.finishUp(ctx, d, driver, cutover.FinishOptions{Workers: 2, AcceptChanges: true, Reason: "beyond saving"})
 	}
 	return err
 }
@@ -206,19 +240,19 @@ func (o *operator) evictTheDead(ctx context.Context, driver *cutover.Driver) err
 	return err
 }
 
-func (o *operator) finishUp(ctx context.Context, driver *cutover.Driver) error {
+func (o *operator) finishUp(ctx context.Context, d dice, driver *cutover.Driver, opts cutover.FinishOptions) error {
 	w := o.w
 	if w.stray && w.log.Load().CloseSeq == 0 {
 		c, cancel := w.connect(w.fleet[0], w.timing.Settle())
 		_ = c.write(strayKey, deleteRow) // if it is still there, finish says so
 		cancel()
 	}
-	res, err := driver.Finish(ctx, cutover.FinishOptions{Workers: 2})
-	if len(res.Audit.Changed) > 0 {
-		w.fail("finish falsely found rows that were changed behind the proxy: %v", res.Audit.Changed)
-	}
+	res, err := driver.Finish(ctx, opts)
+	o.heedAudit(res.Audit.Changed)
+	o.heedFailedKeys(d, res.Audit.FailedKeys)
 	if err == nil {
-		o.finish(errFinished)
+		w.count("runs finished", 1)
+		o.finish(errDone)
 	}
 	return err
 }

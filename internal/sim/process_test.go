@@ -36,6 +36,8 @@ type process struct {
 	alive context.Context
 	kill  context.CancelFunc
 
+	started time.Duration
+
 	frozenUntil atomic.Int64 // since the run began
 	callsLeft   atomic.Int64 // if set, the process is killed when it runs out
 	restarting  atomic.Bool
@@ -52,6 +54,7 @@ type process struct {
 func (w *world) newProcess(s *seat) *process {
 	p := &process{w: w, seat: s, name: fmt.Sprintf("%s.%d", s.name, s.started.Add(1)), cfg: w.cfg, calls: map[string]int{}}
 	p.alive, p.kill = context.WithCancel(context.Background())
+	p.started = w.now()
 	d := roll(w.seed, p.name, 0)
 	offset := pick(d, 0, w.skew, d.upTo(w.skew)) - w.skew/2
 	p.cfg.Service, p.cfg.Metrics, p.cfg.Logger = p.name, sink{p: p}, slog.New(logs{p})
@@ -74,7 +77,7 @@ func (p *process) thaw() {
 
 // startProxy tries until a proxy serves in s.
 func (w *world) startProxy(s *seat) {
-	for !w.overdue() {
+	for !w.overdue() && !w.stopped.Load() {
 		p := w.newProcess(s)
 		var client *bigtable.Client
 		var err error
@@ -96,13 +99,13 @@ func (w *world) startProxy(s *seat) {
 func (w *world) stopProxy(p *process) {
 	ctx, cancel := context.WithTimeout(p.alive, 4*w.timing.Settle())
 	defer cancel()
-	if err := p.proxy.Close(ctx); err != nil && w.faultFree {
+	if err := p.proxy.Close(ctx); err != nil && w.flawless() {
 		w.fail("%s did not close cleanly: %v", p.name, err)
 	}
 	w.storm.bury(p)
 }
 
-// sink fails the run when a proxy reports a mismatch, as nothing here writes behind the proxies.
+// sink fails the run when a proxy reports a mismatch that has no cause.
 type sink struct {
 	metrics.Discard
 	p *process
@@ -111,7 +114,7 @@ type sink struct {
 func (s sink) Count(name string, n int64, tags ...metrics.Tag) {
 	switch name {
 	case metrics.ShadowMismatched:
-		s.p.w.fail("%s reported a false mismatch: %v", s.p.name, tags)
+		s.p.w.alarm("%s reported a false mismatch: %v", s.p.name, tags)
 	case metrics.ShadowCompared:
 		s.p.w.count("shadow reads", int(n))
 	case metrics.DirtyReads:
@@ -127,7 +130,7 @@ func (s sink) Gauge(name string, value float64, _ ...metrics.Tag) {
 	}
 }
 
-// logs traces what a process logs, and fails the run if it would page somebody.
+// logs traces what a process logs, and fails the run if it would page somebody for nothing.
 type logs struct{ p *process }
 
 func (l logs) WithAttrs([]slog.Attr) slog.Handler { return l }
@@ -143,8 +146,9 @@ func (l logs) Handle(_ context.Context, r slog.Record) error {
 		line += " " + a.String()
 		return true
 	})
-	if l.p.w.note(l.p.name, "logs: %s", line); r.Level >= job.LevelPage {
-		l.p.w.fail("%s raised a false alarm: %s", l.p.name, line)
+	l.p.w.note(l.p.name, "logs: %s", line)
+	if r.Level >= job.LevelPage {
+		l.p.w.alarm("%s raised a false alarm: %s", l.p.name, line)
 	}
 	return nil
 }

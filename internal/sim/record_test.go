@@ -20,6 +20,34 @@ type record struct {
 	problems  []string
 	histories map[string][]porcupine.Operation // by row
 	guesses   map[string][]porcupine.Operation // the same, with narrower times
+	cuts      map[string]time.Duration         // by row, from when its history is excused
+	issued    []time.Duration                  // when each value was first used, from 1 on
+}
+
+// nextValue returns a value that has never been written. Values rise with time.
+func (r *record) nextValue() int64 {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.issued = append(r.issued, r.now())
+	return int64(len(r.issued))
+}
+
+// lastValueBy returns the highest value that was in use by some time.
+func (r *record) lastValueBy(t time.Duration) int64 {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	n, _ := slices.BinarySearch(r.issued, t+1)
+	return int64(n)
+}
+
+// cut excuses a row's history from some time on.
+func (r *record) cut(key string, since time.Duration) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.cuts == nil {
+		r.cuts = map[string]time.Duration{}
+	}
+	r.cuts[key] = since
 }
 
 func (r *record) now() time.Duration { return time.Since(r.began) }
@@ -49,7 +77,7 @@ func (r *record) fail(format string, args ...any) {
 }
 
 // cells is a row as one table would hold it: the newest value in each column, or zero.
-type cells struct{ a, b, n int64 }
+type cells struct{ a, b, n, x int64 }
 
 type verb uint8
 
@@ -62,9 +90,10 @@ const (
 	deleteRow
 	increment
 	setBIfA // sets b if a exists, and otherwise a
+	setX
 )
 
-var verbNames = [...]string{"read", "set a", "set b", "set both", "delete a", "delete row", "increment", "set b if a"}
+var verbNames = [...]string{"read", "set a", "set b", "set both", "delete a", "delete row", "increment", "set b if a", "set x"}
 
 // step is one request to one row, with its answer.
 type step struct {
@@ -76,6 +105,8 @@ type step struct {
 	saw     cells
 	narrow  bool
 	matched bool
+	// expired is the highest value of column x that a read may find to be gone.
+	expired int64
 }
 
 func (s step) String() string {
@@ -92,7 +123,13 @@ func (s step) String() string {
 func (s step) apply(c cells) (cells, bool) {
 	switch s.verb {
 	case read:
-		return c, s.saw == c || (s.narrow && s.saw == cells{a: c.a})
+		want := c
+		if s.saw.x == 0 && c.x <= s.expired {
+			want.x = 0
+		}
+		return c, s.saw == want || (s.narrow && s.saw == cells{a: c.a})
+	case setX:
+		c.x = s.value
 	case setA:
 		c.a = s.value
 	case setB:
@@ -148,6 +185,10 @@ func (r *record) add(key string, s step, allowed, likely span) {
 
 func (r *record) checkHistories() {
 	for key, history := range r.histories {
+		if since, excused := r.cuts[key]; excused {
+			history = upTo(history, int64(since))
+			r.guesses[key] = history
+		}
 		// Writes that wait for one intent overlap by the dozen, and have too many orders to try. Any
 		// order that fits the guesses also fits the history.
 		if porcupine.CheckOperationsTimeout(oneRow, r.guesses[key], 30*time.Second) == porcupine.Ok {
@@ -162,18 +203,24 @@ func (r *record) checkHistories() {
 	}
 }
 
+// upTo returns a history as it stood at some time, when the writes still going on had no known outcome.
+func upTo(history []porcupine.Operation, end int64) (prefix []porcupine.Operation) {
+	for _, op := range history {
+		s := op.Input.(step)
+		s.unknown = s.unknown || op.Return > end
+		if op.Call <= end && (!s.unknown || s.verb != read) {
+			prefix = append(prefix, porcupine.Operation{Input: s, Call: op.Call, Return: op.Return})
+		}
+	}
+	return prefix
+}
+
 // describe lists the last steps of the shortest prefix of history that is not linearizable.
 func describe(history []porcupine.Operation) string {
 	slices.SortFunc(history, func(a, b porcupine.Operation) int { return int(a.Return - b.Return) })
 	var prefix []porcupine.Operation
 	for _, last := range history {
-		prefix = nil
-		for _, op := range history {
-			s := op.Input.(step)
-			if s.unknown = s.unknown || op.Return > last.Return; op.Call <= last.Return && (!s.unknown || s.verb != read) {
-				prefix = append(prefix, porcupine.Operation{Input: s, Call: op.Call, Return: op.Return})
-			}
-		}
+		prefix = upTo(history, last.Return)
 		if !porcupine.CheckOperations(oneRow, prefix) {
 			break
 		}

@@ -13,7 +13,7 @@ import (
 )
 
 var (
-	seedRange = flag.String("seeds", "17-24", "the seeds to simulate: N, or FIRST-LAST")
+	seedRange = flag.String("seeds", "19-37", "the seeds to simulate: N, or FIRST-LAST")
 	traceAll  = flag.Bool("trace", false, "print every call and event of each seed")
 )
 

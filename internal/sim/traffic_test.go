@@ -19,7 +19,8 @@ func encode(n int64) []byte { return binary.BigEndian.AppendUint64(nil, uint64(n
 func (w *world) fill(source *bt.Table) error {
 	d := roll(w.seed, "fill", 0)
 	for _, key := range w.keys() {
-		if value := w.values.Add(1); d.chance(0.7) {
+		value := w.nextValue()
+		if d.chance(0.7) {
 			w.add(key, step{verb: setBoth, value: value}, span{-2, -1}, span{-2, -1})
 			if err := source.Mutate(context.Background(), key, bt.Set("d", []byte("a"), 1000, encode(value)), bt.Set("d", []byte("b"), 1000, encode(value))); err != nil {
 				return err
@@ -77,12 +78,15 @@ func (w *world) request(d dice, key string) {
 	case n < 11:
 		others := slices.DeleteFunc(w.keys(), func(k string) bool { return k == key || !w.writable(k) || !d.chance(0.35) })
 		err = c.bulk(d, append(others, key))
+	case n < 13 && w.usesColumnX() && w.hasExtraFamily():
+		err = c.write(key, setX)
 	default:
 		err = c.write(key, pick(d, setA, setA, setB, setB, setBoth, deleteA, deleteRow, increment, increment, setBIfA))
 	}
-	if w.count("requests", 1); err != nil {
+	w.count("requests", 1)
+	if err != nil {
 		w.count("requests that failed", 1)
-		if w.faultFree {
+		if w.flawless() {
 			w.fail("a request for %s through %s failed with no fault: %v", key, c.name, err)
 		}
 	}
@@ -97,6 +101,10 @@ func (w *world) writable(key string) bool {
 // then apply it twice on a single table too.
 func (s step) mutation() *bigtable.Mutation {
 	m := bigtable.NewMutation()
+	if s.verb == setX {
+		m.Set(extraFamily, "x", bigtable.ServerTime, encode(s.value))
+		return m
+	}
 	if s.verb == setA { // keeps one version, where b piles them up
 		m.DeleteCellsInColumn("d", "a")
 	}
@@ -115,7 +123,7 @@ func (s step) mutation() *bigtable.Mutation {
 }
 
 func (c client) write(key string, v verb) (err error) {
-	s := step{verb: v, value: c.w.values.Add(1)}
+	s := step{verb: v, value: c.w.nextValue()}
 	switch v {
 	case increment:
 		rule := bigtable.NewReadModifyWrite()
@@ -136,7 +144,7 @@ func (c client) write(key string, v verb) (err error) {
 func (c client) bulk(d dice, keys []string) error {
 	steps, muts := make([]step, len(keys)), make([]*bigtable.Mutation, len(keys))
 	for i := range keys {
-		steps[i] = step{verb: pick(d, setA, setB, setBoth, deleteRow), value: c.w.values.Add(1)}
+		steps[i] = step{verb: pick(d, setA, setB, setBoth, deleteRow), value: c.w.nextValue()}
 		muts[i] = steps[i].mutation()
 	}
 	errs, whole := c.table.ApplyBulk(c.ctx, keys, muts)
@@ -164,13 +172,13 @@ func (c client) wrote(key string, s step, err error) {
 }
 
 func cellsOf(r bigtable.Row) (c cells) {
-	columns := map[string]*int64{"d:a": &c.a, "d:b": &c.b, "e:n": &c.n}
+	columns := map[string]*int64{"d:a": &c.a, "d:b": &c.b, "e:n": &c.n, "f:x": &c.x}
 	for _, items := range r {
 		for _, item := range slices.Backward(items) { // the newest comes first
 			if to := columns[item.Column]; to != nil && len(item.Value) == 8 {
 				*to = int64(binary.BigEndian.Uint64(item.Value))
 			} else {
-				return cells{-1, -1, -1} // nobody wrote that
+				return cells{-1, -1, -1, -1} // nobody wrote that
 			}
 		}
 	}
@@ -187,6 +195,11 @@ func filter(narrow bool) []bigtable.ReadOption {
 func (c client) saw(key string, r bigtable.Row, narrow bool) {
 	s := step{verb: read, saw: cellsOf(r), narrow: narrow}
 	c.w.note(c.name, "APP %s %v, from %.4f", key, s, c.began.Seconds())
+	if c.w.excusesRead(key, c.began) {
+		c.w.count("reads excused: of a harmed row", 1)
+		return
+	}
+	c.w.excuseColumnX(key, &s, c.began)
 	c.w.add(key, s, span{c.began, c.w.now()}, span{c.began, c.w.now()})
 }
 
@@ -208,7 +221,9 @@ func (c client) scan(prefix string, narrow, reversed bool) error {
 	}
 	pass := func(n int) {
 		for _, key := range rest[:n] {
-			c.saw(key, nil, narrow)
+			if prefix != "" || !c.w.leftBehind(key) { // a scan across tenants passes over those
+				c.saw(key, nil, narrow)
+			}
 		}
 		rest = rest[n:]
 	}
@@ -227,24 +242,4 @@ func (c client) scan(prefix string, narrow, reversed bool) error {
 		pass(len(rest))
 	}
 	return err
-}
-
-// readBack reads every row through every proxy once all is quiet, so that a lost write shows even
-// if no request happened to look.
-func (w *world) readBack() {
-	w.storm.calm()
-	for _, s := range w.fleet {
-		for attempt := 1; ; attempt++ {
-			c, cancel := w.connect(s, w.timing.Settle())
-			err := c.scan("", false, false)
-			if cancel(); err == nil {
-				break
-			}
-			if attempt == 10 {
-				w.fail("%s does not serve after the faults have stopped: %v", c.name, err)
-				break
-			}
-			time.Sleep(w.timing.Lease / 2)
-		}
-	}
 }

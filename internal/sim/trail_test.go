@@ -5,7 +5,6 @@ import (
 	"time"
 
 	"github.com/btmigrate/btmigrate/internal/testbed"
-	"github.com/btmigrate/btmigrate/tenants"
 )
 
 // trail says, by row, when the calls that could have made a request's writes landed. It travels in
@@ -24,7 +23,7 @@ type landings struct {
 func (w *world) leaveTrail(c *call, keys []string) {
 	t, ok := c.ctx.Value(trailKey{}).(trail)
 	for _, key := range keys {
-		if !ok || (c.table == testbed.Target && w.log.Load().Rung(key[:1]) < tenants.RungStopWrite) {
+		if !ok || (c.table == testbed.Target && !w.watch.stopped[key[:1]]) {
 			continue
 		}
 		l := t[key]

@@ -16,6 +16,7 @@ import (
 	"github.com/btmigrate/btmigrate/internal/bt"
 	"github.com/btmigrate/btmigrate/internal/mirror"
 	"github.com/btmigrate/btmigrate/internal/testbed"
+	"github.com/btmigrate/btmigrate/row"
 	"github.com/btmigrate/btmigrate/tenants"
 )
 
@@ -25,10 +26,16 @@ type world struct {
 	*record
 	server *emulator.Server
 	direct grpc.ClientConnInterface // no faults, and no time passes
+	admin  *bigtable.AdminClient    // the same
 	cfg    config.Config
 	fleet  []*seat
 	storm  storm
-	values atomic.Int64 // the last that was written; none is written twice
+
+	progress upsetState
+	schema   schemaState
+	backup   *backup
+	// stopped is set if the operators have given up, for a cause that the product named.
+	stopped atomic.Bool
 
 	// ending is cancelled when the operators are done. actors then counts the traffic and faults that
 	// are still going on, and calls the requests that may still land.
@@ -67,17 +74,18 @@ func newWorld(t *testing.T, s scenario, r *record) *world {
 			return emulator.Fault{}
 		}
 		w.watch.request = c.Request
-		return w.partial
+		return w.refuse(c, w.partial)
 	})
-	admin, err := w.server.AdminClient(ctx, "demo", "demo")
+	w.admin, err = w.server.AdminClient(ctx, "demo", "demo")
 	must(err)
-	must(admin.CreateTableFromConf(ctx, &bigtable.TableConf{TableID: testbed.Source, ColumnFamilies: map[string]bigtable.Family{"d": {}, "e": {}}}))
+	must(w.admin.CreateTableFromConf(ctx, &bigtable.TableConf{TableID: testbed.Source, ColumnFamilies: s.firstFamilies()}))
+	t.Cleanup(mirror.NarrowParts(s.partSize))
 
 	s.configure(&w.cfg)
 	w.cfg.Dial = func(context.Context, config.Table) (grpc.ClientConnInterface, error) { return w.direct, nil }
 	w.cfg, err = w.cfg.Resolved()
 	must(err)
-	must(w.fill(bt.NewTable(w.direct, w.cfg.Source.Name(), "")))
+	must(w.fill(w.table(testbed.Source)))
 	_, err = cutover.Init(ctx, w.cfg)
 	must(err)
 	m, err := mirror.Open(ctx, w.cfg, mirror.Serving)
@@ -85,8 +93,29 @@ func newWorld(t *testing.T, s scenario, r *record) *world {
 	state, err := m.Load(ctx)
 	must(err)
 	w.log.Store(state)
-	w.watch = watch{mirror: m, moved: map[string]bool{}, provenAt: map[string]int64{}}
+	w.schema.before = state.Schema
+	w.watch = newWatch(m)
 	return w
+}
+
+// table reaches a table directly.
+func (w *world) table(id string) *bt.Table {
+	t := w.cfg.Source
+	t.Table = id
+	return bt.NewTable(w.direct, t.Name(), "")
+}
+
+func (w *world) schemaOf(t config.Table) row.Schema {
+	ctx := context.Background()
+	admin, err := bt.OpenAdmin(ctx, w.cfg, t)
+	if err != nil {
+		w.must(err)
+		return row.Schema{}
+	}
+	defer admin.Close()
+	schema, err := admin.Schema(ctx)
+	w.must(err)
+	return schema
 }
 
 func (w *world) run() {
@@ -111,6 +140,10 @@ func (w *world) run() {
 		w.stopProxy(s.current.Load())
 	}
 	w.calls.Wait()
+	w.readSource()
+	if !w.stopped.Load() {
+		w.checkNoStrayIsLeft()
+	}
 	w.recordWrites()
 	w.count("virtual seconds", int(time.Since(w.began).Seconds()))
 }
@@ -128,7 +161,21 @@ func (w *world) after(wait time.Duration, do func()) {
 func (w *world) appended(e tenants.Entry) {
 	d := roll(w.seed, "entry", int(e.Seq))
 	w.note("log", "entry %d: %s %q to %d under %d", e.Seq, e.Kind, e.Tenants, e.To, e.Under)
+	w.count("entries: "+string(e.Kind), 1)
+	aside := roll(w.seed, "aside", int(e.Seq))
+	w.maybeBackUp(aside)
+	w.planUpset(e)
+	if aside.chance(0.3) {
+		w.after(aside.upTo(w.timing.Poll), w.collect)
+	}
+	if e.Kind == tenants.KindJob || e.Kind == tenants.KindClose {
+		w.aimAtFinish(aside)
+	}
 	switch e.Kind {
+	case tenants.KindSchema, tenants.KindRebuild:
+		hot := pick(d, w.keys()...)
+		w.flurry(d, d.upTo(w.timing.Poll*5/4), hot)
+		w.maybeEpisode(d, hot)
 	case tenants.KindMove, tenants.KindClose, tenants.KindFinish:
 		if e.Rollback {
 			w.count("steps down", 1)
