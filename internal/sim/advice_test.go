@@ -21,7 +21,7 @@ func (o *operator) heed(cmd command, err error) {
 		w.alarm("%v reported differences: %v", cmd, err)
 	case refused:
 		w.count("refusals: "+refusal.Gate, 1)
-		o.heedRefusal(refusal)
+		o.heedRefusal(cmd, refusal)
 	case w.flawless():
 		w.fail("%v failed with no fault: %v", cmd, err)
 	case strings.Contains(err.Error(), "migratectl init"), w.progress.struck.Load() && w.upset.damagesTarget():
@@ -29,7 +29,7 @@ func (o *operator) heed(cmd command, err error) {
 	}
 }
 
-func (o *operator) heedRefusal(r *tenants.Refusal) {
+func (o *operator) heedRefusal(cmd command, r *tenants.Refusal) {
 	switch {
 	case strings.Contains(r.Reason, "was emptied"):
 		if !o.w.struck(targetEmptied) {
@@ -40,12 +40,24 @@ func (o *operator) heedRefusal(r *tenants.Refusal) {
 		o.startOver.Store(o.w.struck(targetEmptied))
 	case strings.HasPrefix(r.Next, "migratectl init"), r.Gate == "doctor" && o.w.progress.struck.Load():
 		o.advise("init")
+	case r.Gate == "proxy":
+		if why := o.w.startError.Swap(nil); why != nil && strings.Contains(*why, "migratectl init") {
+			o.advise("init")
+		}
+	case r.Gate == cutover.GateMatchRate && o.w.mayDiffer() && o.sweptForMatchRate:
+		// A mismatch that no repair explains stays on record. This operator knows its cause.
+		o.sweptForMatchRate = false
+		cmd.overrides = []string{cutover.GateMatchRate}
+		o.advice = &cmd
+	case r.Gate == cutover.GateMatchRate:
+		o.sweptForMatchRate = true
+		o.advise("verify", r.Tenants...)
 	case r.Gate == "members", r.Gate == "evidence":
 		o.advise("evict")
 	case r.Gate == "sample":
 		o.w.alarm("a sample found a difference: %v", r)
 		o.advise("verify", r.Tenants...)
-	case r.Gate == cutover.GateMatchRate, r.Gate == "sweep", r.Gate == "stuck", r.Gate == "journal":
+	case r.Gate == "sweep", r.Gate == "stuck", r.Gate == "journal":
 		o.advise("verify", r.Tenants...)
 	}
 }

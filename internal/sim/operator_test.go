@@ -62,13 +62,15 @@ type operator struct {
 	w    *world
 	seat *seat
 	// advice is the command that the last refusal asked for.
-	advice *command
+	advice            *command
+	sweptForMatchRate bool
 }
 
 type command struct {
-	verb    string
-	to      tenants.Stage
-	tenants []string
+	verb      string
+	to        tenants.Stage
+	tenants   []string
+	overrides []string
 }
 
 func (o *operator) work(idle time.Duration) {
@@ -210,6 +212,11 @@ func (o *operator) drive(ctx context.Context, d dice, cfg config.Config, cmd com
 	}
 	defer driver.Close()
 	move := cutover.Move{Tenants: cmd.tenants, To: cmd.to, Confirm: cfg.Name, AllowUnknown: true}
+	if len(cmd.overrides) > 0 {
+		o.w.count("overrides of the match rate", 1)
+		move.Overrides = cmd.overrides
+		move.Reason = "the cause is known"
+	}
 	switch cmd.verb {
 	case "advance":
 		_, err = driver.Advance(ctx, move)

@@ -90,6 +90,7 @@ func (w *world) startProxy(s *seat) {
 			return
 		}
 		w.note(p.name, "cannot start: %v", err)
+		w.startError.Store(new(err.Error()))
 		w.storm.bury(p)
 		time.Sleep(w.timing.Poll)
 	}

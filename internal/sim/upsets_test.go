@@ -61,9 +61,11 @@ type upsetState struct {
 
 func (w *world) struck(u upset) bool { return w.upset == u && w.progress.struck.Load() }
 
+func (w *world) mayDiffer() bool { return w.progress.struck.Load() && w.upset.makesDifferences() }
+
 // alarm fails the run for a report of differences, unless there may be some.
 func (w *world) alarm(format string, args ...any) {
-	if w.progress.struck.Load() && w.upset.makesDifferences() {
+	if w.mayDiffer() {
 		w.count("alarms with a cause", 1)
 		return
 	}

@@ -36,6 +36,8 @@ type world struct {
 	backup   *backup
 	// stopped is set if the operators have given up, for a cause that the product named.
 	stopped atomic.Bool
+	// startError is why a proxy last failed to start, for an operator to look up.
+	startError atomic.Pointer[string]
 
 	// ending is cancelled when the operators are done. actors then counts the traffic and faults that
 	// are still going on, and calls the requests that may still land.
