@@ -28,20 +28,24 @@ type stage struct {
 // play runs test under copy and pack, with everyone taken to a stage and as far proven as it allows.
 func play(t *testing.T, at tenants.Stage, test func(*stage)) {
 	for _, layout := range []string{"copy", "pack"} {
-		t.Run(layout, func(t *testing.T) {
-			testbed.Run(t, testbed.Options{Layout: testbed.Ordered[layout]}, func(t *testing.T, b *testbed.Bed) {
-				s := &stage{Bed: b, t: t, unlucky: b.App("unlucky"), other: b.App("other")}
-				s.Set(s.other, key, "first")
-				if at != tenants.Pending {
-					s.Migrate(at, tenants.Everyone)
-				}
-				if at.Rung() >= tenants.RungVerify {
-					s.Sweep(tenants.Everyone)
-				}
-				test(s)
-			})
-		})
+		playUnder(t, layout, at, test)
 	}
+}
+
+func playUnder(t *testing.T, layout string, at tenants.Stage, test func(*stage)) {
+	t.Run(layout, func(t *testing.T) {
+		testbed.Run(t, testbed.Options{Layout: testbed.Ordered[layout]}, func(t *testing.T, b *testbed.Bed) {
+			s := &stage{Bed: b, t: t, unlucky: b.App("unlucky"), other: b.App("other")}
+			s.Set(s.other, key, "first")
+			if at != tenants.Pending {
+				s.Migrate(at, tenants.Everyone)
+			}
+			if at.Rung() >= tenants.RungVerify {
+				s.Sweep(tenants.Everyone)
+			}
+			test(s)
+		})
+	})
 }
 
 // calls matches the unlucky proxy's.

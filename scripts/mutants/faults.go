@@ -1,8 +1,12 @@
 package main
 
+import "slices"
+
 // fault takes one rule out of the code. Where model/faults.txt has the same one, it has the same name.
 type fault struct {
-	name  string
+	name string
+	// test names the test of package cutover that must fail. Without it, one of the forced orderings must.
+	test  string
 	edits []edit
 }
 
@@ -18,70 +22,78 @@ func skipRung(rung string) []edit {
 	}
 }
 
-var faults = []fault{
-	{"rung 3 skipped", skipRung("3")},
-	{"rung 5 skipped", skipRung("5")},
-	{"a sync without its token condition", []edit{
-		{"internal/mirror/sync_copy.go", "write, applied := ifToken(r.key, r.token, muts)", "OLD; if ON { write.Predicate, write.Else, applied = bt.BlockAll, muts, false }"},
+var faults = slices.Concat(rowFaults, liveFaults)
+
+// rowFaults take out the rules that keep one row linearizable.
+var rowFaults = []fault{
+	{name: "rung 3 skipped", edits: skipRung("3")},
+	{name: "rung 5 skipped", edits: skipRung("5")},
+	{name: "a sync without its token condition", edits: []edit{
+		{"internal/mirror/sync_copy.go", "write, applied := ifToken(r.key, r.token, muts)",
+			"OLD; if ON { write.Predicate, write.Else, applied = bt.BlockAll, muts, false }"},
 	}},
-	{"a sync that clears an unsettled intent", []edit{
+	{name: "a sync that clears an unsettled intent", edits: []edit{
 		{"internal/mirror/sync.go", "!m.Expired(in)", "OLD && !ON"},
 	}},
-	{"a sync that ignores the row's home", []edit{
-		{"internal/mirror/sync.go", "meta.Home()", "(OLD && !ON)"},
+	{name: "a sync that ignores the row's home", edits: []edit{
+		{"internal/mirror/sync.go", "meta.Home(s.Key)", "(OLD && !ON)"},
 	}},
-	{"a first write at the target that keeps the token", []edit{
-		{"internal/mirror/home.go", "move := []*pb.Mutation{setSeal, setToken()}", "OLD; if ON && inOne { move = move[:1] }"},
+	{name: "a first write at the target that keeps the token", edits: []edit{
+		{"internal/mirror/home.go", "move := []*pb.Mutation{setSeal, setToken()}",
+			"OLD; if ON && inOne { move = move[:1] }"},
 	}},
-	{"a write that does not wait for intents", []edit{
-		{"internal/mirror/home.go", "Predicate: anyIntent", "Predicate: map[bool]*pb.RowFilter{false: anyIntent, true: bt.BlockAll}[ON]"},
+	{name: "a write that does not wait for intents", edits: []edit{
+		{"internal/mirror/home.go", "Predicate: anyIntent",
+			"Predicate: map[bool]*pb.RowFilter{false: anyIntent, true: bt.BlockAll}[ON]"},
 	}},
-	{"a read that ignores a dirty row", []edit{
+	{name: "a read that ignores a dirty row", edits: []edit{
 		{"dualwrite/read_row.go", "case found.Dirty", "OLD && !ON"},
 	}},
-	{"an acknowledgement while a write's outcome is unknown", []edit{
+	{name: "an acknowledgement while a write's outcome is unknown", edits: []edit{
 		{"internal/control/view.go", "func (f Flight) Unknown(deadline time.Time) {", "OLD if ON { return }"},
 	}},
-	{"no cautious mode", []edit{
+	{name: "no cautious mode", edits: []edit{
 		{"dualwrite/routes.go", "case look.Cautious", "OLD && !ON"},
 	}},
-	{"the journal not drained", []edit{
+	{name: "the journal not drained", edits: []edit{
 		{"cutover/facts.go", "var worker *mirror.Mirror", "OLD; if ON { return nil, nil }"},
 	}},
 
 	// The finer rules.
-	{"a first write under pack that keeps the token", []edit{
-		{"internal/mirror/swap.go", "changed := anyToken", "OLD; if ON && !meta.Sealed && !finished { muts = append(muts[:len(muts)-2], setSeal) }"},
+	{name: "a first write under pack that keeps the token", edits: []edit{
+		{"internal/mirror/swap.go", "muts = append(muts, setSeal)", "if ON { muts = muts[:len(muts)-1] }; OLD"},
 	}},
-	{"a write under pack that does not wait for intents", []edit{
+	{name: "a write under pack that does not wait for intents", edits: []edit{
 		{"internal/mirror/swap.go", "len(meta.Intents) > 0", "OLD && !ON"},
-		{"internal/mirror/swap.go", "bt.Interleave(anyIntent, changed)", "map[bool]*pb.RowFilter{false: OLD, true: changed}[ON]"},
+		{"internal/mirror/swap.go", "bt.Interleave(anyIntent, tokenChanged(meta.Token))",
+			"map[bool]*pb.RowFilter{false: OLD, true: tokenChanged(meta.Token)}[ON]"},
 	}},
-	{"a conditional write that moves the home and keeps the token", []edit{
-		{"internal/mirror/home.go", "move := []*pb.Mutation{setSeal, setToken()}", "OLD; if ON && !inOne { move = move[:1] }"},
+	{name: "a conditional write that moves the home and keeps the token", edits: []edit{
+		{"internal/mirror/home.go", "move := []*pb.Mutation{setSeal, setToken()}",
+			"OLD; if ON && !inOne { move = move[:1] }"},
 	}},
-	{"a sweep that does not wait out older syncs", []edit{
+	{name: "a sweep that does not wait out older syncs", edits: []edit{
 		{"verify/proof.go", "return bt.Sleep(ctx, timing.Settle())", "if ON { return nil }; OLD"},
 	}},
-	{"rung 2 entered without strict acknowledgement", []edit{
-		{"cutover/gates_fleet.go", "len(control.Behind(f.members, s.ReplicateSeq)) == 0", "OLD || ON"},
+	{name: "rung 2 entered without strict acknowledgement", edits: []edit{
+		{"cutover/gates_fleet.go", `f.unheard(s.ReplicateSeq, "replicate") == nil`, "OLD || ON"},
 	}},
-	{"a partial sync that clears an intent it does not cover", []edit{
+	{name: "a partial sync that clears an intent it does not cover", edits: []edit{
 		{"internal/mirror/sync.go", "Change{Key: in.Key, ", "OLD Scope: map[bool]Scope{true: Nothing}[ON], "},
 	}},
-	{"a read at rung 4 that ignores a rollback", []edit{
+	{name: "a read at rung 4 that ignores a rollback", edits: []edit{
 		{"internal/control/view.go", "current.RollbackSeq == v.RollbackSeq", "(OLD || ON)"},
 	}},
-	{"a cautious read that falls back to the source after the close entry", []edit{
+	{name: "a cautious read that falls back to the source after the close entry", edits: []edit{
 		{"internal/control/view.go", "look.CloseSeq == 0 && !look.Finished()", "(OLD || ON)"},
 	}},
-	{"a sync that starts after the close entry", []edit{
+	{name: "a sync that starts after the close entry", edits: []edit{
 		{"internal/mirror/sync.go", "look.CloseSeq != 0 || look.Finished()", "(OLD) && !ON"},
 	}},
-	{"rung 7 entered without waiting out syncs", []edit{
-		{"cutover/finish.go", "} else if err := bt.Sleep(ctx, d.cfg.Timing.Settle())", "} else if ON {\nOLD"},
+	{name: "rung 7 entered without waiting out syncs", edits: []edit{
+		{"cutover/finish_close.go", "if err := bt.Sleep(ctx, d.cfg.Timing.Settle())", "if ON {\n} else OLD"},
 	}},
-	{"a cut-off proxy's write taken for a bypass", []edit{
+	{name: "a cut-off proxy's write taken for a bypass", edits: []edit{
 		{"internal/control/members.go", "m.Lapsed.After(last)", "OLD && !ON"},
 	}},
 }

@@ -1,10 +1,10 @@
 // Mutants shows that the tests notice when a rule of the protocol is taken out of the code.
 //
-// It builds the tests of internal/sim once, from an overlay in which every fault of faults.go lies
+// It builds the tests of internal/sim and cutover once, from an overlay in which every fault lies
 // behind a switch, and runs them with no switch on and then with each in turn. The tree is never
 // changed. Run it from the repository's root:
 //
-//	go run ./scripts/mutants               the forced orderings must catch each fault
+//	go run ./scripts/mutants               a directed test must catch each fault
 //	go run ./scripts/mutants -seeds 1-500  the simulation alone must; this is slower, and left to chance
 package main
 
@@ -22,7 +22,7 @@ import (
 )
 
 func main() {
-	seeds := flag.String("seeds", "", "run these seeds, FIRST-LAST, in place of the forced orderings")
+	seeds := flag.String("seeds", "", "run these seeds, FIRST-LAST, in place of the directed tests")
 	only := flag.String("only", "", "try only the faults whose names contain this")
 	flag.Parse()
 	if err := run(*seeds, *only); err != nil {
@@ -31,7 +31,48 @@ func main() {
 	}
 }
 
-var failure = regexp.MustCompile(`--- FAIL: TestRule\w+|seed \d+`)
+var failure = regexp.MustCompile(`--- FAIL: Test\w+`)
+
+var failedSeed = regexp.MustCompile(`seed \d+`)
+
+// trial is one run of a package's tests.
+type trial struct{ pkg, tests, seeds string }
+
+const (
+	simPackage     = "internal/sim"
+	cutoverPackage = "cutover"
+)
+
+func trialFor(f fault, seeds string) trial {
+	switch {
+	case seeds != "":
+		return trial{pkg: simPackage, tests: "^TestSeeds$", seeds: seeds}
+	case f.test != "":
+		return trial{pkg: cutoverPackage, tests: "^" + f.test + "$"}
+	}
+	return trial{pkg: simPackage, tests: "^TestRule"}
+}
+
+func binary(dir, pkg string) string { return filepath.Join(dir, filepath.Base(pkg)+".test") }
+
+// run runs the tests with one fault switched on, or none. It returns their output.
+func (t trial) run(dir, mutant string) ([]byte, error) {
+	cmd := exec.Command(binary(dir, t.pkg), "-test.run="+t.tests, "-test.failfast", "-test.timeout=30m")
+	if t.seeds != "" {
+		cmd.Args = append(cmd.Args, "-seeds="+t.seeds)
+	}
+	cmd.Dir = t.pkg
+	cmd.Env = append(os.Environ(), "MUTANT="+mutant)
+	return cmd.CombinedOutput()
+}
+
+// catcher returns the test or the seed that failed, or nothing. A crash is not a catch.
+func (t trial) catcher(out []byte) []byte {
+	if t.seeds != "" {
+		return failedSeed.Find(out)
+	}
+	return bytes.TrimPrefix(failure.Find(out), []byte("--- FAIL: "))
+}
 
 func run(seeds, only string) error {
 	dir, err := os.MkdirTemp("", "mutants")
@@ -39,35 +80,30 @@ func run(seeds, only string) error {
 		return err
 	}
 	defer os.RemoveAll(dir)
-	binary, err := build(dir)
-	if err != nil {
+	if err := build(dir); err != nil {
 		return err
 	}
-	test := func(mutant string, args ...string) ([]byte, error) {
-		cmd := exec.Command(binary, append(args, "-test.failfast", "-test.timeout=30m")...)
-		cmd.Env = append(os.Environ(), "MUTANT="+mutant)
-		return cmd.CombinedOutput()
-	}
-	args := []string{"-test.run=^TestRule"}
-	if out, err := test("", args...); err != nil {
-		return fmt.Errorf("the tests fail with no fault put in: %w\n%s", err, out)
-	}
-	if seeds != "" {
-		args = []string{"-test.run=^TestSeeds", "-seeds=" + seeds}
-	}
-	missed := 0
+	sound, missed := map[trial]bool{}, 0
 	for _, f := range faults {
 		if !strings.Contains(f.name, only) {
 			continue
 		}
-		out, err := test(f.name, args...)
-		if by := failure.Find(out); err != nil && by != nil {
-			fmt.Printf("caught  %-68s %s\n", f.name, bytes.TrimPrefix(by, []byte("--- FAIL: ")))
-		} else {
-			fmt.Printf("MISSED  %s\n", f.name)
-			if missed++; err != nil { // a crash is not a catch
-				fmt.Printf("%s\n", out)
+		t := trialFor(f, seeds)
+		if !sound[t] {
+			if out, err := t.run(dir, ""); err != nil {
+				return fmt.Errorf("the tests fail with no fault put in: %w\n%s", err, out)
 			}
+			sound[t] = true
+		}
+		out, err := t.run(dir, f.name)
+		if by := t.catcher(out); err != nil && len(by) > 0 {
+			fmt.Printf("caught  %-68s %s\n", f.name, by)
+			continue
+		}
+		missed++
+		fmt.Printf("MISSED  %s\n", f.name)
+		if err != nil {
+			fmt.Printf("%s\n", out)
 		}
 	}
 	if missed > 0 {
@@ -76,26 +112,29 @@ func run(seeds, only string) error {
 	return nil
 }
 
-// build returns the path of a test binary that has every fault in it.
-func build(dir string) (string, error) {
+// build leaves in dir the test binaries, which have every fault in them.
+func build(dir string) error {
 	files, err := mutate()
 	if err != nil {
-		return "", err
+		return err
 	}
 	replace := map[string]string{}
 	for path, text := range files {
 		replace[path] = filepath.Join(dir, strings.ReplaceAll(path, "/", "_"))
 		err = errors.Join(err, os.WriteFile(replace[path], []byte(text), 0o600))
 	}
-	overlay, binary := filepath.Join(dir, "overlay.json"), filepath.Join(dir, "sim.test")
+	overlay := filepath.Join(dir, "overlay.json")
 	spec, errSpec := json.Marshal(map[string]any{"Replace": replace})
-	if err = errors.Join(err, errSpec, os.WriteFile(overlay, spec, 0o600)); err != nil {
-		return "", err
+	if err := errors.Join(err, errSpec, os.WriteFile(overlay, spec, 0o600)); err != nil {
+		return err
 	}
-	if out, err := exec.Command("go", "test", "-c", "-vet=off", "-overlay", overlay, "-o", binary, "./internal/sim").CombinedOutput(); err != nil {
-		return "", fmt.Errorf("build the tests: %w\n%s", err, out)
+	for _, pkg := range []string{simPackage, cutoverPackage} {
+		cmd := exec.Command("go", "test", "-c", "-vet=off", "-overlay", overlay, "-o", binary(dir, pkg), "./"+pkg)
+		if out, err := cmd.CombinedOutput(); err != nil {
+			return fmt.Errorf("build the tests of %s: %w\n%s", pkg, err, out)
+		}
 	}
-	return binary, nil
+	return nil
 }
 
 const switchFile = "package %s\n\nimport \"os\"\n\nvar mutant = os.Getenv(\"MUTANT\")\n"
@@ -113,7 +152,8 @@ func mutate() (map[string]string, error) {
 				files[e.file] = string(text)
 			}
 			if n := strings.Count(files[e.file], e.old); n != 1 {
-				return nil, fmt.Errorf("fault %q: %s has %d matches of %q, not one: bring scripts/mutants/faults.go up to date", f.name, e.file, n, e.old)
+				return nil, fmt.Errorf("fault %q: %s has %d matches of %q, not one: bring scripts/mutants up to date",
+					f.name, e.file, n, e.old)
 			}
 			edited := strings.NewReplacer("ON", fmt.Sprintf("(mutant == %q)", f.name), "OLD", e.old).Replace(e.new)
 			files[e.file] = strings.Replace(files[e.file], e.old, edited, 1)

@@ -1,0 +1,106 @@
+package main
+
+// liveFaults take out the rules about what surrounds a row's protocol: the live tables, their schema,
+// rows that one write cannot carry, and the log itself.
+var liveFaults = []fault{
+	// Gates.
+	{name: "no tables gate", test: "TestAChangedSourceShutsTheGatesUntilInit", edits: []edit{
+		{"cutover/gates_live.go", "return f.drift == nil", "OLD || ON"},
+	}},
+	{name: "a finish that does not check the tables", test: "TestFinishRefusesAChangedSource", edits: []edit{
+		{"cutover/finish.go", "if drift == nil", "OLD || ON"},
+	}},
+	{name: "no sample gate", test: "TestRowsLostSinceTheSweepAreFoundByTheSample", edits: []edit{
+		{"cutover/gates_live.go", "s.to < tenants.RungStrict", "OLD || ON"},
+	}},
+	{name: "a final sweep from before the end of the soak",
+		test: "TestTheFinalSweepFollowsTheSoakAndIsFresh", edits: []edit{
+			{"tenants/standing.go", "s.finalBegan.Sub(s.SoakAt) >= soak", "(OLD || ON)"},
+		}},
+	{name: "a final sweep of any age", test: "TestTheFinalSweepFollowsTheSoakAndIsFresh", edits: []edit{
+		{"tenants/standing.go", "now.Sub(s.finalEnded) <= MaxProofAge", "(OLD || ON)"},
+	}},
+	{name: "a final sweep that proves over its own repair",
+		test: "TestTheFinalSweepFollowsTheSoakAndIsFresh", edits: []edit{
+			{"verify/sweep.go", "!state.Of(d.Tenant).SchemaChanged", "OLD && !ON"},
+		}},
+	{name: "a difference left in place that voids no running sweep",
+		test: "TestAResumedSweepDoesNotProveOverALaterDifference", edits: []edit{
+			{"tenants/standing.go", "s.DiffersUnder <= under", "(OLD || ON)"},
+		}},
+	{name: "no evidence gate", test: "TestEvidenceThatCannotBePublishedShutsTheGate", edits: []edit{
+		{"cutover/gates_traffic.go", "len(f.unreported()) == 0", "OLD || ON"},
+	}},
+	{name: "an acknowledgement that is not withheld", edits: []edit{
+		{"internal/control/member.go", "withheld != nil", "OLD && !ON"},
+	}},
+	{name: "no mark for a late write of an unfit key",
+		test: "TestFinishHearsOfEveryWriteToAKeyThatDoesNotFit", edits: []edit{
+			{"dualwrite/write.go", "w.unfit = true", "w.unfit = !ON"},
+		}},
+	{name: "a skipped tenant that takes writes after finish",
+		test: "TestASkippedTenantIsRefusedAfterFinish", edits: []edit{
+			{"dualwrite/write.go", "state.Of(w.tenant).Skipped", "OLD && !ON"},
+		}},
+
+	// Rows that one write cannot carry.
+	{name: "parts that leave no mark for finish", edits: []edit{
+		{"internal/mirror/sync_parts.go", "!r.dirty", "OLD && !ON"},
+	}},
+	{name: "parts without the demand", test: "TestARowThatIsHalfCopiedIsNeverRead", edits: []edit{
+		{"internal/mirror/sync_parts.go", "rest := append(first, muts...)", "if ON { first = nil }; OLD"},
+	}},
+	{name: "no stuck gate", test: "TestAStuckRowShutsTheGateAndShowsInStatus", edits: []edit{
+		{"cutover/gates_traffic.go", "len(s.evidence.Stuck) == 0", "OLD || ON"},
+	}},
+	{name: "a stuck write that does not wait for expiry", edits: []edit{
+		{"internal/mirror/stuck.go", "!m.Expired(in)", "OLD && !ON"},
+	}},
+
+	// Schemas and garbage collection.
+	{name: "a relaxed rule that voids nothing",
+		test: "TestARelaxedRuleVoidsTheProofsAndRaisesNoAlarm", edits: []edit{
+			{"tenants/families.go", "len(eval.FamiliesKeepingMore(*e.Schema, f.Schema)) > 0", "(OLD && !ON)"},
+		}},
+	{name: "a change of the target that voids nothing",
+		test: "TestAChangeMadeToTheTargetItselfVoidsTheProofs", edits: []edit{
+			{"cutover/init_schema.go", "s.lostCells(logged)", "(OLD && !ON)"},
+		}},
+	{name: "a lapsed proxy that collects", test: "TestALaggingProxyDestroysNothingUnderARelaxedRule", edits: []edit{
+		{"internal/mirror/expiry.go", "m.Member.View().Lapsed(time.Now())", "OLD && !ON"},
+	}},
+	{name: "dropped families not hidden", test: "TestADroppedFamilyIsGoneForGood", edits: []edit{
+		{"internal/mirror/shape.go", "shape.newFamilies = families.NewFamilies", "OLD; if ON { families.Dropped = nil }"},
+	}},
+	{name: "surplus cells not synced", test: "TestADeletedVersionDoesNotComeBack", edits: []edit{
+		{"internal/mirror/compare.go", "case equal && surplus", "OLD && !ON"},
+	}},
+
+	// The log.
+	{name: "no record before rung 6", edits: []edit{
+		{"cutover/facts.go", "return used, interruption(ctx, r.m.Record(ctx))", "if ON { return used, nil }; OLD"},
+	}},
+	{name: "no check of the log at join", test: "TestAControlTableThatIsOldOrLostIsNoticedAndRebuilt", edits: []edit{
+		{"internal/mirror/pairing.go", "func (m *Mirror) confirmLog(ctx context.Context) error {", "OLD if ON { return nil }"},
+	}},
+	{name: "no check of the log after a lapse", test: "TestAProxyThatWasCutOffDoesNotTakeUpAnOldLog", edits: []edit{
+		{"internal/control/member.go", "m.hooks.BeforeRenew != nil", "OLD && !ON"},
+	}},
+	{name: "a rollback that the target is not told of",
+		test: "TestARollbackThatTheTargetMissedIsStillNoticed", edits: []edit{
+			{"internal/mirror/pairing.go", "view := m.Member.View()", "if ON { return nil }; OLD"},
+		}},
+	{name: "a rebuild that does not wait out the leases", edits: []edit{
+		{"internal/control/rebuild.go", "wait := c.cfg.Timing.Lease + c.cfg.Timing.Settle()", "OLD; if ON { wait = 0 }"},
+	}},
+	{name: "a rebuilt log that does not wait for unlisted proxies",
+		test: "TestAControlTableThatIsOldOrLostIsNoticedAndRebuilt", edits: []edit{
+			{"cutover/gates_fleet.go", "f.state.RebuildSeq == 0", "OLD || ON"},
+		}},
+	{name: "no cautious mode at rung 5", edits: []edit{
+		{"dualwrite/routes.go", "rung <= tenants.RungHandover", "OLD && (!ON || rung < tenants.RungHandover)"},
+	}},
+	{name: "an upgrade with an old member", edits: []edit{
+		{"cutover/upgrade.go", "m.Protocol < tenants.Protocol", "OLD && !ON"},
+	}},
+}
