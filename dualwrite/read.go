@@ -45,7 +45,9 @@ func (p *plan) routeAt(rung tenants.Rung) readRoute {
 
 // holds reports whether what the target has answered so far under p may be used.
 func (e *engine) holds(p *plan) bool {
-	return (!p.routes[readSwitched] || e.Member.Holds(p.look.View)) && (!p.routes[readHome] || e.Member.SealsStand())
+	// A rollback can take a tenant back from switch-read, and a rebuild of the log from the handover.
+	revocable := p.routes[readSwitched] || (p.rungs.has(tenants.RungHandover) && !p.look.Cautious)
+	return (!revocable || e.Member.Holds(p.look.View)) && (!p.routes[readHome] || e.Member.SealsStand())
 }
 
 // unfitRung is the rung of a key that fits no tenant.

@@ -7,6 +7,8 @@ import (
 	"testing"
 	"time"
 
+	"cloud.google.com/go/bigtable"
+
 	"github.com/btmigrate/btmigrate/cutover"
 	"github.com/btmigrate/btmigrate/emulator"
 	"github.com/btmigrate/btmigrate/internal/control"
@@ -50,6 +52,25 @@ func TestRuleAProxyWithoutItsLeaseIsCautiousAtTheHandover(t *testing.T) {
 		s.deny(calls(testbed.Control, ""))
 		s.Set(s.loseAndRebuildLog(), key, "second")
 		s.expect(s.unlucky, "second")
+	})
+}
+
+func TestRuleAReadAtTheHandoverThatOutlivesARebuildStartsAgain(t *testing.T) {
+	play(t, tenants.SwitchRead, func(s *stage) {
+		s.Force(tenants.RungHandover, tenants.Everyone) // which the target is not told of
+		var got string
+		release := s.hold(calls(testbed.Target, "ReadRows"), func() {
+			s.check(s.unlucky.ReadRows(s.Ctx, bigtable.PrefixRange("acme#"), func(r bigtable.Row) bool {
+				got += string(r["d"][0].Value)
+				return true
+			}))
+		})
+		s.loseAndRebuildLog()
+		s.Delete(s.Table(testbed.Target), s.targetRow()) // at pending, the target may hold anything
+		release()
+		if got != "first" {
+			s.t.Errorf("the scan gave %q", got)
+		}
 	})
 }
 

@@ -100,6 +100,9 @@ var liveFaults = []fault{
 	{name: "no cautious mode at rung 5", edits: []edit{
 		{"dualwrite/routes.go", "rung <= tenants.RungHandover", "OLD && (!ON || rung < tenants.RungHandover)"},
 	}},
+	{name: "a read at rung 5 that ignores a rebuild", edits: []edit{
+		{"dualwrite/read.go", "p.rungs.has(tenants.RungHandover)", "OLD && !ON"},
+	}},
 	{name: "an upgrade with an old member", edits: []edit{
 		{"cutover/upgrade.go", "m.Protocol < tenants.Protocol", "OLD && !ON"},
 	}},
