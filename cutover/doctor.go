@@ -41,7 +41,7 @@ func Doctor(ctx context.Context, cfg config.Config) ([]Check, error) {
 		return nil, err
 	}
 	defer d.Close()
-	return d.examine(ctx), ctx.Err()
+	return append(d.examine(ctx), checkSizes(ctx, d.cfg)), ctx.Err()
 }
 
 func (d *Driver) examine(ctx context.Context) []Check {

@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"github.com/btmigrate/btmigrate/config"
 	"github.com/btmigrate/btmigrate/internal/job"
 	"github.com/btmigrate/btmigrate/tenants"
 )
@@ -14,6 +15,12 @@ func (s Size) Hours(rate job.Rate) (hours float64) {
 		hours = max(hours, s.Bytes/rate.Bytes/3600)
 	}
 	return hours
+}
+
+// LeastHours returns the least time from replicate to stop-write, when one pass over the rows takes
+// pass hours. The first sweep runs during the soak, but the final one only after the final soak.
+func LeastHours(pass float64, gates config.Gates) float64 {
+	return pass + max(pass, gates.Soak.Hours()) + gates.FinalSoak.Hours() + pass
 }
 
 // Load is operations a second.

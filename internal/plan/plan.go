@@ -74,6 +74,8 @@ type Plan struct {
 	Unfit float64
 	// Narrow means that the tenant leads the key, so that a job reads only its own tenants.
 	Narrow bool
+	// Large lists the entities that were found to be near a limit, largest first.
+	Large []Entity
 }
 
 // Make samples the source. It needs no other table, and writes nothing.
@@ -99,18 +101,20 @@ func Make(ctx context.Context, cfg config.Config, opts Options) (_ Plan, err err
 		return Plan{}, fmt.Errorf("read %s: %w", m.Source.Name, err)
 	}
 	groups := make([][]*probe, len(ranges))
-	reads, ctx := errgroup.WithContext(ctx)
+	reads, readCtx := errgroup.WithContext(ctx)
 	reads.SetLimit(parallel)
 	for i, r := range ranges {
 		groups[i] = choose(samples, r, opts.Tablets)
 		for _, p := range groups[i] {
-			reads.Go(func() error { return p.read(ctx, m, opts) })
+			reads.Go(func() error { return p.read(readCtx, m, opts) })
 		}
 	}
 	if err := reads.Wait(); err != nil {
 		return Plan{}, fmt.Errorf("sample %s: %w", m.Source.Name, err)
 	}
-	return sum(groups, opts.Tenants, narrow), nil
+	plan := sum(groups, opts.Tenants, narrow)
+	plan.Large, err = newSearch(m, opts.Tenants, serviceLimits).run(ctx, samples, ranges)
+	return plan, err
 }
 
 // rangesOf returns a range for each name if the tenant leads the key, and otherwise the whole table.

@@ -30,6 +30,18 @@ type planResult struct {
 	Narrow bool        `json:"tenant_leads_key"`
 	Unfit  int64       `json:"unfit_rows"`
 	Load   []plan.Load `json:"added_load"`
+	// LeastHours is the least time that the tenants take, together, from replicate to stop-write.
+	LeastHours float64       `json:"least_hours"`
+	Large      []largeEntity `json:"large"`
+}
+
+type largeEntity struct {
+	Key         jsonName `json:"key"`
+	TargetRow   jsonName `json:"target_row"`
+	Bytes       int      `json:"bytes"`
+	LargestCell int      `json:"largest_cell_bytes"`
+	Partial     bool     `json:"partial"`
+	Warning     string   `json:"warning"`
 }
 
 type planLine struct {
@@ -56,6 +68,7 @@ func planCommand(a *app) *cobra.Command {
 		Short: "Estimate rows, bytes, time and added load",
 		Long: `Estimate from a sample of the source, for each tenant: its rows, its bytes before and after the layout
 and the exclusions, how long a backfill and a sweep take at a rate, and what dual writing adds.
+It warns of the target rows that it finds to be near Bigtable's limits.
 It only reads, and works before init. Bigtable scans each sampled tablet, under batch_app_profile.`,
 		Example: `  migratectl plan
   migratectl plan acme globex --rate 500MB --writes 20000 --reads 80000`,
@@ -81,6 +94,7 @@ It only reads, and works before init. Bigtable scans each sampled tablet, under 
 			return err
 		}
 		res := newPlanResult(p, cmp.Or(rate, job.Rate{Bytes: defaultPlanRate}), plan.Added(writes, reads, cfg.Shadow.Sample))
+		res.LeastHours = plan.LeastHours(res.Total.SweepHours, cfg.Gates)
 		return a.print(res, func(w io.Writer) {
 			res.printTable(w, max(len(args), shownEstimates))
 			res.printNotes(w)
@@ -104,6 +118,13 @@ func newPlanResult(p plan.Plan, rate job.Rate, load []plan.Load) planResult {
 	}
 	res := planResult{Tenants: []planLine{}, Total: line(p.Total), Rate: rate, Narrow: p.Narrow, Unfit: whole(p.Unfit), Load: load}
 	res.Total.AddedOps = most
+	res.Large = []largeEntity{}
+	for _, e := range p.Large {
+		res.Large = append(res.Large, largeEntity{
+			Key: jsonName(e.Key), TargetRow: jsonName(e.TargetRow),
+			Bytes: e.Bytes, LargestCell: e.LargestCell, Partial: e.Partial, Warning: e.String(),
+		})
+	}
 	for _, e := range p.Tenants {
 		res.Tenants = append(res.Tenants, line(e))
 	}
@@ -158,6 +179,8 @@ func (res planResult) printNotes(w io.Writer) {
 		}
 	}
 	note(true, "\nTimes are for one pass at %s; a sweep reads as much again from the target, and repairs add to it.", (*rateFlag)(&res.Rate))
+	note(true, "Stop-write takes at least %s: the backfill, a sweep during the soak, the final soak, then a final sweep.",
+		showHours(res.LeastHours))
 	note(true, "Sizes are of keys and cells as Bigtable returns them, before its own compression.")
 	note(!res.Total.Exact, "This is a rough estimate from %s. The margin is two standard errors of the row count. A few huge\n"+
 		"rows can put the bytes out by more, and a small tenant can be missed: name it, or raise --sample-tablets.", counted(res.Total.Sampled, "sampled row"))
@@ -165,4 +188,7 @@ func (res planResult) printNotes(w io.Writer) {
 	note(res.Total.AddedOps == 0, "Give --writes and --reads to see the load that dual writing adds.")
 	note(res.Unfit > 0, "Keys that fit no tenant, and would stay in the source: about %s.", humanize.Comma(res.Unfit))
 	note(res.Total.Refused > 0, "The layout cannot store %s; `migratectl backfill --dry-run` names such keys.", counted(res.Total.Refused, "sampled row"))
+	for _, e := range res.Large {
+		fmt.Fprintln(w, troubleMark+oneLine(e.Warning))
+	}
 }
