@@ -75,6 +75,9 @@ func (a *app) fail(ctx context.Context, cmd *cobra.Command, err error) int {
 	if ctx.Err() != nil && f.Code == exitFailed {
 		f.Error = "interrupted: " + f.Error
 	}
+	if errors.Is(err, control.ErrNoLog) {
+		f.Error += "\nIf the control table was lost, init rebuilds it from the target."
+	}
 	if problem, ok := errors.AsType[*cutover.UnknownError](err); ok {
 		f.Error += "\n" + unknownAdvice(cmd)
 		f.Tenants = jsonNames(problem.Names())
@@ -112,7 +115,7 @@ func (a *app) explain(r *tenants.Refusal) {
 }
 
 var suggestion = regexp.MustCompile(`\bmigratectl (init|doctor|unskip|plan|proxy|advance|rollback|backfill|verify|status|history|` +
-	`rollout|finish|hold|release|skip|reset|pause|resume|throttle|wait|tenants|guard|report|inspect|members)\b`)
+	`rollout|finish|hold|release|skip|reset|pause|resume|throttle|wait|tenants|guard|report|inspect|members|selftest)\b`)
 
 // suggest carries -f into the commands that s suggests, so that they can be pasted as they are.
 func (a *app) suggest(s string) string {
