@@ -163,6 +163,13 @@ func TestJobsCompleteOnPrism(t *testing.T) {
 	if s.run(0, "verify", "acme", "--runner", "prism", "--json").decode(&res); res.Counts.Repaired != 1 || !s.bed.State().Of("acme").Swept {
 		t.Errorf("the sweep gave %+v, and should have repaired one row and proven acme", res)
 	}
+
+	s.bed.Force(tenants.RungSwitchRead, "acme")
+	s.bed.Set(s.bed.Table(testbed.Source), "acme#u0007#p03", "behind the proxy")
+	s.run(4, "verify", "acme", "--runner", "prism").says("had to be repaired after switch-read", "acme#u0007#p03")
+	if s.bed.State().Of("acme").Swept {
+		t.Error("a sweep that repaired a row after switch-read has proven acme")
+	}
 }
 
 func TestJobBegunOnPrismResumesLocally(t *testing.T) {

@@ -1,8 +1,10 @@
-# Takes one tenant from pending to switch-read. Every step is safe to repeat, and none takes up a
-# tenant that a person or the guard has rolled back, until it is released.
+# Takes one tenant from pending to switch-read or, given the migration's name as `confirm`, on to
+# stop-write, which cannot be undone. Every step is safe to repeat, and none takes up a tenant that a
+# person or the guard has rolled back, until it is released.
 #
 #   kubectl create configmap users-migration --from-file=migration.yaml
 #   argo submit workflow.yaml -p tenant=acme
+#   argo submit workflow.yaml -p tenant=acme -p confirm=users
 #
 # Supply an image that holds migratectl, and a service account that may use the tables and create
 # Jobs. docs/workers.md has the details.
@@ -16,6 +18,7 @@ spec:
   arguments:
     parameters:
       - {name: tenant, value: acme}
+      - {name: confirm, value: ""}
       - {name: image, value: "registry.example.com/migratectl:1"}
   volumes:
     - name: migration
@@ -44,6 +47,41 @@ spec:
         - - name: to-switch-read
             template: advance
             arguments: {parameters: [{name: stage, value: switch-read}]}
+        - - name: stop-write
+            template: stop-write
+            when: "'{{workflow.parameters.confirm}}' != ''"
+
+    # Only a sweep that begins after the final soak counts, and only for a day.
+    - name: stop-write
+      steps:
+        - - name: await-final-soak
+            template: await-final-soak
+        - - name: final-sweep
+            template: final-sweep
+        - - name: to-stop-write
+            template: advance
+            arguments: {parameters: [{name: stage, value: stop-write}]}
+
+    - name: await-final-soak
+      container:
+        image: "{{workflow.parameters.image}}"
+        command: [migratectl]
+        args: [wait, --final-soak, --file=/etc/btmigrate/migration.yaml, --, "{{workflow.parameters.tenant}}"]
+        volumeMounts: [{name: migration, mountPath: /etc/btmigrate}]
+
+    # Exit code 1 is an interruption or a failure, after which the sweep resumes. Exit code 4 must end
+    # the workflow: something has written behind the proxy, and a person has to find out what.
+    - name: final-sweep
+      retryStrategy:
+        limit: "12"
+        expression: lastRetry.exitCode == "1"
+      container:
+        image: "{{workflow.parameters.image}}"
+        command: [migratectl]
+        args: [verify, --rate=200MB, --sla=12h, --log-format=json,
+               --file=/etc/btmigrate/migration.yaml, --, "{{workflow.parameters.tenant}}"]
+        envFrom: [{secretRef: {name: btmigrate-alert-env, optional: true}}]
+        volumeMounts: [{name: migration, mountPath: /etc/btmigrate}]
 
     - name: advance
       inputs: {parameters: [{name: stage}]}
@@ -56,7 +94,7 @@ spec:
       container:
         image: "{{workflow.parameters.image}}"
         command: [migratectl]
-        args: [advance, "--to={{inputs.parameters.stage}}", --unattended,
+        args: [advance, "--to={{inputs.parameters.stage}}", --unattended, "--confirm={{workflow.parameters.confirm}}",
                --file=/etc/btmigrate/migration.yaml, --, "{{workflow.parameters.tenant}}"]
         volumeMounts: [{name: migration, mountPath: /etc/btmigrate}]
 

@@ -88,7 +88,7 @@ var kindInWords = map[tenants.Kind]string{
 	tenants.KindJob:        "began a job",
 	tenants.KindBackfilled: "backfilled",
 	tenants.KindProven:     "sweep proved",
-	tenants.KindDiffers:    "sweep found a difference",
+	tenants.KindDiffers:    "found a difference",
 	tenants.KindHold:       "held",
 	tenants.KindRelease:    "released",
 	tenants.KindSkip:       "skipped",
@@ -106,6 +106,8 @@ var kindInWords = map[tenants.Kind]string{
 func entryInWords(e tenants.Entry) string {
 	what, known := kindInWords[e.Kind]
 	switch {
+	case e.Kind == tenants.KindSchema && e.Changing:
+		what = "began to change the families"
 	case known:
 	case e.Kind == tenants.KindLayout:
 		what = fmt.Sprintf("took on version %d of the layout", e.LayoutVersion)
@@ -119,6 +121,9 @@ func entryInWords(e tenants.Entry) string {
 		what = fmt.Sprintf("began to move to %s", (e.To + 1).Stage())
 	default:
 		what = fmt.Sprintf("moved to %s", e.To.Stage())
+	}
+	if e.Voids {
+		what += ", voiding every sweep"
 	}
 	if len(e.Overrides) > 0 {
 		what += ", overriding " + strings.Join(e.Overrides, " and ")

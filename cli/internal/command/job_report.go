@@ -149,6 +149,25 @@ func printNotes(w io.Writer, title string, notes []task.Note, total int64) {
 	}
 }
 
+// printProofs says which tenants a full sweep has proven, and which of them must be swept again.
+func (r *jobRun) printProofs(w io.Writer, o task.Outcome) {
+	if len(o.Achieved) > 0 {
+		fmt.Fprintf(w, "Proven: %s.\n", text.Some(o.Achieved))
+	}
+	if len(r.soaking) > 0 {
+		fmt.Fprintf(w, "Stop-write needs another sweep of %s, begun after the final soak. To wait for that: %s\n",
+			text.Some(r.soaking), r.a.suggest(text.Command("wait", r.soaking, "--final-soak")))
+	}
+	var bypassed []string
+	for _, note := range o.Bypassed {
+		bypassed = append(bypassed, string(note.Tenant))
+	}
+	if len(bypassed) > 0 {
+		fmt.Fprintf(w, "Not proven: %s. Find what writes without the proxy and stop it, then: %s\n",
+			text.Some(bypassed), r.a.suggest(text.Command("status", bypassed)))
+	}
+}
+
 // printVerdict says what the run counts for, and what comes next.
 func (r *jobRun) printVerdict(w io.Writer, o task.Outcome, failure error) {
 	t := r.task
@@ -167,9 +186,9 @@ func (r *jobRun) printVerdict(w io.Writer, o task.Outcome, failure error) {
 		fmt.Fprintf(w, "This was a quick check, which proves nothing. For a proof: %s\n", r.a.suggest(text.Command("verify", t.Tenants)))
 	case t.NoRepair:
 		fmt.Fprintf(w, "Nothing was repaired or proven. For both: %s\n", r.a.suggest(text.Command("verify", t.Tenants)))
-	case len(o.Achieved) == 0:
 	case t.Kind == job.Sweep:
-		fmt.Fprintf(w, "Proven: %s.\n", text.Some(o.Achieved))
+		r.printProofs(w, o)
+	case len(o.Achieved) == 0:
 	case t.Kind == job.Clear:
 		fmt.Fprintf(w, "Cleared from the target: %s.\n", text.Some(o.Achieved))
 	default:

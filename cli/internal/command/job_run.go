@@ -16,6 +16,7 @@ import (
 	"github.com/btmigrate/btmigrate/internal/keylist"
 	"github.com/btmigrate/btmigrate/internal/keylist/bq"
 	"github.com/btmigrate/btmigrate/internal/task"
+	"github.com/btmigrate/btmigrate/tenants"
 )
 
 // jobRun is one run of backfill, verify or reset.
@@ -36,6 +37,8 @@ type jobRun struct {
 	found differences
 	// billed is what a dry run's queries would cost, in bytes.
 	billed *int64
+	// soaking lists the tenants that a sweep has proven too early for stop-write.
+	soaking []string
 }
 
 func newJobRun(a *app, cmd *cobra.Command, kind job.Kind) *jobRun {
@@ -62,10 +65,25 @@ func (r *jobRun) run(cmd *cobra.Command, args []string) (err error) {
 		outcome, err = r.execute(ctx)
 	}
 	if err == nil || outcome.Ran {
+		r.soaking = r.stillSoaking(ctx, outcome)
 		err = errors.Join(err, r.report(outcome, time.Since(began), err))
 	}
 	r.alarm.conclude(ctx, r.task, outcome, err)
 	return err
+}
+
+// stillSoaking returns those of a sweep's proven tenants that need another after their final soak.
+func (r *jobRun) stillSoaking(ctx context.Context, o task.Outcome) []string {
+	if r.task.Kind != job.Sweep || len(o.Achieved) == 0 {
+		return nil
+	}
+	state, err := r.a.opened.State(ctx)
+	if err != nil { // a hint is not worth a failure
+		return nil
+	}
+	return job.Where(state, o.Achieved, func(s tenants.Standing) bool {
+		return s.Rung == tenants.RungSwitchRead && !s.SweptAfterSoak(r.cfg.Gates.FinalSoak, r.cfg.Now())
+	})
 }
 
 // prepare completes the task from the flags.

@@ -40,9 +40,12 @@ func verifyCommand(a *app) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "verify TENANT...",
 		Short: "Sweep both tables, repair what differs, and record the proof",
-		Long: `Compare every row of tenants at verify or later, and repair those that differ, until they are proven.
+		Long: `Compare every row of tenants at verify or later, repair those that differ, and record the proof.
 With --sample or a key list it is a quick check of some rows, which proves nothing.
-The exit code is 4 if differences remain.` + sharedJobHelp,
+
+The exit code is 4 if differences remain. It is also 4 if a tenant had any from switch-read on: its
+rows are repaired, but it is not proven, and its final soak starts again. Stop-write needs a sweep
+that began after the final soak, and ended within the last day.` + sharedJobHelp,
 		Example: `  migratectl verify acme
   migratectl verify acme --no-repair --out differences.jsonl
   migratectl verify acme --sample 0.001`,

@@ -24,6 +24,8 @@ type marker struct {
 	done, needless string
 	// final means that the mark is a step forward, not a brake.
 	final bool
+	// keepsSkips means that the operator may expect it to lift a skip, which it does not.
+	keepsSkips bool
 }
 
 func holdCommand(a *app) *cobra.Command {
@@ -37,7 +39,10 @@ func holdCommand(a *app) *cobra.Command {
 }
 
 func releaseCommand(a *app) *cobra.Command {
-	m := &marker{app: a, apply: (*cutover.Driver).Release, done: "released", needless: "neither held nor rolled back"}
+	m := &marker{
+		app: a, apply: (*cutover.Driver).Release, keepsSkips: true,
+		done: "released", needless: "neither held nor rolled back",
+	}
 	return m.command(&cobra.Command{
 		Use:     "release TENANT...",
 		Short:   "Let tenants that were held or rolled back move again",
@@ -101,9 +106,25 @@ func (m *marker) command(cmd *cobra.Command) *cobra.Command {
 		}
 		m.Tenants = picked.Names
 		m.AllowUnknown = m.AllowUnknown || !picked.Listed
-		return m.run(cmd.Context(), d)
+		err = m.run(cmd.Context(), d)
+		if m.keepsSkips {
+			m.noteSkipped(cmd.Context(), d)
+		}
+		return err
 	}
 	return cmd
+}
+
+// noteSkipped points to unskip, for tenants that still cannot move.
+func (m *marker) noteSkipped(ctx context.Context, d *cutover.Driver) {
+	state, err := d.State(ctx)
+	if err != nil || state.Finished() { // a hint is not worth a failure
+		return
+	}
+	skipped := slices.DeleteFunc(slices.Clone(m.Tenants), func(name string) bool { return !state.Of(name).Skipped })
+	if len(skipped) > 0 {
+		m.notef("Still skipped: %s. To lift that: %s", text.Some(skipped), m.suggest(text.Command("unskip", skipped)))
+	}
 }
 
 func (m *marker) run(ctx context.Context, d *cutover.Driver) error {

@@ -38,8 +38,11 @@ there is success, so the command is safe to repeat, also after an interruption.
   verify       needs a complete backfill
   switch-read  needs a live proxy, a proven sweep, an empty journal, and the gates soak,
                match-rate and latency
-  stop-write   needs the final soak, a sweep proven during switch-read, and the migration's
-               name, typed or given with --confirm. It cannot be undone.
+  stop-write   needs the final soak, then a sweep that finds no difference and is at most a day
+               old, and the migration's name, typed or given with --confirm. It cannot be undone.
+
+Each step checks the live tables again. The last two also compare a sample of rows, and need every
+row to be one that the target can hold.
 
 '*' stands for every tenant that was never named. A tenant that was rolled back moves again only
 when named here, or after a release. In a script, and anything else that may be retried, give

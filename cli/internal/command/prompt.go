@@ -52,11 +52,14 @@ func addConfirm(cmd *cobra.Command, name *string) {
 
 // confirming runs step. If that is refused for want of a confirmation and --confirm gave none, it
 // asks for one, puts it in name and runs step again. So nobody is asked about a step already taken.
+// With no warning of the caller's, the prompt gives the refusal's reason.
 func (a *app) confirming(ctx context.Context, name *string, warning string, step func() error) error {
 	err := step()
-	if refusal, ok := errors.AsType[*tenants.Refusal](err); !ok || refusal.Gate != "confirm" || *name != "" {
+	refusal, refused := errors.AsType[*tenants.Refusal](err)
+	if !refused || refusal.Gate != "confirm" || *name != "" {
 		return err
 	}
+	warning = cmp.Or(warning, fmt.Sprintf("%s: %s.", text.Some(refusal.Tenants), refusal.Reason))
 	typed, promptErr := a.confirm(ctx, warning)
 	if typed == "" {
 		return cmp.Or(promptErr, err)

@@ -81,6 +81,9 @@ func stepInWords(s rollout.Step) string {
 	case rollout.Advance:
 		return fmt.Sprintf("advance %s to %s", who, s.To)
 	case rollout.Soak:
+		if s.To == tenants.StopWrite {
+			return fmt.Sprintf("soak %s for %s, until %s; the final sweep follows", who, s.To, until)
+		}
 		return fmt.Sprintf("soak %s for %s, until %s", who, s.To, until)
 	case rollout.AwaitHours:
 		return fmt.Sprintf("wait for working hours, until %s, to take %s to %s", until, who, s.To)

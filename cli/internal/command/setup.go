@@ -40,8 +40,7 @@ name, typed or given with --confirm.`,
 				return err
 			}
 			res := initResult{DryRun: opts.DryRun, Actions: []string{}}
-			const warning = "The source's changed families remove data that only the target has. This cannot be undone."
-			err = a.confirming(cmd.Context(), &opts.Confirm, warning, func() error {
+			err = a.confirming(cmd.Context(), &opts.Confirm, "", func() error {
 				actions, err := cutover.InitWith(cmd.Context(), cfg, opts)
 				res.Actions = append(res.Actions, actions...)
 				return err
@@ -83,7 +82,8 @@ func doctorCommand(a *app) *cobra.Command {
 		Short: "Check the configuration and the assumptions against the real tables",
 		Long: `Check the configuration, and the assumptions that can be checked, against the real tables:
 that they agree with the file, that sampled rows fit the key template and survive the layout,
-that the app profiles route to one cluster, and that clocks agree.
+that the app profiles route to one cluster, that clocks agree, and that no sampled target row is
+near Bigtable's limits.
 
 A failed check exits 3, and keeps tenants from entering replicate. A warning does neither.`,
 		Example: "  migratectl doctor\n  migratectl doctor --json | jq '.checks[] | select(.status != \"ok\")'",

@@ -32,7 +32,8 @@ func statusCommand(a *app) *cobra.Command {
 		Long: `Show where tenants stand, what blocks them, and what to run next.
 
 A few tenants are shown with every gate. Many are grouped by what blocks them, worst first.
-It reads only the control and journal tables, and exits with 0 whatever it finds.`,
+It warns of tables that have drifted from the log, and of rows that cannot be copied. It changes
+nothing, and exits with 0 whatever it finds.`,
 		Example: "  migratectl status\n  migratectl status acme\n  migratectl status --watch\n  migratectl status --json | jq -r '.tenants[] | select(.blocked_by == \"latency\").id'",
 	}
 	q := &statusQuery{a: a, selection: a.addSelection(cmd)}

@@ -9,6 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/btmigrate/btmigrate/config"
 	"github.com/btmigrate/btmigrate/internal/bt"
 	"github.com/btmigrate/btmigrate/internal/control"
 	"github.com/btmigrate/btmigrate/internal/job"
@@ -17,9 +18,10 @@ import (
 	"github.com/btmigrate/btmigrate/verify"
 )
 
-// waiter waits for a stage, or else for a kind of job.
+// waiter waits for a stage, for the end of the final soak, or for a kind of job.
 type waiter struct {
 	stage      tenants.Stage
+	finalSoak  bool
 	kind       job.Kind
 	maxStopped time.Duration
 	since      int64 // the log's last entry when the wait began
@@ -29,30 +31,33 @@ func waitCommand(a *app) *cobra.Command {
 	var stage, kind string
 	var w waiter
 	cmd := &cobra.Command{
-		Use:   "wait TENANT... (--stage STAGE | --job JOB)",
-		Short: "Wait for a stage, or for the end of a job",
+		Use:   "wait TENANT... (--stage STAGE | --job JOB | --final-soak)",
+		Short: "Wait for a stage, or for the end of a job or the final soak",
 		Long: `Wait until tenants have reached a stage, or until a backfill has copied them or a sweep has proven
-them, wherever that job runs and even if it has yet to start. It changes nothing.
+them, wherever that job runs and even if it has yet to start. With --final-soak, wait until a sweep can
+count for stop-write. It changes nothing.
 
 Exit codes: 0 reached, 1 the job failed or was left with no worker, 3 a tenant was rolled back or
 skipped, 4 differences remain, 5 timed out.`,
 		Example: `  migratectl wait acme --job backfill --timeout 48h
-  migratectl wait acme globex --stage switch-read`,
+  migratectl wait acme globex --stage switch-read
+  migratectl wait acme --final-soak && migratectl verify acme`,
 	}
 	selection, flags := a.addSelection(cmd), cmd.Flags()
 	flags.StringVar(&stage, "stage", "", "wait until they are at `STAGE` or past it")
 	flags.StringVar(&kind, "job", "", "wait for the end of their `JOB`: backfill, or sweep (or verify)")
+	flags.BoolVar(&w.finalSoak, "final-soak", false, "wait until their final soak at switch-read has ended")
 	flags.DurationVar(&w.maxStopped, "max-stopped", 10*time.Minute, "fail once the job has had no worker for `DURATION`")
 	a.addTimeout(cmd)
-	cmd.MarkFlagsOneRequired("stage", "job")
-	cmd.MarkFlagsMutuallyExclusive("stage", "job")
+	cmd.MarkFlagsOneRequired("stage", "job", "final-soak")
+	cmd.MarkFlagsMutuallyExclusive("stage", "job", "final-soak")
 	completeWith(cmd, "job", string(job.Backfill), string(job.Sweep))
 	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
 		if w.kind = jobKind(kind); flags.Changed("stage") {
 			if w.stage, err = tenants.ParseStage(stage); err != nil {
 				return usageError{err}
 			}
-		} else if w.kind != job.Backfill && w.kind != job.Sweep {
+		} else if !w.finalSoak && w.kind != job.Backfill && w.kind != job.Sweep {
 			return usagef("--job is %q, and must be backfill or sweep", kind)
 		}
 		driver, err := a.driver(cmd.Context())
@@ -69,6 +74,9 @@ skipped, 4 differences remain, 5 timed out.`,
 }
 
 func (w *waiter) goal() string {
+	if w.finalSoak {
+		return "past the final soak"
+	}
 	switch w.kind {
 	case job.Backfill:
 		return "backfilled"
@@ -102,10 +110,11 @@ func (w *waiter) run(ctx context.Context, a *app, names []string) error {
 		_ = bt.Sleep(ctx, 2*timing.Poll) // the next look reports it
 	}
 	res := struct {
-		Tenants []jsonName    `json:"tenants"`
-		Stage   tenants.Stage `json:"stage,omitempty"`
-		Job     job.Kind      `json:"job,omitempty"`
-	}{jsonNames(names), w.stage, w.kind}
+		Tenants   []jsonName    `json:"tenants"`
+		Stage     tenants.Stage `json:"stage,omitempty"`
+		Job       job.Kind      `json:"job,omitempty"`
+		FinalSoak bool          `json:"final_soak,omitempty"`
+	}{jsonNames(names), w.stage, w.kind, w.finalSoak}
 	return a.print(res, func(out io.Writer) {
 		fmt.Fprintf(out, "%s %s: %s\n", counted(len(names), "tenant"), w.goal(), text.Some(names))
 	})
@@ -129,7 +138,7 @@ func (w *waiter) left(ctx context.Context, c *control.Control, names []string) (
 	for _, name := range names {
 		s := state.Of(name)
 		latest := w.latestJob(jobs, name, s)
-		if w.reached(s, latest) {
+		if w.reached(s, latest, c.Config()) {
 			continue
 		}
 		if err := w.hopeless(name, s, latest, c.Config().Now()); err != nil {
@@ -154,7 +163,11 @@ func (w *waiter) latestJob(jobs []job.Status, name string, s tenants.Standing) j
 	return job.Status{}
 }
 
-func (w *waiter) reached(s tenants.Standing, latest job.Status) bool {
+func (w *waiter) reached(s tenants.Standing, latest job.Status, cfg config.Config) bool {
+	if w.finalSoak {
+		soaked := cfg.Now().Sub(s.SoakAt) >= cfg.Gates.FinalSoak
+		return s.Rung > tenants.RungSwitchRead || (s.Rung == tenants.RungSwitchRead && soaked)
+	}
 	switch w.kind {
 	case job.Backfill:
 		return s.Backfilled
