@@ -201,9 +201,9 @@ func TestKeyLists(t *testing.T) {
 		other := b.Fill(2, 2, "b", "c")
 		b.Force(tenants.RungReplicate, "a", "b", "c")
 
-		before := b.Server.Stats(testbed.Source).Calls["ReadRows"]
+		before := b.Server.Stats(testbed.Source).RowsScanned
 		_, err := backfill.Run(b.Ctx, b.Config, backfill.Options{Tenants: []string{"c"}, Keys: backfill.Keys()})
-		if b.Must(err); b.Server.Stats(testbed.Source).Calls["ReadRows"] != before {
+		if b.Must(err); b.Server.Stats(testbed.Source).RowsScanned != before {
 			t.Error("an empty list read the source")
 		}
 

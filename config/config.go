@@ -26,6 +26,9 @@ type Config struct {
 	Target Table  `yaml:"target"`
 	// Control holds the migration's state. By default it is <Name>_control beside the source.
 	Control Table `yaml:"control"`
+	// ReadProfiles says, by a caller's app profile, through which profiles its reads go once a tenant has
+	// left pending. By default they keep the caller's, except to a target in another instance.
+	ReadProfiles map[string]ReadProfile `yaml:"read_profiles"`
 	// Key is the template of the source's row keys, such as "{tenant}#{user}#{period}".
 	Key     string  `yaml:"key"`
 	Layout  Layout  `yaml:"layout"`

@@ -154,7 +154,13 @@ func (d *decoder) merge(n *yaml.Node, v reflect.Value, path string, depth int) e
 func (d *decoder) entry(key, value *yaml.Node, v reflect.Value, path string) error {
 	if v.Kind() == reflect.Map {
 		elem := reflect.New(v.Type().Elem()).Elem()
-		err := d.text(value, elem, path)
+		var err error
+		if elem.Kind() == reflect.String {
+			err = d.text(value, elem, path)
+		} else {
+			d.lines[path+"."+key.Value] = key.Line
+			err = d.decode(value, elem, path+"."+key.Value)
+		}
 		v.SetMapIndex(reflect.ValueOf(key.Value), elem)
 		return err
 	}

@@ -39,7 +39,7 @@ func (c Config) Resolved() (Config, error) {
 	c.Rollout = c.Rollout.resolved()
 	c.fillProcess()
 	err := cmp.Or(
-		c.validateTables(), c.validateLayout(), c.Exclude.validate(), c.Timing.validate(),
+		c.validateTables(), c.validateReadProfiles(), c.validateLayout(), c.Exclude.validate(), c.Timing.validate(),
 		c.Gates.validate(), checkRate("shadow.sample", c.Shadow.Sample), c.Guard.validate(), c.Rollout.validate(),
 	)
 	if err != nil {

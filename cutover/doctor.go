@@ -50,7 +50,7 @@ func (d *Driver) examine(ctx context.Context) []Check {
 		return []Check{found("tables", Failed, "%v", err)}
 	}
 	checks := []Check{s.checkDrift(), s.checkClaim(ctx), s.checkRows(ctx), s.checkRanges()}
-	checks = append(checks, s.checkProfiles(ctx), s.checkBypasses(ctx))
+	checks = append(checks, s.examineProfiles(ctx), s.checkBypasses(ctx), s.checkParity(ctx))
 	if s.state != nil {
 		checks = append(checks, s.checkClocks(ctx))
 	}

@@ -11,55 +11,8 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
-	"github.com/btmigrate/btmigrate/config"
 	"github.com/btmigrate/btmigrate/internal/bt"
 )
-
-// checkProfiles checks that each table is reached in one cluster only. Across clusters a sync could
-// read the source before a write has replicated, and conditional writes would not exclude each other.
-func (s *site) checkProfiles(ctx context.Context) Check {
-	const name = "app-profiles"
-	for _, use := range []struct {
-		role         string
-		table        config.Table
-		transactions bool
-	}{{"source", s.cfg.Source, false}, {"target", s.cfg.Target, true}, {"control", s.cfg.Control, true}} {
-		var clusters []string
-		for _, id := range []string{use.table.AppProfile, use.table.BatchAppProfile} {
-			id = cmp.Or(id, "default")
-			profile, err := s.appProfile(ctx, use.table, id)
-			routing := profile.GetSingleClusterRouting()
-			switch {
-			case status.Code(err) == codes.Unimplemented:
-				return found(name, Skipped, "an emulator has no app profiles")
-			case err != nil:
-				return found(name, Failed, "cannot read the %s's app profile %q: %v", use.role, id, err)
-			case routing == nil:
-				return found(name, Failed, "the %s's app profile %q must route to a single cluster", use.role, id)
-			case profile.GetDataBoostIsolationReadOnly() != nil:
-				return found(name, Failed, "the %s's app profile %q uses Data Boost, which may miss recent writes", use.role, id)
-			case use.transactions && !routing.AllowTransactionalWrites:
-				return found(name, Failed, "the %s's app profile %q must allow single-row transactions", use.role, id)
-			}
-			clusters = append(clusters, routing.ClusterId)
-		}
-		if clusters[0] != clusters[1] {
-			return found(name, Failed, "the %s's app_profile and batch_app_profile must route to the same cluster, not to %q and %q", use.role, clusters[0], clusters[1])
-		}
-	}
-	return found(name, OK, "each routes to a single cluster, and the target's and control's allow single-row transactions")
-}
-
-func (s *site) appProfile(ctx context.Context, t config.Table, id string) (profile *adminpb.AppProfile, err error) {
-	req := &adminpb.GetAppProfileRequest{Name: t.InstanceName() + "/appProfiles/" + id}
-	err = s.admin(ctx, t, func(a *bt.TableAdmin) error {
-		profile, err = bt.Retry(bt.AdminContext(ctx, "name", req.Name), s.cfg.Timing.WriteTimeout, func(ctx context.Context) (*adminpb.AppProfile, error) {
-			return adminpb.NewBigtableInstanceAdminClient(a).GetAppProfile(ctx, req)
-		})
-		return err
-	})
-	return profile, err
-}
 
 // checkBypasses looks for ways in which the source is read without the proxy. From stop-write on they
 // see no more of a tenant's writes.

@@ -55,7 +55,7 @@ func (r *run) pass(ctx context.Context, state *tenants.State, s step) ([]string,
 		return nil, err
 	}
 	f.overrides = r.Overrides
-	for _, learn := range []func(context.Context, *facts, step) error{r.checkJournal, r.checkSite, r.checkSample} {
+	for _, learn := range []func(context.Context, *facts, step) error{r.checkJournal, r.checkSite, r.awaitReplicas, r.checkSample} {
 		if _, refusal := judge(f, s); refusal != nil {
 			return nil, refusal
 		}
@@ -87,7 +87,7 @@ func (r *run) checkJournal(ctx context.Context, f *facts, s step) (err error) {
 // checkSite looks at the live tables. Before a tenant's first step, doctor does.
 func (r *run) checkSite(ctx context.Context, f *facts, s step) (err error) {
 	if s.to > tenants.RungReplicate {
-		f.drift, err = r.checkTables(ctx)
+		f.drift, err = r.checkTablesAndProfiles(ctx)
 		return err
 	}
 	if !r.checked {
@@ -97,6 +97,20 @@ func (r *run) checkSite(ctx context.Context, f *facts, s step) (err error) {
 	f.doctor = r.doctor
 	f.checked = true
 	return nil
+}
+
+// awaitReplicas precedes switch-read, as callers read through their own app profiles. Their clusters must have
+// what the backfill and the sweep wrote: a row that lacks it is not merely behind, but wrong.
+func (r *run) awaitReplicas(ctx context.Context, f *facts, s step) error {
+	if s.to != tenants.RungStrict || r.DryRun || r.replicated {
+		return nil
+	}
+	boost, err := r.readsWithDataBoost(ctx, f.members)
+	if err == nil {
+		err = r.m.AwaitReplication(ctx, r.cfg.Target, boost)
+	}
+	r.replicated = err == nil
+	return err
 }
 
 // emptyJournal returns the journal's counts once it has no row of names. Until then it repairs rows

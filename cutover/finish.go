@@ -73,7 +73,10 @@ func (d *Driver) Finish(ctx context.Context, opts FinishOptions) (res Finished, 
 			return res, err
 		}
 	}
-	return res, d.tidy(ctx, state, res.Direct)
+	if err := d.tidy(ctx, state, res.Direct); err != nil {
+		return res, err
+	}
+	return res, d.unprotectControl(ctx)
 }
 
 // prepareFinish checks what can be checked at once, and returns the log after any upgrade.
@@ -101,14 +104,14 @@ func allStopped(state *tenants.State) error {
 	if unproven := those(state, everybody(state), func(s tenants.Standing) bool { return s.SchemaChanged }); len(unproven) > 0 {
 		return &tenants.Refusal{
 			Gate: sweepGate.name, Tenants: unproven, Next: text.Command("verify", unproven),
-			Reason: "not proven since the families changed, needs a proven sweep",
+			Reason: "not proven since the families or clusters changed, needs a proven sweep",
 		}
 	}
 	return nil
 }
 
 func (d *Driver) refuseDrift(ctx context.Context) error {
-	drift, err := d.checkTables(ctx)
+	drift, err := d.checkTablesAndProfiles(ctx)
 	if drift == nil {
 		return err
 	}

@@ -14,11 +14,11 @@ import (
 // A translator checks its configuration against the marker, and learns from it whom to refuse. So the
 // marker stays unless the target is for direct use. Under copy nothing else of the meta family does.
 func (d *Driver) tidy(ctx context.Context, state *tenants.State, direct bool) error {
-	target, err := d.schemaOf(ctx, d.cfg.Target)
+	target, err := d.describe(ctx, d.cfg.Target)
 	if err != nil {
 		return err
 	}
-	if direct && target != nil && target.Family(mirror.MetaFamily) == nil {
+	if direct && target != nil && target.ColumnFamilies[mirror.MetaFamily] == nil {
 		return nil
 	}
 	marker, err := d.m.ReadMarker(ctx, d.m.Target)
@@ -32,7 +32,7 @@ func (d *Driver) tidy(ctx context.Context, state *tenants.State, direct bool) er
 		return d.m.Record(ctx)
 	}
 	if marker != nil || direct {
-		err = d.admin(ctx, d.cfg.Target, func(a *bt.TableAdmin) error { return a.DropFamily(ctx, mirror.MetaFamily) })
+		err = d.admin(ctx, d.cfg.Target, func(a *bt.TableAdmin) error { return a.DropProtectedFamily(ctx, mirror.MetaFamily) })
 	}
 	if err != nil || direct {
 		return err
@@ -45,4 +45,13 @@ func (d *Driver) tidy(ctx context.Context, state *tenants.State, direct bool) er
 	alone.Alone = true
 	_, err = d.m.SwapMarker(ctx, nil, alone, state.Snapshot())
 	return err
+}
+
+// unprotectControl lets the control table be deleted, now that nothing depends on it.
+func (d *Driver) unprotectControl(ctx context.Context) error {
+	table, err := d.describe(ctx, d.cfg.Control)
+	if err != nil || !table.GetDeletionProtection() {
+		return err
+	}
+	return d.admin(ctx, d.cfg.Control, func(a *bt.TableAdmin) error { return a.Protect(ctx, false) })
 }

@@ -67,7 +67,7 @@ func sweepFigure(s *subject) string {
 	case s.Swept:
 		return "proven"
 	case s.SchemaChanged:
-		return "not proven since the families changed"
+		return "not proven since the families or clusters changed"
 	}
 	return "not proven"
 }

@@ -22,7 +22,7 @@ func TestAControlTableThatIsOldOrLostIsNoticedAndRebuilt(t *testing.T) {
 		"restored": func(b *testbed.Bed) func() { return b.Backup(testbed.Control) },
 		"lost": func(b *testbed.Bed) func() {
 			return func() {
-				b.Must(b.Admin.DeleteTable(b.Ctx, testbed.Control))
+				b.DeleteTable(testbed.Control)
 				b.Must(b.Admin.DeleteTable(b.Ctx, testbed.Journal))
 			}
 		},
@@ -165,7 +165,7 @@ func TestASourceIsMigratedOnlyOnce(t *testing.T) {
 				t.Errorf("the refused init left the tables %v", after)
 			}
 		}
-		b.Must(b.Admin.DeleteTable(b.Ctx, testbed.Control))
+		b.DeleteTable(testbed.Control)
 		if c := finding(b, second(b, testbed.Source, "users_v3"), "claim"); c.Status != cutover.Failed {
 			t.Errorf("doctor found %+v", c)
 		}

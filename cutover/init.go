@@ -106,7 +106,7 @@ func (d *Driver) planInit(ctx context.Context, opts InitOptions) ([]action, erro
 		return slices.Insert(actions, len(actions)-2, claim...), nil
 	}
 	upgrade, err := s.planUpgrade(ctx)
-	return slices.Concat(upgrade, claim, actions), err
+	return slices.Concat(upgrade, claim, s.planProtection(), actions), err
 }
 
 // confirmed refuses to remove, unasked, data that only the target may hold.
@@ -132,6 +132,9 @@ func (s *site) plan() ([]action, error) {
 		return nil, nil
 	}
 	if err := s.pairing(); err != nil {
+		return nil, err
+	}
+	if err := s.refuseTiers(); err != nil {
 		return nil, err
 	}
 	actions, err := s.planControlTables()
@@ -170,10 +173,15 @@ func (s *site) planStart() ([]action, error) {
 	}
 	actions, err := s.planTable(s.cfg.Target, s.target, withMeta(s.shape.Target))
 	start := func(ctx context.Context) error {
+		entry, err := s.firstEntry(ctx, tenants.KindInit)
+		if err != nil {
+			return err
+		}
 		identity.ID = rand.Text()
-		_, err := s.control.Append(ctx, &tenants.State{}, tenants.Entry{
-			Kind: tenants.KindInit, Identity: &identity, Schema: &s.shape.Source, LayoutVersion: version, Protocol: tenants.Protocol,
-		})
+		entry.Identity = &identity
+		entry.Schema = &s.shape.Source
+		entry.LayoutVersion = version
+		_, err = s.control.Append(ctx, &tenants.State{}, entry)
 		if errors.Is(err, control.ErrConflict) {
 			return nil // another init was first; marking the target checks that it agrees
 		}
@@ -193,8 +201,9 @@ func (s *site) planChanges() ([]action, error) {
 		mark.partial = true
 		return append(append(actions, more...), mark), err
 	}
-	more, err := s.planSchema()
-	return append(actions, more...), err
+	routes, errRoutes := s.planRoutes()
+	schema, errSchema := s.planSchema()
+	return slices.Concat(actions, routes, schema), cmp.Or(errRoutes, errSchema)
 }
 
 func (s *site) planLayout() ([]action, error) {

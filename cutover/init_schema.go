@@ -217,7 +217,7 @@ func (s *site) dropFamilies(ctx context.Context, begun *tenants.State, names []s
 		if err != nil || state.SchemaSeq != begun.SchemaSeq { // the name may be in use again
 			return err
 		}
-		if err := s.admin(ctx, s.cfg.Target, func(a *bt.TableAdmin) error { return a.DropFamily(ctx, name) }); err != nil {
+		if err := s.admin(ctx, s.cfg.Target, func(a *bt.TableAdmin) error { return a.DropProtectedFamily(ctx, name) }); err != nil {
 			return err
 		}
 	}

@@ -93,7 +93,7 @@ func TestARelaxedRuleVoidsTheProofsAndRaisesNoAlarm(t *testing.T) {
 		b.Sweep("acme")
 		b.Must(b.Admin.SetGCPolicy(b.Ctx, testbed.Source, "d", bigtable.MaxVersionsPolicy(5)))
 		mustInit(b, "")
-		wantError(t, b.TryAdvance(tenants.StopWrite, "acme"), "since the families changed")
+		wantError(t, b.TryAdvance(tenants.StopWrite, "acme"), "since the families or clusters changed")
 		if res := b.Sweep("acme"); len(res.Bypassed) > 0 {
 			t.Errorf("taken for a bypass: %v", res.Bypassed)
 		}

@@ -6,6 +6,8 @@ import (
 	"reflect"
 	"slices"
 
+	"cloud.google.com/go/bigtable/admin/apiv2/adminpb"
+
 	"github.com/btmigrate/btmigrate/config"
 	"github.com/btmigrate/btmigrate/internal/bt"
 	"github.com/btmigrate/btmigrate/internal/eval"
@@ -26,14 +28,9 @@ func (s *site) planTable(t config.Table, have *row.Schema, want row.Schema) (act
 		}})
 	}
 	if have == nil {
-		change("create table "+t.Name(), func(ctx context.Context, a *bt.TableAdmin) (err error) {
-			var splits []string
-			if isTarget {
-				if splits, err = s.splits(ctx); err != nil {
-					return err
-				}
-			}
-			return a.Create(ctx, want, splits)
+		what, settings := s.settingsFor(t)
+		change("create table "+t.Name()+what, func(ctx context.Context, a *bt.TableAdmin) error {
+			return s.create(ctx, a, t, want, settings)
 		})
 		return actions, nil
 	}
@@ -67,19 +64,58 @@ func (s *site) planTable(t config.Table, have *row.Schema, want row.Schema) (act
 	return actions, nil
 }
 
-// splits returns where the source's split points fall in the target, so that a backfill does not
-// begin on a single tablet.
-func (s *site) splits(ctx context.Context) ([]string, error) {
+// create creates a table, with its load spread from the start.
+func (s *site) create(ctx context.Context, a *bt.TableAdmin, t config.Table, schema row.Schema, settings *adminpb.Table) error {
+	if t == s.cfg.Control {
+		return a.CreateWith(ctx, schema, nil, settings)
+	}
+	splits, err := s.splits(ctx, t == s.cfg.Target)
+	if err != nil {
+		return err
+	}
+	if t != s.cfg.Target || !s.m.Layout.Native() {
+		return a.CreateWith(ctx, schema, splits, settings)
+	}
+	// A table returns its families in the order of their creation, and a copy's must be the source's.
+	seen, err := s.m.SampleOrder(ctx, false)
+	if err != nil {
+		return err
+	}
+	if err := a.CreateWith(ctx, withMeta(row.Schema{Micros: schema.Micros}), splits, settings); err != nil {
+		return err
+	}
+	for _, name := range s.knownOrder().With(*seen).Families() {
+		if f := schema.Family(name); f != nil {
+			if err := a.AddFamily(ctx, *f); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func (s *site) knownOrder() tenants.FamilyOrder {
+	if s.state != nil {
+		return s.state.Order
+	}
+	return tenants.FamilyOrder{Created: absent(s.shape.Source, row.Schema{})}
+}
+
+// splits returns where the source's split points fall in the target, or else in the journal, so that
+// neither a backfill nor an outage of the target begins on a single tablet.
+func (s *site) splits(ctx context.Context, inTarget bool) ([]string, error) {
 	samples, err := bt.Retry(ctx, 6*s.cfg.Timing.WriteTimeout, s.m.Source.Samples)
 	if err != nil {
 		return nil, fmt.Errorf("sample %s: %w", s.m.Source.Name, err)
 	}
 	var keys []string
 	for _, sample := range samples {
-		if slot, err := s.m.Layout.Locate(sample.Key); err == nil {
-			keys = append(keys, slot.Row)
-		} else if s.m.Layout.Identity() && sample.Key != "" { // a split point need not be a whole key
+		switch slot, err := s.m.Layout.Locate(sample.Key); {
+		case sample.Key == "":
+		case !inTarget || s.m.Layout.Identity(): // a split point need not be a whole key
 			keys = append(keys, sample.Key)
+		case err == nil:
+			keys = append(keys, slot.Row)
 		}
 	}
 	slices.Sort(keys)

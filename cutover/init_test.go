@@ -1,9 +1,7 @@
 package cutover_test
 
 import (
-	"context"
 	"errors"
-	"path"
 	"reflect"
 	"slices"
 	"strings"
@@ -11,9 +9,6 @@ import (
 	"time"
 
 	"cloud.google.com/go/bigtable"
-	"cloud.google.com/go/bigtable/admin/apiv2/adminpb"
-	"google.golang.org/grpc"
-	"google.golang.org/protobuf/proto"
 
 	"github.com/btmigrate/btmigrate/config"
 	"github.com/btmigrate/btmigrate/cutover"
@@ -158,46 +153,6 @@ func TestDoctorChecksSampledRowsAndClocks(t *testing.T) {
 		skewed.Now = func() time.Time { return time.Now().Add(-time.Minute) }
 		if good, bad := finding(b, b.Config, "clocks"), finding(b, skewed, "clocks"); good.Status != cutover.OK || bad.Status != cutover.Failed {
 			t.Errorf("doctor found %+v and %+v", good, bad)
-		}
-	})
-}
-
-// profiles answers GetAppProfile, which the emulator does not.
-type profiles struct {
-	grpc.ClientConnInterface
-	byID map[string]*adminpb.AppProfile
-}
-
-func (p profiles) Invoke(ctx context.Context, method string, req, reply any, opts ...grpc.CallOption) error {
-	if get, ok := req.(*adminpb.GetAppProfileRequest); ok {
-		proto.Merge(reply.(proto.Message), p.byID[path.Base(get.Name)])
-		return nil
-	}
-	return p.ClientConnInterface.Invoke(ctx, method, req, reply, opts...)
-}
-
-func TestDoctorChecksAppProfiles(t *testing.T) {
-	single := func(cluster string, transactions bool) *adminpb.AppProfile {
-		return &adminpb.AppProfile{RoutingPolicy: &adminpb.AppProfile_SingleClusterRouting_{
-			SingleClusterRouting: &adminpb.AppProfile_SingleClusterRouting{ClusterId: cluster, AllowTransactionalWrites: transactions},
-		}}
-	}
-	byID := map[string]*adminpb.AppProfile{"default": single("a", true), "plain": single("a", false), "far": single("b", true), "any": {}}
-	testbed.Run(t, testbed.Options{}, func(t *testing.T, b *testbed.Bed) {
-		for detail, change := range map[string]func(*config.Config){
-			"each routes":             func(c *config.Config) { c.Source.AppProfile, c.Control.AppProfile = "plain", "default" },
-			"to a single cluster":     func(c *config.Config) { c.Source.AppProfile = "any" },
-			"single-row transactions": func(c *config.Config) { c.Target.BatchAppProfile = "plain" },
-			"the same cluster":        func(c *config.Config) { c.Source.BatchAppProfile = "far" },
-		} {
-			cfg := b.Config
-			cfg.Dial = func(context.Context, config.Table) (grpc.ClientConnInterface, error) {
-				return profiles{b.Server.Conn(""), byID}, nil
-			}
-			change(&cfg)
-			if c := finding(b, cfg, "app-profiles"); (c.Status == cutover.OK) != (detail == "each routes") || !strings.Contains(c.Detail, detail) {
-				t.Errorf("doctor found %+v, want %q", c, detail)
-			}
 		}
 	})
 }

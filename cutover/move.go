@@ -49,9 +49,10 @@ type run struct {
 	moved []Moved
 	began int64 // the log's last entry when the run first read it
 	// doctor's findings are kept across conflicts, as they do not depend on the log.
-	doctor  []Check
-	checked bool
-	sampled sampled
+	doctor     []Check
+	checked    bool
+	sampled    sampled
+	replicated bool
 }
 
 func (d *Driver) start(move Move) (r *run, err error) {

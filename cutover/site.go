@@ -1,12 +1,14 @@
 package cutover
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"slices"
 	"strings"
 
+	"cloud.google.com/go/bigtable/admin/apiv2/adminpb"
 	"golang.org/x/sync/errgroup"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
@@ -25,23 +27,35 @@ type site struct {
 	shape *mirror.Shape // from the source's schema as it is now
 	// The schemas of the other tables, nil for one that does not exist.
 	target, controlSchema, journal *row.Schema
-	marker                         *mirror.Marker
-	targetUsed                     bool
+	// described holds the settings of the tables that exist.
+	described map[config.Table]*adminpb.Table
+	// routes is where the configuration's app profiles lead, and logged where the log's do now.
+	routes, logged tenants.Routes
+	marker         *mirror.Marker
+	targetUsed     bool
 	// state is nil without a log, and also for one that is out of date. noLog then says which.
 	state *tenants.State
 	noLog error
 }
 
-// schemaOf returns nil for a table that does not exist.
-func (d *Driver) schemaOf(ctx context.Context, t config.Table) (*row.Schema, error) {
-	var schema row.Schema
-	err := d.admin(ctx, t, func(a *bt.TableAdmin) (err error) {
-		schema, err = a.Schema(ctx)
+// describe returns nil for a table that does not exist.
+func (d *Driver) describe(ctx context.Context, t config.Table) (table *adminpb.Table, err error) {
+	err = d.admin(ctx, t, func(a *bt.TableAdmin) (err error) {
+		table, err = a.Describe(ctx)
 		return err
 	})
 	if status.Code(err) == codes.NotFound {
 		return nil, nil
 	}
+	return table, err
+}
+
+// schemaOf returns nil for no table.
+func schemaOf(table *adminpb.Table) (*row.Schema, error) {
+	if table == nil {
+		return nil, nil
+	}
+	schema, err := bt.SchemaOf(table)
 	return &schema, err
 }
 
@@ -55,17 +69,37 @@ func (d *Driver) survey(ctx context.Context) (s *site, err error) {
 	if err := s.readLog(ctx); err != nil {
 		return nil, err
 	}
-	reads, readCtx := errgroup.WithContext(ctx)
-	reads.Go(func() error { return s.readSource(readCtx) })
-	for table, schema := range map[config.Table]**row.Schema{
-		d.cfg.Target: &s.target, d.cfg.Journal(): &s.journal, d.cfg.Control: &s.controlSchema,
-	} {
+	if err := s.describeAll(ctx); err != nil {
+		return nil, err
+	}
+	if err := s.readSource(ctx); err != nil {
+		return nil, err
+	}
+	return s, s.readRoutes(ctx)
+}
+
+func (s *site) describeAll(ctx context.Context) error {
+	tables := []config.Table{s.cfg.Source, s.cfg.Target, s.cfg.Control, s.cfg.Journal()}
+	found := make([]*adminpb.Table, len(tables))
+	reads, ctx := errgroup.WithContext(ctx)
+	for i, t := range tables {
 		reads.Go(func() (err error) {
-			*schema, err = d.schemaOf(readCtx, table)
+			found[i], err = s.describe(ctx, t)
 			return err
 		})
 	}
-	return s, reads.Wait()
+	if err := reads.Wait(); err != nil {
+		return err
+	}
+	s.described = map[config.Table]*adminpb.Table{}
+	for i, t := range tables {
+		s.described[t] = found[i]
+	}
+	var errTarget, errControl, errJournal error
+	s.target, errTarget = schemaOf(s.described[s.cfg.Target])
+	s.controlSchema, errControl = schemaOf(s.described[s.cfg.Control])
+	s.journal, errJournal = schemaOf(s.described[s.cfg.Journal()])
+	return cmp.Or(errTarget, errControl, errJournal)
 }
 
 func (s *site) readTarget(ctx context.Context) (err error) {
@@ -98,7 +132,7 @@ func (s *site) readLog(ctx context.Context) (err error) {
 }
 
 func (s *site) readSource(ctx context.Context) error {
-	source, err := s.schemaOf(ctx, s.cfg.Source)
+	source, err := schemaOf(s.described[s.cfg.Source])
 	if err != nil {
 		return err
 	}

@@ -94,6 +94,10 @@ func warnings(f *facts, s *Status, unchecked error) []string {
 		warn(true, "the tables have drifted from the log: %s; next: %s", f.drift.Reason, f.drift.Next)
 	}
 	warn(unchecked != nil, "the tables could not be checked for drift: %v", unchecked)
+	if f.state.FailoverSeq > 0 {
+		unproven := those(f.state, everybody(f.state), func(t tenants.Standing) bool { return t.SchemaChanged && t.VoidSeq == f.state.FailoverSeq })
+		about(unproven, "a table was reached in another cluster, and these tenants have not been proven since: %s")
+	}
 	about(s.stuckKeys(), "rows that cannot be copied to the target, to be mended or deleted: %s")
 	if f.state.Protocol < tenants.Protocol && !s.Finished {
 		old := earlier(f.members)

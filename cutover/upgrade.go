@@ -68,10 +68,23 @@ func (d *Driver) upgrade(ctx context.Context, forWhat string) error {
 		}
 		entry := tenants.Entry{Kind: tenants.KindRequire, Protocol: tenants.Protocol}
 		if state.Required >= tenants.Protocol {
-			entry.Kind = tenants.KindUpgrade
+			if entry, err = d.firstEntry(ctx, tenants.KindUpgrade); err != nil {
+				return err
+			}
 		}
 		if _, err := d.control.Append(ctx, state, entry); err != nil && !errors.Is(err, control.ErrConflict) {
 			return err
 		}
 	}
+}
+
+// firstEntry returns the entry with which this release's protocol comes into use, with what that needs to
+// know of the tables.
+func (d *Driver) firstEntry(ctx context.Context, kind tenants.Kind) (entry tenants.Entry, err error) {
+	entry = tenants.Entry{Kind: kind, Protocol: tenants.Protocol}
+	if entry.Routes, err = d.probe(ctx, d.m.OwnRoutes()); err != nil {
+		return entry, err
+	}
+	entry.Order, err = d.m.SampleOrder(ctx, kind == tenants.KindUpgrade)
+	return entry, err
 }

@@ -21,16 +21,11 @@ func (p *Proxy) Client(ctx context.Context) (*bigtable.Client, error) {
 	return p.ClientFor(ctx, source.Project, source.Instance, source.AppProfile)
 }
 
-// ClientFor is like [Proxy.Client] for any instance and app profile. Requests for tenants that have
-// left pending use the configured app profile whatever is given here.
+// ClientFor is like [Proxy.Client] for any instance and app profile. Writes for tenants that have
+// left pending use the configured app profile whatever is given here; reads keep this one.
 func (p *Proxy) ClientFor(ctx context.Context, project, instance, appProfile string) (*bigtable.Client, error) {
-	// The connection never dials: its interceptors answer every call.
-	conn, err := grpc.NewClient("passthrough:///btmigrate", grpc.WithTransportCredentials(insecure.NewCredentials()),
-		grpc.WithUnaryInterceptor(p.interceptUnary), grpc.WithStreamInterceptor(p.interceptStream))
+	conn, err := p.Conn()
 	if err != nil {
-		return nil, err
-	}
-	if err := p.own(conn.Close); err != nil {
 		return nil, err
 	}
 	client, err := bigtable.NewClientWithConfig(context.WithoutCancel(ctx), project, instance, bigtable.ClientConfig{
@@ -40,6 +35,21 @@ func (p *Proxy) ClientFor(ctx context.Context, project, instance, appProfile str
 		return nil, fmt.Errorf("create the client: %w", err)
 	}
 	return client, nil
+}
+
+// Conn returns a connection whose calls go through the proxy in process, for Bigtable's generated gRPC
+// clients. Closing the proxy closes it.
+func (p *Proxy) Conn() (*grpc.ClientConn, error) {
+	// The connection never dials: its interceptors answer every call.
+	conn, err := grpc.NewClient("passthrough:///btmigrate", grpc.WithTransportCredentials(insecure.NewCredentials()),
+		grpc.WithUnaryInterceptor(p.interceptUnary), grpc.WithStreamInterceptor(p.interceptStream))
+	if err != nil {
+		return nil, err
+	}
+	if err := p.own(conn.Close); err != nil {
+		return nil, err
+	}
+	return conn, nil
 }
 
 // own has closer run when the proxy closes, or at once if it has.

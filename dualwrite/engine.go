@@ -28,9 +28,8 @@ type engine struct {
 	rowQueues rowQueues
 	stuckRows stuckRows
 
-	census atomic.Pointer[census]
-	// profiled is the source under the app profile that a caller last asked for.
-	profiled atomic.Pointer[bt.Table]
+	census   atomic.Pointer[census]
+	accesses accesses
 	strays   sync.Map // tenants known to be marked as having strays
 
 	started atomic.Bool
@@ -46,12 +45,13 @@ func openEngine(ctx context.Context, cfg config.Config) (*engine, error) {
 	id := control.NewMemberID()
 	e := &engine{Mirror: m, recorder: evidence.NewRecorder(m.Control, id)}
 	e.shadow, e.syncer = shadow.New(m, e.recorder), newSyncer(e)
-	e.profiled.Store(m.Source)
+	e.accesses.configured = e.newAccess("")
+	e.accesses.others.Store(&map[string]*access{})
 	if cfg.Finished {
 		err = m.Translate(ctx)
 	} else {
 		err = m.Join(ctx, id, tenants.Proxy, control.Hooks{
-			BeforeAck: e.publish, Unreported: e.recorder.Unreported, SyncLag: e.syncer.lag,
+			BeforeAck: e.publish, Unreported: e.recorder.Unreported, SyncLag: e.syncer.lag, Profiles: e.callerProfiles,
 		})
 	}
 	if err != nil {
@@ -84,6 +84,7 @@ func (e *engine) shutDown(ctx context.Context) error {
 	e.shadow.Close()
 	e.stop()
 	e.running.Wait()
+	e.recorder.End()
 	if e.publish(ctx) != nil && e.recorder.Unreported() {
 		_ = bt.Do(ctx, e.Config.Timing.WriteTimeout, e.publish) // if it fails, leaving says so
 	}
@@ -150,18 +151,4 @@ func (e *engine) checkLayout(look control.Look) error {
 		return mirror.Refusal(e.Control.CheckLayout(look.State))
 	}
 	return nil
-}
-
-// sourceFor returns the source for a request that concerns only pending tenants, which keeps the
-// caller's app profile. Any other must use the configured one, which routes to a single cluster.
-func (e *engine) sourceFor(profile string) *bt.Table {
-	if profile == "" {
-		return e.Source
-	}
-	t := e.profiled.Load()
-	if t.Profile != profile {
-		t = e.Source.WithProfile(profile)
-		e.profiled.Store(t)
-	}
-	return t
 }

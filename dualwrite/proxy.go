@@ -79,6 +79,9 @@ func (p *Proxy) Ready() error {
 		if _, err := e.look(); err != nil {
 			return err
 		}
+		if err := e.Misrouted(); refused(err) {
+			return err
+		}
 	}
 	return nil
 }

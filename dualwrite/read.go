@@ -3,9 +3,11 @@ package dualwrite
 import (
 	"context"
 	"math/bits"
+	"time"
 
 	pb "cloud.google.com/go/bigtable/apiv2/bigtablepb"
 	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
 
 	"github.com/btmigrate/btmigrate/internal/bt"
@@ -19,6 +21,7 @@ import (
 type plan struct {
 	look control.Look
 	owner
+	via            *access
 	rungs          rungSet
 	source, target []row.Range
 	// unsure holds the ranges of one tenant that need the source only if it has strays.
@@ -58,8 +61,8 @@ func unfitRung(state *tenants.State) tenants.Rung {
 	return tenants.RungPending
 }
 
-func (e *engine) plan(look control.Look, ranges []row.Range, spareTarget bool) plan {
-	p := plan{look: look, spareTarget: spareTarget}
+func (e *engine) plan(look control.Look, via *access, ranges []row.Range, spareTarget bool) plan {
+	p := plan{look: look, via: via, spareTarget: spareTarget}
 	for i, r := range ranges {
 		o, rungs, allFit := e.survey(look.State, r)
 		if i == 0 {
@@ -134,29 +137,49 @@ func (e *engine) read(ctx context.Context, req *pb.ReadRowsRequest) (replies, er
 		Ranges: bt.Ranges(req.Rows), Filter: req.Filter, Reversed: req.Reversed,
 		ReadOptions: bt.ReadOptions{Page: req.RowsLimit, Keep: true},
 	}
-	p := e.plan(look, read.Ranges, false)
+	p := e.plan(look, e.accessOf(req.AppProfileId), read.Ranges, false)
 	e.observeRead(&p, read)
 	switch {
 	case p.refusal != nil:
 		return nil, p.refusal
-	case len(read.Ranges) == 0:
-		_, err := eval.Compile(req.Filter)
-		return &rowReplies{rows: &oneRow{}}, err
-	case len(p.target) == 0:
+	case len(p.target) == 0 && len(read.Ranges) > 0:
 		return e.relayRead(ctx, &p, req)
-	case len(read.Ranges) == 1 && read.Ranges[0].IsPoint():
-		found, err := e.readRow(ctx, p, read)
-		return &rowReplies{rows: &oneRow{found}}, err
 	}
-	s := &scan{e: e, ctx: ctx, read: read}
-	return &rowReplies{rows: s, limit: req.RowsLimit}, s.start(p)
+	answer := &rowReplies{rows: &oneRow{}, limit: req.RowsLimit, order: e.Shape().Order}
+	if req.RequestStatsView == pb.ReadRowsRequest_REQUEST_STATS_FULL {
+		answer.stats = &readStats{began: time.Now()}
+		read.Stats = &answer.stats.seen
+	}
+	switch {
+	case len(read.Ranges) == 0:
+		_, err = eval.Compile(req.Filter)
+	case len(read.Ranges) == 1 && read.Ranges[0].IsPoint():
+		var found row.Row
+		found, err = e.readRow(ctx, p, read)
+		answer.rows = &oneRow{found}
+	default:
+		read.Heartbeats = acceptsHeartbeats(ctx)
+		s := &scan{e: e, ctx: ctx, read: read, spoke: time.Now()}
+		answer.rows = s
+		err = s.start(p)
+	}
+	return answer, err
+}
+
+// acceptsHeartbeats asks the caller's metadata, which is incoming in a sidecar and outgoing in process.
+func acceptsHeartbeats(ctx context.Context) bool {
+	md, inProcess := metadata.FromOutgoingContext(ctx)
+	if !inProcess {
+		md, _ = metadata.FromIncomingContext(ctx)
+	}
+	return bt.AcceptsHeartbeats(md)
 }
 
 // relayRead passes a read that concerns the source alone on as it is.
 func (e *engine) relayRead(ctx context.Context, p *plan, req *pb.ReadRowsRequest) (replies, error) {
-	source := e.Source
+	source := p.via.source
 	if p.rungs == only(tenants.RungPending) {
-		source = e.sourceFor(req.AppProfileId)
+		source = p.via.own
 	}
 	if req.AppProfileId != source.Profile {
 		req = &pb.ReadRowsRequest{
@@ -164,7 +187,9 @@ func (e *engine) relayRead(ctx context.Context, p *plan, req *pb.ReadRowsRequest
 			RowsLimit: req.RowsLimit, Reversed: req.Reversed, RequestStatsView: req.RequestStatsView,
 		}
 	}
-	return openRelay(source.Outgoing(ctx), source.Conn(), pb.Bigtable_ReadRows_FullMethodName, req)
+	oneRow := len(p.source) == 1 && p.source[0].IsPoint()
+	stream, err := source.Relay(ctx, req, !oneRow && acceptsHeartbeats(ctx))
+	return relay{stream}, err
 }
 
 // observeRead counts a read, checks that the target could serve it, and offers it for comparison.

@@ -3,12 +3,10 @@ package dualwrite
 import (
 	"context"
 
-	pb "cloud.google.com/go/bigtable/apiv2/bigtablepb"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
 	"github.com/btmigrate/btmigrate/internal/bt"
-	"github.com/btmigrate/btmigrate/internal/control"
 	"github.com/btmigrate/btmigrate/internal/eval"
 	"github.com/btmigrate/btmigrate/internal/mirror"
 	"github.com/btmigrate/btmigrate/row"
@@ -24,14 +22,14 @@ func (e *engine) readRow(ctx context.Context, p plan, read bt.Read) (row.Row, er
 	for {
 		rung := p.look.Rung(p.tenant)
 		route := p.routeAt(rung)
-		if route == readSwitched && !e.health.worthTrying(2*e.Config.Timing.Poll) {
+		if route == readSwitched && !p.via.health.worthTrying(2*e.Config.Timing.Poll) {
 			e.targetFailed(p.look.State, p.owner, opRead)
 			route = readFallback
 		}
 		if !route.usesTarget() {
-			return e.sourceRow(ctx, keys[0], read.Filter, rung)
+			return e.sourceRow(ctx, p.via, keys[0], &read, rung)
 		}
-		query := mirror.Query{Read: read, Homes: route == readHome, Finished: p.look.Finished()}
+		query := mirror.Query{Read: read, Homes: route == readHome, Finished: p.look.Finished(), Via: p.via.target}
 		if route == readSwitched {
 			query.Stall = e.patience(ctx, readPatience)
 		}
@@ -40,17 +38,17 @@ func (e *engine) readRow(ctx context.Context, p plan, read bt.Read) (row.Row, er
 		case err != nil && (!e.readFailed(ctx, &p, err) || route != readSwitched):
 			return row.Row{}, err
 		case err != nil:
-			return e.sourceRow(ctx, keys[0], read.Filter, rung)
+			return e.sourceRow(ctx, p.via, keys[0], &read, rung)
 		}
-		e.health.record(true)
+		p.via.health.record(true)
 		if e.holds(&p) {
-			return e.resolve(ctx, p.look, &found[0], read.Filter, route, rung)
+			return e.resolve(ctx, &p, &found[0], &read, route, rung)
 		}
 		look, err := e.look()
 		if err != nil {
 			return row.Row{}, err
 		}
-		p = e.plan(look, read.Ranges, false)
+		p = e.plan(look, p.via, read.Ranges, false)
 	}
 }
 
@@ -60,14 +58,14 @@ func (e *engine) readFailed(ctx context.Context, p *plan, err error) bool {
 		return false
 	}
 	if !refused(err) {
-		e.health.record(false)
+		p.via.health.record(false)
 		e.targetFailed(p.look.State, p.owner, opRead)
 	}
 	return true
 }
 
 // resolve returns the row that an entry of the target's stands for.
-func (e *engine) resolve(ctx context.Context, look control.Look, found *mirror.Entry, filter *pb.RowFilter, route readRoute, rung tenants.Rung) (row.Row, error) {
+func (e *engine) resolve(ctx context.Context, p *plan, found *mirror.Entry, read *bt.Read, route readRoute, rung tenants.Rung) (row.Row, error) {
 	if found.Expired {
 		if slot, err := e.Layout.Locate(found.Key); err == nil {
 			e.syncer.add(slot.Row, mirror.Change{Key: found.Key, Scope: mirror.Nothing})
@@ -79,28 +77,28 @@ func (e *engine) resolve(ctx context.Context, look control.Look, found *mirror.E
 	case route == readHome && !found.Home:
 	case found.Err != nil && route == readSwitched:
 		tenant, _ := e.Tenants.Of(found.Key)
-		e.targetFailed(look.State, owner{tenant, true}, opRead)
+		e.targetFailed(p.look.State, owner{tenant, true}, opRead)
 	default:
 		return found.Row, found.Err
 	}
-	return e.sourceRow(ctx, found.Key, filter, rung)
+	return e.sourceRow(ctx, p.via, found.Key, read, rung)
 }
 
 // sourceRow reads a row from the source. From switch-read on it leaves out what the target would.
-func (e *engine) sourceRow(ctx context.Context, key string, filter *pb.RowFilter, rung tenants.Rung) (row.Row, error) {
+func (e *engine) sourceRow(ctx context.Context, via *access, key string, read *bt.Read, rung tenants.Rung) (row.Row, error) {
 	switch {
 	case rung < tenants.RungSwitchRead:
-		return e.Source.Row(ctx, key, filter)
+		return via.source.CountedRow(ctx, key, read.Filter, read.Stats)
 	case e.Rules.Key(key):
 		return row.Row{}, nil
 	case !e.Hides():
-		return e.Source.Row(ctx, key, filter)
+		return via.source.CountedRow(ctx, key, read.Filter, read.Stats)
 	}
-	local, err := eval.Compile(filter)
+	local, err := e.Compile(read.Filter)
 	if err != nil {
 		return row.Row{}, err
 	}
-	found, err := e.Source.Row(ctx, key, nil)
+	found, err := via.source.CountedRow(ctx, key, nil, read.Stats)
 	if err != nil {
 		return row.Row{}, err
 	}

@@ -3,12 +3,15 @@ package dualwrite
 import (
 	"context"
 	"io"
+	"time"
 
 	pb "cloud.google.com/go/bigtable/apiv2/bigtablepb"
 	"google.golang.org/grpc"
 	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/btmigrate/btmigrate/internal/bt"
+	"github.com/btmigrate/btmigrate/internal/eval"
 	"github.com/btmigrate/btmigrate/row"
 )
 
@@ -42,7 +45,7 @@ func (l *listed[M]) RecvMsg(msg any) error {
 	return nil
 }
 
-// rowSource yields rows that have cells, whose qualifiers and values may be kept.
+// rowSource yields rows, whose qualifiers and values may be kept. One with no cells is a heartbeat.
 type rowSource interface {
 	Next() (row.Row, error)
 	Buffered() bool
@@ -68,31 +71,68 @@ const replyBytes = 128 << 10
 // rowReplies sends rows as ReadRows does. Each message ends on a row boundary, as the Go client
 // requires, and takes only the rows that are at hand.
 type rowReplies struct {
-	rows  rowSource
-	limit int64 // zero for none
-	sent  int64
-	err   error
+	rows        rowSource
+	limit       int64      // zero for none
+	order       []string   // of families
+	stats       *readStats // nil unless they were asked for, and have yet to be sent
+	sent, cells int64
+	err         error
+}
+
+// readStats is what goes into a read's request statistics.
+type readStats struct {
+	began time.Time
+	seen  bt.Stats
 }
 
 func (r *rowReplies) RecvMsg(msg any) error {
 	res := msg.(*pb.ReadRowsResponse)
 	for size := 0; r.err == nil && size < replyBytes && (size == 0 || r.rows.Buffered()); {
 		var next row.Row
-		if next, r.err = r.rows.Next(); r.err == nil {
-			res.Chunks, size = bt.AppendChunks(res.Chunks, next), size+next.Size()
-			if r.sent++; r.sent == r.limit {
-				r.err = io.EOF
-			}
+		next, r.err = r.rows.Next()
+		if r.err == nil && len(next.Cells) == 0 {
+			res.LastScannedRowKey = []byte(next.Key)
+			return nil
+		}
+		if r.err == nil {
+			size += next.Size()
+			r.add(res, next)
 		}
 		if r.err != nil {
 			r.rows.Close()
 		}
 	}
+	ended := r.err == io.EOF //nolint:errorlint // gRPC compares it the same way
 	switch {
 	case len(res.Chunks) > 0:
 		return nil
-	case r.err == io.EOF: //nolint:errorlint // gRPC compares it the same way
+	case ended && r.stats != nil:
+		res.RequestStats = r.requestStats()
+		r.stats = nil
+		return nil
+	case ended:
 		return io.EOF
 	}
 	return bt.Status(r.err)
+}
+
+func (r *rowReplies) add(res *pb.ReadRowsResponse, next row.Row) {
+	next.Cells = eval.Arrange(next.Cells, r.order)
+	res.Chunks = bt.AppendChunks(res.Chunks, next)
+	r.cells += int64(len(next.Cells))
+	r.sent++
+	if r.sent == r.limit {
+		r.err = io.EOF
+	}
+}
+
+// requestStats counts what was returned here, and what Bigtable looked at for that in either table.
+func (r *rowReplies) requestStats() *pb.RequestStats {
+	return &pb.RequestStats{StatsView: &pb.RequestStats_FullReadStatsView{FullReadStatsView: &pb.FullReadStatsView{
+		ReadIterationStats: &pb.ReadIterationStats{
+			RowsReturnedCount: r.sent, RowsSeenCount: max(r.sent, r.stats.seen.RowsSeen.Load()),
+			CellsReturnedCount: r.cells, CellsSeenCount: max(r.cells, r.stats.seen.CellsSeen.Load()),
+		},
+		RequestLatencyStats: &pb.RequestLatencyStats{FrontendServerLatency: durationpb.New(time.Since(r.stats.began))},
+	}}}
 }

@@ -36,18 +36,20 @@ func (e *engine) ping(ctx context.Context, req *pb.PingAndWarmRequest) error {
 		return err
 	}
 	return e.either(
-		func() error { return ping(e.Source, req.Name, e.sourceFor(req.AppProfileId).Profile) },
-		func() error { return ping(e.Target, e.Config.Target.InstanceName(), e.Target.Profile) },
+		func() error { return ping(e.Source, req.Name, e.accessOf(req.AppProfileId).own.Profile) },
+		func() error {
+			return ping(e.Target, e.Config.Target.InstanceName(), e.accessOf(req.AppProfileId).target.Profile)
+		},
 	)
 }
 
 func (e *engine) sample(ctx context.Context, req *pb.SampleRowKeysRequest) (replies, error) {
 	var samples []bt.Sample
 	err := e.either(func() (err error) {
-		samples, err = e.sourceFor(req.AppProfileId).Samples(ctx)
+		samples, err = e.accessOf(req.AppProfileId).own.Samples(ctx)
 		return err
 	}, func() (err error) {
-		samples, err = e.Target.Samples(ctx)
+		samples, err = e.accessOf(req.AppProfileId).target.Samples(ctx)
 		samples = e.inSourceOrder(samples)
 		return err
 	})

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"io"
 	"slices"
+	"time"
 
 	"github.com/btmigrate/btmigrate/internal/bt"
 	"github.com/btmigrate/btmigrate/internal/eval"
@@ -26,7 +27,11 @@ type scan struct {
 	// local is set when the source is read unfiltered, so that what the target would hide can be left out first.
 	local *eval.Filter
 	last  string
+	spoke time.Time // when it last returned a heartbeat
 }
+
+// heartbeatEvery is the least time between two heartbeats.
+const heartbeatEvery = time.Second
 
 // start opens the tables for p, or without the target if that fails and p allows it.
 func (s *scan) start(p plan) error {
@@ -39,13 +44,13 @@ func (s *scan) start(p plan) error {
 
 func (s *scan) open() (err error) {
 	e, p := s.e, &s.plan
-	if p.routes[readSwitched] && !e.health.worthTrying(2*e.Config.Timing.Poll) {
+	if p.routes[readSwitched] && !p.via.health.worthTrying(2*e.Config.Timing.Poll) {
 		return mirror.TargetError{Err: errTargetSick}
 	}
 	ofSource, ofTarget := s.read, s.read
 	ofSource.Ranges, ofTarget.Ranges, s.local = p.source, p.target, nil
 	if e.Hides() && (p.routes[readFallback] || p.routes[readHome]) {
-		if s.local, err = eval.Compile(s.read.Filter); err != nil {
+		if s.local, err = e.Compile(s.read.Filter); err != nil {
 			return err
 		}
 		ofSource.Filter = nil
@@ -56,20 +61,21 @@ func (s *scan) open() (err error) {
 			ofTarget.Stall = e.patience(s.ctx, e.Config.Timing.WriteTimeout)
 		}
 	}
-	target, err := e.ReadTarget(s.ctx, mirror.Query{Read: ofTarget, Homes: p.routes[readHome], Finished: p.look.Finished()})
+	query := mirror.Query{Read: ofTarget, Homes: p.routes[readHome], Finished: p.look.Finished(), Via: p.via.target}
+	target, err := e.ReadTarget(s.ctx, query)
 	if err != nil {
 		return mirror.TargetError{Err: err}
 	}
-	if ofSource.Ranges, err = s.withStrays(p.source, ofTarget.ReadOptions); err != nil {
+	if ofSource.Ranges, err = s.withStrays(p.source, query); err != nil {
 		target.Close()
 		return mirror.TargetError{Err: err}
 	}
-	s.join = mirror.NewJoin(mirror.Plain(e.Source.Scan(s.ctx, ofSource)), target, s.read.Reversed)
+	s.join = mirror.NewJoin(mirror.Plain(p.via.source.Scan(s.ctx, ofSource)), target, s.read.Reversed)
 	return nil
 }
 
 // withStrays adds the ranges in which the source holds keys that do not fit the template.
-func (s *scan) withStrays(ranges []row.Range, opts bt.ReadOptions) ([]row.Range, error) {
+func (s *scan) withStrays(ranges []row.Range, query mirror.Query) ([]row.Range, error) {
 	if len(s.plan.unsure) == 0 {
 		return ranges, nil
 	}
@@ -80,7 +86,7 @@ func (s *scan) withStrays(ranges []row.Range, opts bt.ReadOptions) ([]row.Range,
 			if asked[u.tenant] {
 				continue
 			}
-			has, err := s.e.HasStrays(s.ctx, u.tenant, opts)
+			has, err := s.e.HasStrays(s.ctx, u.tenant, query)
 			if asked[u.tenant] = true; err != nil {
 				return nil, err
 			} else if !has {
@@ -114,7 +120,7 @@ func (s *scan) restart(spareTarget bool) error {
 	if s.last != "" {
 		s.read.Ranges = row.Clip(s.read.Ranges, row.After(s.last, s.read.Reversed))
 	}
-	return s.start(s.e.plan(look, s.read.Ranges, spareTarget))
+	return s.start(s.e.plan(look, s.plan.via, s.read.Ranges, spareTarget))
 }
 
 func (s *scan) Next() (row.Row, error) {
@@ -135,6 +141,10 @@ func (s *scan) Next() (row.Row, error) {
 			if s.last = key; len(found.Cells) > 0 {
 				return found, nil
 			}
+			if s.read.Heartbeats && time.Since(s.spoke) >= heartbeatEvery {
+				s.spoke = time.Now()
+				return row.Row{Key: key}, nil
+			}
 		}
 		if err != nil {
 			return row.Row{}, err
@@ -150,8 +160,17 @@ func (s *scan) choose(key string, source, target *mirror.Entry) (row.Row, error)
 		rung = p.look.Rung(tenant)
 	}
 	route := p.routeAt(rung)
+	if target != nil && target.Passed {
+		target = nil
+	}
+	if source != nil && len(source.Cells) == 0 { // a heartbeat
+		source = nil
+	}
+	if source == nil && target == nil {
+		return row.Row{}, nil
+	}
 	if route == readHome && target == nil { // the row may have been deleted at its new home
-		found, err := e.Lookup(s.ctx, []string{key}, mirror.Query{Read: s.read, Homes: true})
+		found, err := e.Lookup(s.ctx, []string{key}, mirror.Query{Read: s.read, Homes: true, Via: p.via.target})
 		if err != nil {
 			return row.Row{}, err
 		}
@@ -170,7 +189,7 @@ func (s *scan) choose(key string, source, target *mirror.Entry) (row.Row, error)
 	case target == nil:
 		return row.Row{}, nil
 	}
-	return e.resolve(s.ctx, p.look, target, s.read.Filter, route, rung)
+	return e.resolve(s.ctx, p, target, &s.read, route, rung)
 }
 
 func (s *scan) Buffered() bool { return s.join.Buffered() }

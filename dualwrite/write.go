@@ -82,11 +82,17 @@ func (e *engine) writeSource(ctx context.Context, writes []write, profile string
 		b.classify(&writes[i])
 		used[writes[i].route], migrating = true, migrating || writes[i].rung > tenants.RungPending
 	}
-	source := e.Source
+	caller := e.accessOf(profile)
+	if !caller.wrote.Load() {
+		caller.wrote.Store(true)
+	}
+	source := caller.own
 	if migrating {
+		if err := e.Misrouted(); err != nil {
+			return err
+		}
+		source = e.Source
 		b.began = e.Config.Now()
-	} else {
-		source = e.sourceFor(profile)
 	}
 	intends := used[writeJournalled] || used[writeIntended] || used[writeUnlessSealed]
 	if !intends && !used[writeSource] && !used[writeThenSync] {

@@ -85,12 +85,13 @@ func (g *guard) checkNames(ctx context.Context) error {
 
 type guard struct {
 	*session
-	opts    GuardOptions
-	onState func(*tenants.State)
-	probe   *probe
-	tracks  map[string]*track // belongs to run's goroutine
-	began   int64             // the log's last entry at the first look; belongs to run's goroutine
-	running sync.WaitGroup
+	opts     GuardOptions
+	onState  func(*tenants.State)
+	probe    *probe
+	tracks   map[string]*track // belongs to run's goroutine
+	began    int64             // the log's last entry at the first look; belongs to run's goroutine
+	failover int64             // the last that it has raised the alarm for; belongs to run's goroutine
+	running  sync.WaitGroup
 
 	mu       sync.Mutex
 	busy     map[string]bool // tenants with a rollback under way
@@ -162,6 +163,10 @@ func (g *guard) look(ctx context.Context) (finished bool, err error) {
 	}
 	g.began = cmp.Or(g.began, state.Seq)
 	g.onState(state)
+	if state.FailoverSeq > max(g.failover, g.began) {
+		g.failover = state.FailoverSeq
+		g.warn(ctx, "failover", "a table was reached in another cluster, so every sweep is void", map[string]string{"next": "migratectl status"})
+	}
 	switched, halfway := g.watched(state)
 	g.probe.wanted.Store(len(switched) > 0)
 	due := map[batch][]string{}
@@ -232,6 +237,9 @@ func (g *guard) judge(ctx context.Context, state *tenants.State, switched []stri
 			t = &track{switchSeq: s.SwitchSeq}
 		}
 		t.observe(now, s.ShadowSeq, book.Own(name), limits)
+		if state.FailoverSeq > s.SwitchSeq && !s.Swept && t.verdict.cause == "" {
+			t.verdict = verdict{Failover, "a table was reached in another cluster, so the target may lack writes"}
+		}
 		if tracks[name] = t; t.verdict.cause == "" {
 			t.verdict = t.judge(now, limits, sickness)
 		}

@@ -17,6 +17,8 @@ const (
 	Errors     Cause = "errors"
 	Mismatches Cause = "mismatches"
 	Latency    Cause = "latency"
+	// Failover means that a table was reached in another cluster, so that the target may be out of date.
+	Failover Cause = "failover"
 	// Unfinished is a rollback that another process began and did not complete.
 	Unfinished Cause = "unfinished"
 )

@@ -1,9 +1,6 @@
 package selftest
 
 import (
-	"slices"
-	"strings"
-
 	"github.com/btmigrate/btmigrate/config"
 	"github.com/btmigrate/btmigrate/internal/conformance"
 	"github.com/btmigrate/btmigrate/selftest/internal/scratch"
@@ -31,13 +28,13 @@ func (l layout) conformanceCheck() Check {
 	return Check{Conformance, "conformance-" + l.name, "random requests get a plain table's answers at every stage"}
 }
 
-// families returns those of the source and the reference table, in the order of their names.
+// families returns those of the source and the reference table. They are not in the order of their
+// names, so a target that lacks the source's order answers cell limits differently.
 func (l layout) families() []scratch.Family {
 	families := scratch.Plain(conformance.PlainFamilies()...)
 	if l.aggregates {
 		families = append(families, scratch.Sum(conformance.SumFamily), scratch.Max(conformance.MaxFamily))
 	}
-	slices.SortFunc(families, func(a, b scratch.Family) int { return strings.Compare(a.Name, b.Name) })
 	return families
 }
 

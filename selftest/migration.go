@@ -84,6 +84,13 @@ func (m *migration) createTables(ctx context.Context) error {
 			return err
 		}
 	}
+	return nil
+}
+
+// initialise follows the filling of the source, whose rows show it the order of families.
+func (m *migration) initialise(ctx context.Context) error {
+	setup, cancel := scratch.Outlast(ctx)
+	defer cancel()
 	if ctx.Err() != nil {
 		return ctx.Err()
 	}
@@ -93,7 +100,7 @@ func (m *migration) createTables(ctx context.Context) error {
 	return nil
 }
 
-// connect fills the tables, and starts the driver and the proxies.
+// connect fills the tables, and starts the migration, the driver and the proxies.
 func (m *migration) connect(ctx context.Context) error {
 	conn, err := bt.Dial(ctx, m.cfg, m.cfg.Source, bt.Light)
 	if err != nil {
@@ -109,6 +116,9 @@ func (m *migration) connect(ctx context.Context) error {
 	})
 	if err := m.comparison.Fill(ctx, conformance.TableOn(conn, m.cfg.Source), fillerRows); err != nil {
 		return fmt.Errorf("fill the tables: %w", err)
+	}
+	if err := m.initialise(ctx); err != nil {
+		return err
 	}
 	m.driver, err = cutover.Open(ctx, m.cfg)
 	if err != nil {
@@ -133,12 +143,12 @@ func (m *migration) startProxy(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	stub, err := conformance.TableOf(client, m.cfg.Source)
+	conn, err := proxy.Conn()
 	if err != nil {
 		return err
 	}
 	m.stock = append(m.stock, client.Open(m.cfg.Source.Table))
-	m.stubs = append(m.stubs, stub)
+	m.stubs = append(m.stubs, conformance.TableOn(conn, m.cfg.Source))
 	return nil
 }
 

@@ -32,6 +32,8 @@ const (
 	KindFinish     Kind = "finish"  // every tenant moves to RungFinished
 	KindRequire    Kind = "require" // processes that lack Protocol no longer start
 	KindUpgrade    Kind = "upgrade" // every member has Protocol, which is now in use
+	KindRoutes     Kind = "routes"  // the tables are reached by other Routes; with Voids, after a failover
+	KindOrder      Kind = "order"   // more is known of the Order of families
 	KindLost       Kind = "lost"    // this log is older than the target, and nobody may follow it
 	KindRebuild    Kind = "rebuild" // starts the log afresh, from the target's Snapshot
 )
@@ -68,8 +70,10 @@ type Entry struct {
 	Changing bool `json:"changing,omitempty"`
 	Voids    bool `json:"voids,omitempty"`
 
-	Protocol int       `json:"protocol,omitempty"`
-	Snapshot *Snapshot `json:"snapshot,omitempty"`
+	Protocol int          `json:"protocol,omitempty"`
+	Snapshot *Snapshot    `json:"snapshot,omitempty"`
+	Routes   Routes       `json:"routes,omitempty"`
+	Order    *FamilyOrder `json:"order,omitempty"`
 }
 
 // Identity is what all members of a migration must agree on.

@@ -21,6 +21,8 @@ type Member struct {
 	Started time.Time `json:"started"`
 	// Protocol is the latest that it speaks. Zero stands for 1.
 	Protocol int `json:"protocol,omitempty"`
+	// Profiles lists the app profiles that it uses.
+	Profiles []ProfileUse `json:"profiles,omitempty"`
 	// Seen is when it last began to renew its lease, by its own clock.
 	Seen time.Time `json:"seen"`
 	// Read is the entry up to which it has read the log. It uses no answer of the target's that

@@ -13,6 +13,7 @@ type Snapshot struct {
 	Identity      Identity `json:"identity"`
 	LayoutVersion int      `json:"layout_version,omitempty"`
 	Families      Families `json:"families"`
+	Routes        Routes   `json:"routes,omitempty"`
 	// Stopped lists the tenants that are past the point of no return. If [Everyone] is among them,
 	// Behind lists those that are not.
 	Stopped text.List `json:"stopped,omitempty"`
@@ -25,7 +26,7 @@ type Snapshot struct {
 
 // Snapshot returns what the target must remember of s.
 func (s *State) Snapshot() Snapshot {
-	snap := Snapshot{Identity: s.Identity, LayoutVersion: s.LayoutVersion, Families: s.Families, Finished: s.Finished()}
+	snap := Snapshot{Identity: s.Identity, LayoutVersion: s.LayoutVersion, Families: s.Families, Routes: s.Routes, Finished: s.Finished()}
 	if s.CloseSeq != 0 {
 		snap.AuditAt = s.AuditAt
 	}
@@ -56,7 +57,7 @@ func (s *State) rebuild(e *Entry) (*State, error) {
 	next := &State{
 		Seq: e.Seq, At: e.Time, Identity: snap.Identity, LayoutVersion: snap.LayoutVersion, Families: snap.Families,
 		Protocol: e.Protocol, Required: e.Protocol, SchemaSeq: e.Seq, RollbackSeq: e.Seq, RebuildSeq: e.Seq, RebuiltAt: e.Time,
-		AuditAt: snap.AuditAt, named: map[string]*Standing{},
+		Routes: snap.Routes, AuditAt: snap.AuditAt, named: map[string]*Standing{},
 	}
 	if !snap.AuditAt.IsZero() {
 		next.CloseSeq = e.Seq

@@ -25,7 +25,7 @@ type Standing struct {
 	// SweptUnder is the entry under which the latest such sweep began.
 	SweptUnder int64
 	// A proof counts only if its sweep began no earlier than both of these: DiffersUnder, the latest
-	// sweep that found a difference, and VoidSeq, the latest change of schema that voided proofs.
+	// sweep that found a difference, and VoidSeq, the latest change of schema or cluster that voided proofs.
 	DiffersUnder, VoidSeq int64
 	// SchemaChanged means that it has not been proven since that change, so that differences are
 	// to be expected.
@@ -82,7 +82,7 @@ func (s Standing) apply(e *Entry) (Standing, error) {
 	case KindDiffers:
 		s.disprove(e)
 		s.DiffersUnder = max(s.DiffersUnder, e.Under)
-	case KindSchema:
+	case KindSchema, KindRoutes:
 		s.disprove(e)
 		s.VoidSeq = e.Seq
 		s.SchemaChanged = s.Rung >= RungVerify

@@ -24,6 +24,14 @@ type State struct {
 	Families
 	SchemaSeq int64
 
+	// Routes is empty until the migration has the second protocol. FailoverSeq is the last entry, made at
+	// FailoverAt, to say that a table was reached in another cluster.
+	Routes      Routes
+	FailoverSeq int64
+	FailoverAt  time.Time
+	// OrderSeq is the last entry that changed the order of families.
+	OrderSeq int64
+
 	// RollbackSeq is the last entry that moved any tenant down, and JobSeq the last that began a job.
 	RollbackSeq, JobSeq int64
 	// CloseSeq is the entry that closed the migration, or zero while it is open.
@@ -148,12 +156,26 @@ func (s *State) apply(e *Entry) error {
 		s.Identity, s.Schema, s.LayoutVersion = *e.Identity, *e.Schema, e.LayoutVersion
 		s.Protocol = max(1, e.Protocol)
 		s.Required = s.Protocol
+		s.Routes = e.Routes
+		s.Order.Created = familyNames(s.Schema)
+		s.learnOrder(e)
 	case KindRequire:
 		s.Required = e.Protocol
 	case KindUpgrade:
 		s.Protocol = e.Protocol
 		s.UpgradeSeq = e.Seq
+		s.Routes = e.Routes
+		s.learnOrder(e)
 		s.reopen() // the rows were checked on the word of members that reported less
+	case KindOrder:
+		s.learnOrder(e)
+	case KindRoutes:
+		s.Routes = e.Routes
+		if e.Voids {
+			s.FailoverSeq = e.Seq
+			s.FailoverAt = e.Time
+			return s.void(e)
+		}
 	case KindLost:
 		s.Lost = true
 	case KindSchema:
@@ -163,8 +185,7 @@ func (s *State) apply(e *Entry) error {
 		s.SchemaSeq = e.Seq
 		voids := s.change(e)
 		if voids {
-			s.reopen()
-			return s.update(e, append(s.Named(), Everyone), false)
+			return s.void(e)
 		}
 	case KindLayout:
 		s.LayoutVersion = e.LayoutVersion
@@ -192,6 +213,23 @@ func (s *State) apply(e *Entry) error {
 		return fmt.Errorf("its kind %q is unknown: upgrade btmigrate", e.Kind)
 	}
 	return nil
+}
+
+// void takes every sweep's proof away, and with them that of a close.
+func (s *State) void(e *Entry) error {
+	s.reopen()
+	return s.update(e, append(s.Named(), Everyone), false)
+}
+
+func (s *State) learnOrder(e *Entry) {
+	if e.Order == nil {
+		return
+	}
+	before := s.Order
+	s.Order = before.With(*e.Order)
+	if !slices.Equal(before.Families(), s.Order.Families()) || before.TargetDiffers() != s.Order.TargetDiffers() {
+		s.OrderSeq = e.Seq
+	}
 }
 
 func (s *State) reopen() {

@@ -55,7 +55,9 @@ func Audit(ctx context.Context, cfg config.Config, opts Options) (AuditResult, e
 	s, err := job.Run(ctx, cfg, job.Spec{
 		Kind: job.Audit, Options: opts.job(),
 		Check: checkStopped, Ranges: pr.ranges, LastKey: pr.lastKey, NewWorker: pr.worker(a),
-		Prepare: func(ctx context.Context, j *job.Job) error { return j.AwaitMoves(ctx) },
+		Prepare: func(ctx context.Context, j *job.Job) error {
+			return cmp.Or(j.AwaitMoves(ctx), awaitReplication(ctx, j))
+		},
 	})
 	return AuditResult{
 		Counts: s.Counts, Unaccounted: s.Notes[unaccountedTopic], Changed: s.Notes[changedTopic], FailedKeys: s.FailedKeys,

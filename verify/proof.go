@@ -10,26 +10,43 @@ import (
 	"github.com/btmigrate/btmigrate/tenants"
 )
 
-// prepare waits until every write leaves an intent. A sweep that proves also waits out the syncs
-// that began before then, as one of them could land behind it with an old state.
+// prepare waits until every write leaves an intent. A sweep that proves also waits out the syncs that
+// began before then, as one of them could land behind it with an old state, and then for replication:
+// a write of a pending tenant may have gone to any cluster.
 func (s *sweep) prepare(ctx context.Context, j *job.Job) error {
-	timing := j.Config.Timing
+	timing, state := j.Config.Timing, j.Member.View().State
 	var latest tenants.Standing
-	for _, st := range j.Standings(j.Member.View().State) {
+	unsettled := false
+	for _, st := range j.Standings(state) {
 		longAgo := j.Config.Now().Sub(st.VerifyAt) > timing.Lease+timing.MaxStale+2*timing.Settle()
 		// Only a sweep that has waited can have proven a tenant, and only a proven one can have switched.
 		if waited := st.Swept || st.Rung >= tenants.RungSwitchRead || longAgo; !waited && st.VerifySeq > latest.VerifySeq {
 			latest = st
 		}
+		unsettled = unsettled || (!st.Swept && state.FailoverSeq > 0)
 	}
-	if latest.VerifySeq == 0 {
+	if latest.VerifySeq > 0 {
+		if err := j.Control.Await(ctx, latest.VerifySeq, latest.VerifyAt); err != nil {
+			return err
+		}
+	}
+	if !s.proves() {
 		return nil
 	}
-	if err := j.Control.Await(ctx, latest.VerifySeq, latest.VerifyAt); err != nil || !s.proves() {
+	if latest.VerifySeq > 0 || unsettled {
+		j.Log.InfoContext(ctx, "waiting for earlier writes to settle", "for", timing.Settle())
+		if err := bt.Sleep(ctx, timing.Settle()); err != nil {
+			return err
+		}
+	}
+	return awaitReplication(ctx, j)
+}
+
+func awaitReplication(ctx context.Context, j *job.Job) error {
+	if err := j.AwaitReplication(ctx, j.Config.Source, false); err != nil {
 		return err
 	}
-	j.Log.InfoContext(ctx, "waiting for writes from before verify to settle", "for", timing.Settle())
-	return bt.Sleep(ctx, timing.Settle())
+	return j.AwaitReplication(ctx, j.Config.Target, false)
 }
 
 // logName is what an entry calls a tenant. Naming one that follows "*" would part it from "*".
@@ -167,7 +184,9 @@ func restarting(ctx context.Context, j *job.Job, state *tenants.State, clean []s
 	}
 	for _, name := range clean {
 		seen := book.Of(name)
-		if mismatched := seen.Mismatched() > 0; (mismatched && !state.Of(name).Swept) || (!mismatched && seen.Errors > 0) {
+		// Mismatches are explained by a tenant that was not proven, or an order of families that was not known.
+		explained := !state.Of(name).Swept || state.OrderSeq > state.Of(name).ShadowSeq
+		if mismatched := seen.Mismatched() > 0; (mismatched && explained) || (!mismatched && seen.Errors > 0) {
 			restart = append(restart, name)
 		}
 	}

@@ -389,7 +389,7 @@ func TestClearsUpAfterProxies(t *testing.T) {
 		}
 		wantNoIntents(b, m)
 		b.Must(m.EachJournalled(b.Ctx, []row.Range{{}}, func(key string, _ []mirror.Intent) error { return fmt.Errorf("%q is left", key) }))
-		if marked, err := m.HasStrays(b.Ctx, "a", m.Patient()); err != nil || !marked || len(b.State().Named()) > 0 {
+		if marked, err := m.HasStrays(b.Ctx, "a", mirror.Query{}); err != nil || !marked || len(b.State().Named()) > 0 {
 			t.Errorf("stray marked: %v, %v; named %v", marked, err, b.State().Named())
 		}
 	})

@@ -120,6 +120,11 @@ func (w *walker) pass(ctx context.Context, key string) error {
 		}
 		keys = keys[n:]
 	}
+	if !w.DryRun() {
+		if err := w.RecordOrder(ctx); err != nil {
+			return err
+		}
+	}
 	counts := w.counts
 	w.counts, w.suspects = job.Counts{}, w.suspects[:0]
 	return w.piece.Pass(key, counts)

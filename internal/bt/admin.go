@@ -48,9 +48,13 @@ func AdminContext(ctx context.Context, param, resource string) context.Context {
 
 // Describe reads the table's settings. It fails with NotFound if there is no such table.
 func (a *TableAdmin) Describe(ctx context.Context) (*adminpb.Table, error) {
+	return a.describe(ctx, adminpb.Table_SCHEMA_VIEW)
+}
+
+func (a *TableAdmin) describe(ctx context.Context, view adminpb.Table_View) (*adminpb.Table, error) {
 	name := a.table.Name()
 	table, err := Retry(AdminContext(ctx, "name", name), 30*time.Second, func(ctx context.Context) (*adminpb.Table, error) {
-		return a.client.GetTable(ctx, &adminpb.GetTableRequest{Name: name, View: adminpb.Table_SCHEMA_VIEW})
+		return a.client.GetTable(ctx, &adminpb.GetTableRequest{Name: name, View: view})
 	})
 	if err != nil {
 		return nil, fmt.Errorf("read the schema of %s: %w", name, err)
@@ -64,6 +68,11 @@ func (a *TableAdmin) Schema(ctx context.Context) (row.Schema, error) {
 	if err != nil {
 		return row.Schema{}, err
 	}
+	return SchemaOf(table)
+}
+
+// SchemaOf returns the families of a table that has been described.
+func SchemaOf(table *adminpb.Table) (_ row.Schema, err error) {
 	schema := row.Schema{Micros: table.Granularity == adminpb.Table_MICROS}
 	for name, f := range table.ColumnFamilies {
 		family := row.Family{Name: name, GC: gcRule(f.GetGcRule()), Aggregate: f.GetValueType().GetAggregateType() != nil}
@@ -80,10 +89,13 @@ func (a *TableAdmin) Schema(ctx context.Context) (row.Schema, error) {
 
 // Create creates the table, split at the given keys. It succeeds if the table exists.
 func (a *TableAdmin) Create(ctx context.Context, schema row.Schema, splits []string) error {
-	req := &adminpb.CreateTableRequest{
-		Parent: a.table.InstanceName(), TableId: a.table.Table,
-		Table: &adminpb.Table{ColumnFamilies: map[string]*adminpb.ColumnFamily{}},
-	}
+	return a.CreateWith(ctx, schema, splits, &adminpb.Table{})
+}
+
+// CreateWith is [TableAdmin.Create] for a table with the given settings, which it takes over.
+func (a *TableAdmin) CreateWith(ctx context.Context, schema row.Schema, splits []string, settings *adminpb.Table) error {
+	req := &adminpb.CreateTableRequest{Parent: a.table.InstanceName(), TableId: a.table.Table, Table: settings}
+	req.Table.ColumnFamilies = map[string]*adminpb.ColumnFamily{}
 	if schema.Micros {
 		req.Table.Granularity = adminpb.Table_MICROS
 	}
@@ -127,7 +139,8 @@ func (a *TableAdmin) SetGC(ctx context.Context, f row.Family) error {
 
 // DropFamily deletes a family and its cells. It succeeds if there is no such family.
 func (a *TableAdmin) DropFamily(ctx context.Context, name string) error {
-	return a.modify(ctx, &modification{Id: name, Mod: &adminpb.ModifyColumnFamiliesRequest_Modification_Drop{Drop: true}}, codes.NotFound)
+	drop := &adminpb.ModifyColumnFamiliesRequest_Modification_Drop{Drop: true}
+	return a.modify(ctx, &modification{Id: name, Mod: drop}, codes.NotFound)
 }
 
 func (a *TableAdmin) modify(ctx context.Context, mod *modification, alreadyDone codes.Code) error {

@@ -20,6 +20,10 @@ type chunkParser struct {
 	inCell   bool // the last cell's value is incomplete
 	unsorted bool
 	families []string // interned names
+	// onOrder, if set, is told once of each two families that follow each other in a row.
+	onOrder func([2]string)
+	told    [][2]string
+	stats   *Stats // may be nil
 	// joined holds the row's values that arrived in pieces. The next row reuses it, unless keep is set.
 	joined []byte
 	keep   bool
@@ -44,6 +48,9 @@ func (p *chunkParser) next() (done bool, err error) {
 		}
 		if f.num == lastScannedField {
 			p.scanned = f.bytes
+		}
+		if f.num == requestStatsField && p.stats != nil {
+			p.stats.add(f.bytes)
 		}
 		if f.num != chunksField {
 			continue
@@ -161,6 +168,10 @@ func (p *chunkParser) addCell(c *chunk) {
 	if c.hasFamily && string(c.family) != cell.Family {
 		name := p.intern(c.family)
 		p.unsorted = p.unsorted || name < cell.Family
+		if pair := [2]string{cell.Family, name}; p.onOrder != nil && n > 0 && !slices.Contains(p.told, pair) {
+			p.told = append(p.told, pair)
+			p.onOrder(pair)
+		}
 		cell.Family = name
 	}
 	if c.valueSize > 0 {

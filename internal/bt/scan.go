@@ -25,6 +25,8 @@ type Read struct {
 	// Heartbeats makes the scan also return a row with no cells whenever the service says how far it
 	// has come: no row up to and including that key is left to return.
 	Heartbeats bool
+	// Stats, if set, asks for request statistics and gathers them.
+	Stats *Stats
 	ReadOptions
 }
 
@@ -82,7 +84,7 @@ func (t *Table) Scan(ctx context.Context, read Read) *Scanner { return t.scan(ct
 func (t *Table) scan(ctx context.Context, read Read, brief bool) *Scanner {
 	s := &Scanner{
 		ctx: metadata.NewOutgoingContext(ctx, t.scanMD), table: t, read: read, brief: brief,
-		pageRows: firstPageRows, parser: chunkParser{keep: read.Keep},
+		pageRows: firstPageRows, parser: chunkParser{keep: read.Keep, onOrder: t.onOrder, stats: read.Stats},
 	}
 	if err := s.open(); err != nil {
 		s.err = s.resume(err)
@@ -168,6 +170,9 @@ func (s *Scanner) open() (err error) {
 	req := &pb.ReadRowsRequest{
 		TableName: s.table.Name, AppProfileId: s.table.Profile,
 		Filter: s.read.Filter, Reversed: s.read.Reversed, RowsLimit: s.read.Page,
+	}
+	if s.read.Stats != nil {
+		req.RequestStatsView = pb.ReadRowsRequest_REQUEST_STATS_FULL
 	}
 	req.Rows, s.asked = rowSet(s.read.Ranges, s.read.Reversed)
 	var ctx context.Context
@@ -319,8 +324,13 @@ func (s *Scanner) Each(visit func(row.Row) error) error {
 
 // Row reads one row, which has no cells if it does not exist. The caller may keep it.
 func (t *Table) Row(ctx context.Context, key string, filter *pb.RowFilter) (row.Row, error) {
+	return t.CountedRow(ctx, key, filter, nil)
+}
+
+// CountedRow is [Table.Row] that also adds the request's statistics to stats, unless that is nil.
+func (t *Table) CountedRow(ctx context.Context, key string, filter *pb.RowFilter, stats *Stats) (row.Row, error) {
 	found := row.Row{Key: key}
-	read := Read{Ranges: []row.Range{row.Point(key)}, Filter: filter, ReadOptions: ReadOptions{Keep: true}}
+	read := Read{Ranges: []row.Range{row.Point(key)}, Filter: filter, Stats: stats, ReadOptions: ReadOptions{Keep: true}}
 	err := t.scan(ctx, read, true).Each(func(r row.Row) error {
 		found = r
 		return nil

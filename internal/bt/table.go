@@ -17,7 +17,8 @@ type Table struct {
 	Profile string
 
 	pool     *pool
-	observer *observer // may be nil
+	observer *observer       // may be nil
+	onOrder  func([2]string) // may be nil
 	client   pb.BigtableClient
 	// The metadata of scans, of batches, and of everything else.
 	scanMD, batchMD, md metadata.MD
@@ -43,6 +44,14 @@ func (t *Table) WithProfile(profile string) *Table {
 		return t
 	}
 	return NewTable(t.pool, t.Name, profile)
+}
+
+// WithOrder returns the same table, whose scans tell see of families that follow each other in a row.
+// It is called concurrently.
+func (t *Table) WithOrder(see func(pair [2]string)) *Table {
+	watched := *t
+	watched.onOrder = see
+	return &watched
 }
 
 // Conn returns the connection that the table is reached through.

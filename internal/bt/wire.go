@@ -53,10 +53,11 @@ var errMalformed = errors.New("malformed response from Bigtable")
 
 // The numbers of fields in the service's replies.
 const (
-	chunksField      = 1 // of ReadRowsResponse
-	lastScannedField = 2
-	entriesField     = 1 // of MutateRowsResponse
-	rateLimitField   = 3
+	chunksField       = 1 // of ReadRowsResponse
+	lastScannedField  = 2
+	requestStatsField = 3
+	entriesField      = 1 // of MutateRowsResponse
+	rateLimitField    = 3
 )
 
 // field is one field of a protobuf message.

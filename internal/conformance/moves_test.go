@@ -19,7 +19,7 @@ import (
 
 // migrate takes the world from a plain table to a translator, under random requests.
 func (w *world) migrate() {
-	direct := newTable(w.T, "the source", w.Client)
+	direct := newTable("the source", w.Client, w.Server.Conn(""))
 	for range 5 {
 		w.bulk(direct, w.g.mutateRows(w.writableKey, true))
 		time.Sleep(time.Millisecond)

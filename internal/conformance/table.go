@@ -5,9 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"reflect"
 
-	"cloud.google.com/go/bigtable"
 	pb "cloud.google.com/go/bigtable/apiv2/bigtablepb"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/metadata"
@@ -31,17 +29,6 @@ type Table struct {
 // TableOn returns a table that is reached through a connection.
 func TableOn(conn grpc.ClientConnInterface, place config.Table) *Table {
 	return &Table{client: pb.NewBigtableClient(conn), place: place}
-}
-
-// TableOf returns a table that is reached through a stock client, such as a proxy's. It takes the
-// client's stub, because the client's own API can express neither every filter nor most mistakes,
-// and a sidecar would need a socket.
-func TableOf(client *bigtable.Client, place config.Table) (*Table, error) {
-	field := reflect.ValueOf(client).Elem().FieldByName("client")
-	if !field.IsValid() || field.Type() != reflect.TypeFor[pb.BigtableClient]() {
-		return nil, errors.New("this version of bigtable.Client does not keep its stub in the field client")
-	}
-	return &Table{client: *(*pb.BigtableClient)(field.Addr().UnsafePointer()), place: place}, nil
 }
 
 // address returns a copy of req that names the table and its app profile.

@@ -2,10 +2,10 @@ package conformance
 
 import (
 	"context"
-	"testing"
 
 	"cloud.google.com/go/bigtable"
 	pb "cloud.google.com/go/bigtable/apiv2/bigtablepb"
+	"google.golang.org/grpc"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/btmigrate/btmigrate/config"
@@ -21,11 +21,8 @@ type table struct {
 	stock *bigtable.Table
 }
 
-func newTable(t testing.TB, name string, client *bigtable.Client) *table {
-	stub, err := TableOf(client, config.Table{Project: "demo", Instance: "demo", Table: testbed.Source})
-	if err != nil {
-		t.Fatal(err)
-	}
+func newTable(name string, client *bigtable.Client, conn grpc.ClientConnInterface) *table {
+	stub := TableOn(conn, config.Table{Project: "demo", Instance: "demo", Table: testbed.Source})
 	stub.wholeRows = true
 	return &table{name: name, stub: stub, stock: client.Open(testbed.Source)}
 }

@@ -134,7 +134,7 @@ func (w *world) newOracle() *table {
 	w.Must(admin.CreateTableFromConf(w.Ctx, &bigtable.TableConf{TableID: testbed.Source, ColumnFamilies: w.scenario.families()}))
 	client, err := server.Client(w.Ctx, "demo", "demo")
 	w.Must(err)
-	return newTable(w.T, "the oracle", client)
+	return newTable("the oracle", client, server.Conn(""))
 }
 
 func (w *world) as(caller string) config.Config {
@@ -149,7 +149,10 @@ func (w *world) as(caller string) config.Config {
 }
 
 func (w *world) startProxy(cfg config.Config) *table {
-	return newTable(w.T, cfg.Service, w.AppWith(cfg).Client)
+	app := w.AppWith(cfg)
+	conn, err := app.Proxy.Conn()
+	w.Must(err)
+	return newTable(cfg.Service, app.Client, conn)
 }
 
 // holdSyncs delays the read of the meta family with which a sync begins.

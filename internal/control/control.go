@@ -75,6 +75,12 @@ func Open(ctx context.Context, cfg config.Config) (*Control, error) {
 	return c, nil
 }
 
+// Table returns the control table itself, without an observer.
+func (c *Control) Table() *bt.Table { return bt.NewTable(c.conn, c.table.Name, c.table.Profile) }
+
+// Observe has each reply's cluster reported. Call it before c is shared.
+func (c *Control) Observe(observer bt.ClusterObserver) { c.table = c.table.WithObserver(observer) }
+
 // Close closes the connection.
 func (c *Control) Close() error { return c.conn.Close() }
 

@@ -2,6 +2,7 @@ package control
 
 import (
 	"encoding/json"
+	"reflect"
 	"testing"
 	"time"
 
@@ -19,7 +20,7 @@ func TestAStoredMemberStillOpens(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	if got, err := decodeMember(golden.Check(t, "member.v1.json", stored)); err != nil || got != want {
+	if got, err := decodeMember(golden.Check(t, "member.v1.json", stored)); err != nil || !reflect.DeepEqual(got, want) {
 		t.Errorf("it reads back as %+v (%v)", got, err)
 	}
 	// Where things are stored is part of the format.
@@ -37,7 +38,7 @@ func TestAMemberOfProtocol2StillOpens(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	if got, err := decodeMember(golden.Check(t, "member-protocol2.v1.json", stored)); err != nil || got != want {
+	if got, err := decodeMember(golden.Check(t, "member-protocol2.v1.json", stored)); err != nil || !reflect.DeepEqual(got, want) {
 		t.Errorf("it reads back as %+v (%v)", got, err)
 	}
 }

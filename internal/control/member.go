@@ -25,6 +25,8 @@ type Hooks struct {
 	BeforeAck func(context.Context) error
 	// Unreported says whether the owner has evidence that it has failed to publish.
 	Unreported func() bool
+	// Profiles gives the app profiles to publish with each heartbeat.
+	Profiles func() []tenants.ProfileUse
 	// SyncLag gives the figure to publish with each heartbeat.
 	SyncLag func() time.Duration
 }
@@ -155,6 +157,9 @@ func (m *Member) heartbeat(ctx context.Context, ack int64) error {
 	}
 	if m.hooks.SyncLag != nil {
 		info.SyncLag = m.hooks.SyncLag()
+	}
+	if m.hooks.Profiles != nil {
+		info.Profiles = m.hooks.Profiles()
 	}
 	if m.hooks.Unreported != nil {
 		info.Unreported = m.hooks.Unreported()

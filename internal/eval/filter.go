@@ -25,7 +25,8 @@ var errTooManyCells = invalid("filter: its interleaves make too many copies of t
 
 // Filter is a compiled row filter. It is safe for concurrent use.
 type Filter struct {
-	root step // nil passes everything
+	root  step     // nil passes everything
+	order []string // see InOrder
 }
 
 // step is one node of a filter. It must not modify in.
@@ -34,6 +35,7 @@ type step func(r *run, in []row.Cell) []row.Cell
 // run is the state of one filter on one row.
 type run struct {
 	key    string
+	order  []string
 	size   int // cells in the row
 	budget int // surplus cells left; once it is negative every step yields nothing
 	sunk   []row.Cell
@@ -60,7 +62,7 @@ func (f *Filter) Apply(r row.Row) ([]row.Cell, error) {
 	if f == nil || f.root == nil {
 		return r.Cells, nil
 	}
-	state := &run{key: r.Key, size: len(r.Cells), budget: surplusBase + surplusPerCell*len(r.Cells)}
+	state := &run{key: r.Key, order: f.order, size: len(r.Cells), budget: surplusBase + surplusPerCell*len(r.Cells)}
 	out := state.do(f.root, r.Cells)
 	if len(state.sunk) > 0 {
 		out = state.pool(state.sunk, out)

@@ -19,12 +19,20 @@ func Shape(f *pb.RowFilter) (depth int, usesKey bool) {
 	return s.depth, s.usesKey
 }
 
+// Random reports whether f may answer differently each time.
+func Random(f *pb.RowFilter) bool {
+	var s shape
+	s.visit(f, 0)
+	return s.samples
+}
+
 // Every nested filter takes at least two bytes, so a filter of more nodes than this is too large.
 const maxNodes = MaxFilterBytes/2 + 1
 
 type shape struct {
 	depth, nodes int
 	usesKey      bool
+	samples      bool
 }
 
 func (s *shape) visit(f *pb.RowFilter, level int) {
@@ -32,6 +40,8 @@ func (s *shape) visit(f *pb.RowFilter, level int) {
 	switch f := f.GetFilter().(type) {
 	case *pb.RowFilter_RowKeyRegexFilter:
 		s.usesKey = true
+	case *pb.RowFilter_RowSampleFilter:
+		s.samples = true
 	case *pb.RowFilter_Chain_:
 		s.descend(level+1, f.Chain.GetFilters()...)
 	case *pb.RowFilter_Interleave_:

@@ -64,11 +64,15 @@ func transform(change func(*row.Cell)) step {
 }
 
 func rowOffset(n int) step {
-	return func(_ *run, in []row.Cell) []row.Cell { return in[min(n, len(in)):] }
+	return func(r *run, in []row.Cell) []row.Cell {
+		return r.counted(in, func(cells []row.Cell) []row.Cell { return cells[min(n, len(cells)):] })
+	}
 }
 
 func rowLimit(n int) step {
-	return func(_ *run, in []row.Cell) []row.Cell { return slices.Clip(in[:min(n, len(in))]) }
+	return func(r *run, in []row.Cell) []row.Cell {
+		return r.counted(in, func(cells []row.Cell) []row.Cell { return cells[:min(n, len(cells))] })
+	}
 }
 
 func columnLimit(n int) step {

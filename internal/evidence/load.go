@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"maps"
 	"runtime"
 	"slices"
 	"strconv"
@@ -18,19 +19,20 @@ import (
 	"github.com/btmigrate/btmigrate/tenants"
 )
 
-// Each member has one row with a column per tenant, which outlives it, and one column in each row of
-// the series.
+// Each member has one row with a column per tenant, which outlives it, and a row for each interval of
+// the series. The first release kept one row for each interval, with a column for each member.
 const (
-	tallyPrefix  = "evidence/"
-	seriesPrefix = "series/"
-	tenantColumn = "t:" // then the tenant
+	tallyPrefix        = "evidence/"
+	seriesPrefix       = "trend/"
+	sharedSeriesPrefix = "series/"
+	tenantColumn       = "t:" // then the tenant
 	// tableColumn holds what concerns no one tenant, such as a scan across several.
 	tableColumn = "table"
 )
 
 func columnOf(subject string) string { return tenantColumn + subject }
 
-func seriesKey(t time.Time) string { return fmt.Sprintf("%s%012d", seriesPrefix, t.Unix()) }
+func intervalKey(prefix string, t time.Time) string { return fmt.Sprintf("%s%012d", prefix, t.Unix()) }
 
 // excludedMemory is how long after its last use of excluded data a proxy's counts of that are shown.
 const excludedMemory = 24 * time.Hour
@@ -161,26 +163,27 @@ type Point struct {
 
 // Series returns the intervals since a time, oldest first. An interval is 120 polls: by default a
 // minute.
-func Series(ctx context.Context, c *control.Control, since time.Time) (points []Point, err error) {
-	q := control.ReportQuery{Keys: row.Range{Start: seriesKey(since), End: row.Prefix(seriesPrefix).End}}
-	err = c.Reports(ctx, q, func(r control.Report) error {
-		t, err := decode(r.Value)
+func Series(ctx context.Context, c *control.Control, since time.Time) ([]Point, error) {
+	sums := map[int64]Counts{}
+	for _, prefix := range []string{sharedSeriesPrefix, seriesPrefix} {
+		q := control.ReportQuery{Keys: row.Range{Start: intervalKey(prefix, since), End: row.Prefix(prefix).End}}
+		err := c.Reports(ctx, q, func(r control.Report) error {
+			digits, _, _ := strings.Cut(strings.TrimPrefix(r.Key, prefix), "/")
+			unix, errKey := strconv.ParseInt(digits, 10, 64)
+			t, errValue := decode(r.Value)
+			if err := cmp.Or(errKey, errValue); err != nil {
+				return fmt.Errorf("%s: %w", r.Key, err)
+			}
+			sums[unix] = sums[unix].Plus(t.Counts, 1)
+			return nil
+		})
 		if err != nil {
-			return fmt.Errorf("%s: %w", r.Key, err)
+			return nil, fmt.Errorf("read the proxies' evidence over time: %w", err)
 		}
-		unix, err := strconv.ParseInt(strings.TrimPrefix(r.Key, seriesPrefix), 10, 64)
-		if err != nil {
-			return fmt.Errorf("%s: %w", r.Key, err)
-		}
-		if len(points) == 0 || points[len(points)-1].Time.Unix() != unix {
-			points = append(points, Point{Time: time.Unix(unix, 0).UTC()})
-		}
-		last := &points[len(points)-1]
-		last.Counts = last.Plus(t.Counts, 1)
-		return nil
-	})
-	if err != nil {
-		return nil, fmt.Errorf("read the proxies' evidence over time: %w", err)
+	}
+	var points []Point
+	for _, unix := range slices.Sorted(maps.Keys(sums)) {
+		points = append(points, Point{Time: time.Unix(unix, 0).UTC(), Counts: sums[unix]})
 	}
 	return points, nil
 }

@@ -26,12 +26,14 @@ type Recorder struct {
 	// findings counts the calls of Report, and reported those that a flush has published.
 	findings, reported atomic.Int64
 	unreported         atomic.Bool
+	ending             atomic.Bool
 
 	flushing chan struct{} // held while flushing; guards the rest
 	stamp    time.Time
 	interval time.Time // the one that series covers
 	series   Counts
 	unsent   bool // series has changed
+	sentAt   time.Time
 }
 
 // Counter is the evidence about one tenant.
@@ -103,7 +105,7 @@ func (c *Counter) Report(change func(*Tally)) {
 // Unreported reports whether a flush has failed to publish a finding, and none has done so since.
 func (r *Recorder) Unreported() bool { return r.unreported.Load() }
 
-// Flush publishes what has changed: one write for each thousand tenants, and one for the series.
+// Flush publishes what has changed: one write for each thousand tenants, and now and then one for the series.
 // What fails is published by a later flush.
 func (r *Recorder) Flush(ctx context.Context) error {
 	if r.control == nil {
@@ -132,6 +134,7 @@ func (r *Recorder) flush(ctx context.Context) error {
 	}
 	r.stamp = now
 	if interval := now.Truncate(max(120*cfg.Timing.Poll, time.Second)); !interval.Equal(r.interval) {
+		_ = r.sendSeries(ctx) // the series is only for people to look at
 		r.interval, r.series, r.unsent = interval, Counts{}, false
 	}
 	r.mu.Lock()
@@ -151,10 +154,25 @@ func (r *Recorder) flush(ctx context.Context) error {
 		}
 		changed = changed[n:]
 	}
+	if now.Sub(r.sentAt) >= seriesPolls*cfg.Timing.Poll || r.ending.Load() {
+		_ = r.sendSeries(ctx)
+	}
+	return nil
+}
+
+// seriesPolls is how many polls pass between two writes of the series.
+const seriesPolls = 20
+
+// End makes every later flush publish the series too.
+func (r *Recorder) End() { r.ending.Store(true) }
+
+func (r *Recorder) sendSeries(ctx context.Context) error {
 	if !r.unsent {
 		return nil
 	}
-	err := r.control.Publish(ctx, control.Report{Key: seriesKey(r.interval), Column: r.member, Time: now, Value: encode(Tally{Counts: r.series})})
+	r.sentAt = r.stamp
+	key := intervalKey(seriesPrefix, r.interval) + "/" + r.member
+	err := r.control.Publish(ctx, control.Report{Key: key, Time: r.stamp, Value: encode(Tally{Counts: r.series})})
 	r.unsent = err != nil
 	return err
 }

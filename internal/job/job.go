@@ -26,7 +26,7 @@ import (
 
 // LevelPage is the log level for what somebody should look at now. Error is for what failed, and
 // Warn for what can wait.
-const LevelPage = slog.LevelError + 4
+const LevelPage = mirror.LevelPage
 
 // ErrFailedKeys means that the job reached its end but could not deal with some rows.
 var ErrFailedKeys = errors.New("some rows failed")
@@ -214,8 +214,10 @@ func (j *Job) Leased(ctx context.Context) (*tenants.State, error) {
 		switch {
 		case err == nil && look.Outdated:
 			return nil, j.Control.CheckLayout(look.State)
-		case err == nil && !look.Cautious:
+		case err == nil && !look.Cautious && j.Misrouted() == nil:
 			return look.State, nil
+		case time.Now().After(limit) && j.Misrouted() != nil:
+			return nil, j.Misrouted()
 		case time.Now().After(limit):
 			return nil, fmt.Errorf("the control table is out of reach: %w", mirror.ErrLapsed)
 		}

@@ -165,16 +165,22 @@ func (m *Mirror) Lower(w *HomeWrite, finished bool) (out bt.Write, dropped []*pb
 }
 
 // CheckPredicate returns an error for a predicate that leaves no room for hiding the meta family or
-// the exclusions from it.
+// the exclusions from it, or that the target would judge by another order of families.
 func (m *Mirror) CheckPredicate(predicate *pb.RowFilter) error {
-	keep := m.Shape().Keep
-	if (!m.Layout.Native() && keep == nil) || Nests(predicate, 1, keep) {
+	shape := m.Shape()
+	var problem string
+	switch {
+	case (m.Layout.Native() || shape.Keep != nil) && !Nests(predicate, 1, shape.Keep):
+		problem = "the predicate is too close to Bigtable's limits on a filter's size or depth to be wrapped"
+	case shape.misordered && eval.UsesOrder(predicate).Match:
+		problem = "the predicate counts cells across families, which the target returns in another order than the source"
+	default:
 		return nil
 	}
 	if _, err := eval.Compile(predicate); err != nil {
 		return err
 	}
-	return Refusal(errors.New("the predicate is too close to Bigtable's limits on a filter's size or depth to be wrapped"))
+	return Refusal(errors.New(problem))
 }
 
 func (m *Mirror) lowerMutations(key string, muts []*pb.Mutation, finished bool) ([]*pb.Mutation, error) {

@@ -45,7 +45,6 @@ var ErrStop = errors.New("stop")
 func (m *Mirror) EachJournalled(ctx context.Context, ranges []row.Range, visit func(key string, intents []Intent) error) error {
 	oldest := &pb.RowFilter{Filter: &pb.RowFilter_CellsPerRowLimitFilter{CellsPerRowLimitFilter: maxCleared}}
 	read := bt.Read{Ranges: ranges, Filter: oldest, ReadOptions: m.Patient()}
-	read.LongestStall = 0 // every row matches, so silence is a fault
 	err := m.journal.Each(ctx, read, func(r row.Row) (err error) {
 		intents := make([]Intent, len(r.Cells))
 		for i := range r.Cells {

@@ -52,7 +52,9 @@ func (l *lane) Next() (*Entry, error) {
 			if n := len(l.entry.Cells); n > cap(l.decoded) && !l.m.Layout.Native() {
 				l.decoded = make([]row.Cell, 0, 2*n)
 			}
-			if !l.entry.absent() {
+			// A row that the filter has emptied is as good as a heartbeat.
+			l.entry.Passed = l.entry.absent()
+			if !l.entry.Passed || l.Heartbeats {
 				return &l.entry, nil
 			}
 		}
@@ -73,6 +75,13 @@ func (l *lane) load(found row.Row) (err error) {
 		return err
 	}
 	l.slots, l.next = l.slots[:0], 0
+	if len(found.Cells) == 0 { // a heartbeat
+		key, err := l.m.Layout.Source(layout.Slot{Row: found.Key})
+		if err == nil && row.Covers(l.ranges, key) {
+			l.slots = append(l.slots, storedSlot{key: key})
+		}
+		return nil //nolint:nilerr // a heartbeat need not be a row's key
+	}
 	shared := l.m.Layout.Shared()
 	if shared && len(data) > 0 && data[0].Family != data[len(data)-1].Family {
 		slices.SortStableFunc(data, func(a, b row.Cell) int { return bytes.Compare(a.Qualifier, b.Qualifier) })

@@ -40,12 +40,12 @@ func (r *reading) lookup(ctx context.Context, keys []string) (entries []Entry, t
 		return entries, tokens, r.checkUnsent()
 	}
 	sortBy(order, func(i int) string { return slots[i].Row })
-	read := bt.Read{Ranges: row.Merge(ranges), Filter: r.remote, ReadOptions: r.ReadOptions}
+	read := bt.Read{Ranges: row.Merge(ranges), Filter: r.remote, Stats: r.Stats, ReadOptions: r.ReadOptions}
 	read.Keep, read.Page = true, 0
 	if read.Filter == nil {
 		read.Filter = m.slotsFilter(slots)
 	}
-	err = m.Target.Each(ctx, read, func(found row.Row) error {
+	err = r.target().Each(ctx, read, func(found row.Row) error {
 		if len(keys) > 1 {
 			found.Cells = slices.Clone(found.Cells)
 		}

@@ -1,6 +1,7 @@
 package mirror
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"math/bits"
@@ -33,9 +34,9 @@ func (m *Mirror) MarkStray(ctx context.Context, key string) error {
 }
 
 // HasStrays reports whether the source may hold strays among a tenant's rows.
-func (m *Mirror) HasStrays(ctx context.Context, tenant string, opts bt.ReadOptions) (has bool, err error) {
-	read := bt.Read{Ranges: []row.Range{row.Point(strayKey(tenant))}, Filter: bt.Column(MetaFamily, strayColumn), ReadOptions: opts}
-	err = m.Target.Each(ctx, read, func(row.Row) error {
+func (m *Mirror) HasStrays(ctx context.Context, tenant string, q Query) (has bool, err error) {
+	read := bt.Read{Ranges: []row.Range{row.Point(strayKey(tenant))}, Filter: bt.Column(MetaFamily, strayColumn), ReadOptions: q.ReadOptions}
+	err = cmp.Or(q.Via, m.Target).Each(ctx, read, func(row.Row) error {
 		has = true
 		return nil
 	})

@@ -38,10 +38,14 @@ type Mirror struct {
 	// Member is nil until Join. Only a member may sync.
 	Member *control.Member
 
-	journal  *bt.Table
-	shape    atomic.Pointer[Shape]
-	inFlight *semaphore.Weighted // bytes that syncs hold between reading and writing
-	closers  []func() error
+	journal *bt.Table
+	// unchecked holds the tables without their observers.
+	unchecked map[tenants.Table]*bt.Table
+	clusters  clusterWatch
+	order     orderSeen
+	shape     atomic.Pointer[Shape]
+	inFlight  *semaphore.Weighted // bytes that syncs hold between reading and writing
+	closers   []func() error
 
 	// recorded is the last entry that the target is known to know of, and unasked is set while a
 	// question to it about the log has had no answer.
@@ -64,6 +68,8 @@ const (
 func Open(ctx context.Context, cfg config.Config, traffic Traffic) (_ *Mirror, err error) {
 	m := &Mirror{Config: cfg, inFlight: semaphore.NewWeighted(maxSyncBytes)}
 	m.shape.Store(&Shape{data: notMeta})
+	m.clusters.wake = make(chan struct{}, 1)
+	m.clusters.stop = func() {}
 	if m.Layout, err = cfg.Mapping(); err != nil {
 		return nil, err
 	}
@@ -95,18 +101,35 @@ func (m *Mirror) dial(ctx context.Context, traffic Traffic) (err error) {
 		}
 		return bt.NewTable(conn, t.Name(), t.AppProfile)
 	}
-	m.Source, m.Target = open(cfg.Source, bt.Data), open(cfg.Target, bt.Data)
+	source, target := open(cfg.Source, bt.Data), open(cfg.Target, bt.Data)
+	if err != nil {
+		return err
+	}
+	m.unchecked = map[tenants.Table]*bt.Table{tenants.SourceTable: source, tenants.TargetTable: target}
+	m.Source = source.WithObserver(m.observer(tenants.SourceTable))
+	m.Target = target.WithObserver(m.observer(tenants.TargetTable))
+	if traffic == Batch {
+		m.watchOrder()
+	}
 	if cfg.Finished {
+		return nil
+	}
+	journal := open(cfg.Journal(), bt.Light)
+	if err != nil {
 		return err
 	}
-	if m.journal = open(cfg.Journal(), bt.Light); err != nil {
+	m.journal = journal.WithObserver(m.observer(tenants.ControlTable))
+	if m.Control, err = control.Open(ctx, cfg); err != nil {
 		return err
 	}
-	if m.Control, err = control.Open(ctx, cfg); err == nil {
-		m.closers = append(m.closers, m.Control.Close)
-	}
-	return err
+	m.closers = append(m.closers, m.Control.Close)
+	m.unchecked[tenants.ControlTable] = m.Control.Table()
+	m.Control.Observe(m.observer(tenants.ControlTable))
+	return nil
 }
+
+// Unchecked returns a table whose replies may come from any cluster.
+func (m *Mirror) Unchecked(table tenants.Table) *bt.Table { return m.unchecked[table] }
 
 // ErrTranslator is the error for anything but a proxy that is given a translator's configuration.
 var ErrTranslator = fmt.Errorf("%w: the configuration says `finished: true`, which only a proxy can run with", config.ErrInvalid)
@@ -124,7 +147,7 @@ func (m *Mirror) Load(ctx context.Context) (*tenants.State, error) {
 }
 
 // Join makes this process a member under id, until the mirror is closed. It fails if the target shows
-// that the log is out of date.
+// that the log is out of date, or if a table answers from another cluster than the migration's.
 func (m *Mirror) Join(ctx context.Context, id string, role tenants.Role, hooks control.Hooks) (err error) {
 	if m.Control == nil {
 		return ErrTranslator
@@ -132,15 +155,35 @@ func (m *Mirror) Join(ctx context.Context, id string, role tenants.Role, hooks c
 	if err := m.confirmLog(ctx); err != nil {
 		return err
 	}
-	hooks.OnState = m.follow
+	state, err := m.Control.State(ctx)
+	if err != nil {
+		return err
+	}
+	if err := m.confirmClusters(ctx, state); err != nil {
+		return err
+	}
+	hooks.OnState = func(state *tenants.State) error {
+		m.expectClusters(state)
+		return m.follow(state)
+	}
 	hooks.BeforeRenew = m.askTarget
-	m.Member, err = m.Control.Join(ctx, id, role, hooks)
+	callers := hooks.Profiles
+	hooks.Profiles = func() []tenants.ProfileUse {
+		if callers == nil {
+			return m.pinnedProfiles()
+		}
+		return append(m.pinnedProfiles(), callers()...)
+	}
+	if m.Member, err = m.Control.Join(ctx, id, role, hooks); err == nil {
+		m.watchClusters(ctx)
+	}
 	return err
 }
 
 // Close leaves the migration, waiting for writes in flight as long as ctx allows, and hangs up.
 func (m *Mirror) Close(ctx context.Context) error {
 	var errs []error
+	m.clusters.stop()
 	if m.Member != nil {
 		errs = append(errs, m.Member.Leave(ctx))
 	}

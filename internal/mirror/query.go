@@ -1,6 +1,7 @@
 package mirror
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -26,6 +27,8 @@ type Query struct {
 	Homes bool
 	// Finished says that the meta family may be gone, so that no filter may name it.
 	Finished bool
+	// Via, if set, is the target through a caller's app profile.
+	Via *bt.Table
 }
 
 // reading is a query made ready: the filter that Bigtable runs, and the one that runs here.
@@ -35,6 +38,8 @@ type reading struct {
 	remote *pb.RowFilter
 	local  *eval.Filter
 }
+
+func (r *reading) target() *bt.Table { return cmp.Or(r.Via, r.m.Target) }
 
 // Nests reports whether f stays within the service's limits when it is put depth levels down in a
 // filter, beside others.
@@ -49,12 +54,14 @@ func (m *Mirror) prepare(q Query) (r *reading, err error) {
 		return r, nil
 	}
 	_, usesKey := eval.Shape(q.Filter)
-	if !m.Layout.Native() || (usesKey && !m.Layout.Identity()) || !Nests(q.Filter, 2, m.Shape().data) {
-		r.local, err = eval.Compile(q.Filter)
+	shape := m.Shape()
+	if !m.Layout.Native() || (usesKey && !m.Layout.Identity()) || !Nests(q.Filter, 2, shape.data) ||
+		(shape.misordered && eval.UsesOrder(q.Filter).Cells) {
+		r.local, err = m.Compile(q.Filter)
 		return r, err
 	}
 	// The meta family is kept out of the caller's filter, so that its limits count only data.
-	switch data := bt.Chain(m.Shape().data, q.Filter); {
+	switch data := bt.Chain(shape.data, q.Filter); {
 	case q.Finished:
 		r.remote = data
 	case q.Homes:
@@ -148,8 +155,9 @@ func (r *reading) openLanes(ctx context.Context, lanes, ranges []row.Range) (Row
 			parts = row.Clip(needed, bounds)
 		}
 		if len(parts) > 0 {
-			read := bt.Read{Ranges: parts, Filter: filter, Reversed: r.Reversed, ReadOptions: r.ReadOptions}
-			streams = append(streams, &lane{reading: r, scanner: r.m.Target.Scan(ctx, read), ranges: ranges})
+			read := bt.Read{Ranges: parts, Filter: filter, Reversed: r.Reversed, Stats: r.Stats, ReadOptions: r.ReadOptions}
+			read.Heartbeats = r.Heartbeats && !r.m.Layout.Shared() // a shared row's key is no source key
+			streams = append(streams, &lane{reading: r, scanner: r.target().Scan(ctx, read), ranges: ranges})
 		}
 	}
 	if len(streams) == 0 {

@@ -17,6 +17,8 @@ type Entry struct {
 	Dirty, Expired bool
 	// Home means that the row is at home in the target. A filtered read sets it only if asked to.
 	Home bool
+	// Passed marks an entry that only says how far a read with heartbeats has come.
+	Passed bool
 	// Err is why the row's slot could not be decoded.
 	Err error
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 
+	pb "cloud.google.com/go/bigtable/apiv2/bigtablepb"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/btmigrate/btmigrate/internal/bt"
@@ -43,12 +44,12 @@ func (m *Mirror) Sample(ctx context.Context, ranges []row.Range, wanted func(ten
 		return fits && wanted(tenant)
 	}
 	ranges = Spread(ranges, sampledPlaces)
-	inSource, err := m.sampleKeys(ctx, m.Source, ranges, func(r row.Row) (string, bool) { return r.Key, ours(r.Key) })
+	inSource, err := m.sampleKeys(ctx, m.Source, ranges, firstDataCell, func(r row.Row) (string, bool) { return r.Key, ours(r.Key) })
 	if err != nil {
 		return nil, err
 	}
 	covers, _ := m.Covers(ranges)
-	inTarget, err := m.sampleKeys(ctx, m.Target, covers, func(r row.Row) (string, bool) {
+	inTarget, err := m.sampleKeys(ctx, m.Target, covers, firstDataCell, func(r row.Row) (string, bool) {
 		slot := layout.Slot{Row: r.Key}
 		if m.Layout.Shared() {
 			slot.Column = string(r.Cells[0].Qualifier)
@@ -74,8 +75,8 @@ func (m *Mirror) Covers(source []row.Range) (ranges []row.Range, lanes int) {
 	return row.Merge(ranges), lanes
 }
 
-// sampleKeys shows pick the first cell of rows from across ranges, and returns the keys that it takes.
-func (m *Mirror) sampleKeys(ctx context.Context, table *bt.Table, ranges []row.Range, pick func(row.Row) (string, bool)) ([]string, error) {
+// sampleKeys shows pick rows from across ranges, and returns the keys that it takes.
+func (m *Mirror) sampleKeys(ctx context.Context, table *bt.Table, ranges []row.Range, filter *pb.RowFilter, pick func(row.Row) (string, bool)) ([]string, error) {
 	splits, err := bt.Retry(ctx, 6*m.Config.Timing.WriteTimeout, table.Samples)
 	if err != nil {
 		return nil, fmt.Errorf("sample %s: %w", table.Name, err)
@@ -93,7 +94,7 @@ func (m *Mirror) sampleKeys(ctx context.Context, table *bt.Table, ranges []row.R
 	ends, ctx := errgroup.WithContext(ctx)
 	ends.SetLimit(samplers)
 	for i := range found {
-		read := bt.Read{Ranges: places[i/2 : i/2+1], Filter: firstDataCell, Reversed: i%2 == 1, ReadOptions: m.Patient()}
+		read := bt.Read{Ranges: places[i/2 : i/2+1], Filter: filter, Reversed: i%2 == 1, ReadOptions: m.Patient()}
 		ends.Go(func() (err error) {
 			found[i], err = pickAtEnd(ctx, table, read, perEnd, pick)
 			return err

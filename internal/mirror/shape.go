@@ -20,6 +20,11 @@ type Shape struct {
 	// Keep is the exclusions of cells as a filter, or nil.
 	Keep *pb.RowFilter
 
+	// Order lists the source's families as it returns them, or is nil if that is by name.
+	Order []string
+
+	// misordered means that a target which holds the same families returns them in another order.
+	misordered  bool
 	newFamilies []string
 	// dropped lists the families whose cells are hidden in the target, and data passes all others.
 	dropped []string
@@ -68,6 +73,10 @@ func (m *Mirror) setFamilies(families tenants.Families) error {
 	}
 	shape.newFamilies = families.NewFamilies
 	shape.dropped = families.Dropped
+	shape.misordered = m.Layout.Native() && families.Order.TargetDiffers()
+	if order := families.Order.Families(); !slices.IsSorted(order) {
+		shape.Order = order
+	}
 	shape.data = exclude.AllBut(append([]string{MetaFamily}, families.Dropped...)...)
 	m.shape.Store(shape)
 	return nil

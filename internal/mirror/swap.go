@@ -161,7 +161,7 @@ func (m *Mirror) apply(e *edit, w *HomeWrite) (res bt.Result) {
 		after = eval.Overlay(before, changed)
 	} else {
 		var muts []*pb.Mutation
-		if muts, res = choose(seen, &w.Write, schema); len(muts) == 0 {
+		if muts, res = m.choose(seen, &w.Write, schema); len(muts) == 0 {
 			return res
 		}
 		after, res.Err = eval.Mutate(before, muts, schema, now, m.Config.Timing.Grace)
@@ -174,7 +174,7 @@ func (m *Mirror) apply(e *edit, w *HomeWrite) (res bt.Result) {
 }
 
 // choose returns the mutations that w applies to r.
-func choose(r row.Row, w *bt.Write, schema row.Schema) ([]*pb.Mutation, bt.Result) {
+func (m *Mirror) choose(r row.Row, w *bt.Write, schema row.Schema) ([]*pb.Mutation, bt.Result) {
 	if w.Kind == bt.Plain {
 		return w.Mutations, bt.Result{}
 	}
@@ -185,7 +185,7 @@ func choose(r row.Row, w *bt.Write, schema row.Schema) ([]*pb.Mutation, bt.Resul
 			}
 		}
 	}
-	predicate, err := eval.Compile(w.Predicate)
+	predicate, err := m.Compile(w.Predicate)
 	if err != nil {
 		return nil, bt.Result{Err: err}
 	}

@@ -44,7 +44,11 @@ func (m *Mirror) Translate(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	if err := m.confirmClusters(ctx, state); err != nil {
+		return err
+	}
 	m.Member = control.Alone(state, m.Config.Timing)
+	m.watchClusters(ctx)
 	return m.follow(state)
 }
 
@@ -54,7 +58,7 @@ func (m *Mirror) checkKeys(ctx context.Context) error {
 	if m.Layout.Identity() {
 		return nil
 	}
-	keys, err := m.sampleKeys(ctx, m.Target, []row.Range{{}}, func(r row.Row) (string, bool) { return r.Key, true })
+	keys, err := m.sampleKeys(ctx, m.Target, []row.Range{{}}, firstDataCell, func(r row.Row) (string, bool) { return r.Key, true })
 	if err != nil {
 		return err
 	}

@@ -77,7 +77,7 @@ func (s *Shadow) compare(ctx context.Context, req request) {
 	met, suspects := s.differing(state, req, source, target)
 	var verdicts []mirror.Verdict
 	if err == nil && len(suspects) > 0 {
-		verdicts, err = s.m.Compare(ctx, suspects)
+		verdicts, err = s.recheck(ctx, req, suspects)
 	}
 	if ctx.Err() != nil {
 		return
@@ -94,6 +94,30 @@ func (s *Shadow) compare(ctx context.Context, req request) {
 	if err == nil && req.single {
 		s.time(state, req.tenant, source.took, target.took)
 	}
+}
+
+// maxFilterChecks bounds the rows of one read whose filtered answers are rechecked.
+const maxFilterChecks = 3
+
+// recheck judges rows whose answers differed. Where the rows are equal, the filter may yet be at fault.
+func (s *Shadow) recheck(ctx context.Context, req request, keys []string) ([]mirror.Verdict, error) {
+	verdicts, err := s.m.Compare(ctx, keys)
+	if err != nil || req.Filter == nil {
+		return verdicts, err
+	}
+	for i, key := range keys[:min(len(keys), maxFilterChecks)] {
+		if verdicts[i] != mirror.Equal {
+			continue
+		}
+		differs, err := s.m.FilterDiffers(ctx, key, req.Filter)
+		if err != nil {
+			return nil, err
+		}
+		if differs {
+			verdicts[i] = mirror.Different
+		}
+	}
+	return verdicts, nil
 }
 
 // differing returns the tenants that the read met, and the keys whose two answers differ.

@@ -3,6 +3,7 @@ package sim
 import (
 	"context"
 
+	"cloud.google.com/go/bigtable"
 	pb "cloud.google.com/go/bigtable/apiv2/bigtablepb"
 
 	"github.com/btmigrate/btmigrate/internal/bt"
@@ -37,6 +38,7 @@ func (w *world) loseLog(d dice) {
 	ctx := context.Background()
 	w.watch.logInDoubt = true
 	if w.upset == controlLost {
+		w.must(w.admin.UpdateTableWithDeletionProtection(ctx, testbed.Control, bigtable.Unprotected))
 		w.must(w.admin.DeleteTable(ctx, testbed.Control))
 		if d.chance(0.5) {
 			w.must(w.admin.DeleteTable(ctx, testbed.Journal))

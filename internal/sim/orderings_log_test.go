@@ -22,7 +22,7 @@ import (
 
 // loseAndRebuildLog returns a proxy that has started on the rebuilt log.
 func (s *stage) loseAndRebuildLog() *testbed.App {
-	s.Must(s.Admin.DeleteTable(s.Ctx, testbed.Control))
+	s.DeleteTable(testbed.Control)
 	_, err := cutover.Init(s.Ctx, s.Config)
 	s.Must(err)
 	return s.App("fresh")

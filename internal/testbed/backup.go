@@ -30,3 +30,10 @@ func (b *Bed) Backup(id string) (restore func()) {
 		b.Must(errors.Join(append(errs, err)...))
 	}
 }
+
+// DeleteTable deletes a table, even one that is protected.
+func (b *Bed) DeleteTable(id string) {
+	b.T.Helper()
+	b.Must(b.Admin.UpdateTableWithDeletionProtection(b.Ctx, id, bigtable.Unprotected))
+	b.Must(b.Admin.DeleteTable(b.Ctx, id))
+}

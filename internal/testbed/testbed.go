@@ -42,6 +42,8 @@ type Options struct {
 	Families map[string]bigtable.Family
 	// Configure changes the configuration before it is resolved.
 	Configure func(*config.Config)
+	// Prepare runs once the source exists, before the migration does.
+	Prepare func(*Bed)
 	// NoInit leaves out cutover.Init.
 	NoInit bool
 }
@@ -105,6 +107,9 @@ func start(t testing.TB, opts Options, virtual bool) *Bed {
 	}
 	*cfg, err = cfg.Resolved()
 	b.Must(err)
+	if opts.Prepare != nil {
+		opts.Prepare(b)
+	}
 	if !opts.NoInit {
 		_, err = cutover.Init(b.Ctx, *cfg)
 		b.Must(err)

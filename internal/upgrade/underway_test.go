@@ -196,7 +196,7 @@ func TestOnlyAnUpgradedMigrationCanBeRebuilt(t *testing.T) {
 		restore()
 		m.evictOldProxy()
 		m.init()
-		m.Must(m.Admin.DeleteTable(m.Ctx, testbed.Control))
+		m.DeleteTable(testbed.Control)
 		if done := m.init(); !strings.Contains(done, "rebuild") {
 			t.Fatalf("init did not rebuild: %s", done)
 		}

@@ -95,6 +95,8 @@ var kindInWords = map[tenants.Kind]string{
 	tenants.KindUnskip:     "no longer skipped",
 	tenants.KindRequire:    "closed to earlier releases",
 	tenants.KindUpgrade:    "upgraded",
+	tenants.KindRoutes:     "recorded the clusters",
+	tenants.KindOrder:      "recorded the order of families",
 	tenants.KindLost:       "found out of date",
 	tenants.KindRebuild:    "rebuilt from the target",
 	tenants.KindReset:      "cleared from the target",

@@ -103,7 +103,7 @@ func TestEveryCommandHasHelpAndItsSuggestionsCarryTheFile(t *testing.T) {
 	for _, cmd := range root.Commands() {
 		want := "run migratectl -f 'my users.yaml' " + cmd.Name()
 		switch cmd.Name() {
-		case "demo", "emulator", "version", "completion", "help":
+		case "demo", "emulator", "selftest", "version", "completion", "help":
 			want = "run migratectl " + cmd.Name()
 		}
 		if got := a.suggest("run migratectl " + cmd.Name()); got != want {

@@ -34,14 +34,14 @@ func schemaChanges(t *trial) {
 func deletionProtection(t *trial) {
 	const family = "protected"
 	t.must("adding a family", t.scratch.Admin.AddFamily(t.ctx, row.Family{Name: family}))
-	t.must("protecting the table", t.scratch.Protect(t.ctx, true))
+	t.must("protecting the table", t.scratch.Admin.Protect(t.ctx, true))
 	switch {
 	case t.scratch.Admin.DropFamily(t.ctx, family) == nil:
 		t.failf("a protected table lost a family")
 	case t.scratch.Delete(t.ctx) == nil:
 		t.failf("a protected table was deleted")
 	}
-	t.must("lifting the protection", t.scratch.Protect(t.ctx, false))
+	t.must("lifting the protection", t.scratch.Admin.Protect(t.ctx, false))
 	t.must("dropping a family once the protection was lifted", t.scratch.Admin.DropFamily(t.ctx, family))
 }
 

@@ -11,7 +11,6 @@ import (
 	"cloud.google.com/go/bigtable/admin/apiv2/adminpb"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
-	"google.golang.org/protobuf/types/known/fieldmaskpb"
 
 	"github.com/btmigrate/btmigrate/config"
 	"github.com/btmigrate/btmigrate/internal/bt"
@@ -21,11 +20,7 @@ import (
 // Prefix starts the id of every scratch table.
 const Prefix = "btmigrate_selftest_"
 
-const (
-	adminTimeout = time.Minute
-	// protectionPoll is how often a change of deletion protection is looked for.
-	protectionPoll = time.Second
-)
+const adminTimeout = time.Minute
 
 // Table is a scratch table, which need not exist.
 type Table struct {
@@ -74,30 +69,6 @@ func (t *Table) Create(ctx context.Context, families []Family, splits ...string)
 	return nil
 }
 
-// Protect turns deletion protection on or off, and waits until the table shows it.
-func (t *Table) Protect(ctx context.Context, on bool) error {
-	req := &adminpb.UpdateTableRequest{
-		Table:      &adminpb.Table{Name: t.Place.Name(), DeletionProtection: on},
-		UpdateMask: &fieldmaskpb.FieldMask{Paths: []string{"deletion_protection"}},
-	}
-	err := bt.Do(bt.AdminContext(ctx, "table.name", t.Place.Name()), adminTimeout, func(ctx context.Context) error {
-		_, err := t.Client.UpdateTable(ctx, req)
-		return err
-	})
-	for err == nil {
-		var table *adminpb.Table
-		table, err = t.Admin.Describe(ctx)
-		if err != nil {
-			break
-		}
-		if table.DeletionProtection == on {
-			return nil
-		}
-		err = bt.Sleep(ctx, protectionPoll)
-	}
-	return fmt.Errorf("change the deletion protection of %s: %w", t.Place.Name(), err)
-}
-
 // Delete asks for the table to be deleted, as it is.
 func (t *Table) Delete(ctx context.Context) error {
 	return bt.Do(t.Routed(ctx), adminTimeout, func(ctx context.Context) error {
@@ -113,7 +84,7 @@ func (t *Table) Remove(ctx context.Context) (existed bool, err error) {
 		return false, nil
 	}
 	if err == nil && table.DeletionProtection {
-		err = t.Protect(ctx, false)
+		err = t.Admin.Protect(ctx, false)
 	}
 	if err != nil {
 		return false, err

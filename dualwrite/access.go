@@ -1,0 +1,85 @@
+package dualwrite
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"github.com/btmigrate/btmigrate/internal/bt"
+	"github.com/btmigrate/btmigrate/tenants"
+)
+
+// access is how the requests of callers with one app profile reach the tables. Writes of tenants in
+// migration are not among them: those always use the configured profiles, as the protocol does.
+type access struct {
+	// own is the source under the caller's own profile, for requests that concern only pending tenants.
+	own *bt.Table
+	// source and target serve its other reads, which are as consistent as those profiles make them.
+	source, target *bt.Table
+	// health is the target's through that profile, which may be of low priority or in another cluster.
+	health *health
+	wrote  atomic.Bool
+}
+
+// maxCallers bounds the app profiles that a proxy keeps track of.
+const maxCallers = 64
+
+// accesses holds an access for each app profile that callers have asked for.
+type accesses struct {
+	configured *access
+	mu         sync.Mutex
+	others     atomic.Pointer[map[string]*access] // replaced, never modified
+}
+
+func (e *engine) newAccess(caller string) *access {
+	profiles := e.Config.ReadProfileOf(caller)
+	a := &access{
+		own:    e.Unchecked(tenants.SourceTable).WithProfile(cmp.Or(caller, e.Config.Source.AppProfile)),
+		source: e.Source.WithProfile(profiles.Source),
+		target: e.Target.WithProfile(profiles.Target),
+		health: &e.health,
+	}
+	if a.target != e.Target {
+		a.health = &health{}
+	}
+	return a
+}
+
+func (e *engine) accessOf(caller string) *access {
+	all := &e.accesses
+	if caller == "" || caller == e.Config.Source.AppProfile {
+		return all.configured
+	}
+	if a := (*all.others.Load())[caller]; a != nil {
+		return a
+	}
+	all.mu.Lock()
+	defer all.mu.Unlock()
+	others := maps.Clone(*all.others.Load())
+	a := cmp.Or(others[caller], e.newAccess(caller))
+	if len(others) < maxCallers && len(caller) <= maxProfileID {
+		others[caller] = a
+		all.others.Store(&others)
+	}
+	return a
+}
+
+const maxProfileID = 50
+
+// callerProfiles lists the app profiles that callers read through, for the gates to check.
+func (e *engine) callerProfiles() (uses []tenants.ProfileUse) {
+	all := maps.Clone(*e.accesses.others.Load())
+	all[cmp.Or(e.Config.Source.AppProfile, "default")] = e.accesses.configured
+	for _, caller := range slices.Sorted(maps.Keys(all)) {
+		a := all[caller]
+		if a.source != e.Source {
+			uses = append(uses, tenants.ProfileUse{Table: tenants.SourceTable, Profile: a.source.Profile, Caller: caller, Writes: a.wrote.Load()})
+		}
+		if a.target != e.Target {
+			uses = append(uses, tenants.ProfileUse{Table: tenants.TargetTable, Profile: a.target.Profile, Caller: caller, Writes: a.wrote.Load()})
+		}
+	}
+	return uses
+}

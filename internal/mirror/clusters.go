@@ -1,0 +1,298 @@
+package mirror
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"maps"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/btmigrate/btmigrate/config"
+	"github.com/btmigrate/btmigrate/internal/bt"
+	"github.com/btmigrate/btmigrate/internal/text"
+	"github.com/btmigrate/btmigrate/metrics"
+	"github.com/btmigrate/btmigrate/tenants"
+)
+
+// Every reply names the cluster that gave it, and the log names the one that each table must be reached
+// in, beside an app profile. A member that hears from another cluster stops writing and asks through the
+// log's profile. If that has moved, it was failed over, and the member says so in the log. If not, the
+// member's own profile is at fault, and it stays stopped. Either way a write may be in one cluster and not
+// yet in the other, so the proofs are voided.
+
+// LevelPage is the log level for what somebody should look at now.
+const LevelPage = slog.LevelError + 4
+
+var tables = []tenants.Table{tenants.SourceTable, tenants.TargetTable, tenants.ControlTable}
+
+// errRerouted is no definite error, as a write that fails with it has taken effect somewhere.
+var errRerouted = status.Error(codes.Unavailable, "btmigrate: a table has answered from another cluster than the migration's")
+
+type clusterWatch struct {
+	expected atomic.Pointer[tenants.State] // nil for a process that is no member
+	heard    atomic.Bool                   // a reply has named its cluster
+	doubt    atomic.Pointer[doubt]
+	wake     chan struct{}
+	stop     func()
+}
+
+// doubt lasts from a reply of another cluster until the member's routes are the log's again.
+type doubt struct {
+	since time.Time
+	err   error
+}
+
+// Misrouted returns an error while this member must not write, as a table answers from another cluster.
+func (m *Mirror) Misrouted() error {
+	if d := m.clusters.doubt.Load(); d != nil {
+		return d.err
+	}
+	return nil
+}
+
+func (m *Mirror) expectClusters(state *tenants.State) {
+	for {
+		old := m.clusters.expected.Load()
+		if (old != nil && old.Seq > state.Seq) || m.clusters.expected.CompareAndSwap(old, state) {
+			return
+		}
+	}
+}
+
+// expectedRoutes is empty once a copy has finished, when nothing rests on a token any more.
+func (m *Mirror) expectedRoutes() tenants.Routes {
+	state := m.clusters.expected.Load()
+	if state == nil || (m.Layout.Native() && state.Finished()) {
+		return nil
+	}
+	if state.Finished() {
+		return tenants.Routes{tenants.TargetTable: state.Routes[tenants.TargetTable]}
+	}
+	return state.Routes
+}
+
+func (m *Mirror) observer(table tenants.Table) bt.ClusterObserver {
+	watch := &m.clusters
+	return func(cluster string) error {
+		if !watch.heard.Load() {
+			watch.heard.Store(true)
+		}
+		state := watch.expected.Load()
+		if state == nil || !state.Routes[table].Differs(cluster) || !m.expectedRoutes()[table].Differs(cluster) {
+			return nil
+		}
+		if watch.doubt.CompareAndSwap(nil, &doubt{since: m.Config.Now(), err: errRerouted}) {
+			select {
+			case watch.wake <- struct{}{}:
+			default:
+			}
+		}
+		if table == tenants.ControlTable { // the failover must still be written there
+			return nil
+		}
+		return errRerouted
+	}
+}
+
+// probe asks a table through an app profile which cluster answers. That is "" if the reply names none.
+func probe(ctx context.Context, table *bt.Table, profile string) (tenants.Route, error) {
+	var cluster atomic.Pointer[string]
+	cluster.Store(new(""))
+	_, err := table.WithProfile(profile).WithObserver(func(id string) error {
+		cluster.Store(&id)
+		return nil
+	}).Row(ctx, markerKey, bt.BlockAll)
+	if err != nil {
+		return tenants.Route{Profile: profile}, fmt.Errorf("read %s: %w", table.Name, err)
+	}
+	return tenants.Route{Profile: profile, Cluster: *cluster.Load()}, nil
+}
+
+// Probe makes one attempt to learn where the profiles of routes lead now. A table that does not answer is
+// left without a cluster, and its error is returned.
+func (m *Mirror) Probe(ctx context.Context, routes tenants.Routes) (tenants.Routes, error) {
+	found, errs := make([]tenants.Route, len(tables)), make([]error, len(tables))
+	var probes sync.WaitGroup
+	for i, table := range tables {
+		if route, ok := routes[table]; ok {
+			probes.Go(func() { found[i], errs[i] = probe(ctx, m.unchecked[table], route.Profile) })
+		}
+	}
+	probes.Wait()
+	now := tenants.Routes{}
+	for i, table := range tables {
+		if _, ok := routes[table]; ok {
+			now[table] = found[i]
+		}
+	}
+	return now, cmp.Or(errs...)
+}
+
+// OwnRoutes returns this process's app profiles, to be probed.
+func (m *Mirror) OwnRoutes() tenants.Routes {
+	routes := tenants.Routes{}
+	for table, t := range m.unchecked {
+		routes[table] = tenants.Route{Profile: t.Profile}
+	}
+	return routes
+}
+
+func (m *Mirror) pinnedProfiles() (uses []tenants.ProfileUse) {
+	for _, table := range tables {
+		uses = append(uses, tenants.ProfileUse{Table: table, Profile: m.unchecked[table].Profile})
+	}
+	return uses
+}
+
+// Detour describes the first table that found reaches in another cluster than want, or is "".
+func Detour(want, found tenants.Routes) string {
+	for _, table := range tables {
+		if want[table].Differs(found[table].Cluster) {
+			return fmt.Sprintf("the %s's app profile %q leads to cluster %s, and the migration uses %s",
+				table, cmp.Or(found[table].Profile, "default"), text.Show(found[table].Cluster), text.Show(want[table].Cluster))
+		}
+	}
+	return ""
+}
+
+// confirmClusters returns an error if a process that is starting would use the wrong cluster.
+func (m *Mirror) confirmClusters(ctx context.Context, state *tenants.State) error {
+	m.expectClusters(state)
+	detour, err := m.reconcile(ctx, nil)
+	if err == nil && detour != "" {
+		return fmt.Errorf("%w: %s; conditional writes in two clusters do not exclude each other", config.ErrInvalid, detour)
+	}
+	return err
+}
+
+// reconcile compares this process's routes with the log's, and records a failover. If d is set, it also
+// records that requests have gone astray. It returns the detour that remains.
+func (m *Mirror) reconcile(ctx context.Context, d *doubt) (detour string, err error) {
+	logged := m.expectedRoutes()
+	if !slices.ContainsFunc(tables, func(table tenants.Table) bool { return logged[table].Cluster != "" }) {
+		return "", nil
+	}
+	asked := m.OwnRoutes()
+	maps.DeleteFunc(asked, func(table tenants.Table, _ tenants.Route) bool { return logged[table].Cluster == "" })
+	prompt, cancel := m.promptly(ctx)
+	own, _ := m.Probe(prompt, asked) // a table that is down is checked by its next reply
+	cancel()
+	detour = Detour(logged, own)
+	if detour == "" && d == nil {
+		return "", nil
+	}
+	prompt, cancel = m.promptly(ctx)
+	moved, failure := m.Probe(prompt, logged)
+	cancel()
+	current := maps.Clone(logged)
+	for table, route := range moved {
+		if route.Cluster != "" {
+			current[table] = route
+		} else if m.clusters.expected.Load().Finished() && !bt.Transient(failure) { // the profile has been removed
+			current[table] = own[table]
+		}
+	}
+	if err := m.recordFailover(ctx, current, cmp.Or(detour, "a table answered from another cluster for a while"), d); err != nil {
+		return detour, err
+	}
+	return Detour(m.expectedRoutes(), own), nil
+}
+
+// recordFailover makes current the expected routes, through the log as long as there is one.
+func (m *Mirror) recordFailover(ctx context.Context, current tenants.Routes, what string, d *doubt) error {
+	if finished := *m.clusters.expected.Load(); finished.Finished() {
+		finished.Routes = current
+		m.clusters.expected.Store(&finished)
+		return nil
+	}
+	timing := m.Config.Timing
+	ctx, cancel := context.WithTimeout(ctx, timing.WriteTimeout)
+	defer cancel()
+	var entry *tenants.Entry
+	state, err := m.Control.Update(ctx, func(state *tenants.State) (*tenants.Entry, error) {
+		entry = nil
+		// While a change of profile spreads, both clusters answer. One entry covers what is in flight.
+		recent := m.Config.Now().Sub(state.FailoverAt) < timing.WriteTimeout
+		failedOver := Detour(state.Routes, current) != "" && !recent
+		strayed := d != nil && d.since.After(state.FailoverAt.Add(timing.Settle()))
+		if (failedOver || strayed) && !state.Finished() {
+			entry = &tenants.Entry{Kind: tenants.KindRoutes, Routes: current, Voids: true, Reason: what}
+		}
+		return entry, nil
+	})
+	if err != nil {
+		return fmt.Errorf("record that %s: %w", what, err)
+	}
+	m.expectClusters(state)
+	if entry != nil {
+		m.Config.Logger.Log(ctx, LevelPage, "a table was reached in another cluster, so every sweep is void", "how", what)
+		m.Config.Metrics.Event("btmigrate "+m.Config.Name+": failover", what, metrics.Tag{Key: metrics.TagMigration, Value: m.Config.Name})
+	}
+	return nil
+}
+
+// watchClusters resolves doubts until the mirror is closed. It also asks once a lease, for the sake of a
+// failover that no traffic shows.
+func (m *Mirror) watchClusters(ctx context.Context) {
+	ctx, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	var running sync.WaitGroup
+	m.clusters.stop = func() {
+		cancel()
+		running.Wait()
+	}
+	running.Go(func() {
+		for wait := m.Config.Timing.Lease; ; wait = m.checkClusters(ctx) {
+			select {
+			case <-m.clusters.wake:
+			case <-time.After(wait):
+			case <-ctx.Done():
+				return
+			}
+		}
+	})
+}
+
+// checkClusters returns how long to wait before the next check.
+func (m *Mirror) checkClusters(ctx context.Context) time.Duration {
+	timing, d := m.Config.Timing, m.clusters.doubt.Load()
+	if d == nil && !m.clusters.heard.Load() {
+		return timing.Lease
+	}
+	detour, err := m.reconcile(ctx, d)
+	switch {
+	case ctx.Err() != nil:
+		return timing.Lease
+	case err == nil && detour == "":
+		m.clusters.doubt.CompareAndSwap(d, nil)
+		return timing.Lease
+	case d == nil: // it has sent nothing there yet
+		m.clusters.doubt.CompareAndSwap(nil, &doubt{err: errRerouted})
+	case err == nil && m.Config.Now().Sub(d.since) > timing.WriteTimeout:
+		if d.err == errRerouted { //nolint:errorlint // never wrapped
+			m.Config.Logger.Log(ctx, LevelPage, "this process refuses to write for tenants in migration", "why", detour)
+		}
+		m.clusters.doubt.Store(&doubt{since: d.since, err: Refusal(errors.New(detour))})
+		return timing.Lease / 4
+	}
+	return timing.Poll
+}
+
+// AwaitReplication returns when every cluster of a table has the writes made so far.
+func (m *Mirror) AwaitReplication(ctx context.Context, table config.Table, boost bool) error {
+	admin, err := bt.OpenAdmin(ctx, m.Config, table)
+	if err != nil {
+		return err
+	}
+	defer admin.Close()
+	return admin.Replicate(ctx, boost, func() {
+		m.Config.Logger.InfoContext(ctx, "waiting until every cluster has the latest writes", "table", table.Table)
+	})
+}
