@@ -84,8 +84,11 @@ func (d *Driver) prepareFinish(ctx context.Context, state *tenants.State, opts F
 	if err := allStopped(state); err != nil {
 		return nil, err
 	}
-	if err := d.refuseDrift(ctx); err != nil || opts.DryRun {
+	if err := d.refuseDrift(ctx); err != nil {
 		return state, err
+	}
+	if opts.DryRun {
+		return state, d.mayUpgrade(ctx, state, "finish")
 	}
 	if err := d.upgrade(ctx, "finish"); err != nil {
 		return nil, err

@@ -47,6 +47,23 @@ func (s *site) planUpgrade(ctx context.Context) ([]action, error) {
 	return []action{{what: what, do: upgrade}}, nil
 }
 
+// mayUpgrade refuses while the migration needs an upgrade that a member may not be ready for.
+func (d *Driver) mayUpgrade(ctx context.Context, state *tenants.State, forWhat string) error {
+	if state.Protocol >= tenants.Protocol {
+		return nil
+	}
+	members, err := d.control.Members(ctx)
+	old := earlier(members)
+	if err != nil || len(old) == 0 {
+		return err
+	}
+	return &tenants.Refusal{
+		Gate:   "release",
+		Reason: fmt.Sprintf("%s needs every member to run this release, and these may not: %s", forWhat, text.Some(old)),
+		Next:   "replace them; for those that you know to be dead, " + text.Command("members evict", old),
+	}
+}
+
 // upgrade brings the migration to this release's protocol, which something needs, or refuses.
 func (d *Driver) upgrade(ctx context.Context, forWhat string) error {
 	for {
@@ -55,16 +72,8 @@ func (d *Driver) upgrade(ctx context.Context, forWhat string) error {
 		if err != nil || state.Protocol >= tenants.Protocol {
 			return err
 		}
-		members, err := d.control.Members(ctx)
-		if err != nil {
+		if err := d.mayUpgrade(ctx, state, forWhat); err != nil {
 			return err
-		}
-		if old := earlier(members); len(old) > 0 {
-			return &tenants.Refusal{
-				Gate:   "release",
-				Reason: fmt.Sprintf("%s needs every member to run this release, and these may not: %s", forWhat, text.Some(old)),
-				Next:   "replace them; for those that you know to be dead, " + text.Command("members evict", old),
-			}
 		}
 		entry := tenants.Entry{Kind: tenants.KindRequire, Protocol: tenants.Protocol}
 		if state.Required >= tenants.Protocol {

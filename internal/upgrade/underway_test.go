@@ -161,6 +161,8 @@ func TestOnlyThreeStepsWaitForAnOldMember(t *testing.T) {
 		_, err = m.Driver().Unskip(m.Ctx, mark("skipped"))
 		m.wantRefusal(err, "release", old)
 		m.wantRefusal(m.finish(), "release", old)
+		_, err = m.Driver().Finish(m.Ctx, cutover.FinishOptions{DryRun: true})
+		m.wantRefusal(err, "release", old)
 		m.Must(m.Admin.DeleteColumnFamily(m.Ctx, testbed.Source, "extra"))
 		drop := cutover.InitOptions{Confirm: m.Config.Name}
 		_, err = cutover.InitWith(m.Ctx, m.Config, drop)
