@@ -7,8 +7,13 @@ import (
 	"testing"
 
 	"cloud.google.com/go/bigtable"
+	pb "cloud.google.com/go/bigtable/apiv2/bigtablepb"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/btmigrate/btmigrate/config"
+	"github.com/btmigrate/btmigrate/emulator"
 	"github.com/btmigrate/btmigrate/internal/plan"
 	"github.com/btmigrate/btmigrate/internal/testbed"
 )
@@ -92,6 +97,21 @@ func TestTheSearchForLargeEntitiesIsBounded(t *testing.T) {
 		// The table has 47 MiB and the bound is 16 MiB. Scans read a little ahead.
 		if read := b.Server.Stats(testbed.Source).ResponseBytes; len(large) < 4 || read > 24<<20 {
 			t.Errorf("it read %d bytes, and found %d entities", read, len(large))
+		}
+	})
+}
+
+func TestARowThatCannotBeMeasuredLeavesThePlanWhole(t *testing.T) {
+	testbed.Run(t, testbed.Options{NoInit: true}, func(t *testing.T, b *testbed.Bed) {
+		b.Fill(10, 1, "acme")
+		reversed := func(req proto.Message) bool { return req.(*pb.ReadRowsRequest).Reversed }
+		b.Server.Inject(emulator.Fault{
+			Match: emulator.Match{Method: "ReadRows", When: reversed},
+			Err:   status.Error(codes.FailedPrecondition, "the row is too large"),
+		})
+		p, err := plan.Make(b.Ctx, b.Config, plan.Options{})
+		if err != nil || p.Total.Rows != 10 || p.Unmeasured == nil {
+			t.Errorf("got %+v, %v", p, err)
 		}
 	})
 }

@@ -76,6 +76,8 @@ type Plan struct {
 	Narrow bool
 	// Large lists the entities that were found to be near a limit, largest first.
 	Large []Entity
+	// Unmeasured is why the search for those had to pass a row by, such as one too large to read.
+	Unmeasured error
 }
 
 // Make samples the source. It needs no other table, and writes nothing.
@@ -114,6 +116,10 @@ func Make(ctx context.Context, cfg config.Config, opts Options) (_ Plan, err err
 	}
 	plan := sum(groups, opts.Tenants, narrow)
 	plan.Large, err = newSearch(m, opts.Tenants, serviceLimits).run(ctx, samples, ranges)
+	if mirror.RowFault(err) {
+		plan.Unmeasured = err
+		return plan, nil
+	}
 	return plan, err
 }
 

@@ -67,7 +67,8 @@ func TestARepairAfterSwitchReadProvesNothing(t *testing.T) {
 		h.ok("history", "acme").prints("found a difference")
 
 		bed.Set(bed.Table(testbed.Source), "acme#u0001#p00", "again")
-		h.run("verify", "acme", "--json").exits(exitDifferences).prints(`"achieved":[]`, `"bypassed":[{"key":"acme#u0001#p00"`)
+		h.run("verify", "acme", "--json").exits(exitDifferences).
+			prints(`"achieved":[]`, `"bypassed":[{"key":"acme#u0001#p00"`)
 	})
 }
 

@@ -93,6 +93,9 @@ It only reads, and works before init. Bigtable scans each sampled tablet, under 
 		if err != nil {
 			return err
 		}
+		if p.Unmeasured != nil {
+			a.log.Warn("a row could not be measured, and may be over the limit", "error", p.Unmeasured)
+		}
 		res := newPlanResult(p, cmp.Or(rate, job.Rate{Bytes: defaultPlanRate}), plan.Added(writes, reads, cfg.Shadow.Sample))
 		res.LeastHours = plan.LeastHours(res.Total.SweepHours, cfg.Gates)
 		return a.print(res, func(w io.Writer) {
