@@ -191,14 +191,19 @@ func (r *record) checkHistories() {
 		}
 		// Writes that wait for one intent overlap by the dozen, and have too many orders to try. Any
 		// order that fits the guesses also fits the history.
-		if porcupine.CheckOperationsTimeout(oneRow, r.guesses[key], 30*time.Second) == porcupine.Ok {
+		guessed := porcupine.CheckOperationsTimeout(oneRow, r.guesses[key], 30*time.Second)
+		if guessed == porcupine.Ok {
 			continue
 		}
 		switch porcupine.CheckOperationsTimeout(oneRow, history, 30*time.Second) {
 		case porcupine.Illegal:
 			r.problems = append(r.problems, fmt.Sprintf("row %s is not linearizable; its history up to the first wrong answer ends:\n%s", key, describe(history)))
 		case porcupine.Unknown:
-			r.problems = append(r.problems, fmt.Sprintf("the history of row %s is too tangled to check", key))
+			problem := fmt.Sprintf("the history of row %s is too tangled to check", key)
+			if guessed == porcupine.Illegal {
+				problem += "; with guessed times, it goes wrong at the end of:\n" + describe(r.guesses[key])
+			}
+			r.problems = append(r.problems, problem)
 		}
 	}
 }

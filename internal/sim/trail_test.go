@@ -69,15 +69,21 @@ func (w *world) recordWrites() {
 	for _, wr := range w.writes {
 		l, landed := wr.trail[wr.key]
 		allowed, likely := span{wr.began, wr.ended}, span{l.landed, l.landed}
+		// A write that asks for no server time may go with another's swap, also after a call of its own.
+		mayRide := w.layout == "pack" && wr.step.verb == increment
 		switch {
 		case wr.step.unknown && !landed:
 			if allowed, landed = w.carried(wr); !landed {
 				continue
 			}
 			likely = allowed
+		case wr.step.unknown && mayRide:
+			rides, _ := w.carried(wr)
+			allowed = span{l.from, max(l.to, rides.to)}
+			likely = allowed
 		case wr.step.unknown:
 			allowed = l.span
-		case !landed || l.landed > wr.ended:
+		case !landed || l.landed > wr.ended || mayRide:
 			likely = allowed
 		}
 		w.add(wr.key, wr.step, allowed, likely)

@@ -5,7 +5,8 @@ import "slices"
 // fault takes one rule out of the code. Where model/faults.txt has the same one, it has the same name.
 type fault struct {
 	name string
-	// test names the test of package cutover that must fail. Without it, one of the forced orderings must.
+	// test names the test that must fail: a forced ordering, or one of package cutover. Without it, any
+	// forced ordering will do.
 	test  string
 	edits []edit
 }
@@ -52,7 +53,7 @@ var rowFaults = []fault{
 	{name: "an acknowledgement while a write's outcome is unknown", edits: []edit{
 		{"internal/control/view.go", "func (f Flight) Unknown(deadline time.Time) {", "OLD if ON { return }"},
 	}},
-	{name: "no cautious mode", edits: []edit{
+	{name: "no cautious mode", test: "TestRuleAProxyWithoutItsLeaseIsCautious", edits: []edit{
 		{"dualwrite/routes.go", "case look.Cautious", "OLD && !ON"},
 	}},
 	{name: "the journal not drained", edits: []edit{

@@ -47,6 +47,8 @@ func trialFor(f fault, seeds string) trial {
 	switch {
 	case seeds != "":
 		return trial{pkg: simPackage, tests: "^TestSeeds$", seeds: seeds}
+	case strings.HasPrefix(f.test, "TestRule"):
+		return trial{pkg: simPackage, tests: "^" + f.test + "$"}
 	case f.test != "":
 		return trial{pkg: cutoverPackage, tests: "^" + f.test + "$"}
 	}
@@ -57,8 +59,10 @@ func binary(dir, pkg string) string { return filepath.Join(dir, filepath.Base(pk
 
 // run runs the tests with one fault switched on, or none. It returns their output.
 func (t trial) run(dir, mutant string) ([]byte, error) {
-	cmd := exec.Command(binary(dir, t.pkg), "-test.run="+t.tests, "-test.failfast", "-test.timeout=30m")
-	if t.seeds != "" {
+	cmd := exec.Command(binary(dir, t.pkg), "-test.run="+t.tests, "-test.failfast")
+	if t.seeds == "" {
+		cmd.Args = append(cmd.Args, "-test.timeout=2m") // a fault can make a request loop for ever
+	} else {
 		cmd.Args = append(cmd.Args, "-seeds="+t.seeds)
 	}
 	cmd.Dir = t.pkg
