@@ -90,6 +90,9 @@ func newScenario(seed uint64) scenario {
 
 func (s *scenario) chooseUpset(d dice) {
 	s.upset = upsets[s.seed%uint64(len(upsets))]
+	if *onlyUpset != "" {
+		s.upset, _ = upsetNamed(*onlyUpset)
+	}
 	s.upsetRung = pick[tenants.Rung](d, 1, 2, 3, 4, 4, 4, 5, 6)
 	s.unskips = d.chance(0.3)
 	switch {

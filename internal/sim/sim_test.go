@@ -15,6 +15,7 @@ import (
 var (
 	seedRange = flag.String("seeds", "19-37", "the seeds to simulate: N, or FIRST-LAST")
 	traceAll  = flag.Bool("trace", false, "print every call and event of each seed")
+	onlyUpset = flag.String("upset", "", "give every seed the first upset whose name contains this")
 )
 
 // maxFailures ends a long run that has already shown enough.
@@ -29,6 +30,9 @@ func TestSeeds(t *testing.T) {
 	last, errLast := strconv.ParseUint(to, 10, 63)
 	if errFirst != nil || errLast != nil || first > last {
 		t.Fatalf("-seeds %q is neither N nor FIRST-LAST", *seedRange)
+	}
+	if _, known := upsetNamed(*onlyUpset); *onlyUpset != "" && !known {
+		t.Fatalf("-upset %q is part of none of %q", *onlyUpset, upsets)
 	}
 	defer debug.SetGCPercent(debug.SetGCPercent(400)) // the live heap is tiny
 	total, failures := map[string]int{}, 0
@@ -47,8 +51,8 @@ func TestSeeds(t *testing.T) {
 		}
 		if len(r.problems) > 0 {
 			failures++
-			t.Errorf("seed %d (%v):\n%s\nreplay: go test ./internal/sim -run Seeds -seeds %d -count 20 -failfast -trace",
-				seed, newScenario(seed), strings.Join(r.problems, "\n"), seed)
+			t.Errorf("seed %d (%v):\n%s\nreplay: go test ./internal/sim -run Seeds -seeds %d -upset %q -count 20 -failfast -trace",
+				seed, newScenario(seed), strings.Join(r.problems, "\n"), seed, *onlyUpset)
 		}
 	}
 	for _, what := range slices.Sorted(maps.Keys(total)) {

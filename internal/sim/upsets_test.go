@@ -2,6 +2,7 @@ package sim
 
 import (
 	"context"
+	"strings"
 	"sync/atomic"
 	"time"
 
@@ -35,6 +36,15 @@ var upsets = []upset{
 	familyAdded, noUpset, familyDropped, ruleRelaxed, noUpset, ruleTightened, refusedValue, noUpset,
 	bypass, targetEmptied, noUpset, targetRowsLost, targetFamilyLost, noUpset, controlRestored,
 	controlLost, noUpset, unfitWrites, tenantSkipped,
+}
+
+func upsetNamed(part string) (u upset, found bool) {
+	for _, u := range upsets {
+		if strings.Contains(string(u), part) {
+			return u, true
+		}
+	}
+	return noUpset, false
 }
 
 func (u upset) changesSchema() bool {

@@ -19,7 +19,11 @@ import (
 	"path/filepath"
 	"regexp"
 	"strings"
+	"time"
 )
+
+// A fault can make a request loop for ever.
+var timeout = flag.Duration("timeout", 2*time.Minute, "give up on one fault after this long")
 
 func main() {
 	seeds := flag.String("seeds", "", "run these seeds, FIRST-LAST, in place of the directed tests")
@@ -59,10 +63,8 @@ func binary(dir, pkg string) string { return filepath.Join(dir, filepath.Base(pk
 
 // run runs the tests with one fault switched on, or none. It returns their output.
 func (t trial) run(dir, mutant string) ([]byte, error) {
-	cmd := exec.Command(binary(dir, t.pkg), "-test.run="+t.tests, "-test.failfast")
-	if t.seeds == "" {
-		cmd.Args = append(cmd.Args, "-test.timeout=2m") // a fault can make a request loop for ever
-	} else {
+	cmd := exec.Command(binary(dir, t.pkg), "-test.run="+t.tests, "-test.failfast", "-test.timeout="+timeout.String())
+	if t.seeds != "" {
 		cmd.Args = append(cmd.Args, "-seeds="+t.seeds)
 	}
 	cmd.Dir = t.pkg
@@ -107,7 +109,7 @@ func run(seeds, only string) error {
 		missed++
 		fmt.Printf("MISSED  %s\n", f.name)
 		if err != nil {
-			fmt.Printf("%s\n", out)
+			fmt.Printf("%.2000s\n", out)
 		}
 	}
 	if missed > 0 {
