@@ -243,7 +243,11 @@ func (w *walker) visit(ctx context.Context, source, target *mirror.Entry) error 
 	if err := w.judge.see(ctx, w, r); err != nil {
 		return err
 	}
-	switch verdict := w.Diff(r, target); {
+	verdict := w.Diff(r, target)
+	if target == nil && verdict == mirror.Surplus { // all of its cells are about to expire
+		target = &mirror.Entry{}
+	}
+	switch {
 	case verdict.Mismatch() || (target != nil && w.judge.suspect(w, r, target, verdict)):
 		w.suspects = append(w.suspects, r.Key)
 	case verdict == mirror.AtHome:

@@ -26,7 +26,8 @@ const (
 	// AtHome means that the row is at home in the target, so that the source no longer matters.
 	AtHome
 	// Surplus means equal under the GC rules, while the target has an expired cell that the source lacks.
-	// The source may have collected it, or the application deleted it.
+	// The source may have collected it, or the application deleted it. It also means that the two differ
+	// only in cells that are about to expire, which a slower clock would take for a difference.
 	Surplus
 )
 
@@ -59,9 +60,12 @@ func (m *Mirror) Diff(source row.Row, target *Entry) Verdict {
 		i, found := slices.BinarySearchFunc(want, c, row.Compare)
 		return !found || !bytes.Equal(want[i].Value, c.Value)
 	})
+	now, schema := m.Config.Now(), m.Shape().Kept
+	want, have = eval.Collect(nil, want, schema, now), eval.Collect(nil, have, schema, now)
+	surplus = surplus || !m.Layout.Equal(want, have)
 	// Either table may or may not have collected a cell. One time, no earlier than any clock that
 	// could have, decides for both.
-	at, schema := m.Config.Now().Add(m.Config.Timing.Grace), m.Shape().Kept
+	at := now.Add(m.Config.Timing.Grace)
 	want, have = eval.Collect(nil, want, schema, at), eval.Collect(nil, have, schema, at)
 	switch equal := m.Layout.Equal(want, have); {
 	case equal && surplus:

@@ -75,6 +75,9 @@ var liveFaults = []fault{
 	{name: "surplus cells not synced", test: "TestADeletedVersionDoesNotComeBack", edits: []edit{
 		{"internal/mirror/compare.go", "case equal && surplus", "OLD && !ON"},
 	}},
+	{name: "cells about to expire not synced", test: "TestACellAboutToExpireIsNoDifferenceToASlowerClock", edits: []edit{
+		{"internal/mirror/compare.go", "surplus || !m.Layout.Equal(want, have)", "surplus || (!ON && !m.Layout.Equal(want, have))"},
+	}},
 
 	// The log.
 	{name: "no record before rung 6", edits: []edit{
