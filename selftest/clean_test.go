@@ -65,11 +65,11 @@ func TestAnInterruptWaitsForATableThatIsBeingCreated(t *testing.T) {
 	})
 }
 
-// failAfterInit ends the copy migration as soon as it has all its tables and its claim.
+// failAfterInit ends the copy migration at its backfill, when it has all its tables and its claim.
 func (in *instance) failAfterInit(test *Test) {
 	in.server.Inject(emulator.Fault{
-		Match: emulator.Match{Method: "MutateRows", Table: test.referenceTable(layouts[0]).Table},
-		Err:   status.Error(codes.FailedPrecondition, "cannot be filled"),
+		Match: emulator.Match{Method: "MutateRows", Table: test.configure(layouts[0]).Target.Table},
+		Err:   status.Error(codes.PermissionDenied, "cannot be filled"),
 	})
 }
 

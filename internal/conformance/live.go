@@ -70,7 +70,20 @@ func (c *Comparison) Fill(ctx context.Context, table *Table, more int) error {
 		set := setCell("d", "a", timestamps[1], string(key))
 		req.Entries = append(req.Entries, &pb.MutateRowsRequest_Entry{RowKey: key, Mutations: []*pb.Mutation{set}})
 	}
+	req.Entries = append(req.Entries, c.rowWithEveryFamily())
 	return cmp.Or(send(ctx, table, req).err, send(ctx, c.setup.Reference, req).err)
+}
+
+// rowWithEveryFamily shows the order of the table's families to whoever reads it.
+func (c *Comparison) rowWithEveryFamily() *pb.MutateRowsRequest_Entry {
+	entry := &pb.MutateRowsRequest_Entry{RowKey: []byte("filler#all#0")}
+	for _, family := range PlainFamilies() {
+		entry.Mutations = append(entry.Mutations, setCell(family, "a", timestamps[1], family))
+	}
+	if c.setup.Aggregates {
+		entry.Mutations = append(entry.Mutations, c.g.addToCell(SumFamily), c.g.addToCell(MaxFamily))
+	}
+	return entry
 }
 
 // Send compares the answers to n requests, each through one of the proxies.
