@@ -114,7 +114,8 @@ func (o *operator) skipping(state *tenants.State, atEnd bool) (cmd command, need
 	case !o.w.struck(tenantSkipped) || o.unskipped.Load():
 		return cmd, false
 	case b.Skipped:
-		return command{verb: "unskip", tenants: []string{"b"}}, atEnd && o.w.unskips && state.CloseSeq == 0 && !state.Finished()
+		open := state.CloseSeq == 0 && !state.Finished()
+		return command{verb: "unskip", tenants: []string{"b"}}, atEnd && o.w.unskips && open
 	case b.Rung == tenants.RungPending:
 		return command{verb: "skip", tenants: []string{"b"}}, true
 	}

@@ -142,7 +142,8 @@ func (w *world) checkStepUp(by *process, tenant string, to tenants.Rung) {
 			w.fail("%s took %s to rung %d, although %s differed all the while", by.name, tenant, to, key)
 		}
 	}
-	if damaged := w.watch.damagedAt; to >= tenants.RungVerify && damaged != 0 && damaged < by.started && w.targetIsBroken() {
+	damaged := w.watch.damagedAt != 0 && w.watch.damagedAt < by.started
+	if to >= tenants.RungVerify && damaged && w.targetIsBroken() {
 		w.fail("%s took %s to rung %d after the upset: %s", by.name, tenant, to, w.upset)
 	}
 }

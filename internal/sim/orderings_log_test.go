@@ -115,7 +115,8 @@ func startAtFirstProtocol(b *testbed.Bed) {
 
 // ageMembers rewrites each member's heartbeat as the first release wrote it.
 func ageMembers(b *testbed.Bed) {
-	b.Must(b.Control().Reports(b.Ctx, control.ReportQuery{Keys: row.Prefix("member/")}, func(r control.Report) (err error) {
+	members := control.ReportQuery{Keys: row.Prefix("member/")}
+	b.Must(b.Control().Reports(b.Ctx, members, func(r control.Report) (err error) {
 		var fields map[string]any
 		b.Must(json.Unmarshal(r.Value, &fields))
 		delete(fields, "protocol")

@@ -60,10 +60,11 @@ func TestRuleFinishHearsOfARowThatIsHalfCopied(t *testing.T) {
 
 func TestRuleAWriteToAStuckRowWaitsForIntentsToExpire(t *testing.T) {
 	playUnder(t, "pack", tenants.SwitchRead, func(s *stage) {
-		s.Server.Inject(emulator.Fault{Err: errRefused, Match: emulator.Match{Table: testbed.Target, When: func(req proto.Message) bool {
+		refused := emulator.Match{Table: testbed.Target, When: func(req proto.Message) bool {
 			write, ok := req.(*pb.CheckAndMutateRowRequest)
 			return ok && setsRefusedValue(append(write.GetTrueMutations(), write.GetFalseMutations()...))
-		}}})
+		}}
+		s.Server.Inject(emulator.Fault{Match: refused, Err: errRefused})
 		s.Set(s.other, key, string(encode(refusedBits)))
 		s.deny(calls(testbed.Control, ""))
 		s.Force(tenants.RungStopWrite, tenants.Everyone)

@@ -93,7 +93,9 @@ const (
 	setX
 )
 
-var verbNames = [...]string{"read", "set a", "set b", "set both", "delete a", "delete row", "increment", "set b if a", "set x"}
+var verbNames = [...]string{
+	"read", "set a", "set b", "set both", "delete a", "delete row", "increment", "set b if a", "set x",
+}
 
 // step is one request to one row, with its answer.
 type step struct {

@@ -51,13 +51,20 @@ func TestSeeds(t *testing.T) {
 		}
 		if len(r.problems) > 0 {
 			failures++
-			t.Errorf("seed %d (%v):\n%s\nreplay: go test ./internal/sim -run Seeds -seeds %d -upset %q -count 20 -failfast -trace",
-				seed, newScenario(seed), strings.Join(r.problems, "\n"), seed, *onlyUpset)
+			t.Errorf("seed %d (%v):\n%s\nreplay: %s", seed, newScenario(seed), strings.Join(r.problems, "\n"), replay(seed))
 		}
 	}
 	for _, what := range slices.Sorted(maps.Keys(total)) {
 		t.Logf("%10d %s", total[what], what)
 	}
+}
+
+func replay(seed uint64) string {
+	command := fmt.Sprintf("go test ./internal/sim -run Seeds -seeds %d -count 20 -failfast -trace", seed)
+	if *onlyUpset != "" {
+		command += fmt.Sprintf(" -upset %q", *onlyUpset)
+	}
+	return command
 }
 
 // simulate runs one seed. Histories are checked outside the bubble, where a timeout is real.

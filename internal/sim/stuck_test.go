@@ -27,6 +27,9 @@ func setsRefusedValue(muts []*pb.Mutation) bool {
 	})
 }
 
+// mayStick reports whether there may be rows that no sync can copy.
+func (w *world) mayStick() bool { return w.struck(refusedValue) || w.struck(familyAdded) }
+
 // refuse adds the target's refusal, if there is one, to what else goes wrong with a call.
 func (w *world) refuse(c emulator.Call, fault emulator.Fault) emulator.Fault {
 	if w.upset != refusedValue || c.Table != testbed.Target {

@@ -104,8 +104,9 @@ func (w *world) counted(c *call) {
 // isPart reports whether a request is the first part of a sync, which alone sets an intent and a token.
 func isPart(req proto.Message) bool {
 	write, _ := req.(*pb.CheckAndMutateRowRequest)
+	muts := slices.Concat(write.GetTrueMutations(), write.GetFalseMutations())
 	sets := func(prefix string) bool {
-		return slices.ContainsFunc(slices.Concat(write.GetTrueMutations(), write.GetFalseMutations()), func(m *pb.Mutation) bool {
+		return slices.ContainsFunc(muts, func(m *pb.Mutation) bool {
 			cell := m.GetSetCell()
 			return cell.GetFamilyName() == mirror.MetaFamily && bytes.HasPrefix(cell.GetColumnQualifier(), []byte(prefix))
 		})
@@ -131,7 +132,8 @@ func written(req proto.Message) (keys []string) {
 func (w *world) checkRows(keys []string) {
 	state, doubt := w.log.Load(), w.watch.logInDoubt
 	keys = slices.DeleteFunc(slices.Clone(keys), func(key string) bool {
-		watched := state.Of(key[:1]).Swept || w.watch.stopped[key[:1]] || (w.harmed(key) != nil && state.Rung(key[:1]) >= tenants.RungVerify)
+		s := state.Of(key[:1])
+		watched := s.Swept || w.watch.stopped[key[:1]] || (w.harmed(key) != nil && s.Rung >= tenants.RungVerify)
 		return key == strayKey || w.watch.lost[key] || !watched
 	})
 	if len(keys) == 0 || state.Finished() {
@@ -166,7 +168,8 @@ func (w *world) compare(target mirror.Entry) (source []row.Cell, equal bool) {
 }
 
 func (w *world) journalled(key string) (found bool) {
-	w.must(w.watch.mirror.EachJournalled(context.Background(), bt.Points([]string{key}), func(string, []mirror.Intent) error {
+	keys := bt.Points([]string{key})
+	w.must(w.watch.mirror.EachJournalled(context.Background(), keys, func(string, []mirror.Intent) error {
 		found = true
 		return nil
 	}))
@@ -177,7 +180,8 @@ func (w *world) checkEqual(state *tenants.State, target mirror.Entry) {
 	source, equal := w.compare(target)
 	rung := state.Rung(target.Key[:1])
 	if !equal && (rung >= tenants.RungSwitchRead || !w.journalled(target.Key)) {
-		w.fail("invariant 3: %s is clean at rung %d and differs:\n  source %v\n  target %v", target.Key, rung, source, target.Cells)
+		w.fail("invariant 3: %s is clean at rung %d and differs:\n  source %v\n  target %v",
+			target.Key, rung, source, target.Cells)
 	}
 }
 
@@ -255,7 +259,7 @@ func (w *world) checkStanding(by *process, e tenants.Entry, tenant string, was, 
 		w.checkOneRungApart(tenant, was)
 	case !was.Swept && is.Swept:
 		w.watch.provenAt[tenant] = e.Seq
-	case was.Swept && !is.Swept && e.Under > w.watch.provenAt[tenant] && !w.struck(refusedValue) && !w.struck(familyAdded):
+	case was.Swept && !is.Swept && e.Under > w.watch.provenAt[tenant] && !w.mayStick():
 		w.alarm("a sweep took away the proof of %s, which it had throughout", tenant)
 	}
 }

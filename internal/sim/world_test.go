@@ -80,7 +80,8 @@ func newWorld(t *testing.T, s scenario, r *record) *world {
 	})
 	w.admin, err = w.server.AdminClient(ctx, "demo", "demo")
 	must(err)
-	must(w.admin.CreateTableFromConf(ctx, &bigtable.TableConf{TableID: testbed.Source, ColumnFamilies: s.firstFamilies()}))
+	source := &bigtable.TableConf{TableID: testbed.Source, ColumnFamilies: s.firstFamilies()}
+	must(w.admin.CreateTableFromConf(ctx, source))
 	t.Cleanup(mirror.NarrowParts(s.partSize))
 
 	s.configure(&w.cfg)

@@ -76,7 +76,8 @@ var liveFaults = []fault{
 		{"internal/mirror/compare.go", "case equal && surplus", "OLD && !ON"},
 	}},
 	{name: "cells about to expire not synced", test: "TestACellAboutToExpireIsNoDifferenceToASlowerClock", edits: []edit{
-		{"internal/mirror/compare.go", "surplus || !m.Layout.Equal(want, have)", "surplus || (!ON && !m.Layout.Equal(want, have))"},
+		{"internal/mirror/compare.go", "surplus || !m.Layout.Equal(want, have)",
+			"surplus || (!ON && !m.Layout.Equal(want, have))"},
 	}},
 
 	// The log.
@@ -84,7 +85,8 @@ var liveFaults = []fault{
 		{"cutover/facts.go", "return used, interruption(ctx, r.m.Record(ctx))", "if ON { return used, nil }; OLD"},
 	}},
 	{name: "no check of the log at join", test: "TestAControlTableThatIsOldOrLostIsNoticedAndRebuilt", edits: []edit{
-		{"internal/mirror/pairing.go", "func (m *Mirror) confirmLog(ctx context.Context) error {", "OLD if ON { return nil }"},
+		{"internal/mirror/pairing.go", "func (m *Mirror) confirmLog(ctx context.Context) error {",
+			"OLD if ON { return nil }"},
 	}},
 	{name: "no check of the log after a lapse", test: "TestAProxyThatWasCutOffDoesNotTakeUpAnOldLog", edits: []edit{
 		{"internal/control/member.go", "m.hooks.BeforeRenew != nil", "OLD && !ON"},
