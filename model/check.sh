@@ -5,13 +5,16 @@ set -euo pipefail
 
 here=$(cd "$(dirname "$0")" && pwd)
 
-# FIRST LAST WRITES COLUMNS OUTAGES READS UNKNOWN, as protocol.pml defines them.
+# FIRST LAST WRITES COLUMNS OUTAGES READS UNKNOWN, and any of PARTS STUCK LOSS, as protocol.pml defines them.
 quick=(
 	"0 7 1 1 2 1 1"
 	"0 7 2 1 0 1 1"
 	"4 7 2 1 2 1 1"
 	"2 4 1 2 0 1 0"
 	"4 6 2 2 0 1 0"
+	"4 7 1 1 1 1 0 PARTS STUCK"
+	"5 7 2 1 1 1 0 PARTS STUCK"
+	"4 7 1 1 2 1 0 LOSS"
 )
 full=(
 	"0 7 2 1 2 0 0"
@@ -22,7 +25,7 @@ full=(
 # Each fault's bounds without the fault, which shows that the edit is what breaks the row.
 while read -r bounds; do
 	full+=("$bounds")
-done < <(grep -E '^[0-9 ]+$' "$here/faults.txt" | sort -u | grep -vFx "$(printf '%s\n' "${quick[@]}")")
+done < <(grep -E '^[0-9] [0-9] ' "$here/faults.txt" | sort -u | grep -vFx "$(printf '%s\n' "${quick[@]}")")
 
 case "$*" in
 "") searches=("${quick[@]}") ;;
@@ -41,13 +44,16 @@ status=0
 # search BOUNDS SED GCC_FLAG [SPIN_FLAG] searches the edited model, and leaves all output in "log".
 # States with no step left are not errors (-E): the writes are finite.
 search() {
-	local first last writes columns outages reads unknown
-	read -r first last writes columns outages reads unknown <<<"$1"
+	local first last writes columns outages reads unknown extras extra switches=()
+	read -r first last writes columns outages reads unknown extras <<<"$1"
+	for extra in $extras; do
+		switches+=("-D$extra=1")
+	done
 	SECONDS=0
 	{
 		sed "$2" "$here/protocol.pml" >model.pml &&
 			spin -DFIRST="$first" -DLAST="$last" -DWRITES="$writes" -DCOLUMNS="$columns" \
-				-DOUTAGES="$outages" -DREADS="$reads" -DUNKNOWN="$unknown" ${4:+"$4"} -a model.pml &&
+				-DOUTAGES="$outages" -DREADS="$reads" -DUNKNOWN="$unknown" "${switches[@]}" ${4:+"$4"} -a model.pml &&
 			gcc -w "$3" -DSAFETY -DNOREDUCE -DNOFAIR -DNOCOMP -DMEMLIM=3500 -o pan pan.c &&
 			./pan -E -n -m1000000 -w21
 	} >log 2>&1 </dev/null || echo "a command failed" >>log
@@ -70,8 +76,9 @@ for bounds in "${searches[@]}"; do
 	if grep -q 'errors: 0$' log && ! grep -Eqi 'too small|not completed|out of memory|MEMLIM|command failed' log; then
 		verdict=ok
 	fi
-	# shellcheck disable=SC2086 # the bounds are words
-	report $verdict "$(printf 'rungs %s-%s, writes %s, columns %s, outages %s, reader %s, unknown %s' $bounds)"
+	read -ra words <<<"$bounds"
+	line=$(printf 'rungs %s-%s, writes %s, columns %s, outages %s, reader %s, unknown %s' "${words[@]:0:7}")
+	report $verdict "$line ${words[*]:7}"
 done
 
 # A model that got stuck early would pass for nothing, so ask for a run that gets to the end.

@@ -16,11 +16,24 @@
 #define UNKNOWN 1   /* 0 does not tell a late write from a slow one; both still happen */
 #endif
 
+/* Each of these is off unless it is defined. */
+#ifndef PARTS
+#define PARTS   0   /* a sync may write its row in parts */
+#endif
+#ifndef STUCK
+#define STUCK   0   /* a write may move a row that no sync can */
+#endif
+#ifndef LOSS
+#define LOSS    0   /* the log may be lost, once; needs OUTAGES 2 */
+#endif
+
 /* Sets are bit masks: of columns, and of requests (an intent has its write's bit). */
 #define ROW    ((1 << COLUMNS) - 1)
 #define DEMAND 8
 #define BATCH  16
-#define of(i)  (i -> 2 : 5)   /* the writes of proxy i */
+#define part(i) (32 << (i))   /* the first part of proxy i's sync */
+#define HALF   128            /* the intent that such a part places */
+#define of(i)  (i -> 2 | part(1) : 5 | part(0))   /* the requests of proxy i */
 #define p      (_pid % 2)     /* the proxy that a Member, Sync or Write belongs to */
 
 /* ---- The tables ---- */
@@ -28,6 +41,8 @@
 byte src, tgt = (FIRST == 2 || FIRST == 3);    /* a search that skips the backfill starts with a difference */
 byte intents, journal;
 bool sealed;
+bool recorded;          /* the target knows that the tenant has reached rung 5 */
+bool marked;            /* a sync has left a mark since the audit began */
 #define atHome (sealed && !intents)
 
 /*
@@ -42,6 +57,9 @@ bool moved;             /* the row's home has moved; only checks read this */
 byte rung = FIRST;
 bool fromZero;          /* the last entry took the tenant from rung 0 to rung 1 */
 bool closed;            /* the log has the close entry */
+bool audited;           /* finish has found the row clean */
+bool unmarked;          /* and, after the close, has found no mark */
+bool lost, rebuilt;     /* the log is gone or out of date; it has been started afresh */
 bool proven = (FIRST >= 4);
 
 #define CAUTIOUS 8      /* views that are not rungs */
@@ -65,13 +83,16 @@ byte touched[2];        /* per column, the writes that changed it */
 mtype = {
 	Idle, Over,
 	TryIntent, Journal, Intent, IntentUnlessSealed, Source, Seal, Target,   /* a write */
-	HasMeta, HasSource,                                                     /* a sync */
+	Mending,                                                                /* a write to a stuck row */
+	HasMeta, HasSource, FirstPart, LastPart,                                /* a sync */
 	Sweeping, HasTarget, Demanded,                                          /* the sweep */
-	AtFour, IfClean, IfHome, Wrong, NotHome                                 /* a read */
+	AtFour, AtFive, IfClean, IfHome, Wrong, NotHome                         /* a read */
 };
 
-typedef SyncState { mtype at = Idle; byte cols, clears, value };
-SyncState sync[2];
+typedef SyncState { mtype at = Idle; byte cols, clears, value; bool wasClean };
+SyncState sync[3];      /* one for each proxy, and one for a write to a stuck row */
+byte mender;            /* that write */
+#define mend sync[2]
 mtype sweep = Idle, read = Idle;
 byte swept;             /* the side that the sweep read first */
 bool early;             /* the read began before the home moved */
@@ -83,27 +104,34 @@ inline tidy() {
 	touched[1] = touched[1] & (intents | journal | stray)
 }
 inline done(id)     { busy = busy & ~id; tidy() }
-inline endSync(i)   { sync[i].at = Idle; sync[i].cols = 0; sync[i].clears = 0; sync[i].value = 0 }
+inline endSync(i) {
+	sync[i].at = Idle; sync[i].cols = 0; sync[i].clears = 0; sync[i].value = 0; sync[i].wasClean = false;
+	if :: PARTS && i < 2 -> done(part(i)) :: else fi
+}
+inline endMend()    { endSync(2); mender = 0 }
+inline begin(id) {
+	busy = busy | id; old = old | (behind[p] -> id : 0); unleased = unleased | (leased[p] -> 0 : id)
+}
 inline endSweep()   { sweep = Idle; swept = 0 }
 inline endRead()    { read = Idle; early = false }
 inline noteHome()   { moved = moved || atHome }
 inline someCols(into) { if :: into = ROW :: COLUMNS == 2 -> into = 1 :: COLUMNS == 2 -> into = 2 fi }
 
 /* Tokens are never reused, so a new one dooms every sync that has read the meta. */
-inline newToken() { endSync(0); endSync(1) }
+inline newToken() { endSync(0); endSync(1); endMend() }
 
 /* ---- Proxies ---- */
 
 /* A crash is these steps too: writes become unknown, then silence, or a poll by the next process. */
 active [2] proctype Member() {
 	do
-	:: d_step { behind[p] || !leased[p] ->                  /* poll */
+	:: d_step { (behind[p] || !leased[p]) && !lost ->       /* poll */
 		view[p] = rung; sawClose[p] = closed; behind[p] = false; leased[p] = true;
-		if :: p == 1 && newRollback && (read == AtFour || read == Wrong) -> endRead() :: else fi;
+		if :: p == 1 && newRollback && (read == AtFour || read == AtFive || read == Wrong) -> endRead() :: else fi;
 		newRollback = newRollback && p != 1 }
 	:: d_step { leased[p] && p < OUTAGES ->                 /* the lease runs out */
 		leased[p] = false;
-		view[p] = (1 <= view[p] && view[p] <= 4 -> CAUTIOUS : view[p]) }
+		view[p] = (1 <= view[p] && view[p] <= 5 -> CAUTIOUS : view[p]) }
 	:: d_step { !leased[p] && view[p] != STALE ->           /* max_stale runs out */
 		view[p] = STALE; behind[p] = true }
 	od
@@ -113,21 +141,30 @@ active [2] proctype Member() {
 active [2] proctype Sync() {
 #define my        sync[p]
 #define maySync   (view[p] != 0 && view[p] != STALE && !sawClose[p])
+#define demands   (DEMAND | HALF)
 #define settled   ((intents | journal) & ~busy)
 #define clearable (my.cols == ROW -> settled : settled & of(p) & ~touched[2 - my.cols])
 	do
 	:: atomic { my.at == Idle && maySync && !atHome ->      /* read the meta */
-		my.at = HasMeta;
-		if :: intents & DEMAND -> my.cols = ROW; my.clears = DEMAND :: else -> someCols(my.cols) fi;
+		my.at = HasMeta; my.wasClean = PARTS && !intents;
+		if :: intents & demands -> my.cols = ROW; my.clears = intents & demands :: else -> someCols(my.cols) fi;
 		/* Any of these may be its own or have expired. */
 		if :: clearable & 1 -> my.clears = my.clears | 1 :: skip fi;
 		if :: clearable & 2 -> my.clears = my.clears | 2 :: skip fi;
 		if :: clearable & 4 -> my.clears = my.clears | 4 :: skip fi }
 	:: d_step { my.at == HasMeta -> my.at = HasSource; my.value = src & my.cols }
-	:: atomic { my.at == HasSource ->                       /* the token is unchanged */
+	:: d_step { PARTS && my.at == HasSource && view[p] != STALE && !(sawClose[p]) ->
+		my.at = FirstPart; begin(part(p));
+		marked = marked || (my.wasClean && view[p] == 6) }
+	:: d_step { my.at == FirstPart ->                       /* the token is unchanged; the rest is wrong */
+		intents = intents | HALF; tgt = (tgt & ~my.cols) | (~my.value & my.cols);
+		my.at = LastPart; my.clears = my.clears | HALF; my.wasClean = false;
+		endSync(1 - p); endMend(); done(part(p)) }
+	:: atomic { my.at == HasSource || my.at == LastPart ->  /* the token is unchanged */
 		tgt = (tgt & ~my.cols) | my.value;
 		intents = intents & ~my.clears; journal = journal & ~my.clears;
-		if :: sweep == Sweeping && my.cols == ROW -> proven = true; endSweep() :: skip fi;
+		/* It may be the sweep's own, unless it is in parts and so may be older than the sweep. */
+		if :: sweep == Sweeping && my.cols == ROW && my.at == HasSource -> proven = true; endSweep() :: skip fi;
 		endSync(p); newToken(); noteHome(); tidy() }
 	:: d_step { my.at != Idle -> endSync(p) }               /* deadline + grace */
 	od
@@ -137,11 +174,11 @@ active [2] proctype Sync() {
  * A write flips columns, so that losing it, repeating it or misplacing it always shows.
  * The table that takes it changes with the truth, so it is every other copy that flips.
  */
-inline outdate(i) { sync[i].value = sync[i].value ^ (sync[i].at == HasSource -> cols & sync[i].cols : 0) }
+inline outdate(i) { sync[i].value = sync[i].value ^ (sync[i].at == HasMeta -> 0 : cols & sync[i].cols) }
 inline apply(home, other) {
 	assert(home);                                           /* invariant 1 */
 	someCols(cols); other = other ^ cols;
-	outdate(0); outdate(1);
+	outdate(0); outdate(1); outdate(2);
 	swept = swept ^ (sweep == HasSource || sweep == HasTarget -> cols : 0);
 	touched[0] = touched[0] | (COLUMNS == 2 && cols & 1 -> me : 0);
 	touched[1] = touched[1] | (COLUMNS == 2 && cols & 2 -> me : 0);
@@ -154,7 +191,7 @@ active [WRITES] proctype Write() {
 	mtype at = Idle;
 	do
 	:: d_step { at == Idle && view[p] != STALE ->           /* the routing table */
-		busy = busy | me; old = old | (behind[p] -> me : 0); unleased = unleased | (leased[p] -> 0 : me);
+		begin(me);
 		if
 		:: view[p] <= 1                        -> at = Source
 		:: view[p] == 2                        -> at = TryIntent
@@ -178,10 +215,19 @@ active [WRITES] proctype Write() {
 		:: newToken(); apply(moved, src)                    /* a plain write */
 		:: newToken(); next(Target)                         /* a conditional write or an increment */
 		fi }
+	:: d_step { STUCK && at == Seal && sealed && intents && !(intents & busy) && !mender ->
+		at = Mending; mender = me; mend.at = HasMeta; mend.cols = ROW; mend.clears = intents }
+	:: d_step { at == Mending && mender == me && mend.at == HasMeta -> mend.at = HasSource; mend.value = src }
+	:: atomic { at == Mending && mender == me && mend.at == HasSource ->    /* the token is unchanged */
+		tgt = mend.value; intents = intents & ~mend.clears;
+		noteHome(); newToken(); apply(moved, src) }
+	:: d_step { at == Mending && mender != me -> next(Seal) }
 	:: atomic { at == Target -> apply(moved, src);
 		if :: rung == 7 -> sealed = false :: skip fi }      /* a row delete takes the meta cells */
 	:: d_step { UNKNOWN && busy & me & ~unknown -> unknown = unknown | me }
-	:: d_step { busy & me -> at = Over; done(me) }          /* refused, or deadline + grace */
+	:: d_step { busy & me ->                                /* refused, or deadline + grace */
+		if :: mender == me -> endMend() :: else fi;
+		at = Over; done(me) }
 	od
 }
 
@@ -199,14 +245,16 @@ active [READS] proctype Read() {
 		if
 		:: view[1] <= 3                 -> toSource()
 		:: view[1] == 4                 -> read = AtFour
-		:: view[1] == 5 || view[1] == 6 -> read = IfClean
+		:: view[1] == 5                 -> read = AtFive
+		:: view[1] == 6                 -> read = IfClean
 		:: view[1] == 7                 -> read = Target
 		:: view[1] == CAUTIOUS          -> read = IfHome
 		fi }
 	:: d_step { read == AtFour -> toSource() }              /* dirty, or the target failed */
 	:: d_step { read == AtFour && !intents -> read = (tgt == truth -> Idle : Wrong); early = false }
+	:: d_step { read == AtFive && !intents -> read = (tgt == truth -> Idle : Wrong); early = false }
 	:: d_step { read == Wrong && leased[1] -> assert(read != Wrong) }   /* it passed validation */
-	:: d_step { read == IfClean && intents -> toSource() }
+	:: d_step { (read == AtFive || read == IfClean) && intents -> toSource() }
 	:: d_step { (read == IfClean && !intents) || (read == IfHome && atHome) || read == Target ->
 		assert(tgt == truth); endRead() }
 	:: d_step { read == IfHome && !atHome -> read = NotHome }
@@ -218,7 +266,9 @@ active [READS] proctype Read() {
 
 /* ---- The driver ---- */
 
-#define noSyncs     (sync[0].at == Idle && sync[1].at == Idle)
+/* A wait outlasts a sync, but not the later parts of one, which have deadlines of their own. */
+#define outlasted(i) (sync[i].at == Idle || sync[i].at == LastPart)
+#define noSyncs     (outlasted(0) && outlasted(1))
 /* Each has read the last entry or lost its lease. That is all that a step down waits for. */
 #define heard(i)    (!behind[i] || !leased[i])
 #define allRead     (heard(0) && heard(1))
@@ -226,7 +276,7 @@ active [READS] proctype Read() {
 #define passed      (allRead && !(inFlight & old & ~unleased))
 /* Each has acknowledged, or max_stale + write timeout + grace has passed. */
 #define acked(i)    (!behind[i] && !(inFlight & old & of(i)))
-#define silent(i)   (view[i] == STALE && !(inFlight & of(i)) && sync[i].at == Idle)
+#define silent(i)   (view[i] == STALE && !(inFlight & of(i)) && outlasted(i))
 #define strictly    (passed && (acked(0) || silent(0)) && (acked(1) || silent(1)))
 
 inline append(to) {
@@ -234,16 +284,35 @@ inline append(to) {
 	behind[0] = true; behind[1] = true; old = inFlight
 }
 
+#define mayStepUp (rung < LAST && rung <= 5 && (rung != 5 || recorded || !LOSS))
+#define noParts   (!(marked && (busy & (part(0) | part(1)))))
+#define leasesOut (!leased[0] && !leased[1] && !(inFlight & ~unleased))
+
 active proctype Driver() {
 	do
-	:: d_step { rung < LAST && rung <= 5 && (fromZero -> strictly : passed) && (rung != 3 || (proven && !journal)) ->
+	:: d_step { !lost && mayStepUp && (fromZero -> strictly : passed) && (rung != 3 || (proven && !journal)) ->
 		append(rung + 1) }
-	:: d_step { rung > FIRST && rung <= 4 && allRead ->
+	:: d_step { !lost && rung > FIRST && rung <= 4 && allRead ->
 		append(rung - 1); newRollback = READS;
 		if :: rung < 2 -> proven = false; endSweep() :: else fi }
-	:: d_step { LAST == 7 && rung == 6 && !closed && strictly && !intents -> closed = true; append(6) }
-	:: d_step { rung == 6 && closed && strictly && noSyncs -> append(7); moved = true }
+	:: d_step { !lost && LOSS && rung == 5 && !recorded -> recorded = true }
+
+	/* Only parts make a clean row dirty at rung 6, so without them the audit and the close are one step. */
+	:: d_step { !lost && LAST == 7 && rung == 6 && !closed && !audited && strictly && !intents && noParts ->
+		marked = false;
+		if :: PARTS -> audited = true :: else -> closed = true; append(6) fi }
+	:: d_step { !lost && audited -> audited = false; closed = true; append(6) }
+	:: d_step { !lost && PARTS && rung == 6 && closed && !unmarked && strictly ->
+		if :: marked -> closed = false; append(6) :: else -> unmarked = true fi }
+	:: d_step { !lost && rung == 6 && closed && strictly && noSyncs && (unmarked || !PARTS) ->
+		append(7); moved = true }
 	:: d_step { rung == 7 && strictly -> sealed = false }   /* drop the meta family */
+
+	/* Nobody follows a log that the target shows to be old, so a restored one is as good as lost. */
+	:: d_step { LOSS && !lost && !rebuilt && rung < 7 -> lost = true; audited = false; unmarked = false }
+	:: d_step { lost && leasesOut ->
+		lost = false; rebuilt = true; closed = false; proven = recorded; endSweep();
+		append((recorded -> 6 : 0)); fromZero = false; newRollback = READS }
 	od
 }
 
@@ -258,11 +327,12 @@ active proctype Backfill() {
 }
 
 active proctype Sweep() {
+#define whole (!(intents & HALF))   /* a row with an expired intent is synced, not compared */
 	do
 	:: d_step { sweep == Idle && !proven && (rung > 2 || (rung == 2 && passed)) && noSyncs -> sweep = Sweeping }
 	:: d_step { sweep == Sweeping -> sweep = HasSource; swept = src }
-	:: d_step { sweep == Sweeping -> sweep = HasTarget; swept = tgt }
-	:: d_step { (sweep == HasSource && swept == tgt) || (sweep == HasTarget && swept == src) ->
+	:: d_step { sweep == Sweeping && whole -> sweep = HasTarget; swept = tgt }
+	:: d_step { (sweep == HasSource && swept == tgt && whole) || (sweep == HasTarget && swept == src) ->
 		proven = true; endSweep() }
 	:: d_step { sweep == HasSource || sweep == HasTarget -> sweep = Sweeping; swept = 0 }
 	/* Only partial syncs can starve a whole one without proving the row, so only they need demands. */

@@ -74,7 +74,7 @@ var rowFaults = []fault{
 			"OLD; if ON && !inOne { move = move[:1] }"},
 	}},
 	{name: "a sweep that does not wait out older syncs", edits: []edit{
-		{"verify/proof.go", "return bt.Sleep(ctx, timing.Settle())", "if ON { return nil }; OLD"},
+		{"verify/proof.go", "latest.VerifySeq > 0 || unsettled", "(OLD) && !ON"},
 	}},
 	{name: "rung 2 entered without strict acknowledgement", edits: []edit{
 		{"cutover/gates_fleet.go", `f.unheard(s.ReplicateSeq, "replicate") == nil`, "OLD || ON"},
