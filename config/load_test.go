@@ -41,12 +41,13 @@ func parse(t testing.TB, text string) config.Config {
 
 func TestEveryKeyIsRead(t *testing.T) {
 	want := config.Config{
-		Name:    "users",
-		Source:  config.Table{Project: "acme", Instance: "main", Table: "users_v1", AppProfile: "live", BatchAppProfile: "batch"},
-		Target:  config.Table{Project: "acme", Instance: "next", Table: "users_v2", Endpoint: "127.0.0.1:8086"},
-		Control: config.Table{Project: "acme", Instance: "main", Table: "moves", AppProfile: "live", BatchAppProfile: "live"},
-		Key:     "{tenant}#{user}#{period}",
-		Layout:  config.Layout{Kind: "pack", Key: "{tenant}#{user}#"},
+		Name:         "users",
+		Source:       config.Table{Project: "acme", Instance: "main", Table: "users_v1", AppProfile: "live", BatchAppProfile: "batch"},
+		Target:       config.Table{Project: "acme", Instance: "next", Table: "users_v2", Endpoint: "127.0.0.1:8086"},
+		Control:      config.Table{Project: "acme", Instance: "main", Table: "moves", AppProfile: "live", BatchAppProfile: "live"},
+		ReadProfiles: map[string]config.ReadProfile{"analytics": {Target: "analytics-v2"}},
+		Key:          "{tenant}#{user}#{period}",
+		Layout:       config.Layout{Kind: "pack", Key: "{tenant}#{user}#"},
 		Exclude: config.Exclude{
 			Families: []string{"debug"}, Columns: []string{"stats:légacy"}, Keys: []string{"{tenant}#tmp#{rest}"},
 			Before: time.Date(2024, 1, 31, 0, 0, 0, 0, time.UTC),

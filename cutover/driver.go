@@ -30,7 +30,8 @@ type Driver struct {
 	admins map[config.Table]*bt.TableAdmin // dialled on first use
 }
 
-// Open reads the migration's log, and fails if cfg disagrees with it in anything but its timings.
+// Open reads the migration's log, and fails if cfg disagrees with it in anything but its timings,
+// or if the target shows it to be out of date.
 // Edited timings must not stand in the way of a rollback: the driver then logs a warning, waits by the
 // log's timings, and refuses only steps up. The caller must close the driver.
 func Open(ctx context.Context, cfg config.Config) (*Driver, error) {
@@ -47,6 +48,9 @@ func Open(ctx context.Context, cfg config.Config) (*Driver, error) {
 		return nil, err
 	}
 	if _, err := d.m.Load(ctx); err != nil {
+		return nil, errors.Join(err, d.Close())
+	}
+	if err := d.checkLog(ctx); err != nil {
 		return nil, errors.Join(err, d.Close())
 	}
 	d.control.RestrictTo(asked)

@@ -11,9 +11,9 @@ import (
 // targetPatience is short, as a rollback must not wait for a target that is down.
 const targetPatience = time.Second
 
-// CheckLog returns an error if the target shows the control table to be out of date, such as after a
+// checkLog returns an error if the target shows the control table to be out of date, such as after a
 // restore from a backup. It does without the word of a target that does not answer at once.
-func (d *Driver) CheckLog(ctx context.Context) error {
+func (d *Driver) checkLog(ctx context.Context) error {
 	prompt, cancel := context.WithTimeout(ctx, targetPatience)
 	defer cancel()
 	marker, _ := d.m.ReadMarker(prompt, d.m.Target) // a step up reports a target that cannot be read

@@ -30,9 +30,6 @@ func open(ctx context.Context, cfg config.Config, alert func(context.Context, Al
 	if err != nil {
 		return nil, err
 	}
-	if err := driver.CheckLog(ctx); err != nil {
-		return nil, errors.Join(err, driver.Close())
-	}
 	cfg = driver.Config()
 	c, err := control.Open(ctx, cfg)
 	if err != nil {

@@ -159,6 +159,7 @@ func TestTheSecondProtocolsEntriesAreStoredAsPinned(t *testing.T) {
 		LayoutVersion: 1, Stopped: []string{"*", odd}, Behind: []string{"b"}, Skipped: []string{"gone"}, AuditAt: at,
 		Families: tenants.Families{Schema: schema, NewFamilies: []string{"d"}, Dropped: []string{"e"}, Changing: true, Voiding: true},
 	}
+	order := tenants.FamilyOrder{Created: []string{"e", "d"}, Source: [][2]string{{"e", "d"}}, Target: [][2]string{{"d", "e"}}}
 	written := []tenants.Entry{
 		{Seq: 1, Kind: tenants.KindInit, Identity: &tenants.Identity{}, Schema: &schema, Protocol: 2},
 		{Seq: 2, Kind: tenants.KindRequire, Protocol: 2},
@@ -166,7 +167,9 @@ func TestTheSecondProtocolsEntriesAreStoredAsPinned(t *testing.T) {
 		{Seq: 4, Kind: tenants.KindSchema, Schema: &schema, Changing: true, Voids: true},
 		{Seq: 5, Kind: tenants.KindUnskip, Tenants: []string{"gone"}},
 		{Seq: 6, Kind: tenants.KindClose, Under: 5, Began: at},
-		{Seq: 7, Kind: tenants.KindLost, Protocol: 2},
+		{Seq: 7, Kind: tenants.KindRoutes, Routes: tenants.Routes{tenants.TargetTable: {Profile: "p", Cluster: "c"}}},
+		{Seq: 8, Kind: tenants.KindOrder, Order: &order},
+		{Seq: 9, Kind: tenants.KindLost, Protocol: 2},
 		{Seq: 2_000_000, Kind: tenants.KindRebuild, Protocol: 2, Snapshot: &snapshot},
 	}
 	var stored []byte
@@ -185,11 +188,11 @@ func TestTheSecondProtocolsEntriesAreStoredAsPinned(t *testing.T) {
 		}
 		entries = append(entries, e)
 	}
-	lost, err := new(tenants.State).Apply(entries[:7]...)
+	lost, err := new(tenants.State).Apply(entries[:9]...)
 	if err != nil || !lost.Lost || !reflect.DeepEqual(entries, written) {
 		t.Fatalf("the log reads back as %+v (%v)", entries, err)
 	}
-	state, err := lost.Apply(entries[7])
+	state, err := lost.Apply(entries[9])
 	if err != nil || state.Lost || state.Rung("new") != tenants.RungStopWrite || !state.Of("b").RolledBack {
 		t.Fatalf("the rebuild folds to %+v (%v)", state, err)
 	}

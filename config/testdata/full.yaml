@@ -8,6 +8,8 @@ source:
   batch_app_profile: batch
 target: {project: acme, instance: next, table: users_v2, endpoint: "127.0.0.1:8086"}
 control: {table: moves}
+read_profiles:
+  analytics: {target: analytics-v2}
 key: "{tenant}#{user}#{period}"
 layout:
   kind: pack

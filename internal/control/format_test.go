@@ -33,6 +33,7 @@ func TestAMemberOfProtocol2StillOpens(t *testing.T) {
 	want := tenants.Member{
 		ID: "id", Role: tenants.Proxy, Started: at, Seen: at.Add(time.Hour), Read: 8, Ack: 7,
 		Protocol: 2, Lapsed: at.Add(time.Minute), Astray: true, Unreported: true,
+		Profiles: []tenants.ProfileUse{{Table: tenants.SourceTable, Profile: "live", Caller: "api", Writes: true}},
 	}
 	stored, err := json.Marshal(storedMember{Format: memberFormat, Member: want})
 	if err != nil {

@@ -2,6 +2,7 @@ package evidence
 
 import (
 	"reflect"
+	"strings"
 	"testing"
 	"time"
 
@@ -29,6 +30,14 @@ func TestAStoredTallyWithStuckRowsStillOpens(t *testing.T) {
 	if err != nil || !reflect.DeepEqual(got, want) {
 		t.Errorf("it reads back as %+v (%v)", got, err)
 	}
+}
+
+func TestEvidenceIsStoredUnderThePinnedKeys(t *testing.T) {
+	at := time.Unix(1e9, 0)
+	keys := []string{
+		tallyPrefix, columnOf("acme"), tableColumn, intervalKey(seriesPrefix, at), intervalKey(sharedSeriesPrefix, at),
+	}
+	golden.Check(t, "keys.v1.txt", []byte(strings.Join(keys, "\n")+"\n"))
 }
 
 func TestQuantilesAreWithinABucket(t *testing.T) {

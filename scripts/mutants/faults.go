@@ -23,7 +23,7 @@ func skipRung(rung string) []edit {
 	}
 }
 
-var faults = slices.Concat(rowFaults, liveFaults)
+var faults = slices.Concat(rowFaults, liveFaults, serviceFaults)
 
 // rowFaults take out the rules that keep one row linearizable.
 var rowFaults = []fault{

@@ -199,7 +199,7 @@ func (a *app) driver(ctx context.Context) (*cutover.Driver, error) {
 		return nil, err
 	}
 	a.onExit(func() { _ = a.opened.Close() }) // hanging up cannot change the result
-	return a.opened, a.opened.CheckLog(ctx)
+	return a.opened, nil
 }
 
 // onExit runs f when the command has ended, before anything that was registered earlier.

@@ -1,0 +1,45 @@
+package main
+
+// serviceFaults take out the rules that only the real service makes necessary: clusters, app profiles,
+// the order of families and the tables' settings.
+var serviceFaults = []fault{
+	{name: "a member that joins from another cluster", test: "TestAProcessThatReachesAnotherClusterDoesNotJoin",
+		edits: []edit{{"internal/mirror/clusters.go", `if err == nil && detour != ""`, "OLD && !ON"}}},
+	{name: "a failover that voids nothing", test: "TestAFailoverVoidsTheProofsAndAlertsByItself",
+		edits: []edit{{"internal/mirror/clusters.go", "Voids: true", "Voids: !ON"}}},
+	{name: "a stray member that goes on writing", test: "TestAMemberWhoseOwnProfileMovesStopsWriting",
+		edits: []edit{{"dualwrite/write.go", "err := e.Misrouted(); err != nil", "OLD && !ON"}}},
+	{name: "members' app profiles unchecked", test: "TestAMembersOwnProfilesAreCheckedAtEachStep",
+		edits: []edit{{"cutover/doctor_profiles.go", "check, err := d.checkProfiles(ctx, members)",
+			"if ON { members = nil }; OLD"}}},
+	{name: "an in-memory tier allowed", test: "TestDoctorChecksAppProfiles", edits: []edit{
+		{"cutover/doctor_profiles.go", "case profile.GetStandardIsolation().GetMemoryConfig() != nil", "OLD && !ON"},
+	}},
+	{name: "a caller that misses its own writes", test: "TestACallerThatWouldMissItsOwnWritesShutsTheGate",
+		edits: []edit{{"cutover/doctor_profiles.go", "!use.Writes ||", "OLD ON ||"}}},
+	{name: "a sweep that does not wait for replication", test: "TestASweepWaitsForWritesFromOtherClusters",
+		edits: []edit{{"verify/proof.go", "return awaitReplication(ctx, j)", "if ON { return nil }; OLD"}}},
+	{name: "a switch-read that does not wait for replication",
+		test:  "TestSwitchReadWaitsUntilCallersClustersHaveTheTarget",
+		edits: []edit{{"cutover/facts.go", "|| r.replicated", "OLD || ON"}}},
+	{name: "reads moved to the configured profile", test: "TestReadsKeepTheCallersProfile",
+		edits: []edit{{"config/profiles.go", "p := ReadProfile{", `if ON { caller = "" }; OLD`}}},
+	{name: "a target with its families in another order", test: "TestTheTargetCountsCellsInTheSourcesOrder",
+		edits: []edit{{"cutover/init_tables.go", "for _, name := range s.knownOrder()",
+			"if ON { seen = &tenants.FamilyOrder{} }; OLD"}}},
+	{name: "a target's other order ignored", test: "TestAnOrderThatInitCouldNotSeeIsLearntByTheSweep",
+		edits: []edit{{"internal/mirror/shape.go", "families.Order.TargetDiffers()", "OLD && !ON"}}},
+	{name: "a filtered answer that is not rechecked", test: "TestAFilteredAnswerThatKeepsDifferingIsAMismatch",
+		edits: []edit{{"internal/mirror/compare_filtered.go", "eval.Random(filter)", "OLD || ON"}}},
+	{name: "deletion protection not lifted for finish", test: "TestInitProtectsAndFinishCopesWithProtection",
+		edits: []edit{{"internal/bt/admin_settings.go", "case !table.DeletionProtection", "OLD || ON"}}},
+	{name: "tiered storage allowed", test: "TestTieredStorageIsRefusedWhereCellsHaveTimestampZero",
+		edits: []edit{{"cutover/init_settings.go", "GetInfrequentAccess() != nil", "OLD && !ON"}}},
+	{name: "a journal of one tablet", test: "TestTheJournalStartsSplitLikeTheSource", edits: []edit{
+		{"cutover/init_tables.go", "return a.CreateWith(ctx, schema, splits, settings)", "if ON { splits = nil }; OLD"},
+	}},
+	{name: "a journal scan that is not patient", test: "TestASilentScanOfTheJournalIsWaitedOut", edits: []edit{
+		{"internal/mirror/journal.go", "Filter: oldest, ReadOptions: m.Patient()}",
+			"OLD; if ON { read.ReadOptions = bt.ReadOptions{Idle: m.Config.Timing.WriteTimeout} }"},
+	}},
+}
