@@ -40,6 +40,6 @@ var serviceFaults = []fault{
 	}},
 	{name: "a journal scan that is not patient", test: "TestASilentScanOfTheJournalIsWaitedOut", edits: []edit{
 		{"internal/mirror/journal.go", "Filter: oldest, ReadOptions: m.Patient()}",
-			"OLD; if ON { read.ReadOptions = bt.ReadOptions{Idle: m.Config.Timing.WriteTimeout} }"},
+			"OLD; if ON { read.LongestStall = 0 }"},
 	}},
 }

@@ -115,7 +115,7 @@ func (a *app) explain(r *tenants.Refusal) {
 }
 
 var suggestion = regexp.MustCompile(`\bmigratectl (init|doctor|unskip|plan|proxy|advance|rollback|backfill|verify|status|history|` +
-	`rollout|finish|hold|release|skip|reset|pause|resume|throttle|wait|tenants|guard|report|inspect|members|selftest)\b`)
+	`rollout|finish|hold|release|skip|reset|pause|resume|throttle|wait|tenants|guard|report|inspect|members)\b`)
 
 // suggest carries -f into the commands that s suggests, so that they can be pasted as they are.
 func (a *app) suggest(s string) string {

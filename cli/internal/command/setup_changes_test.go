@@ -68,7 +68,7 @@ func TestInitRebuildsTheControlTable(t *testing.T) {
 				app.Crash()
 				restore()
 				if cause == "lost" {
-					bed.Must(bed.Admin.DeleteTable(bed.Ctx, testbed.Control))
+					bed.DeleteTable(testbed.Control)
 				}
 
 				for _, line := range needingTheLog {
