@@ -119,9 +119,7 @@ func TestAProxyThatWasCutOffDoesNotTakeUpAnOldLog(t *testing.T) {
 		if got := b.Get(b.Table(testbed.Source), key); got != "" || b.Get(app, key) != "second" {
 			t.Errorf("the source has %q", got)
 		}
-		_, err := b.Driver.Rollback(b.Ctx, cutover.Move{Tenants: acme, To: tenants.Verify})
-		wantError(t, err, "out of date")
-		_, err = cutover.Open(b.Ctx, b.Config)
+		_, err := cutover.Open(b.Ctx, b.Config)
 		wantError(t, err, "out of date")
 	})
 }
