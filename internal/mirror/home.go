@@ -126,6 +126,14 @@ func errNoFamily(name string) error {
 	return status.Errorf(codes.NotFound, "btmigrate: the table has no family %q", name)
 }
 
+// errUnknown is the error for a write to a family that not every member knows.
+func (s *Shape) errUnknown(family string) error {
+	if s.Kept.Family(family) == nil {
+		return errNoFamily(family)
+	}
+	return UnknownFamily(family)
+}
+
 // Lower rewrites a write for a target that stores cells unchanged: it gets the target's key, loses
 // what is excluded, and can neither see nor touch the meta family. It also returns the
 // read-modify-write rules that it lost.
@@ -146,6 +154,8 @@ func (m *Mirror) Lower(w *HomeWrite, finished bool) (out bt.Write, dropped []*pb
 			dropped = append(dropped, rule)
 		case m.Shape().hides(rule.GetFamilyName()):
 			return out, nil, errNoFamily(rule.GetFamilyName())
+		case !finished && !m.Shape().Knows(rule.GetFamilyName()):
+			return out, nil, m.Shape().errUnknown(rule.GetFamilyName())
 		default:
 			out.Rules = append(out.Rules, rule)
 		}
@@ -189,6 +199,11 @@ func (m *Mirror) lowerMutations(key string, muts []*pb.Mutation, finished bool) 
 	for _, mut := range muts {
 		if family := FamilyOf(mut); m.Shape().hides(family) {
 			return nil, errNoFamily(family)
+		}
+		// A member that has yet to learn of a family would leave its cells behind when it deletes the row.
+		addsCell := mut.GetSetCell() != nil || isAggregate(mut)
+		if addsCell && !finished && !m.Shape().Knows(FamilyOf(mut)) {
+			return nil, m.Shape().errUnknown(FamilyOf(mut))
 		}
 		deletesRow = deletesRow || mut.GetDeleteFromRow() != nil
 	}

@@ -69,6 +69,10 @@ var liveFaults = []fault{
 	{name: "a lapsed proxy that collects", test: "TestALaggingProxyDestroysNothingUnderARelaxedRule", edits: []edit{
 		{"internal/mirror/expiry.go", "m.Member.View().Lapsed(time.Now())", "OLD && !ON"},
 	}},
+	{name: "a write at home to a family that not all know",
+		test: "TestANewFamilyTakesNoWriteThatALaggingProxyCouldNotDelete", edits: []edit{
+			{"internal/mirror/home.go", "addsCell && !finished", "OLD && !ON"},
+		}},
 	{name: "dropped families not hidden", test: "TestADroppedFamilyIsGoneForGood", edits: []edit{
 		{"internal/mirror/shape.go", "shape.newFamilies = families.NewFamilies", "OLD; if ON { families.Dropped = nil }"},
 	}},
