@@ -25,7 +25,7 @@ mutants:
 
 SEEDS ?= 1-10000
 soak:
-	go test ./internal/sim -run Seeds -seeds $(SEEDS) -timeout 0
+	go test ./internal/testing/sim -run Seeds -seeds $(SEEDS) -timeout 0
 
 bench:
 	cd bench && go run .

@@ -15,9 +15,10 @@ import (
 	"time"
 
 	"github.com/btmigrate/btmigrate/config"
+	"github.com/btmigrate/btmigrate/internal/base/text"
+	"github.com/btmigrate/btmigrate/internal/control/log"
 	"github.com/btmigrate/btmigrate/internal/job"
-	"github.com/btmigrate/btmigrate/internal/keylist"
-	"github.com/btmigrate/btmigrate/internal/text"
+	"github.com/btmigrate/btmigrate/internal/job/keylist"
 	"github.com/btmigrate/btmigrate/row"
 	"github.com/btmigrate/btmigrate/tenants"
 )
@@ -71,7 +72,7 @@ func Run(ctx context.Context, cfg config.Config, opts Options) (Result, error) {
 		Ranges:    func(j *job.Job) (source, target []row.Range) { return j.SourceRanges(), nil },
 		Validate:  validate,
 		NewWorker: func(j *job.Job) func(context.Context, *job.Piece) error { return newCopier(j).copy },
-		Conclude:  conclude(tenants.KindBackfilled),
+		Conclude:  conclude(log.KindBackfilled),
 	})
 }
 
@@ -86,31 +87,31 @@ func run(ctx context.Context, cfg config.Config, spec job.Spec) (Result, error) 
 	}, err
 }
 
-func check(state *tenants.State, names []string) (needed bool, err error) {
-	if early := job.Where(state, names, func(s tenants.Standing) bool { return s.Rung < tenants.RungReplicate }); len(early) > 0 {
+func check(state *log.State, names []string) (needed bool, err error) {
+	if early := job.Where(state, names, func(s log.Standing) bool { return s.Rung < tenants.RungReplicate }); len(early) > 0 {
 		return false, &tenants.Refusal{
 			Gate: "stage", Tenants: early, Reason: "a backfill runs at replicate, and it is pending",
 			Next: text.Command("advance", early, "--to", string(tenants.Replicate)),
 		}
 	}
-	if late := job.Where(state, names, func(s tenants.Standing) bool { return s.Rung > tenants.RungReplicate }); len(late) > 0 {
+	if late := job.Where(state, names, func(s log.Standing) bool { return s.Rung > tenants.RungReplicate }); len(late) > 0 {
 		return false, &tenants.Refusal{
 			Gate: "stage", Tenants: late,
 			Reason: fmt.Sprintf("a backfill runs at replicate, and it is at %s, where the sweep copies whatever is missing", state.Of(late[0]).Stage()),
 			Next:   text.Command("verify", late),
 		}
 	}
-	return len(job.Where(state, names, func(s tenants.Standing) bool { return !s.Backfilled })) > 0, nil
+	return len(job.Where(state, names, func(s log.Standing) bool { return !s.Backfilled })) > 0, nil
 }
 
 // conclude appends an entry for the tenants that stayed in their stage and have no failed key.
-func conclude(kind tenants.Kind) func(context.Context, *job.Job, *job.Findings) ([]string, error) {
+func conclude(kind log.Kind) func(context.Context, *job.Job, *job.Findings) ([]string, error) {
 	return func(ctx context.Context, j *job.Job, found *job.Findings) (clean []string, err error) {
-		_, err = j.Control.Update(ctx, func(state *tenants.State) (*tenants.Entry, error) {
+		_, err = j.Control.Update(ctx, func(state *log.State) (*log.Entry, error) {
 			if clean = j.Clean(state, found.Failed()); len(clean) == 0 {
 				return nil, nil
 			}
-			return &tenants.Entry{Kind: kind, Tenants: clean, Under: j.Under}, nil
+			return &log.Entry{Kind: kind, Tenants: clean, Under: j.Under}, nil
 		})
 		return clean, err
 	}

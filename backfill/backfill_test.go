@@ -21,9 +21,10 @@ import (
 	"github.com/btmigrate/btmigrate/backfill"
 	"github.com/btmigrate/btmigrate/config"
 	"github.com/btmigrate/btmigrate/emulator"
-	"github.com/btmigrate/btmigrate/internal/bt"
+	"github.com/btmigrate/btmigrate/internal/bigtable/bt"
+	"github.com/btmigrate/btmigrate/internal/control/log"
 	"github.com/btmigrate/btmigrate/internal/mirror"
-	"github.com/btmigrate/btmigrate/internal/testbed"
+	"github.com/btmigrate/btmigrate/internal/testing/testbed"
 	"github.com/btmigrate/btmigrate/layout"
 	"github.com/btmigrate/btmigrate/row"
 	"github.com/btmigrate/btmigrate/tenants"
@@ -128,7 +129,7 @@ func TestEveryoneLeavesNamedTenantsOut(t *testing.T) {
 		opts.BatchRows = 1
 		wait := start(b.Ctx, b.Config, opts)
 		<-hold.Arrived()
-		b.Append(tenants.Entry{Kind: tenants.KindHold, Tenants: []string{"late"}})
+		b.Append(log.Entry{Kind: log.KindHold, Tenants: []string{"late"}})
 		time.Sleep(2 * b.Config.Timing.Poll)
 		hold.Release()
 		_, err := wait()
@@ -350,8 +351,8 @@ func TestTenantThatLeavesGetsNoMoreWritesAndNoProof(t *testing.T) {
 		hold := b.Server.Hold(writing(keys[0]))
 		wait := start(b.Ctx, b.Config, backfill.Options{Tenants: []string{"a", "b"}, Workers: 1, BatchRows: 2})
 		<-hold.Arrived()
-		b.Append(tenants.Entry{Kind: tenants.KindMove, Tenants: []string{"a"}, To: tenants.RungPending})
-		state := b.Append(tenants.Entry{Kind: tenants.KindMove, Tenants: []string{"a"}, To: tenants.RungReplicate})
+		b.Append(log.Entry{Kind: log.KindMove, Tenants: []string{"a"}, To: tenants.RungPending})
+		state := b.Append(log.Entry{Kind: log.KindMove, Tenants: []string{"a"}, To: tenants.RungReplicate})
 		time.Sleep(4 * b.Config.Timing.Poll)
 		if members, err := b.Control().Members(b.Ctx); err != nil || len(members) != 1 || members[0].Ack >= state.Seq-1 {
 			t.Errorf("the worker acknowledged with a write in flight: %v, %v", members, err)
@@ -442,7 +443,7 @@ func TestClear(t *testing.T) {
 					t.Fatalf("got %v", err)
 				}
 
-				b.Append(tenants.Entry{Kind: tenants.KindMove, Tenants: []string{"*"}, To: tenants.RungPending})
+				b.Append(log.Entry{Kind: log.KindMove, Tenants: []string{"*"}, To: tenants.RungPending})
 				res, err := backfill.Clear(b.Ctx, b.Config, of("*"))
 				b.Must(err)
 				if diff := cmp.Diff(want, b.Dump(b.Table(testbed.Target), bigtable.InfiniteRange(""))); diff != "" || res.Deleted == 0 {
@@ -451,7 +452,7 @@ func TestClear(t *testing.T) {
 				wantCopied(b, kept)
 				history, err := b.Control().History(b.Ctx)
 				b.Must(err)
-				if history[len(history)-1].Kind != tenants.KindReset || len(b.Dump(b.Table(testbed.Source), bigtable.InfiniteRange(""))) != 20 {
+				if history[len(history)-1].Kind != log.KindReset || len(b.Dump(b.Table(testbed.Source), bigtable.InfiniteRange(""))) != 20 {
 					t.Error("the reset is not in the log, or the source has changed")
 				}
 			})

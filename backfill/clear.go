@@ -11,12 +11,13 @@ import (
 	pb "cloud.google.com/go/bigtable/apiv2/bigtablepb"
 
 	"github.com/btmigrate/btmigrate/config"
-	"github.com/btmigrate/btmigrate/internal/bt"
+	"github.com/btmigrate/btmigrate/internal/base/text"
+	"github.com/btmigrate/btmigrate/internal/bigtable/bt"
 	"github.com/btmigrate/btmigrate/internal/control"
+	"github.com/btmigrate/btmigrate/internal/control/log"
+	"github.com/btmigrate/btmigrate/internal/control/roster"
 	"github.com/btmigrate/btmigrate/internal/job"
 	"github.com/btmigrate/btmigrate/internal/mirror"
-	"github.com/btmigrate/btmigrate/internal/roster"
-	"github.com/btmigrate/btmigrate/internal/text"
 	"github.com/btmigrate/btmigrate/layout"
 	"github.com/btmigrate/btmigrate/row"
 	"github.com/btmigrate/btmigrate/tenants"
@@ -40,7 +41,7 @@ func Clear(ctx context.Context, cfg config.Config, opts Options) (Result, error)
 		},
 		Prepare:   awaitProxies,
 		NewWorker: func(j *job.Job) func(context.Context, *job.Piece) error { return newClearer(j, &met).clear },
-		Conclude:  conclude(tenants.KindReset),
+		Conclude:  conclude(log.KindReset),
 	})
 	if err != nil {
 		return res, err
@@ -109,8 +110,8 @@ func checkKnown(ctx context.Context, cfg config.Config, names []string) error {
 	return &roster.UnknownError{Unknown: unknown}
 }
 
-func checkPending(state *tenants.State, names []string) (needed bool, err error) {
-	moved := job.Where(state, names, func(s tenants.Standing) bool { return s.Rung != tenants.RungPending })
+func checkPending(state *log.State, names []string) (needed bool, err error) {
+	moved := job.Where(state, names, func(s log.Standing) bool { return s.Rung != tenants.RungPending })
 	if len(moved) == 0 {
 		return true, nil
 	}

@@ -11,8 +11,8 @@ import (
 	"cloud.google.com/go/bigtable"
 	"github.com/cespare/xxhash/v2"
 
+	"github.com/btmigrate/btmigrate/cli/internal/demo"
 	"github.com/btmigrate/btmigrate/config"
-	"github.com/btmigrate/btmigrate/internal/demo"
 	"github.com/btmigrate/btmigrate/internal/mirror"
 	"github.com/btmigrate/btmigrate/layout"
 	"github.com/btmigrate/btmigrate/row"

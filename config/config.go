@@ -11,7 +11,7 @@ import (
 	"google.golang.org/api/option"
 	"google.golang.org/grpc"
 
-	"github.com/btmigrate/btmigrate/internal/exclude"
+	"github.com/btmigrate/btmigrate/internal/bigtable/exclude"
 	"github.com/btmigrate/btmigrate/layout"
 	"github.com/btmigrate/btmigrate/metrics"
 )

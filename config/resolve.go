@@ -11,8 +11,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/btmigrate/btmigrate/internal/exclude"
-	"github.com/btmigrate/btmigrate/internal/keys"
+	"github.com/btmigrate/btmigrate/internal/base/keys"
+	"github.com/btmigrate/btmigrate/internal/bigtable/exclude"
 	"github.com/btmigrate/btmigrate/metrics"
 )
 

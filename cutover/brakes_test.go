@@ -14,7 +14,8 @@ import (
 	"github.com/btmigrate/btmigrate/cutover"
 	"github.com/btmigrate/btmigrate/dualwrite"
 	"github.com/btmigrate/btmigrate/emulator"
-	"github.com/btmigrate/btmigrate/internal/testbed"
+	"github.com/btmigrate/btmigrate/internal/control/log"
+	"github.com/btmigrate/btmigrate/internal/testing/testbed"
 	"github.com/btmigrate/btmigrate/tenants"
 )
 
@@ -182,8 +183,8 @@ func TestAnAdvanceUnderWayYieldsToARollback(t *testing.T) {
 			done <- err
 		}()
 		time.Sleep(10 * time.Second)
-		b.Append(tenants.Entry{
-			Kind: tenants.KindMove, Tenants: []string{"acme"}, To: tenants.RungVerify, Rollback: true,
+		b.Append(log.Entry{
+			Kind: log.KindMove, Tenants: []string{"acme"}, To: tenants.RungVerify, Rollback: true,
 		})
 		err := <-done
 		if !isRefusalBy(err, "hold") || b.State().Rung("acme") != tenants.RungVerify {

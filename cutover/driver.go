@@ -13,8 +13,9 @@ import (
 	"sync"
 
 	"github.com/btmigrate/btmigrate/config"
-	"github.com/btmigrate/btmigrate/internal/bt"
+	"github.com/btmigrate/btmigrate/internal/bigtable/bt"
 	"github.com/btmigrate/btmigrate/internal/control"
+	"github.com/btmigrate/btmigrate/internal/control/log"
 	"github.com/btmigrate/btmigrate/internal/mirror"
 	"github.com/btmigrate/btmigrate/tenants"
 )
@@ -113,11 +114,11 @@ func (d *Driver) Config() config.Config { return d.cfg }
 func (d *Driver) MayStepUp() error { return d.control.MayStepUp() }
 
 // State reads the log to its end.
-func (d *Driver) State(ctx context.Context) (*tenants.State, error) { return d.control.State(ctx) }
+func (d *Driver) State(ctx context.Context) (*log.State, error) { return d.control.State(ctx) }
 
 // History returns the log's entries, oldest first. Given tenants, it returns the entries that
 // concerned any of them, which for a tenant include those of [tenants.Everyone] until it was named.
-func (d *Driver) History(ctx context.Context, names ...string) ([]tenants.Entry, error) {
+func (d *Driver) History(ctx context.Context, names ...string) ([]log.Entry, error) {
 	entries, err := d.control.History(ctx)
 	if err != nil || len(names) == 0 {
 		return entries, err
@@ -136,7 +137,7 @@ func (d *Driver) History(ctx context.Context, names ...string) ([]tenants.Entry,
 			followedUntil = max(followedUntil, named)
 		}
 	}
-	return slices.DeleteFunc(entries, func(e tenants.Entry) bool {
+	return slices.DeleteFunc(entries, func(e log.Entry) bool {
 		return len(e.Tenants) > 0 && !slices.ContainsFunc(e.Tenants, func(t string) bool {
 			return wanted[t] || (t == tenants.Everyone && e.Seq < followedUntil)
 		})

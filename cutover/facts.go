@@ -7,16 +7,17 @@ import (
 	"slices"
 	"time"
 
-	"github.com/btmigrate/btmigrate/internal/bt"
+	"github.com/btmigrate/btmigrate/internal/bigtable/bt"
 	"github.com/btmigrate/btmigrate/internal/control"
-	"github.com/btmigrate/btmigrate/internal/evidence"
+	"github.com/btmigrate/btmigrate/internal/control/evidence"
+	"github.com/btmigrate/btmigrate/internal/control/log"
 	"github.com/btmigrate/btmigrate/internal/mirror"
 	"github.com/btmigrate/btmigrate/row"
 	"github.com/btmigrate/btmigrate/tenants"
 )
 
 // gather reads the members and the evidence about names, or about all tenants if there are none.
-func (d *Driver) gather(ctx context.Context, state *tenants.State, names []string) (f *facts, err error) {
+func (d *Driver) gather(ctx context.Context, state *log.State, names []string) (f *facts, err error) {
 	f = &facts{cfg: d.cfg, now: d.cfg.Now(), state: state}
 	if f.members, err = d.control.Members(ctx); err != nil {
 		return nil, err
@@ -26,7 +27,7 @@ func (d *Driver) gather(ctx context.Context, state *tenants.State, names []strin
 }
 
 // journalOwner returns the name under which the log knows the tenant that a journalled key holds up.
-func (d *Driver) journalOwner(state *tenants.State, key string) string {
+func (d *Driver) journalOwner(state *log.State, key string) string {
 	tenant, fits := d.m.Tenants.Of(key)
 	if !fits {
 		tenant, _ = d.m.Tenants.OfPrefix(key)
@@ -35,7 +36,7 @@ func (d *Driver) journalOwner(state *tenants.State, key string) string {
 }
 
 // countJournal counts the journal's rows by tenant. If limit is set it stops after that many.
-func (d *Driver) countJournal(ctx context.Context, state *tenants.State, limit int) (map[string]int, error) {
+func (d *Driver) countJournal(ctx context.Context, state *log.State, limit int) (map[string]int, error) {
 	counts, total := map[string]int{}, 0
 	err := d.m.EachJournalled(ctx, []row.Range{{}}, func(key string, _ []mirror.Intent) error {
 		counts[d.journalOwner(state, key)]++
@@ -49,7 +50,7 @@ func (d *Driver) countJournal(ctx context.Context, state *tenants.State, limit i
 
 // pass checks the gates of a step against state, and returns the overrides that it needed. The facts
 // that cost most are gathered last, and only while every gate is open on those that are known.
-func (r *run) pass(ctx context.Context, state *tenants.State, s step) ([]string, error) {
+func (r *run) pass(ctx context.Context, state *log.State, s step) ([]string, error) {
 	f, err := r.gather(ctx, state, s.tenants)
 	if err != nil {
 		return nil, err
@@ -115,7 +116,7 @@ func (r *run) awaitReplicas(ctx context.Context, f *facts, s step) error {
 
 // emptyJournal returns the journal's counts once it has no row of names. Until then it repairs rows
 // as their intents expire; it gives up when the target fails, or every entry has had time to expire.
-func (r *run) emptyJournal(ctx context.Context, state *tenants.State, names []string) (counts map[string]int, err error) {
+func (r *run) emptyJournal(ctx context.Context, state *log.State, names []string) (counts map[string]int, err error) {
 	wanted := map[string]bool{}
 	for _, name := range names {
 		wanted[state.Subject(name)] = true

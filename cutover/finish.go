@@ -6,7 +6,8 @@ import (
 	"strings"
 
 	"github.com/btmigrate/btmigrate/config"
-	"github.com/btmigrate/btmigrate/internal/text"
+	"github.com/btmigrate/btmigrate/internal/base/text"
+	"github.com/btmigrate/btmigrate/internal/control/log"
 	"github.com/btmigrate/btmigrate/tenants"
 	"github.com/btmigrate/btmigrate/verify"
 )
@@ -61,7 +62,7 @@ func (d *Driver) Finish(ctx context.Context, opts FinishOptions) (res Finished, 
 		res.Audit, state, err = d.close(ctx, state, opts)
 	}
 	if state != nil {
-		res.Skipped = those(state, state.Named(), func(s tenants.Standing) bool { return s.Skipped })
+		res.Skipped = those(state, state.Named(), func(s log.Standing) bool { return s.Skipped })
 		res.Excluded = d.cfg.Exclude
 		res.Direct = d.m.Layout.Identity() && len(res.Skipped) == 0
 	}
@@ -80,7 +81,7 @@ func (d *Driver) Finish(ctx context.Context, opts FinishOptions) (res Finished, 
 }
 
 // prepareFinish checks what can be checked at once, and returns the log after any upgrade.
-func (d *Driver) prepareFinish(ctx context.Context, state *tenants.State, opts FinishOptions) (*tenants.State, error) {
+func (d *Driver) prepareFinish(ctx context.Context, state *log.State, opts FinishOptions) (*log.State, error) {
 	if err := allStopped(state); err != nil {
 		return nil, err
 	}
@@ -96,15 +97,15 @@ func (d *Driver) prepareFinish(ctx context.Context, state *tenants.State, opts F
 	return d.State(ctx)
 }
 
-func allStopped(state *tenants.State) error {
-	early := those(state, everybody(state), func(s tenants.Standing) bool { return s.Rung < tenants.RungStopWrite && !s.Skipped })
+func allStopped(state *log.State) error {
+	early := those(state, everybody(state), func(s log.Standing) bool { return s.Rung < tenants.RungStopWrite && !s.Skipped })
 	if len(early) > 0 {
 		return &tenants.Refusal{
 			Gate: "stage", Tenants: early, Next: text.Command("status", early),
 			Reason: fmt.Sprintf("at %s, needs every tenant, and '*' for all others, at stop-write or skipped", state.Of(early[0]).Stage()),
 		}
 	}
-	if unproven := those(state, everybody(state), func(s tenants.Standing) bool { return s.SchemaChanged }); len(unproven) > 0 {
+	if unproven := those(state, everybody(state), func(s log.Standing) bool { return s.SchemaChanged }); len(unproven) > 0 {
 		return &tenants.Refusal{
 			Gate: sweepGate.name, Tenants: unproven, Next: text.Command("verify", unproven),
 			Reason: "not proven since the families or clusters changed, needs a proven sweep",

@@ -8,14 +8,15 @@ import (
 	"time"
 
 	"github.com/btmigrate/btmigrate/backfill"
-	"github.com/btmigrate/btmigrate/internal/bt"
+	"github.com/btmigrate/btmigrate/internal/bigtable/bt"
+	"github.com/btmigrate/btmigrate/internal/control/log"
 	"github.com/btmigrate/btmigrate/metrics"
 	"github.com/btmigrate/btmigrate/tenants"
 	"github.com/btmigrate/btmigrate/verify"
 )
 
 // close checks the rows, and appends the entry after which no member syncs or writes to the source.
-func (d *Driver) close(ctx context.Context, state *tenants.State, opts FinishOptions) (audit verify.AuditResult, _ *tenants.State, err error) {
+func (d *Driver) close(ctx context.Context, state *log.State, opts FinishOptions) (audit verify.AuditResult, _ *log.State, err error) {
 	// A proxy that is cautious, or still at the handover, would go on placing intents.
 	seq, _ := lastMove(state, everybody(state))
 	if err := d.strictly(ctx, seq, "stop-write"); err != nil {
@@ -40,7 +41,7 @@ func (d *Driver) close(ctx context.Context, state *tenants.State, opts FinishOpt
 		return audit, state, err
 	}
 	since := min(state.Seq, audit.Under)
-	state, err = d.control.Update(ctx, func(now *tenants.State) (*tenants.Entry, error) {
+	state, err = d.control.Update(ctx, func(now *log.State) (*log.Entry, error) {
 		switch {
 		case now.CloseSeq != 0 || now.Finished():
 			return nil, nil
@@ -49,7 +50,7 @@ func (d *Driver) close(ctx context.Context, state *tenants.State, opts FinishOpt
 				Gate: "stage", Reason: "a tenant moved, or the families changed, while the rows were being checked", Next: "migratectl finish",
 			}
 		}
-		entry := &tenants.Entry{Kind: tenants.KindClose, Under: audit.Under, Began: audit.Began, Reason: opts.Reason}
+		entry := &log.Entry{Kind: log.KindClose, Under: audit.Under, Began: audit.Began, Reason: opts.Reason}
 		if !audit.Clean() {
 			entry.Overrides = []string{"audit"}
 		}
@@ -59,8 +60,8 @@ func (d *Driver) close(ctx context.Context, state *tenants.State, opts FinishOpt
 }
 
 // clearSkipped removes what was once copied of skipped tenants, which would otherwise pass for their rows.
-func (d *Driver) clearSkipped(ctx context.Context, state *tenants.State, opts FinishOptions) error {
-	copied := those(state, state.Named(), func(s tenants.Standing) bool { return s.Skipped && s.MoveSeq > 0 })
+func (d *Driver) clearSkipped(ctx context.Context, state *log.State, opts FinishOptions) error {
+	copied := those(state, state.Named(), func(s log.Standing) bool { return s.Skipped && s.MoveSeq > 0 })
 	if len(copied) == 0 {
 		return nil
 	}
@@ -84,7 +85,7 @@ func (d *Driver) awaitLateWrites(ctx context.Context) error {
 
 // missed returns the error for a write that the check of the rows may have missed, or nil. Every member
 // must have acknowledged the close, so that no more can come.
-func (d *Driver) missed(ctx context.Context, closed *tenants.State, opts FinishOptions) (verdict, err error) {
+func (d *Driver) missed(ctx context.Context, closed *log.State, opts FinishOptions) (verdict, err error) {
 	late, err := d.m.LastLate(ctx)
 	for _, write := range late {
 		switch {
@@ -102,7 +103,7 @@ func (d *Driver) missed(ctx context.Context, closed *tenants.State, opts FinishO
 
 // conclude moves everyone to the last rung, whose writes set no token, once no sync can still land. If
 // the check of the rows no longer holds, it reopens the migration instead.
-func (d *Driver) conclude(ctx context.Context, closed *tenants.State, opts FinishOptions) (*tenants.State, error) {
+func (d *Driver) conclude(ctx context.Context, closed *log.State, opts FinishOptions) (*log.State, error) {
 	if err := d.strictly(ctx, closed.CloseSeq, "the close"); err != nil {
 		return nil, err
 	}
@@ -110,11 +111,11 @@ func (d *Driver) conclude(ctx context.Context, closed *tenants.State, opts Finis
 	if failure == nil && verdict == nil {
 		verdict, failure = d.lastLook(ctx)
 	}
-	entry := &tenants.Entry{Kind: tenants.KindFinish, Reason: opts.Reason}
+	entry := &log.Entry{Kind: log.KindFinish, Reason: opts.Reason}
 	if verdict != nil {
-		entry = &tenants.Entry{Kind: tenants.KindReopen, Reason: verdict.Error()}
+		entry = &log.Entry{Kind: log.KindReopen, Reason: verdict.Error()}
 	}
-	state, err := d.control.Update(ctx, func(state *tenants.State) (*tenants.Entry, error) {
+	state, err := d.control.Update(ctx, func(state *log.State) (*log.Entry, error) {
 		switch {
 		case state.Finished(): // by another finish, which may have removed the meta family under this one
 			verdict = nil

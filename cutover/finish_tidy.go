@@ -3,7 +3,8 @@ package cutover
 import (
 	"context"
 
-	"github.com/btmigrate/btmigrate/internal/bt"
+	"github.com/btmigrate/btmigrate/internal/bigtable/bt"
+	"github.com/btmigrate/btmigrate/internal/control/log"
 	"github.com/btmigrate/btmigrate/internal/mirror"
 	"github.com/btmigrate/btmigrate/row"
 	"github.com/btmigrate/btmigrate/tenants"
@@ -13,7 +14,7 @@ import (
 //
 // A translator checks its configuration against the marker, and learns from it whom to refuse. So the
 // marker stays unless the target is for direct use. Under copy nothing else of the meta family does.
-func (d *Driver) tidy(ctx context.Context, state *tenants.State, direct bool) error {
+func (d *Driver) tidy(ctx context.Context, state *log.State, direct bool) error {
 	target, err := d.describe(ctx, d.cfg.Target)
 	if err != nil {
 		return err

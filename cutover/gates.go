@@ -5,7 +5,8 @@ import (
 	"time"
 
 	"github.com/btmigrate/btmigrate/config"
-	"github.com/btmigrate/btmigrate/internal/evidence"
+	"github.com/btmigrate/btmigrate/internal/control/evidence"
+	"github.com/btmigrate/btmigrate/internal/control/log"
 	"github.com/btmigrate/btmigrate/tenants"
 )
 
@@ -33,7 +34,7 @@ var overridable = []string{GateSoak, GateMatchRate, GateLatency}
 type facts struct {
 	cfg      config.Config
 	now      time.Time
-	state    *tenants.State
+	state    *log.State
 	members  []tenants.Member
 	evidence *evidence.Book
 	// journal counts the journal's rows by the name under which the log knows their tenant.
@@ -51,7 +52,7 @@ type facts struct {
 
 // subject is a tenant before a gate.
 type subject struct {
-	tenants.Standing
+	log.Standing
 	// names is what a suggested command should name: the tenant, or all that are moving with it.
 	names    []string
 	journal  int

@@ -8,8 +8,9 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/btmigrate/btmigrate/internal/base/text"
+	"github.com/btmigrate/btmigrate/internal/control/log"
 	"github.com/btmigrate/btmigrate/internal/mirror"
-	"github.com/btmigrate/btmigrate/internal/text"
 	"github.com/btmigrate/btmigrate/tenants"
 )
 
@@ -56,7 +57,7 @@ const (
 )
 
 // sample compares rows from across the tenants of a step, and returns what differs, or nil.
-func (d *Driver) sample(ctx context.Context, state *tenants.State, names []string) (*difference, error) {
+func (d *Driver) sample(ctx context.Context, state *log.State, names []string) (*difference, error) {
 	nameOf := func(tenant string) (name string, moving bool) {
 		if _, named := slices.BinarySearch(names, tenant); named {
 			return tenant, true
@@ -131,8 +132,8 @@ func (r *run) checkSample(ctx context.Context, f *facts, s step) (err error) {
 		r.sampled = sampled{step: s, at: time.Now()}
 	case !r.DryRun:
 		// If the log has moved on, the difference may be a rollback's. The caller then starts again.
-		_, err = r.control.Append(ctx, f.state, tenants.Entry{
-			Kind: tenants.KindDiffers, Tenants: f.sampled.tenants, Under: f.state.Seq + 1, Reason: "a sampled row differs",
+		_, err = r.control.Append(ctx, f.state, log.Entry{
+			Kind: log.KindDiffers, Tenants: f.sampled.tenants, Under: f.state.Seq + 1, Reason: "a sampled row differs",
 		})
 	}
 	return err

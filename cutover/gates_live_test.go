@@ -15,7 +15,8 @@ import (
 	"github.com/btmigrate/btmigrate/config"
 	"github.com/btmigrate/btmigrate/cutover"
 	"github.com/btmigrate/btmigrate/emulator"
-	"github.com/btmigrate/btmigrate/internal/testbed"
+	"github.com/btmigrate/btmigrate/internal/control/log"
+	"github.com/btmigrate/btmigrate/internal/testing/testbed"
 	"github.com/btmigrate/btmigrate/tenants"
 	"github.com/btmigrate/btmigrate/verify"
 )
@@ -137,7 +138,7 @@ func TestTheFinalSweepFollowsTheSoakAndIsFresh(t *testing.T) {
 
 		time.Sleep(soak)
 		b.Sweep("acme")
-		time.Sleep(tenants.MaxProofAge + time.Second)
+		time.Sleep(log.MaxProofAge + time.Second)
 		wantError(t, stopWrite(), "more than a day ago")
 		b.Sweep("acme")
 		b.Must(stopWrite())

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/btmigrate/btmigrate/internal/text"
+	"github.com/btmigrate/btmigrate/internal/base/text"
 )
 
 // These gates rest on what the log and the journal record.

@@ -6,7 +6,8 @@ import (
 	"slices"
 
 	"github.com/btmigrate/btmigrate/config"
-	"github.com/btmigrate/btmigrate/internal/text"
+	"github.com/btmigrate/btmigrate/internal/base/text"
+	"github.com/btmigrate/btmigrate/internal/control/log"
 	"github.com/btmigrate/btmigrate/tenants"
 )
 
@@ -25,7 +26,7 @@ type Mark struct {
 // Hold keeps tenants from moving up, also when [tenants.Everyone] does. They can still be rolled
 // back. It returns those that were not held before.
 func (d *Driver) Hold(ctx context.Context, m Mark) ([]string, error) {
-	return d.mark(ctx, m, tenants.KindHold, func(state *tenants.State, names []string) ([]string, error) {
+	return d.mark(ctx, m, log.KindHold, func(state *log.State, names []string) ([]string, error) {
 		return slices.DeleteFunc(slices.Clone(names), func(name string) bool { return state.Of(name).Held && state.Subject(name) == name }), nil
 	})
 }
@@ -33,8 +34,8 @@ func (d *Driver) Hold(ctx context.Context, m Mark) ([]string, error) {
 // Release lifts a hold, and lets rollouts and selectors take up a tenant that was rolled back. It
 // returns those that were either.
 func (d *Driver) Release(ctx context.Context, m Mark) ([]string, error) {
-	return d.mark(ctx, m, tenants.KindRelease, func(state *tenants.State, names []string) ([]string, error) {
-		return those(state, names, func(s tenants.Standing) bool { return s.Held || s.RolledBack }), nil
+	return d.mark(ctx, m, log.KindRelease, func(state *log.State, names []string) ([]string, error) {
+		return those(state, names, func(s log.Standing) bool { return s.Held || s.RolledBack }), nil
 	})
 }
 
@@ -44,9 +45,9 @@ func (d *Driver) Skip(ctx context.Context, m Mark) ([]string, error) {
 	if slices.Contains(m.Tenants, tenants.Everyone) {
 		return nil, fmt.Errorf("%w: '*' cannot be skipped, as it stands for future tenants too", config.ErrInvalid)
 	}
-	return d.mark(ctx, m, tenants.KindSkip, func(state *tenants.State, names []string) ([]string, error) {
-		names = those(state, names, func(s tenants.Standing) bool { return !s.Skipped })
-		if moving := those(state, names, func(s tenants.Standing) bool { return s.Rung != tenants.RungPending }); len(moving) > 0 {
+	return d.mark(ctx, m, log.KindSkip, func(state *log.State, names []string) ([]string, error) {
+		names = those(state, names, func(s log.Standing) bool { return !s.Skipped })
+		if moving := those(state, names, func(s log.Standing) bool { return s.Rung != tenants.RungPending }); len(moving) > 0 {
 			return nil, &tenants.Refusal{Gate: "stage", Tenants: moving, Reason: "only a pending tenant can be skipped",
 				Next: text.Command("rollback", moving, "--to pending")}
 		}
@@ -65,13 +66,13 @@ func (d *Driver) Unskip(ctx context.Context, m Mark) ([]string, error) {
 	if err != nil {
 		return nil, err
 	}
-	skipped := func(s tenants.Standing) bool { return s.Skipped }
+	skipped := func(s log.Standing) bool { return s.Skipped }
 	if !m.DryRun && state.CloseSeq == 0 && len(those(state, m.Tenants, skipped)) > 0 {
 		if err := d.upgrade(ctx, "lifting a skip"); err != nil {
 			return nil, err
 		}
 	}
-	return d.mark(ctx, m, tenants.KindUnskip, func(state *tenants.State, names []string) ([]string, error) {
+	return d.mark(ctx, m, log.KindUnskip, func(state *log.State, names []string) ([]string, error) {
 		names = those(state, names, skipped)
 		if len(names) == 0 || (state.CloseSeq == 0 && !state.Finished()) {
 			return names, nil

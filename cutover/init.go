@@ -10,9 +10,10 @@ import (
 	"strings"
 
 	"github.com/btmigrate/btmigrate/config"
+	"github.com/btmigrate/btmigrate/internal/base/text"
 	"github.com/btmigrate/btmigrate/internal/control"
+	"github.com/btmigrate/btmigrate/internal/control/log"
 	"github.com/btmigrate/btmigrate/internal/mirror"
-	"github.com/btmigrate/btmigrate/internal/text"
 	"github.com/btmigrate/btmigrate/tenants"
 )
 
@@ -173,7 +174,7 @@ func (s *site) planStart() ([]action, error) {
 	}
 	actions, err := s.planTable(s.cfg.Target, s.target, withMeta(s.shape.Target))
 	start := func(ctx context.Context) error {
-		entry, err := s.firstEntry(ctx, tenants.KindInit)
+		entry, err := s.firstEntry(ctx, log.KindInit)
 		if err != nil {
 			return err
 		}
@@ -181,7 +182,7 @@ func (s *site) planStart() ([]action, error) {
 		entry.Identity = &identity
 		entry.Schema = &s.shape.Source
 		entry.LayoutVersion = version
-		_, err = s.control.Append(ctx, &tenants.State{}, entry)
+		_, err = s.control.Append(ctx, &log.State{}, entry)
 		if errors.Is(err, control.ErrConflict) {
 			return nil // another init was first; marking the target checks that it agrees
 		}
@@ -212,8 +213,8 @@ func (s *site) planLayout() ([]action, error) {
 		return nil, s.control.CheckLayout(s.state)
 	}
 	move := func(ctx context.Context) error {
-		_, err := s.control.Update(ctx, func(state *tenants.State) (*tenants.Entry, error) {
-			return &tenants.Entry{Kind: tenants.KindLayout, LayoutVersion: version}, layoutMayChange(state)
+		_, err := s.control.Update(ctx, func(state *log.State) (*log.Entry, error) {
+			return &log.Entry{Kind: log.KindLayout, LayoutVersion: version}, layoutMayChange(state)
 		})
 		if err != nil || s.marker == nil {
 			return err
@@ -224,7 +225,7 @@ func (s *site) planLayout() ([]action, error) {
 	return []action{{what: what, do: move}}, layoutMayChange(s.state)
 }
 
-func layoutMayChange(state *tenants.State) error {
+func layoutMayChange(state *log.State) error {
 	past := tenantsAt(state, tenants.RungVerify, tenants.RungFinished)
 	if len(past) == 0 {
 		return nil

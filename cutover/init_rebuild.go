@@ -5,7 +5,7 @@ import (
 	"fmt"
 
 	"github.com/btmigrate/btmigrate/internal/control"
-	"github.com/btmigrate/btmigrate/tenants"
+	"github.com/btmigrate/btmigrate/internal/control/log"
 )
 
 // planRebuild starts the log afresh from the target, whose marker shows that the control table is lost
@@ -36,13 +36,13 @@ func (s *site) planRebuild() ([]action, error) {
 }
 
 func (s *site) rebuild(ctx context.Context) error {
-	err := s.control.Rebuild(ctx, func(ctx context.Context) (control.Stamp, tenants.Snapshot, error) {
+	err := s.control.Rebuild(ctx, func(ctx context.Context) (control.Stamp, log.Snapshot, error) {
 		marker, snapshot, err := s.m.ReadSnapshot(ctx)
 		if err == nil && (snapshot == nil || marker.Identity != s.marker.Identity) {
 			err = fmt.Errorf("the marker of %s changed during the rebuild", s.cfg.Target.Name())
 		}
 		if err != nil {
-			return control.Stamp{}, tenants.Snapshot{}, err
+			return control.Stamp{}, log.Snapshot{}, err
 		}
 		return marker.Log, *snapshot, nil
 	})

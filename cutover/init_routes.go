@@ -5,13 +5,14 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/btmigrate/btmigrate/internal/bt"
+	"github.com/btmigrate/btmigrate/internal/bigtable/bt"
+	"github.com/btmigrate/btmigrate/internal/control/log"
 	"github.com/btmigrate/btmigrate/internal/mirror"
 	"github.com/btmigrate/btmigrate/tenants"
 )
 
-func (d *Driver) probe(ctx context.Context, routes tenants.Routes) (tenants.Routes, error) {
-	return bt.Retry(ctx, d.cfg.Timing.WriteTimeout, func(ctx context.Context) (tenants.Routes, error) {
+func (d *Driver) probe(ctx context.Context, routes log.Routes) (log.Routes, error) {
+	return bt.Retry(ctx, d.cfg.Timing.WriteTimeout, func(ctx context.Context) (log.Routes, error) {
 		return d.m.Probe(ctx, routes)
 	})
 }
@@ -39,7 +40,7 @@ func (s *site) planRoutes() ([]action, error) {
 		return nil, &tenants.Refusal{Gate: "cluster", Reason: detour,
 			Next: "correct the configuration; to fail over, route the app profiles that the proxies use to the other cluster"}
 	}
-	entry := tenants.Entry{Kind: tenants.KindRoutes, Routes: s.routes, Reason: mirror.Detour(s.state.Routes, s.routes)}
+	entry := log.Entry{Kind: log.KindRoutes, Routes: s.routes, Reason: mirror.Detour(s.state.Routes, s.routes)}
 	entry.Voids = entry.Reason != ""
 	gone := slices.ContainsFunc(slices.Collect(maps.Keys(s.logged)), func(t tenants.Table) bool {
 		return s.logged[t].Cluster == "" && s.routes[t].Cluster != ""
@@ -52,7 +53,7 @@ func (s *site) planRoutes() ([]action, error) {
 		what = "record a failover, which voids every sweep (" + entry.Reason + ")"
 	}
 	record := func(ctx context.Context) error {
-		_, err := s.control.Update(ctx, func(state *tenants.State) (*tenants.Entry, error) {
+		_, err := s.control.Update(ctx, func(state *log.State) (*log.Entry, error) {
 			if maps.Equal(state.Routes, s.routes) {
 				return nil, nil
 			}

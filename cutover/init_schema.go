@@ -7,8 +7,9 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/btmigrate/btmigrate/internal/bt"
-	"github.com/btmigrate/btmigrate/internal/eval"
+	"github.com/btmigrate/btmigrate/internal/bigtable/bt"
+	"github.com/btmigrate/btmigrate/internal/bigtable/eval"
+	"github.com/btmigrate/btmigrate/internal/control/log"
 	"github.com/btmigrate/btmigrate/internal/mirror"
 	"github.com/btmigrate/btmigrate/row"
 	"github.com/btmigrate/btmigrate/tenants"
@@ -101,7 +102,7 @@ func (s *site) mayRevive(names []string) error {
 }
 
 // leftovers lists the target's families that held nothing but dropped ones.
-func (s *site) leftovers(families tenants.Families) []string {
+func (s *site) leftovers(families log.Families) []string {
 	once := row.Schema{Families: slices.Clone(families.Schema.Families)}
 	for _, name := range families.Dropped {
 		once.Families = append(once.Families, row.Family{Name: name})
@@ -152,10 +153,10 @@ func (s *site) beginChange(changes []string, voids bool) action {
 				return err
 			}
 		}
-		_, err := s.control.Update(ctx, func(state *tenants.State) (*tenants.Entry, error) {
+		_, err := s.control.Update(ctx, func(state *log.State) (*log.Entry, error) {
 			unknown := slices.DeleteFunc(slices.Clone(state.NewFamilies), func(name string) bool { return schema.Family(name) == nil })
-			return &tenants.Entry{
-				Kind: tenants.KindSchema, Schema: &schema, NewFamilies: append(unknown, absent(schema, state.Schema)...),
+			return &log.Entry{
+				Kind: log.KindSchema, Schema: &schema, NewFamilies: append(unknown, absent(schema, state.Schema)...),
 				Changing: true, Voids: voids,
 			}, nil
 		})
@@ -187,11 +188,11 @@ func (s *site) endChange(stale []string) action {
 		if err := s.dropFamilies(ctx, begun, stale); err != nil {
 			return err
 		}
-		ended, err := s.control.Update(ctx, func(state *tenants.State) (*tenants.Entry, error) {
+		ended, err := s.control.Update(ctx, func(state *log.State) (*log.Entry, error) {
 			if state.SchemaSeq != begun.SchemaSeq {
 				return nil, overtaken(state)
 			}
-			return &tenants.Entry{Kind: tenants.KindSchema, Schema: &state.Schema, Voids: state.Voiding}, nil
+			return &log.Entry{Kind: log.KindSchema, Schema: &state.Schema, Voids: state.Voiding}, nil
 		})
 		if err != nil {
 			return err
@@ -204,14 +205,14 @@ func (s *site) endChange(stale []string) action {
 }
 
 // overtaken is the outcome of an init that another has passed. That one may have done all of its work.
-func overtaken(state *tenants.State) error {
+func overtaken(state *log.State) error {
 	if !state.Changing {
 		return nil
 	}
 	return &tenants.Refusal{Gate: "schema", Reason: "another init is changing the families", Next: "migratectl init, once that has ended"}
 }
 
-func (s *site) dropFamilies(ctx context.Context, begun *tenants.State, names []string) error {
+func (s *site) dropFamilies(ctx context.Context, begun *log.State, names []string) error {
 	for _, name := range names {
 		state, err := s.State(ctx)
 		if err != nil || state.SchemaSeq != begun.SchemaSeq { // the name may be in use again

@@ -9,8 +9,9 @@ import (
 	"cloud.google.com/go/bigtable/admin/apiv2/adminpb"
 
 	"github.com/btmigrate/btmigrate/config"
-	"github.com/btmigrate/btmigrate/internal/bt"
-	"github.com/btmigrate/btmigrate/internal/eval"
+	"github.com/btmigrate/btmigrate/internal/bigtable/bt"
+	"github.com/btmigrate/btmigrate/internal/bigtable/eval"
+	"github.com/btmigrate/btmigrate/internal/control/log"
 	"github.com/btmigrate/btmigrate/internal/mirror"
 	"github.com/btmigrate/btmigrate/row"
 	"github.com/btmigrate/btmigrate/tenants"
@@ -94,11 +95,11 @@ func (s *site) create(ctx context.Context, a *bt.TableAdmin, t config.Table, sch
 	return nil
 }
 
-func (s *site) knownOrder() tenants.FamilyOrder {
+func (s *site) knownOrder() log.FamilyOrder {
 	if s.state != nil {
 		return s.state.Order
 	}
-	return tenants.FamilyOrder{Created: absent(s.shape.Source, row.Schema{})}
+	return log.FamilyOrder{Created: absent(s.shape.Source, row.Schema{})}
 }
 
 // splits returns where the source's split points fall in the target, or else in the journal, so that

@@ -3,6 +3,7 @@ package cutover
 import (
 	"time"
 
+	"github.com/btmigrate/btmigrate/internal/control/log"
 	"github.com/btmigrate/btmigrate/tenants"
 )
 
@@ -14,7 +15,7 @@ type step struct {
 
 // nextStep returns the tenants that are furthest from goal, which move first, so that tenants from
 // different rungs join up on the way. It has no tenants once none is short of goal in that direction.
-func nextStep(state *tenants.State, names []string, goal tenants.Rung, up bool) step {
+func nextStep(state *log.State, names []string, goal tenants.Rung, up bool) step {
 	from := goal
 	for _, name := range names {
 		if rung := state.Rung(name); up {
@@ -36,7 +37,7 @@ func nextStep(state *tenants.State, names []string, goal tenants.Rung, up bool) 
 }
 
 // lastMove returns the latest entry that members must have taken in before any of names moves on.
-func lastMove(state *tenants.State, names []string) (seq int64, at time.Time) {
+func lastMove(state *log.State, names []string) (seq int64, at time.Time) {
 	for _, name := range names {
 		if s := state.Of(name); max(s.MoveSeq, s.ReplicateSeq) > seq {
 			seq, at = max(s.MoveSeq, s.ReplicateSeq), s.MovedAt
@@ -46,7 +47,7 @@ func lastMove(state *tenants.State, names []string) (seq int64, at time.Time) {
 }
 
 // those returns the names whose standing passes test.
-func those(state *tenants.State, names []string, test func(tenants.Standing) bool) (out []string) {
+func those(state *log.State, names []string, test func(log.Standing) bool) (out []string) {
 	for _, name := range names {
 		if test(state.Of(name)) {
 			out = append(out, name)

@@ -10,8 +10,9 @@ import (
 	"time"
 
 	"github.com/btmigrate/btmigrate/config"
+	"github.com/btmigrate/btmigrate/internal/base/text"
 	"github.com/btmigrate/btmigrate/internal/control"
-	"github.com/btmigrate/btmigrate/internal/text"
+	"github.com/btmigrate/btmigrate/internal/control/log"
 	"github.com/btmigrate/btmigrate/metrics"
 	"github.com/btmigrate/btmigrate/tenants"
 )
@@ -154,8 +155,8 @@ func (r *run) walk(ctx context.Context, up bool) error {
 	}
 }
 
-func (r *run) take(ctx context.Context, state *tenants.State, next step, up bool) (_ *tenants.State, err error) {
-	entry := tenants.Entry{Kind: tenants.KindMove, Tenants: next.tenants, To: next.to, Reason: r.Reason, Rollback: !up}
+func (r *run) take(ctx context.Context, state *log.State, next step, up bool) (_ *log.State, err error) {
+	entry := log.Entry{Kind: log.KindMove, Tenants: next.tenants, To: next.to, Reason: r.Reason, Rollback: !up}
 	if up {
 		if entry.Overrides, err = r.pass(ctx, state, next); err != nil {
 			return nil, err
@@ -178,10 +179,10 @@ func (r *run) leaveRecord(ctx context.Context, up bool) {
 }
 
 // forbidden applies the rules that refuse a move before it takes any step.
-func (r *run) forbidden(state *tenants.State, up bool) error {
+func (r *run) forbidden(state *log.State, up bool) error {
 	goal := r.To.Rung()
 	if !up {
-		past := those(state, r.Tenants, func(s tenants.Standing) bool { return s.Rung > max(goal, tenants.RungSwitchRead) })
+		past := those(state, r.Tenants, func(s log.Standing) bool { return s.Rung > max(goal, tenants.RungSwitchRead) })
 		if len(past) > 0 {
 			return &tenants.Refusal{Gate: "no-return", Tenants: past, Reason: "writes have begun to go to the target alone, so the source is out of date",
 				Next: "migrate back with a new migration; to complete this one, " + text.Command("advance", past, "--to stop-write")}
@@ -189,13 +190,13 @@ func (r *run) forbidden(state *tenants.State, up bool) error {
 		return nil
 	}
 	// Naming a tenant overrules only a rollback that came before this move began.
-	parked := those(state, r.Tenants, func(s tenants.Standing) bool {
+	parked := those(state, r.Tenants, func(s log.Standing) bool {
 		return s.RolledBack && s.Rung < goal && (r.Unattended || s.MoveSeq > r.began)
 	})
 	if len(parked) > 0 {
 		return &tenants.Refusal{Gate: "hold", Tenants: parked, Reason: "rolled back", Next: text.Command("release", parked)}
 	}
-	short := those(state, r.Tenants, func(s tenants.Standing) bool { return s.Rung < tenants.RungHandover })
+	short := those(state, r.Tenants, func(s log.Standing) bool { return s.Rung < tenants.RungHandover })
 	if goal == tenants.RungStopWrite && len(short) > 0 && r.Confirm != r.cfg.Name && !r.DryRun {
 		return &tenants.Refusal{Gate: "confirm", Tenants: short, Reason: "stop-write cannot be undone, and needs the migration's name as confirmation",
 			Next: text.Command("advance", short, "--to stop-write", "--confirm "+text.Arg(r.cfg.Name))}
@@ -204,7 +205,7 @@ func (r *run) forbidden(state *tenants.State, up bool) error {
 }
 
 // append records a move. A dry run only works out where it would lead.
-func (r *run) append(ctx context.Context, state *tenants.State, entry tenants.Entry) (next *tenants.State, err error) {
+func (r *run) append(ctx context.Context, state *log.State, entry log.Entry) (next *log.State, err error) {
 	if r.DryRun {
 		entry.Seq, entry.Time = state.Seq+1, r.cfg.Now()
 		next, err = state.Apply(entry)
@@ -217,7 +218,7 @@ func (r *run) append(ctx context.Context, state *tenants.State, entry tenants.En
 	return next, err
 }
 
-func (r *run) announce(ctx context.Context, entry tenants.Entry) {
+func (r *run) announce(ctx context.Context, entry log.Entry) {
 	if entry.To.Transient() {
 		return
 	}
@@ -234,13 +235,13 @@ func (r *run) announce(ctx context.Context, entry tenants.Entry) {
 // writes need the target although reads do not use it. It does not count as a rollback. Advance does
 // this itself when it fails, so it is needed only after a driver was killed.
 func (d *Driver) StepBack(ctx context.Context, names []string) error {
-	_, err := d.control.Update(ctx, func(state *tenants.State) (*tenants.Entry, error) {
-		stuck := those(state, names, func(s tenants.Standing) bool { return s.Rung == tenants.RungStrict })
+	_, err := d.control.Update(ctx, func(state *log.State) (*log.Entry, error) {
+		stuck := those(state, names, func(s log.Standing) bool { return s.Rung == tenants.RungStrict })
 		if len(stuck) == 0 {
 			return nil, nil
 		}
 		seq, at := lastMove(state, stuck)
-		entry := &tenants.Entry{Kind: tenants.KindMove, Tenants: stuck, To: tenants.RungVerify, Reason: "the move stopped short of switch-read"}
+		entry := &log.Entry{Kind: log.KindMove, Tenants: stuck, To: tenants.RungVerify, Reason: "the move stopped short of switch-read"}
 		return entry, d.control.AwaitRead(ctx, seq, at)
 	})
 	return err

@@ -13,7 +13,8 @@ import (
 	"github.com/btmigrate/btmigrate/config"
 	"github.com/btmigrate/btmigrate/cutover"
 	"github.com/btmigrate/btmigrate/emulator"
-	"github.com/btmigrate/btmigrate/internal/testbed"
+	"github.com/btmigrate/btmigrate/internal/control/log"
+	"github.com/btmigrate/btmigrate/internal/testing/testbed"
 	"github.com/btmigrate/btmigrate/tenants"
 )
 
@@ -32,7 +33,7 @@ func rungs(b *testbed.Bed, tenant string) (to []tenants.Rung) {
 	entries, err := b.Driver().History(b.Ctx, tenant)
 	b.Must(err)
 	for _, e := range entries {
-		if e.Kind == tenants.KindMove {
+		if e.Kind == log.KindMove {
 			to = append(to, e.To)
 		}
 	}

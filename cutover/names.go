@@ -4,7 +4,7 @@ import (
 	"context"
 	"slices"
 
-	"github.com/btmigrate/btmigrate/internal/roster"
+	"github.com/btmigrate/btmigrate/internal/control/roster"
 )
 
 type (

@@ -14,8 +14,9 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/btmigrate/btmigrate/config"
-	"github.com/btmigrate/btmigrate/internal/bt"
+	"github.com/btmigrate/btmigrate/internal/bigtable/bt"
 	"github.com/btmigrate/btmigrate/internal/control"
+	"github.com/btmigrate/btmigrate/internal/control/log"
 	"github.com/btmigrate/btmigrate/internal/mirror"
 	"github.com/btmigrate/btmigrate/row"
 	"github.com/btmigrate/btmigrate/tenants"
@@ -30,11 +31,11 @@ type site struct {
 	// described holds the settings of the tables that exist.
 	described map[config.Table]*adminpb.Table
 	// routes is where the configuration's app profiles lead, and logged where the log's do now.
-	routes, logged tenants.Routes
+	routes, logged log.Routes
 	marker         *mirror.Marker
 	targetUsed     bool
 	// state is nil without a log, and also for one that is out of date. noLog then says which.
-	state *tenants.State
+	state *log.State
 	noLog error
 }
 
@@ -169,11 +170,11 @@ func checkExclusions(e config.Exclude, source row.Schema) error {
 }
 
 // tenantsAt returns the tenants whose rung lies between two, inclusive.
-func tenantsAt(state *tenants.State, low, high tenants.Rung) []string {
-	return those(state, everybody(state), func(s tenants.Standing) bool { return s.Rung >= low && s.Rung <= high })
+func tenantsAt(state *log.State, low, high tenants.Rung) []string {
+	return those(state, everybody(state), func(s log.Standing) bool { return s.Rung >= low && s.Rung <= high })
 }
 
-func everybody(state *tenants.State) []string { return append(state.Named(), tenants.Everyone) }
+func everybody(state *log.State) []string { return append(state.Named(), tenants.Everyone) }
 
 func refusePairing(next, format string, args ...any) error {
 	return &tenants.Refusal{Gate: "pairing", Reason: fmt.Sprintf(format, args...), Next: next}

@@ -8,6 +8,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/btmigrate/btmigrate/internal/control/log"
 	"github.com/btmigrate/btmigrate/internal/job"
 	"github.com/btmigrate/btmigrate/tenants"
 )
@@ -120,7 +121,7 @@ func (d *Driver) Status(ctx context.Context, names ...string) (_ *Status, err er
 }
 
 // listed returns the tenants of a status that names none.
-func (d *Driver) listed(state *tenants.State) []string {
+func (d *Driver) listed(state *log.State) []string {
 	names := state.Named()
 	if everyone := state.Of(tenants.Everyone); d.m.Tenants.Whole() || everyone.MoveSeq > 0 || everyone.Held {
 		at, _ := slices.BinarySearch(names, tenants.Everyone)
@@ -129,7 +130,7 @@ func (d *Driver) listed(state *tenants.State) []string {
 	return names
 }
 
-func (d *Driver) journalStatus(ctx context.Context, state *tenants.State) (counts map[string]int, s JournalStatus) {
+func (d *Driver) journalStatus(ctx context.Context, state *log.State) (counts map[string]int, s JournalStatus) {
 	limited, cancel := context.WithTimeout(ctx, statusPatience)
 	defer cancel()
 	counts, err := d.countJournal(limited, state, journalCap)
@@ -145,7 +146,7 @@ func (d *Driver) journalStatus(ctx context.Context, state *tenants.State) (count
 	return counts, s
 }
 
-func (d *Driver) driftStatus(ctx context.Context, state *tenants.State) (*tenants.Refusal, error) {
+func (d *Driver) driftStatus(ctx context.Context, state *log.State) (*tenants.Refusal, error) {
 	if state.Finished() {
 		return nil, nil
 	}
@@ -159,7 +160,7 @@ func (d *Driver) driftStatus(ctx context.Context, state *tenants.State) (*tenant
 }
 
 // lastStep returns the command that ends the migration, once no tenant has a step of its own left.
-func lastStep(state *tenants.State) string {
+func lastStep(state *log.State) string {
 	for _, s := range state.All() {
 		if s.Rung != tenants.RungStopWrite && !s.Skipped {
 			return ""

@@ -3,7 +3,8 @@ package cutover
 import (
 	"time"
 
-	"github.com/btmigrate/btmigrate/internal/evidence"
+	"github.com/btmigrate/btmigrate/internal/control/evidence"
+	"github.com/btmigrate/btmigrate/internal/control/log"
 	"github.com/btmigrate/btmigrate/tenants"
 )
 
@@ -83,7 +84,7 @@ func shadowOf(c evidence.Counts) *Shadow {
 }
 
 // nextStage returns the stage above a tenant's, if it can be advanced to one.
-func nextStage(s tenants.Standing) tenants.Stage {
+func nextStage(s log.Standing) tenants.Stage {
 	if s.Rung >= tenants.RungStopWrite || s.Skipped {
 		return ""
 	}
@@ -94,7 +95,7 @@ func nextStage(s tenants.Standing) tenants.Stage {
 }
 
 // movingTo returns where a tenant between two stages is bound.
-func movingTo(s tenants.Standing) tenants.Stage {
+func movingTo(s log.Standing) tenants.Stage {
 	switch {
 	case !s.Rung.Transient():
 		return ""

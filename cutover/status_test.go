@@ -15,8 +15,9 @@ import (
 	"github.com/btmigrate/btmigrate/config"
 	"github.com/btmigrate/btmigrate/cutover"
 	"github.com/btmigrate/btmigrate/emulator"
+	"github.com/btmigrate/btmigrate/internal/control/log"
 	"github.com/btmigrate/btmigrate/internal/job"
-	"github.com/btmigrate/btmigrate/internal/testbed"
+	"github.com/btmigrate/btmigrate/internal/testing/testbed"
 	"github.com/btmigrate/btmigrate/tenants"
 )
 
@@ -73,8 +74,8 @@ func TestStatusGroupsWorstFirst(t *testing.T) {
 		bed.Rollback(tenants.Verify, "back")
 		bed.Force(tenants.RungHandover, "half")
 		bed.Advance(tenants.Replicate, "copying", "held")
-		bed.Append(tenants.Entry{Kind: tenants.KindHold, Tenants: []string{"held"}})
-		bed.Append(tenants.Entry{Kind: tenants.KindSkip, Tenants: []string{"gone"}})
+		bed.Append(log.Entry{Kind: log.KindHold, Tenants: []string{"held"}})
+		bed.Append(log.Entry{Kind: log.KindSkip, Tenants: []string{"gone"}})
 		for _, key := range []string{keys[0], keys[1], keys[1]} {
 			bed.Set(bed.Table(testbed.Source), key, "behind the proxy")
 			bed.Get(app, key)

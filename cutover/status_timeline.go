@@ -4,7 +4,7 @@ import (
 	"context"
 	"time"
 
-	"github.com/btmigrate/btmigrate/internal/evidence"
+	"github.com/btmigrate/btmigrate/internal/control/evidence"
 )
 
 // Sample is the shadow reads of all tenants from Time until the next sample.

@@ -5,8 +5,9 @@ import (
 	"slices"
 	"time"
 
+	"github.com/btmigrate/btmigrate/internal/base/text"
+	"github.com/btmigrate/btmigrate/internal/control/log"
 	"github.com/btmigrate/btmigrate/internal/job"
-	"github.com/btmigrate/btmigrate/internal/text"
 	"github.com/btmigrate/btmigrate/tenants"
 )
 
@@ -95,11 +96,11 @@ func warnings(f *facts, s *Status, unchecked error) []string {
 	}
 	warn(unchecked != nil, "the tables could not be checked for drift: %v", unchecked)
 	if f.state.FailoverSeq > 0 {
-		unproven := those(f.state, everybody(f.state), func(t tenants.Standing) bool { return t.SchemaChanged && t.VoidSeq == f.state.FailoverSeq })
+		unproven := those(f.state, everybody(f.state), func(t log.Standing) bool { return t.SchemaChanged && t.VoidSeq == f.state.FailoverSeq })
 		about(unproven, "a table was reached in another cluster, and these tenants have not been proven since: %s")
 	}
 	about(s.stuckKeys(), "rows that cannot be copied to the target, to be mended or deleted: %s")
-	if f.state.Protocol < tenants.Protocol && !s.Finished {
+	if f.state.Protocol < log.Protocol && !s.Finished {
 		old := earlier(f.members)
 		about(old, "members of an earlier release, which finish waits for: %s")
 		warn(len(old) == 0, "every member runs this release: run migratectl init, so that the control table can be rebuilt if it is lost")

@@ -5,8 +5,9 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/btmigrate/btmigrate/internal/base/text"
 	"github.com/btmigrate/btmigrate/internal/control"
-	"github.com/btmigrate/btmigrate/internal/text"
+	"github.com/btmigrate/btmigrate/internal/control/log"
 	"github.com/btmigrate/btmigrate/tenants"
 )
 
@@ -16,7 +17,7 @@ import (
 // earlier returns the members that may still be running an earlier release.
 func earlier(members []tenants.Member) (ids []string) {
 	for _, m := range members {
-		if m.Protocol < tenants.Protocol {
+		if m.Protocol < log.Protocol {
 			ids = append(ids, m.ID)
 		}
 	}
@@ -25,7 +26,7 @@ func earlier(members []tenants.Member) (ids []string) {
 
 // planUpgrade upgrades the migration if every member is ready for that.
 func (s *site) planUpgrade(ctx context.Context) ([]action, error) {
-	if s.state == nil || s.state.Protocol >= tenants.Protocol || s.state.Finished() {
+	if s.state == nil || s.state.Protocol >= log.Protocol || s.state.Finished() {
 		return nil, nil
 	}
 	members, err := s.control.Members(ctx)
@@ -37,7 +38,7 @@ func (s *site) planUpgrade(ctx context.Context) ([]action, error) {
 			"members", text.Some(old))
 		return nil, nil
 	}
-	what := fmt.Sprintf("upgrade to protocol %d, after which processes of earlier releases do not start", tenants.Protocol)
+	what := fmt.Sprintf("upgrade to protocol %d, after which processes of earlier releases do not start", log.Protocol)
 	upgrade := func(ctx context.Context) error {
 		if err := s.upgrade(ctx, "the upgrade"); err != nil || s.marker == nil {
 			return err
@@ -48,8 +49,8 @@ func (s *site) planUpgrade(ctx context.Context) ([]action, error) {
 }
 
 // mayUpgrade refuses while the migration needs an upgrade that a member may not be ready for.
-func (d *Driver) mayUpgrade(ctx context.Context, state *tenants.State, forWhat string) error {
-	if state.Protocol >= tenants.Protocol {
+func (d *Driver) mayUpgrade(ctx context.Context, state *log.State, forWhat string) error {
+	if state.Protocol >= log.Protocol {
 		return nil
 	}
 	members, err := d.control.Members(ctx)
@@ -69,15 +70,15 @@ func (d *Driver) upgrade(ctx context.Context, forWhat string) error {
 	for {
 		// The members are listed after the log is read, as they register before they read it.
 		state, err := d.State(ctx)
-		if err != nil || state.Protocol >= tenants.Protocol {
+		if err != nil || state.Protocol >= log.Protocol {
 			return err
 		}
 		if err := d.mayUpgrade(ctx, state, forWhat); err != nil {
 			return err
 		}
-		entry := tenants.Entry{Kind: tenants.KindRequire, Protocol: tenants.Protocol}
-		if state.Required >= tenants.Protocol {
-			if entry, err = d.firstEntry(ctx, tenants.KindUpgrade); err != nil {
+		entry := log.Entry{Kind: log.KindRequire, Protocol: log.Protocol}
+		if state.Required >= log.Protocol {
+			if entry, err = d.firstEntry(ctx, log.KindUpgrade); err != nil {
 				return err
 			}
 		}
@@ -89,11 +90,11 @@ func (d *Driver) upgrade(ctx context.Context, forWhat string) error {
 
 // firstEntry returns the entry with which this release's protocol comes into use, with what that needs to
 // know of the tables.
-func (d *Driver) firstEntry(ctx context.Context, kind tenants.Kind) (entry tenants.Entry, err error) {
-	entry = tenants.Entry{Kind: kind, Protocol: tenants.Protocol}
+func (d *Driver) firstEntry(ctx context.Context, kind log.Kind) (entry log.Entry, err error) {
+	entry = log.Entry{Kind: kind, Protocol: log.Protocol}
 	if entry.Routes, err = d.probe(ctx, d.m.OwnRoutes()); err != nil {
 		return entry, err
 	}
-	entry.Order, err = d.m.SampleOrder(ctx, kind == tenants.KindUpgrade)
+	entry.Order, err = d.m.SampleOrder(ctx, kind == log.KindUpgrade)
 	return entry, err
 }

@@ -4,6 +4,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/btmigrate/btmigrate/internal/control/log"
 	"github.com/btmigrate/btmigrate/row"
 	"github.com/btmigrate/btmigrate/tenants"
 )
@@ -35,7 +36,7 @@ type placedTenant struct {
 }
 
 // censusOf is computed once for each state, by the first request that spans tenants.
-func (e *engine) censusOf(state *tenants.State) *census {
+func (e *engine) censusOf(state *log.State) *census {
 	if c := e.census.Load(); c != nil && c.seq == state.Seq {
 		return c
 	}

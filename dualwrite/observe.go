@@ -6,8 +6,9 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/btmigrate/btmigrate/internal/evidence"
-	"github.com/btmigrate/btmigrate/internal/text"
+	"github.com/btmigrate/btmigrate/internal/base/text"
+	"github.com/btmigrate/btmigrate/internal/control/evidence"
+	"github.com/btmigrate/btmigrate/internal/control/log"
 	"github.com/btmigrate/btmigrate/metrics"
 	"github.com/btmigrate/btmigrate/tenants"
 )
@@ -84,7 +85,7 @@ type owner struct {
 	single bool
 }
 
-func (e *engine) counter(state *tenants.State, o owner) *evidence.Counter {
+func (e *engine) counter(state *log.State, o owner) *evidence.Counter {
 	if o.single {
 		return e.recorder.For(state, o.tenant)
 	}
@@ -92,7 +93,7 @@ func (e *engine) counter(state *tenants.State, o owner) *evidence.Counter {
 }
 
 // ownerTags names the tenant only while it is in migration.
-func (e *engine) ownerTags(state *tenants.State, o owner, pairs ...string) []metrics.Tag {
+func (e *engine) ownerTags(state *log.State, o owner, pairs ...string) []metrics.Tag {
 	if rung := state.Rung(o.tenant); o.single && rung > tenants.RungPending && rung < tenants.RungStopWrite {
 		pairs = append(pairs, metrics.TagTenant, state.Subject(o.tenant))
 	}
@@ -100,7 +101,7 @@ func (e *engine) ownerTags(state *tenants.State, o owner, pairs ...string) []met
 }
 
 // served counts a request. At switch-read it is also evidence for the guard.
-func (e *engine) served(state *tenants.State, o owner, op op, rung tenants.Rung, to side) {
+func (e *engine) served(state *log.State, o owner, op op, rung tenants.Rung, to side) {
 	e.counters.requests[op][rung][to].Add(1)
 	if o.single && rung == tenants.RungSwitchRead {
 		e.recorder.For(state, o.tenant).Record(func(t *evidence.Tally) { t.Requests++ })
@@ -108,7 +109,7 @@ func (e *engine) served(state *tenants.State, o owner, op op, rung tenants.Rung,
 }
 
 // targetFailed counts a request that the target failed, or was too sick to be asked.
-func (e *engine) targetFailed(state *tenants.State, o owner, op op) {
+func (e *engine) targetFailed(state *log.State, o owner, op op) {
 	e.Config.Metrics.Count(metrics.Errors, 1, e.ownerTags(state, o, metrics.TagOp, opNames[op])...)
 	if o.single && state.Rung(o.tenant) == tenants.RungSwitchRead {
 		e.recorder.For(state, o.tenant).Record(func(t *evidence.Tally) { t.Failures++ })
@@ -116,7 +117,7 @@ func (e *engine) targetFailed(state *tenants.State, o owner, op op) {
 }
 
 // unservable records a request that the target could not serve, which shuts the gates.
-func (e *engine) unservable(state *tenants.State, o owner, cause error) {
+func (e *engine) unservable(state *log.State, o owner, cause error) {
 	what := text.Bytes(message(cause))
 	e.counter(state, o).Report(func(t *evidence.Tally) { t.Unservable = evidence.Sighting{Seq: state.Seq, What: what} })
 	e.Config.Metrics.Count(metrics.Unservable, 1, e.ownerTags(state, o)...)
@@ -135,7 +136,7 @@ func (e *engine) stuck(key string, cause error) {
 	e.recorder.For(state, tenant).Report(func(t *evidence.Tally) { t.AddStuck(found) })
 }
 
-func (e *engine) usedExcluded(state *tenants.State, o owner, op op) {
+func (e *engine) usedExcluded(state *log.State, o owner, op op) {
 	e.counters.excluded[op].Add(1)
 	e.counter(state, o).Record(func(t *evidence.Tally) {
 		if t.ExcludedAt = e.Config.Now().UTC(); op == opRead {

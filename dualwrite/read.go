@@ -10,9 +10,10 @@ import (
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
 
-	"github.com/btmigrate/btmigrate/internal/bt"
+	"github.com/btmigrate/btmigrate/internal/bigtable/bt"
+	"github.com/btmigrate/btmigrate/internal/bigtable/eval"
 	"github.com/btmigrate/btmigrate/internal/control"
-	"github.com/btmigrate/btmigrate/internal/eval"
+	"github.com/btmigrate/btmigrate/internal/control/log"
 	"github.com/btmigrate/btmigrate/row"
 	"github.com/btmigrate/btmigrate/tenants"
 )
@@ -54,7 +55,7 @@ func (e *engine) holds(p *plan) bool {
 }
 
 // unfitRung is the rung of a key that fits no tenant.
-func unfitRung(state *tenants.State) tenants.Rung {
+func unfitRung(state *log.State) tenants.Rung {
 	if state.Finished() {
 		return tenants.RungFinished
 	}
@@ -101,7 +102,7 @@ func appendRange(to, ranges []row.Range, i int) []row.Range {
 }
 
 // survey finds whose keys a range can hold, and whether all of its keys fit the template.
-func (e *engine) survey(state *tenants.State, r row.Range) (o owner, rungs rungSet, allFit bool) {
+func (e *engine) survey(state *log.State, r row.Range) (o owner, rungs rungSet, allFit bool) {
 	if r.IsPoint() {
 		if o.tenant, o.single = e.Tenants.Of(r.Start); !o.single {
 			return o, only(unfitRung(state)), false

@@ -6,7 +6,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/btmigrate/btmigrate/internal/bt"
+	"github.com/btmigrate/btmigrate/internal/bigtable/bt"
 	"github.com/btmigrate/btmigrate/internal/mirror"
 	"github.com/btmigrate/btmigrate/tenants"
 )

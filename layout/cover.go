@@ -3,7 +3,7 @@ package layout
 import (
 	"strings"
 
-	"github.com/btmigrate/btmigrate/internal/keys"
+	"github.com/btmigrate/btmigrate/internal/base/keys"
 	"github.com/btmigrate/btmigrate/row"
 )
 

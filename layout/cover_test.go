@@ -9,7 +9,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/btmigrate/btmigrate/internal/keys"
+	"github.com/btmigrate/btmigrate/internal/base/keys"
 	"github.com/btmigrate/btmigrate/layout"
 	"github.com/btmigrate/btmigrate/row"
 )

@@ -4,7 +4,7 @@ import (
 	"cmp"
 	"fmt"
 
-	"github.com/btmigrate/btmigrate/internal/keys"
+	"github.com/btmigrate/btmigrate/internal/base/keys"
 )
 
 const tenantField = "tenant"

@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/btmigrate/btmigrate/internal/keys"
+	"github.com/btmigrate/btmigrate/internal/base/keys"
 )
 
 // plan says how to cover the ranges that fix a given number of leading source fields. The other

@@ -9,8 +9,9 @@ import (
 
 	"github.com/btmigrate/btmigrate/config"
 	"github.com/btmigrate/btmigrate/cutover"
-	"github.com/btmigrate/btmigrate/internal/bt"
-	"github.com/btmigrate/btmigrate/internal/evidence"
+	"github.com/btmigrate/btmigrate/internal/bigtable/bt"
+	"github.com/btmigrate/btmigrate/internal/control/evidence"
+	"github.com/btmigrate/btmigrate/internal/control/log"
 	"github.com/btmigrate/btmigrate/tenants"
 )
 
@@ -86,7 +87,7 @@ func (g *guard) checkNames(ctx context.Context) error {
 type guard struct {
 	*session
 	opts     GuardOptions
-	onState  func(*tenants.State)
+	onState  func(*log.State)
 	probe    *probe
 	tracks   map[string]*track // belongs to run's goroutine
 	began    int64             // the log's last entry at the first look; belongs to run's goroutine
@@ -101,7 +102,7 @@ type guard struct {
 }
 
 func newGuard(s *session, opts GuardOptions) *guard {
-	return &guard{session: s, opts: opts, onState: func(*tenants.State) {}, busy: map[string]bool{}, reporting: make(chan struct{}, 1)}
+	return &guard{session: s, opts: opts, onState: func(*log.State) {}, busy: map[string]bool{}, reporting: make(chan struct{}, 1)}
 }
 
 func (g *guard) run(ctx context.Context) (err error) {
@@ -200,7 +201,7 @@ type batch struct {
 
 // watched returns the tenants at switch-read, and those whose rollback somebody left one rung short
 // of verify, where writes still need the target.
-func (g *guard) watched(state *tenants.State) (switched, halfway []string) {
+func (g *guard) watched(state *log.State) (switched, halfway []string) {
 	only := map[string]bool{}
 	for _, name := range g.opts.Tenants {
 		only[state.Subject(name)] = true
@@ -220,7 +221,7 @@ func (g *guard) watched(state *tenants.State) (switched, halfway []string) {
 }
 
 // judge brings the tracks up to date with one read, whatever the traffic.
-func (g *guard) judge(ctx context.Context, state *tenants.State, switched []string) error {
+func (g *guard) judge(ctx context.Context, state *log.State, switched []string) error {
 	if len(switched) == 0 {
 		g.tracks = nil
 		return nil

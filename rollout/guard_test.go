@@ -13,7 +13,8 @@ import (
 
 	"github.com/btmigrate/btmigrate/config"
 	"github.com/btmigrate/btmigrate/emulator"
-	"github.com/btmigrate/btmigrate/internal/testbed"
+	"github.com/btmigrate/btmigrate/internal/control/log"
+	"github.com/btmigrate/btmigrate/internal/testing/testbed"
 	"github.com/btmigrate/btmigrate/rollout"
 	"github.com/btmigrate/btmigrate/tenants"
 	"github.com/btmigrate/btmigrate/verify"
@@ -180,7 +181,7 @@ func TestGuardCountsAfreshAfterARepair(t *testing.T) {
 		b.Sweep("acme")
 		rollbacks, _ := startGuard(b, rollout.GuardOptions{})
 		wantNoRollback(t, rollbacks, 5*time.Second)
-		b.Append(tenants.Entry{Kind: tenants.KindProven, Tenants: []string{"acme"}, Under: b.State().Seq, Restart: true})
+		b.Append(log.Entry{Kind: log.KindProven, Tenants: []string{"acme"}, Under: b.State().Seq, Restart: true})
 		wantNoRollback(t, rollbacks, 2*time.Second)
 		corrupt(b, keys[:1])
 		awaitRollback(t, rollbacks, 5*time.Second)
@@ -210,7 +211,7 @@ func TestSlowRollbackDelaysNoOther(t *testing.T) {
 func TestGuardCompletesAnAbandonedRollback(t *testing.T) {
 	testbed.Run(t, guarded, func(t *testing.T, b *testbed.Bed) {
 		b.Force(tenants.RungSwitchRead, "acme")
-		b.Append(tenants.Entry{Kind: tenants.KindMove, Tenants: []string{"acme"}, To: tenants.RungStrict, Rollback: true, Reason: "by hand"})
+		b.Append(log.Entry{Kind: log.KindMove, Tenants: []string{"acme"}, To: tenants.RungStrict, Rollback: true, Reason: "by hand"})
 		rollbacks, _ := startGuard(b, rollout.GuardOptions{})
 		if r := awaitRollback(t, rollbacks, 5*time.Second); r.Cause != rollout.Unfinished || r.Reason != "by hand" {
 			t.Errorf("got %+v", r)

@@ -4,14 +4,15 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/btmigrate/btmigrate/internal/text"
+	"github.com/btmigrate/btmigrate/internal/base/text"
+	"github.com/btmigrate/btmigrate/internal/control/log"
 	"github.com/btmigrate/btmigrate/tenants"
 )
 
 // guardsVerdict returns a refusal while a guard's rollback is the last word on any tenant. That is
 // read from the log, so a restart does not lift it. A person does: a release, a hold, a skip or a move
 // each replaces the guard's note.
-func guardsVerdict(state *tenants.State) error {
+func guardsVerdict(state *log.State) error {
 	if state.RollbackSeq == 0 {
 		return nil
 	}

@@ -7,8 +7,9 @@ import (
 	"time"
 
 	"github.com/btmigrate/btmigrate/cutover"
-	"github.com/btmigrate/btmigrate/internal/bt"
-	"github.com/btmigrate/btmigrate/internal/text"
+	"github.com/btmigrate/btmigrate/internal/base/text"
+	"github.com/btmigrate/btmigrate/internal/bigtable/bt"
+	"github.com/btmigrate/btmigrate/internal/control/log"
 	"github.com/btmigrate/btmigrate/tenants"
 )
 
@@ -17,7 +18,7 @@ const reasonPrefix = "guard: "
 
 // start rolls back those of names that have no rollback under way, in a goroutine of their own. If
 // it fails they stay condemned, and the next look starts another.
-func (g *guard) start(ctx context.Context, state *tenants.State, cause Cause, names []string) {
+func (g *guard) start(ctx context.Context, state *log.State, cause Cause, names []string) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if names = slices.DeleteFunc(names, func(name string) bool { return g.busy[name] }); len(names) == 0 {

@@ -16,8 +16,9 @@ import (
 
 	"github.com/btmigrate/btmigrate/backfill"
 	"github.com/btmigrate/btmigrate/config"
-	"github.com/btmigrate/btmigrate/internal/roster"
-	"github.com/btmigrate/btmigrate/internal/text"
+	"github.com/btmigrate/btmigrate/internal/base/text"
+	"github.com/btmigrate/btmigrate/internal/control/log"
+	"github.com/btmigrate/btmigrate/internal/control/roster"
 	"github.com/btmigrate/btmigrate/tenants"
 )
 
@@ -157,7 +158,7 @@ func (r *runner) guarded(ctx context.Context) error {
 	watching, stop := context.WithCancel(ctx)
 	defer stop()
 	g := newGuard(r.session, GuardOptions{OnRollback: r.opts.OnRollback})
-	g.onState = func(state *tenants.State) {
+	g.onState = func(state *log.State) {
 		if work.Err() == nil {
 			if err := guardsVerdict(state); err != nil {
 				halt(err)

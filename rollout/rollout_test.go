@@ -14,20 +14,21 @@ import (
 	"github.com/btmigrate/btmigrate/config"
 	"github.com/btmigrate/btmigrate/cutover"
 	"github.com/btmigrate/btmigrate/emulator"
-	"github.com/btmigrate/btmigrate/internal/testbed"
+	"github.com/btmigrate/btmigrate/internal/control/log"
+	"github.com/btmigrate/btmigrate/internal/testing/testbed"
 	"github.com/btmigrate/btmigrate/rollout"
 	"github.com/btmigrate/btmigrate/tenants"
 	"github.com/btmigrate/btmigrate/verify"
 )
 
-func entries(b *testbed.Bed, keep func(tenants.Entry) bool) []tenants.Entry {
+func entries(b *testbed.Bed, keep func(log.Entry) bool) []log.Entry {
 	all, err := b.Driver().History(b.Ctx)
 	b.Must(err)
-	return slices.DeleteFunc(all, func(e tenants.Entry) bool { return !keep(e) })
+	return slices.DeleteFunc(all, func(e log.Entry) bool { return !keep(e) })
 }
 
-func movesTo(rung tenants.Rung) func(tenants.Entry) bool {
-	return func(e tenants.Entry) bool { return e.Kind == tenants.KindMove && e.To == rung }
+func movesTo(rung tenants.Rung) func(log.Entry) bool {
+	return func(e log.Entry) bool { return e.Kind == log.KindMove && e.To == rung }
 }
 
 func TestThousandTenantsInFourWavesKilledOnTheWay(t *testing.T) {
@@ -93,11 +94,11 @@ func TestThousandTenantsInFourWavesKilledOnTheWay(t *testing.T) {
 			t.Fatalf("slices of %v, and next %+v", want, report.Next)
 		}
 		// No kill has changed a slice, or made a job start again.
-		for what, keep := range map[string]func(tenants.Entry) bool{
+		for what, keep := range map[string]func(log.Entry) bool{
 			"replicate":  movesTo(tenants.RungReplicate),
 			"switch":     movesTo(tenants.RungSwitchRead),
 			"stop-write": movesTo(tenants.RungStopWrite),
-			"backfill":   func(e tenants.Entry) bool { return e.Kind == tenants.KindJob && e.Reason == "backfill" },
+			"backfill":   func(e log.Entry) bool { return e.Kind == log.KindJob && e.Reason == "backfill" },
 		} {
 			var got []int
 			for _, e := range entries(b, keep) {
@@ -107,7 +108,7 @@ func TestThousandTenantsInFourWavesKilledOnTheWay(t *testing.T) {
 				t.Errorf("%s went in slices of %v, want %v", what, got, want)
 			}
 		}
-		if sweeps := entries(b, func(e tenants.Entry) bool { return e.Kind == tenants.KindJob && e.Reason == "sweep" }); len(sweeps) != 2*len(want) {
+		if sweeps := entries(b, func(e log.Entry) bool { return e.Kind == log.KindJob && e.Reason == "sweep" }); len(sweeps) != 2*len(want) {
 			t.Errorf("%d sweeps for %d slices", len(sweeps), len(want))
 		}
 		_, err = b.Driver().Finish(b.Ctx, cutover.FinishOptions{})
@@ -119,8 +120,8 @@ func TestStopsAtSwitchReadAndLeavesParkedTenants(t *testing.T) {
 	testbed.Run(t, withWaves(config.Wave{Percent: 100}, named("last"), config.Wave{Rest: true}), func(t *testing.T, b *testbed.Bed) {
 		b.Fill(2, 1, "acme", "held", "skipped", "back", "last")
 		b.App("app")
-		b.Append(tenants.Entry{Kind: tenants.KindHold, Tenants: []string{"held"}})
-		b.Append(tenants.Entry{Kind: tenants.KindSkip, Tenants: []string{"skipped"}})
+		b.Append(log.Entry{Kind: log.KindHold, Tenants: []string{"held"}})
+		b.Append(log.Entry{Kind: log.KindSkip, Tenants: []string{"skipped"}})
 		b.Migrate(tenants.Verify, "back")
 		b.Rollback(tenants.Replicate, "back")
 
@@ -140,7 +141,7 @@ func TestStopsAtSwitchReadAndLeavesParkedTenants(t *testing.T) {
 		wantStage(t, b, tenants.Pending, "held", "skipped")
 		wantStage(t, b, tenants.Replicate, "back")
 
-		b.Append(tenants.Entry{Kind: tenants.KindRelease, Tenants: []string{"held", "back"}})
+		b.Append(log.Entry{Kind: log.KindRelease, Tenants: []string{"held", "back"}})
 		_, err = rollout.Run(b.Ctx, b.Config, rollout.Options{})
 		b.Must(err)
 		wantStage(t, b, tenants.SwitchRead, "held", "back")
@@ -152,7 +153,7 @@ func TestHoldDuringASliceLetsTheOthersGoOn(t *testing.T) {
 		b.App("app")
 		_, err := rollout.Run(b.Ctx, b.Config, rollout.Options{OnStep: func(s rollout.Step) {
 			if s.Action == rollout.Advance && s.To == tenants.SwitchRead {
-				b.Append(tenants.Entry{Kind: tenants.KindHold, Tenants: []string{"a"}})
+				b.Append(log.Entry{Kind: log.KindHold, Tenants: []string{"a"}})
 			}
 		}})
 		b.Must(err)

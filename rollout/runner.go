@@ -9,9 +9,10 @@ import (
 	"github.com/btmigrate/btmigrate/backfill"
 	"github.com/btmigrate/btmigrate/config"
 	"github.com/btmigrate/btmigrate/cutover"
-	"github.com/btmigrate/btmigrate/internal/bt"
+	"github.com/btmigrate/btmigrate/internal/bigtable/bt"
+	"github.com/btmigrate/btmigrate/internal/control/log"
+	"github.com/btmigrate/btmigrate/internal/control/roster"
 	"github.com/btmigrate/btmigrate/internal/job"
-	"github.com/btmigrate/btmigrate/internal/roster"
 	"github.com/btmigrate/btmigrate/tenants"
 	"github.com/btmigrate/btmigrate/verify"
 )
@@ -24,8 +25,8 @@ type runner struct {
 	specs []config.Wave
 	known *roster.Roster
 
-	state *tenants.State // as last read
-	step  Step           // the one in hand
+	state *log.State // as last read
+	step  Step       // the one in hand
 }
 
 // drive takes steps until none is left, or one fails in a way that waiting does not cure.

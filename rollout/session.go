@@ -10,8 +10,8 @@ import (
 	"github.com/btmigrate/btmigrate/cutover"
 	"github.com/btmigrate/btmigrate/internal/alert"
 	"github.com/btmigrate/btmigrate/internal/control"
+	"github.com/btmigrate/btmigrate/internal/control/log"
 	"github.com/btmigrate/btmigrate/metrics"
-	"github.com/btmigrate/btmigrate/tenants"
 )
 
 // Alert is news for whoever is on call: a Key that names the problem, a Summary, a Severity and Details.
@@ -77,7 +77,7 @@ func outlast(ctx context.Context) (context.Context, context.CancelFunc) {
 }
 
 // lastLook reads the log for a final report.
-func (s *session) lastLook(ctx context.Context) (*tenants.State, error) {
+func (s *session) lastLook(ctx context.Context) (*log.State, error) {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), max(2*s.cfg.Timing.Poll, time.Second))
 	defer cancel()
 	return s.control.State(ctx)

@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/btmigrate/btmigrate/config"
+	"github.com/btmigrate/btmigrate/internal/control/log"
 	"github.com/btmigrate/btmigrate/tenants"
 )
 
@@ -33,7 +34,7 @@ type Step struct {
 
 // nextStep decides what to do now, from the log alone. Every wave reaches switch-read before any
 // goes further, so that nothing is irreversible while a later wave may yet show a problem.
-func nextStep(cfg config.Config, waves []wave, state *tenants.State, goal tenants.Stage, now time.Time) (_ Step, ok bool) {
+func nextStep(cfg config.Config, waves []wave, state *log.State, goal tenants.Stage, now time.Time) (_ Step, ok bool) {
 	for _, rung := range []tenants.Rung{tenants.RungSwitchRead, goal.Rung()} {
 		for i := range waves {
 			w := &waves[i]
@@ -55,9 +56,9 @@ type need struct {
 	action Action
 	to     tenants.Stage
 	// lacks is asked only of tenants that are short of the stage.
-	lacks func(config.Gates, tenants.Standing, time.Time) bool
+	lacks func(config.Gates, log.Standing, time.Time) bool
 	// until, for a wait, is when it ends.
-	until func(config.Gates, tenants.Standing) time.Time
+	until func(config.Gates, log.Standing) time.Time
 }
 
 // needs are in order. The last sweep follows the last soak, so that its proof is fresh at the one
@@ -67,25 +68,25 @@ var needs = []need{
 	{action: Backfill, to: tenants.Verify, lacks: lacksBackfill},
 	{action: Advance, to: tenants.Verify},
 	{action: Sweep, to: tenants.SwitchRead, lacks: lacksSweep},
-	{action: Soak, to: tenants.SwitchRead, until: func(g config.Gates, s tenants.Standing) time.Time { return s.VerifyAt.Add(g.Soak) }},
+	{action: Soak, to: tenants.SwitchRead, until: func(g config.Gates, s log.Standing) time.Time { return s.VerifyAt.Add(g.Soak) }},
 	{action: Advance, to: tenants.SwitchRead},
 	{action: Sweep, to: tenants.StopWrite, lacks: lacksSweep},
-	{action: Soak, to: tenants.StopWrite, until: func(g config.Gates, s tenants.Standing) time.Time { return s.SoakAt.Add(g.FinalSoak) }},
+	{action: Soak, to: tenants.StopWrite, until: func(g config.Gates, s log.Standing) time.Time { return s.SoakAt.Add(g.FinalSoak) }},
 	{action: Sweep, to: tenants.StopWrite, lacks: lacksFinalSweep},
 	{action: Advance, to: tenants.StopWrite},
 }
 
-func lacksBackfill(_ config.Gates, s tenants.Standing, _ time.Time) bool { return !s.Backfilled }
+func lacksBackfill(_ config.Gates, s log.Standing, _ time.Time) bool { return !s.Backfilled }
 
-func lacksSweep(_ config.Gates, s tenants.Standing, _ time.Time) bool { return !s.Swept }
+func lacksSweep(_ config.Gates, s log.Standing, _ time.Time) bool { return !s.Swept }
 
-func lacksFinalSweep(g config.Gates, s tenants.Standing, now time.Time) bool {
+func lacksFinalSweep(g config.Gates, s log.Standing, now time.Time) bool {
 	return s.Rung < tenants.RungHandover && !s.SweptAfterSoak(g.FinalSoak, now)
 }
 
 // sliceStep returns the first thing that any of a slice lacks, for all who lack it. So those that are
 // behind catch up, and one scan serves them all.
-func sliceStep(gates config.Gates, state *tenants.State, slice []string, now time.Time) (step Step) {
+func sliceStep(gates config.Gates, state *log.State, slice []string, now time.Time) (step Step) {
 	for _, n := range needs {
 		step = Step{Action: n.action, To: n.to}
 		for _, name := range slice {
@@ -121,7 +122,7 @@ func withinHours(hours *config.Hours, step Step, now time.Time) Step {
 
 // watchStep keeps a wave open for a guard's window after its last switch, so that a bad wave halts
 // the rollout before the next begins. Whoever asks for a shorter soak gets a watch as short.
-func watchStep(cfg config.Config, w *wave, state *tenants.State) Step {
+func watchStep(cfg config.Config, w *wave, state *log.State) Step {
 	step := Step{Action: Watch, To: tenants.SwitchRead}
 	watch := func(name string) {
 		if s := state.Of(name); s.Rung == tenants.RungSwitchRead {

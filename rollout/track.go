@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/btmigrate/btmigrate/config"
-	"github.com/btmigrate/btmigrate/internal/evidence"
+	"github.com/btmigrate/btmigrate/internal/control/evidence"
 )
 
 // Cause is why the guard rolls a tenant back.

@@ -5,7 +5,7 @@ import (
 	"time"
 
 	"github.com/btmigrate/btmigrate/config"
-	"github.com/btmigrate/btmigrate/internal/evidence"
+	"github.com/btmigrate/btmigrate/internal/control/evidence"
 )
 
 func TestTrackForgetsWhatIsOlderThanTheWindow(t *testing.T) {

@@ -6,7 +6,8 @@ import (
 	"slices"
 
 	"github.com/btmigrate/btmigrate/config"
-	"github.com/btmigrate/btmigrate/internal/roster"
+	"github.com/btmigrate/btmigrate/internal/control/log"
+	"github.com/btmigrate/btmigrate/internal/control/roster"
 	"github.com/btmigrate/btmigrate/tenants"
 )
 
@@ -51,7 +52,7 @@ func declared(cfg config.Config) ([]config.Wave, error) {
 
 // assign gives each tenant to the wave that lists it, or else to the first that it fits. It also
 // returns the known tenants that fall to none.
-func assign(cfg config.Config, specs []config.Wave, known *roster.Roster, state *tenants.State) (waves []wave, left []string) {
+func assign(cfg config.Config, specs []config.Wave, known *roster.Roster, state *log.State) (waves []wave, left []string) {
 	waves = make([]wave, len(specs))
 	places := map[string]float64{}
 	add := func(w *wave, name string) {
@@ -106,7 +107,7 @@ func sliceSize(w config.Wave, members, maxInFlight int) int {
 
 // sort splits the wave's members into those that have yet to reach goal and those that are parked
 // short of it. The others are there.
-func (w *wave) sort(state *tenants.State, goal tenants.Rung) (todo, parked []string) {
+func (w *wave) sort(state *log.State, goal tenants.Rung) (todo, parked []string) {
 	for _, name := range w.members {
 		switch s := state.Of(name); {
 		case s.Rung >= goal:
@@ -120,7 +121,7 @@ func (w *wave) sort(state *tenants.State, goal tenants.Rung) (todo, parked []str
 }
 
 // takesEveryone reports whether the wave has yet to take "*" to goal.
-func (w *wave) takesEveryone(state *tenants.State, goal tenants.Rung) bool {
+func (w *wave) takesEveryone(state *log.State, goal tenants.Rung) bool {
 	s := state.Of(tenants.Everyone)
 	return w.Rest && s.Rung < goal && !s.Parked()
 }
@@ -128,7 +129,7 @@ func (w *wave) takesEveryone(state *tenants.State, goal tenants.Rung) bool {
 // nextSlice returns the tenants that move next, sorted. Those that are already under way come
 // first and alone, in the order in which they set out, so a rerun finds the slice that it left, and
 // that slice's job. Everyone comes last and alone.
-func (w *wave) nextSlice(state *tenants.State, goal tenants.Rung) []string {
+func (w *wave) nextSlice(state *log.State, goal tenants.Rung) []string {
 	todo, _ := w.sort(state, goal)
 	if len(todo) == 0 && w.takesEveryone(state, goal) {
 		return []string{tenants.Everyone}

@@ -5,8 +5,8 @@ import (
 	"testing"
 
 	"github.com/btmigrate/btmigrate/config"
-	"github.com/btmigrate/btmigrate/internal/roster"
-	"github.com/btmigrate/btmigrate/tenants"
+	"github.com/btmigrate/btmigrate/internal/control/log"
+	"github.com/btmigrate/btmigrate/internal/control/roster"
 )
 
 func TestSliceSize(t *testing.T) {
@@ -30,7 +30,7 @@ func TestSliceSize(t *testing.T) {
 
 func TestAssign(t *testing.T) {
 	known := &roster.Roster{Tenants: []roster.Tenant{{Name: "huge", Bytes: 900}, {Name: "listed", Bytes: 1}, {Name: "mid", Bytes: 50}, {Name: "small", Bytes: 10}}}
-	state, err := (&tenants.State{Seq: 1}).Apply(tenants.Entry{Seq: 2, Kind: tenants.KindHold, Tenants: []string{"unsized"}})
+	state, err := (&log.State{Seq: 1}).Apply(log.Entry{Seq: 2, Kind: log.KindHold, Tenants: []string{"unsized"}})
 	if err != nil {
 		t.Fatal(err)
 	}

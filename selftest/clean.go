@@ -10,7 +10,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/btmigrate/btmigrate/config"
-	"github.com/btmigrate/btmigrate/internal/claim"
+	"github.com/btmigrate/btmigrate/internal/control/claim"
 	"github.com/btmigrate/btmigrate/selftest/internal/scratch"
 )
 

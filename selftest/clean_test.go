@@ -14,7 +14,7 @@ import (
 
 	"github.com/btmigrate/btmigrate/config"
 	"github.com/btmigrate/btmigrate/emulator"
-	"github.com/btmigrate/btmigrate/internal/claim"
+	"github.com/btmigrate/btmigrate/internal/control/claim"
 	"github.com/btmigrate/btmigrate/selftest/internal/scratch"
 )
 

@@ -13,7 +13,7 @@ import (
 
 	"github.com/btmigrate/btmigrate/config"
 	"github.com/btmigrate/btmigrate/emulator"
-	"github.com/btmigrate/btmigrate/internal/claim"
+	"github.com/btmigrate/btmigrate/internal/control/claim"
 )
 
 // usersTable is a table that no test may touch.

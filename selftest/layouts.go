@@ -2,7 +2,7 @@ package selftest
 
 import (
 	"github.com/btmigrate/btmigrate/config"
-	"github.com/btmigrate/btmigrate/internal/conformance"
+	"github.com/btmigrate/btmigrate/internal/testing/conformance"
 	"github.com/btmigrate/btmigrate/selftest/internal/scratch"
 )
 

@@ -13,9 +13,9 @@ import (
 	"github.com/btmigrate/btmigrate/config"
 	"github.com/btmigrate/btmigrate/cutover"
 	"github.com/btmigrate/btmigrate/dualwrite"
-	"github.com/btmigrate/btmigrate/internal/bt"
-	"github.com/btmigrate/btmigrate/internal/conformance"
-	"github.com/btmigrate/btmigrate/internal/workload"
+	"github.com/btmigrate/btmigrate/internal/bigtable/bt"
+	"github.com/btmigrate/btmigrate/internal/testing/conformance"
+	"github.com/btmigrate/btmigrate/internal/testing/workload"
 	"github.com/btmigrate/btmigrate/selftest/internal/scratch"
 )
 

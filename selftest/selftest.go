@@ -19,7 +19,7 @@ import (
 	"google.golang.org/grpc"
 
 	"github.com/btmigrate/btmigrate/config"
-	"github.com/btmigrate/btmigrate/internal/claim"
+	"github.com/btmigrate/btmigrate/internal/control/claim"
 	"github.com/btmigrate/btmigrate/selftest/internal/probe"
 	"github.com/btmigrate/btmigrate/selftest/internal/scratch"
 )

@@ -44,3 +44,23 @@ type Member struct {
 	// Left means that it has deregistered, or was evicted.
 	Left bool `json:"left,omitempty"`
 }
+
+// Table names one of a migration's tables. The journal goes with the control table.
+type Table string
+
+// The tables.
+const (
+	SourceTable  Table = "source"
+	TargetTable  Table = "target"
+	ControlTable Table = "control"
+)
+
+// ProfileUse is an app profile that a member sends requests through.
+type ProfileUse struct {
+	Table   Table  `json:"table"`
+	Profile string `json:"profile"`
+	// Caller is set if it carries only the reads of callers that ask for that profile. Writes then says
+	// whether such a caller has also written.
+	Caller string `json:"caller,omitempty"`
+	Writes bool   `json:"writes,omitempty"`
+}

@@ -3,7 +3,7 @@ package tenants
 import (
 	"fmt"
 
-	"github.com/btmigrate/btmigrate/internal/text"
+	"github.com/btmigrate/btmigrate/internal/base/text"
 )
 
 // Refusal is the error for a step that a gate or a rule does not allow.

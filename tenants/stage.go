@@ -1,8 +1,5 @@
-// Package tenants says which tenant a key belongs to and where each tenant stands in a migration.
-//
-// The control table holds an append-only log of [Entry] values. [State] is the fold of that log, so
-// every process that has read the same entries agrees on every tenant's [Rung], and the log is the
-// audit trail. Nothing here does any I/O.
+// Package tenants has the words in which a migration is described: the [Stage] of a tenant, the
+// [Member] processes that serve it, and the [Refusal] of a step. Nothing here does any I/O.
 package tenants
 
 import (

@@ -9,11 +9,12 @@ import (
 	"time"
 
 	"github.com/btmigrate/btmigrate/config"
-	"github.com/btmigrate/btmigrate/internal/bt"
-	"github.com/btmigrate/btmigrate/internal/eval"
+	"github.com/btmigrate/btmigrate/internal/base/text"
+	"github.com/btmigrate/btmigrate/internal/bigtable/bt"
+	"github.com/btmigrate/btmigrate/internal/bigtable/eval"
+	"github.com/btmigrate/btmigrate/internal/control/log"
 	"github.com/btmigrate/btmigrate/internal/job"
 	"github.com/btmigrate/btmigrate/internal/mirror"
-	"github.com/btmigrate/btmigrate/internal/text"
 	"github.com/btmigrate/btmigrate/row"
 	"github.com/btmigrate/btmigrate/tenants"
 )
@@ -65,11 +66,11 @@ func Audit(ctx context.Context, cfg config.Config, opts Options) (AuditResult, e
 	}, err
 }
 
-func checkStopped(state *tenants.State, _ []string) (needed bool, err error) {
+func checkStopped(state *log.State, _ []string) (needed bool, err error) {
 	if state.Finished() {
 		return checkVerifying(state, nil)
 	}
-	early := job.Where(state, append(state.Named(), tenants.Everyone), func(s tenants.Standing) bool {
+	early := job.Where(state, append(state.Named(), tenants.Everyone), func(s log.Standing) bool {
 		return s.Rung < tenants.RungStopWrite && !s.Skipped
 	})
 	if len(early) == 0 {

@@ -4,8 +4,9 @@ import (
 	"context"
 	"slices"
 
-	"github.com/btmigrate/btmigrate/internal/bt"
-	"github.com/btmigrate/btmigrate/internal/evidence"
+	"github.com/btmigrate/btmigrate/internal/bigtable/bt"
+	"github.com/btmigrate/btmigrate/internal/control/evidence"
+	"github.com/btmigrate/btmigrate/internal/control/log"
 	"github.com/btmigrate/btmigrate/internal/job"
 	"github.com/btmigrate/btmigrate/tenants"
 )
@@ -15,7 +16,7 @@ import (
 // a write of a pending tenant may have gone to any cluster.
 func (s *sweep) prepare(ctx context.Context, j *job.Job) error {
 	timing, state := j.Config.Timing, j.Member.View().State
-	var latest tenants.Standing
+	var latest log.Standing
 	unsettled := false
 	for _, st := range j.Standings(state) {
 		longAgo := j.Config.Now().Sub(st.VerifyAt) > timing.Lease+timing.MaxStale+2*timing.Settle()
@@ -50,7 +51,7 @@ func awaitReplication(ctx context.Context, j *job.Job) error {
 }
 
 // logName is what an entry calls a tenant. Naming one that follows "*" would part it from "*".
-func logName(j *job.Job, state *tenants.State, tenant string) string {
+func logName(j *job.Job, state *log.State, tenant string) string {
 	if _, named := slices.BinarySearch(j.Names, tenant); named {
 		return tenant
 	}
@@ -68,7 +69,7 @@ const (
 )
 
 // known reports whether the log already holds all that follows from d.
-func (d dispute) known(state *tenants.State, s tenants.Standing, under int64) bool {
+func (d dispute) known(state *log.State, s log.Standing, under int64) bool {
 	switch {
 	case d == concluding, s.Swept:
 		return false
@@ -84,13 +85,13 @@ func (d dispute) known(state *tenants.State, s tenants.Standing, under int64) bo
 
 // log takes the proofs of tenants away, and starts their final soaks again. A sweep that began before
 // this one can no longer prove them, and if the rows are left as they are, nor can any that has begun.
-func (d dispute) log(ctx context.Context, j *job.Job, names []string) (*tenants.State, error) {
-	return j.Control.Update(ctx, func(state *tenants.State) (*tenants.Entry, error) {
+func (d dispute) log(ctx context.Context, j *job.Job, names []string) (*log.State, error) {
+	return j.Control.Update(ctx, func(state *log.State) (*log.Entry, error) {
 		if state.Finished() { // the difference means nothing, as rows no longer have seals
 			_, err := checkVerifying(state, names)
 			return nil, err
 		}
-		entry := &tenants.Entry{Kind: tenants.KindDiffers, Under: j.Under}
+		entry := &log.Entry{Kind: log.KindDiffers, Under: j.Under}
 		if d == leaving {
 			entry.Under = state.Seq + 1
 		}
@@ -126,12 +127,12 @@ func (s *sweep) conclude(ctx context.Context, j *job.Job, found *job.Findings) (
 	if err != nil {
 		return nil, err
 	}
-	for _, e := range []tenants.Entry{{Tenants: restart, Restart: true}, {Tenants: job.Without(clean, restart)}} {
-		e.Kind = tenants.KindProven
+	for _, e := range []log.Entry{{Tenants: restart, Restart: true}, {Tenants: job.Without(clean, restart)}} {
+		e.Kind = log.KindProven
 		e.Under = j.Under
 		e.Began = j.AsOf
 		if len(e.Tenants) > 0 {
-			if state, err = j.Control.Update(ctx, func(*tenants.State) (*tenants.Entry, error) { return &e, nil }); err != nil {
+			if state, err = j.Control.Update(ctx, func(*log.State) (*log.Entry, error) { return &e, nil }); err != nil {
 				return nil, err
 			}
 		}
@@ -146,13 +147,13 @@ func (s *sweep) conclude(ctx context.Context, j *job.Job, found *job.Findings) (
 		wantsFinal := st.Rung == tenants.RungSwitchRead && !st.SweptAtSwitch && j.Config.Gates.FinalSoak == 0
 		return !j.Cares(state, name) || !st.Swept || wantsFinal
 	})
-	notes = job.Where(state, notes, func(st tenants.Standing) bool { return st.Swept })
+	notes = job.Where(state, notes, func(st log.Standing) bool { return st.Swept })
 	return proven, j.Lasting(repairedTopic).Delete(ctx, notes...)
 }
 
 // drain clears the journal of the tenants that are about to be proven. What has yet to expire is
 // left to the proxies, and to the gate.
-func drain(ctx context.Context, j *job.Job, state *tenants.State, clean []string) error {
+func drain(ctx context.Context, j *job.Job, state *log.State, clean []string) error {
 	timing := j.Config.Timing
 	_, err := bt.Retry(ctx, timing.MaxStale, func(ctx context.Context) (any, error) {
 		return j.Drain(ctx, func(key string) bool {
@@ -169,7 +170,7 @@ func drain(ctx context.Context, j *job.Job, state *tenants.State, clean []string
 // restarting returns those of clean whose shadow reads should count afresh, and the notes of repairs
 // that this settles. A mismatch seen while a tenant stood proven, and which no repair explains, stays
 // on record.
-func restarting(ctx context.Context, j *job.Job, state *tenants.State, clean []string) (restart, notes []string, err error) {
+func restarting(ctx context.Context, j *job.Job, state *log.State, clean []string) (restart, notes []string, err error) {
 	err = j.Lasting(repairedTopic).Each(ctx, func(n job.Note) {
 		if subjects := j.Subjects(state, n.Key); len(subjects) > 0 && len(job.Without(subjects, clean)) == 0 {
 			restart, notes = append(restart, subjects...), append(notes, n.Key)

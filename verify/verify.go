@@ -19,9 +19,10 @@ import (
 	"time"
 
 	"github.com/btmigrate/btmigrate/config"
+	"github.com/btmigrate/btmigrate/internal/base/text"
+	"github.com/btmigrate/btmigrate/internal/control/log"
 	"github.com/btmigrate/btmigrate/internal/job"
-	"github.com/btmigrate/btmigrate/internal/keylist"
-	"github.com/btmigrate/btmigrate/internal/text"
+	"github.com/btmigrate/btmigrate/internal/job/keylist"
 	"github.com/btmigrate/btmigrate/tenants"
 )
 
@@ -197,14 +198,14 @@ func remaining(opts Options, s job.Summary, err error) error {
 	return nil
 }
 
-func checkVerifying(state *tenants.State, names []string) (needed bool, err error) {
+func checkVerifying(state *log.State, names []string) (needed bool, err error) {
 	switch {
 	case state.Finished():
 		return false, &tenants.Refusal{Gate: "finished", Reason: "the migration has finished, and the source no longer follows the target"}
 	case state.CloseSeq != 0:
 		return false, &tenants.Refusal{Gate: "closed", Reason: "the migration is being finished", Next: "migratectl finish"}
 	}
-	early := job.Where(state, names, func(s tenants.Standing) bool { return s.Rung < tenants.RungVerify })
+	early := job.Where(state, names, func(s log.Standing) bool { return s.Rung < tenants.RungVerify })
 	if len(early) == 0 {
 		return true, nil
 	}

@@ -22,9 +22,10 @@ import (
 	"github.com/btmigrate/btmigrate/backfill"
 	"github.com/btmigrate/btmigrate/config"
 	"github.com/btmigrate/btmigrate/emulator"
-	"github.com/btmigrate/btmigrate/internal/bt"
+	"github.com/btmigrate/btmigrate/internal/bigtable/bt"
+	"github.com/btmigrate/btmigrate/internal/control/log"
 	"github.com/btmigrate/btmigrate/internal/mirror"
-	"github.com/btmigrate/btmigrate/internal/testbed"
+	"github.com/btmigrate/btmigrate/internal/testing/testbed"
 	"github.com/btmigrate/btmigrate/layout"
 	"github.com/btmigrate/btmigrate/row"
 	"github.com/btmigrate/btmigrate/tenants"
@@ -405,7 +406,7 @@ func TestRollbackVoidsARunningSweep(t *testing.T) {
 		hold := b.Server.Hold(emulator.Match{Table: testbed.Source, Method: "ReadRows"})
 		wait := start(b.Ctx, b.Config, of("a"))
 		<-hold.Arrived()
-		b.Append(tenants.Entry{Kind: tenants.KindMove, Tenants: []string{"a"}, To: tenants.RungReplicate})
+		b.Append(log.Entry{Kind: log.KindMove, Tenants: []string{"a"}, To: tenants.RungReplicate})
 		b.Force(tenants.RungVerify, "a")
 		hold.Release()
 		if _, err := wait(); !errors.As(err, new(*tenants.Refusal)) || b.State().Of("a").Swept {
@@ -457,7 +458,7 @@ func TestAudit(t *testing.T) {
 	eachLayout(t, testbed.Options{}, func(t *testing.T, b *testbed.Bed) {
 		keys := b.Fill(6, 1, "a")
 		b.Fill(2, 1, "skipped")
-		b.Append(tenants.Entry{Kind: tenants.KindSkip, Tenants: []string{"skipped"}})
+		b.Append(log.Entry{Kind: log.KindSkip, Tenants: []string{"skipped"}})
 		copyTo(b, "*")
 		if _, err := verify.Audit(b.Ctx, b.Config, verify.Options{}); !errors.As(err, new(*tenants.Refusal)) {
 			t.Fatalf("before stop-write: %v", err)

@@ -5,7 +5,7 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/btmigrate/btmigrate/internal/testbed"
+	"github.com/btmigrate/btmigrate/internal/testing/testbed"
 )
 
 // TestMigration takes two tenants forward, back and forward again by the documented commands, under

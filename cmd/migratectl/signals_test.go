@@ -12,7 +12,7 @@ import (
 
 	"cloud.google.com/go/bigtable"
 
-	"github.com/btmigrate/btmigrate/internal/testbed"
+	"github.com/btmigrate/btmigrate/internal/testing/testbed"
 )
 
 // pod is an application's view of a sidecar that is restarted when it dies.

@@ -10,7 +10,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/btmigrate/btmigrate/internal/testbed"
+	"github.com/btmigrate/btmigrate/internal/testing/testbed"
 )
 
 // cbt returns a function that runs cbt against addr. With a project, an instance and a credentials

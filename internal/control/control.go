@@ -18,11 +18,11 @@ import (
 	"time"
 
 	"github.com/btmigrate/btmigrate/config"
-	"github.com/btmigrate/btmigrate/internal/bt"
-	"github.com/btmigrate/btmigrate/internal/exclude"
-	"github.com/btmigrate/btmigrate/internal/keys"
+	"github.com/btmigrate/btmigrate/internal/base/keys"
+	"github.com/btmigrate/btmigrate/internal/bigtable/bt"
+	"github.com/btmigrate/btmigrate/internal/bigtable/exclude"
+	"github.com/btmigrate/btmigrate/internal/control/log"
 	"github.com/btmigrate/btmigrate/row"
-	"github.com/btmigrate/btmigrate/tenants"
 )
 
 // Families of the control table.
@@ -50,8 +50,8 @@ type Control struct {
 	cfg      config.Config
 	conn     bt.Conn
 	table    *bt.Table
-	identity tenants.Identity // what cfg asks for, without an id
-	version  int              // of cfg's layout
+	identity log.Identity // what cfg asks for, without an id
+	version  int          // of cfg's layout
 	head     atomic.Pointer[head]
 	expected atomic.Pointer[Stamp] // see [Control.Expect]
 	edited   error                 // see [Control.RestrictTo]
@@ -71,7 +71,7 @@ func Open(ctx context.Context, cfg config.Config) (*Control, error) {
 		cfg: cfg, conn: conn, identity: identity, version: version,
 		table: bt.NewTable(conn, cfg.Control.Name(), cfg.Control.AppProfile),
 	}
-	c.head.Store(&head{state: &tenants.State{}})
+	c.head.Store(&head{state: &log.State{}})
 	return c, nil
 }
 
@@ -91,21 +91,21 @@ func (c *Control) Config() config.Config { return c.cfg }
 func (c *Control) ID() string { return c.head.Load().state.Identity.ID }
 
 // Identify returns the identity that cfg asks for, without an id, and its layout's version.
-func Identify(cfg config.Config) (tenants.Identity, int, error) {
+func Identify(cfg config.Config) (log.Identity, int, error) {
 	mapping, err := cfg.Mapping()
 	if err != nil {
-		return tenants.Identity{}, 0, err
+		return log.Identity{}, 0, err
 	}
 	rules, err := exclude.New(cfg.Exclude.Spec())
 	if err != nil {
-		return tenants.Identity{}, 0, err
+		return log.Identity{}, 0, err
 	}
 	template, err := keys.Parse(cfg.Key)
 	if err != nil {
-		return tenants.Identity{}, 0, err
+		return log.Identity{}, 0, err
 	}
 	t := cfg.Timing
-	return tenants.Identity{
+	return log.Identity{
 		Name: cfg.Name, Source: cfg.Source.Name(), Target: cfg.Target.Name(),
 		Key: template.String(), Layout: mapping.Fingerprint(), Exclude: rules.Fingerprint(),
 		Poll: t.Poll, Lease: t.Lease, WriteTimeout: t.WriteTimeout, Grace: t.Grace, MaxStale: t.MaxStale,
@@ -114,7 +114,7 @@ func Identify(cfg config.Config) (tenants.Identity, int, error) {
 
 // CheckLayout returns an error if the log asks for another version of the layout than this
 // program has.
-func (c *Control) CheckLayout(state *tenants.State) error {
+func (c *Control) CheckLayout(state *log.State) error {
 	switch {
 	case c.version < state.LayoutVersion:
 		return fmt.Errorf("%w: this program has version %d of layout %q, and the migration has moved on to version %d",

@@ -6,7 +6,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/btmigrate/btmigrate/internal/golden"
+	"github.com/btmigrate/btmigrate/internal/testing/golden"
 	"github.com/btmigrate/btmigrate/tenants"
 )
 

@@ -10,9 +10,9 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/btmigrate/btmigrate/config"
-	"github.com/btmigrate/btmigrate/internal/bt"
+	"github.com/btmigrate/btmigrate/internal/bigtable/bt"
+	"github.com/btmigrate/btmigrate/internal/control/log"
 	"github.com/btmigrate/btmigrate/row"
-	"github.com/btmigrate/btmigrate/tenants"
 )
 
 const logPrefix = "log/"
@@ -25,18 +25,18 @@ func logFrom(seq int64) row.Range {
 
 // head is the log as far as it has been read.
 type head struct {
-	state   *tenants.State
+	state   *log.State
 	version string // of the last entry's record, which tells this log from a recreated one
 }
 
 // State reads the log to its end, retrying transient errors. It fails with [ErrNoLog] before init,
 // with [config.ErrInvalid] if the log belongs to another configuration, and with [ErrOldLog].
-func (c *Control) State(ctx context.Context) (*tenants.State, error) {
+func (c *Control) State(ctx context.Context) (*log.State, error) {
 	return c.refresh(ctx, true)
 }
 
 // refresh costs one small read when nothing has been appended, however long the log is.
-func (c *Control) refresh(ctx context.Context, retry bool) (*tenants.State, error) {
+func (c *Control) refresh(ctx context.Context, retry bool) (*log.State, error) {
 	h, expected := c.head.Load(), c.expected.Load()
 	next, err := c.follow(ctx, h, retry)
 	if err == nil && next.state.Seq > 0 {
@@ -65,7 +65,7 @@ func (c *Control) unreadable(err error, empty bool) error {
 }
 
 // advance remembers next unless a later head is known, and returns the later state.
-func (c *Control) advance(next *head) *tenants.State {
+func (c *Control) advance(next *head) *log.State {
 	for {
 		h := c.head.Load()
 		if h.state.Seq >= next.state.Seq {
@@ -106,17 +106,17 @@ func (c *Control) follow(ctx context.Context, h *head, retry bool) (*head, error
 		return h, err
 	}
 	state, err := h.state.Apply(entries...)
-	if errors.Is(err, tenants.ErrGap) {
+	if errors.Is(err, log.ErrGap) {
 		return nil, oldLog(err.Error())
 	}
 	return &head{state: state, version: version}, err
 }
 
 // entries reads entries, and the version of the last one's record.
-func (c *Control) entries(ctx context.Context, read bt.Read) (entries []tenants.Entry, version string, err error) {
+func (c *Control) entries(ctx context.Context, read bt.Read) (entries []log.Entry, version string, err error) {
 	err = c.table.Each(ctx, read, func(r row.Row) error {
 		rec := recordOf(r)
-		entry, err := tenants.DecodeEntry(rec.Value)
+		entry, err := log.DecodeEntry(rec.Value)
 		if err != nil {
 			return fmt.Errorf("%s: %w", rec.Key, err)
 		}
@@ -127,7 +127,7 @@ func (c *Control) entries(ctx context.Context, read bt.Read) (entries []tenants.
 }
 
 // History returns the whole log.
-func (c *Control) History(ctx context.Context) ([]tenants.Entry, error) {
+func (c *Control) History(ctx context.Context) ([]log.Entry, error) {
 	entries, _, err := c.entries(ctx, c.read(logFrom(1), nil))
 	if err != nil {
 		return nil, fmt.Errorf("read the log in %s: %w", c.table.Name, err)
@@ -137,7 +137,7 @@ func (c *Control) History(ctx context.Context) ([]tenants.Entry, error) {
 
 // Append adds e as the entry that follows after, and returns the state at e. It fails with
 // [ErrConflict] if another entry got there first, so whatever was checked against after holds for e.
-func (c *Control) Append(ctx context.Context, after *tenants.State, e tenants.Entry) (*tenants.State, error) {
+func (c *Control) Append(ctx context.Context, after *log.State, e log.Entry) (*log.State, error) {
 	if c.edited != nil && stepsUp(after, e) {
 		return nil, c.edited
 	}
@@ -146,7 +146,7 @@ func (c *Control) Append(ctx context.Context, after *tenants.State, e tenants.En
 }
 
 // write stores e under its own number, if that is free.
-func (c *Control) write(ctx context.Context, after *tenants.State, e tenants.Entry) (*tenants.State, error) {
+func (c *Control) write(ctx context.Context, after *log.State, e log.Entry) (*log.State, error) {
 	e.Time = c.cfg.Now().UTC()
 	e.Who = who()
 	state, err := after.Apply(e)
@@ -167,7 +167,7 @@ func (c *Control) write(ctx context.Context, after *tenants.State, e tenants.Ent
 
 // Update reads the log, asks decide for the next entry and appends it, starting again after a
 // conflict. If decide returns no entry, Update returns the state that it was shown.
-func (c *Control) Update(ctx context.Context, decide func(*tenants.State) (*tenants.Entry, error)) (*tenants.State, error) {
+func (c *Control) Update(ctx context.Context, decide func(*log.State) (*log.Entry, error)) (*log.State, error) {
 	for {
 		state, err := c.State(ctx)
 		if err != nil {

@@ -11,14 +11,15 @@ import (
 	"time"
 
 	"github.com/btmigrate/btmigrate/config"
-	"github.com/btmigrate/btmigrate/internal/bt"
+	"github.com/btmigrate/btmigrate/internal/bigtable/bt"
+	"github.com/btmigrate/btmigrate/internal/control/log"
 	"github.com/btmigrate/btmigrate/tenants"
 )
 
 // Hooks tie a member to its owner. They are optional, and run on the member's own goroutine.
 type Hooks struct {
 	// OnState runs with each new state, before any request is routed by it.
-	OnState func(*tenants.State) error
+	OnState func(*log.State) error
 	// BeforeRenew runs before a member that has lost its lease reads the log again.
 	BeforeRenew func(context.Context)
 	// BeforeAck runs before a later entry is acknowledged. If it fails, the entry is not.
@@ -65,7 +66,7 @@ func (c *Control) Join(ctx context.Context, id string, role tenants.Role, hooks 
 	m := &Member{control: c, timing: c.cfg.Timing, hooks: hooks, id: id, role: role, done: make(chan struct{})}
 	m.info = tenants.Member{
 		ID: id, Role: role, Service: c.cfg.Service, Version: c.cfg.Version, Host: hostname(),
-		Protocol: tenants.Protocol, Started: c.cfg.Now().UTC(), Read: state.Seq, Ack: state.Seq,
+		Protocol: log.Protocol, Started: c.cfg.Now().UTC(), Read: state.Seq, Ack: state.Seq,
 	}
 	if err := c.retry(ctx, m.poll); err != nil {
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), m.timing.WriteTimeout)
@@ -79,7 +80,7 @@ func (c *Control) Join(ctx context.Context, id string, role tenants.Role, hooks 
 }
 
 // Alone returns a member that stays at state and never touches a control table.
-func Alone(state *tenants.State, timing config.Timing) *Member {
+func Alone(state *log.State, timing config.Timing) *Member {
 	m := &Member{timing: timing}
 	m.view.Store(&View{State: state, Renewed: time.Now()})
 	return m
@@ -182,7 +183,7 @@ func (m *Member) stamp() time.Time {
 }
 
 // install makes state current, with a lease counted from the heartbeat that preceded its read.
-func (m *Member) install(state *tenants.State, began time.Time) error {
+func (m *Member) install(state *log.State, began time.Time) error {
 	old := m.view.Load()
 	if m.hooks.OnState != nil && (old == nil || old.Seq != state.Seq) {
 		if err := m.hooks.OnState(state); err != nil {

@@ -6,7 +6,8 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/btmigrate/btmigrate/internal/bt"
+	"github.com/btmigrate/btmigrate/internal/bigtable/bt"
+	"github.com/btmigrate/btmigrate/internal/control/log"
 	"github.com/btmigrate/btmigrate/row"
 	"github.com/btmigrate/btmigrate/tenants"
 )
@@ -18,7 +19,7 @@ func oldLog(how string) error {
 	return fmt.Errorf("%w: %s; if it was restored from a backup, run `migratectl init` to rebuild it", ErrOldLog, how)
 }
 
-func isRebuild(e tenants.Entry) bool { return e.Kind == tenants.KindRebuild }
+func isRebuild(e log.Entry) bool { return e.Kind == log.KindRebuild }
 
 // Stamp names an entry of the log.
 type Stamp struct {
@@ -38,7 +39,7 @@ func (c *Control) Expect(entry Stamp) {
 }
 
 // checkCurrent returns an error if state, which was read after expected was set, is out of date.
-func (c *Control) checkCurrent(ctx context.Context, state *tenants.State, expected *Stamp) error {
+func (c *Control) checkCurrent(ctx context.Context, state *log.State, expected *Stamp) error {
 	switch {
 	case state.Lost:
 		return oldLog("a rebuild has begun and not ended")
@@ -98,7 +99,7 @@ const rebuildStep = 1_000_000
 
 // Rebuild starts the log afresh from what the target remembers, which recall reads. It first closes the
 // log that is there, and waits until no lease on that one or the lost one can hold.
-func (c *Control) Rebuild(ctx context.Context, recall func(context.Context) (Stamp, tenants.Snapshot, error)) error {
+func (c *Control) Rebuild(ctx context.Context, recall func(context.Context) (Stamp, log.Snapshot, error)) error {
 	known, _, err := recall(ctx)
 	if err != nil {
 		return err
@@ -118,8 +119,8 @@ func (c *Control) Rebuild(ctx context.Context, recall func(context.Context) (Sta
 	if err != nil {
 		return err
 	}
-	entry := tenants.Entry{Seq: seq, Kind: tenants.KindRebuild, Protocol: tenants.Protocol, Snapshot: &snapshot}
-	if _, err := c.write(ctx, &tenants.State{}, entry); !errors.Is(err, ErrConflict) {
+	entry := log.Entry{Seq: seq, Kind: log.KindRebuild, Protocol: log.Protocol, Snapshot: &snapshot}
+	if _, err := c.write(ctx, &log.State{}, entry); !errors.Is(err, ErrConflict) {
 		return err
 	}
 	return nil
@@ -134,8 +135,8 @@ func (c *Control) closeLog(ctx context.Context, known Stamp) (last int64, curren
 			return 0, false, err
 		}
 		last = entries[len(entries)-1].Seq
-		state, err := new(tenants.State).Apply(entries...)
-		if errors.Is(err, tenants.ErrGap) {
+		state, err := new(log.State).Apply(entries...)
+		if errors.Is(err, log.ErrGap) {
 			return last, false, nil
 		}
 		if err != nil || state.Lost {
@@ -144,7 +145,7 @@ func (c *Control) closeLog(ctx context.Context, known Stamp) (last int64, curren
 		if err := c.checkCurrent(ctx, state, &known); !errors.Is(err, ErrOldLog) {
 			return last, true, err
 		}
-		entry := tenants.Entry{Seq: last + 1, Kind: tenants.KindLost, Protocol: tenants.Protocol}
+		entry := log.Entry{Seq: last + 1, Kind: log.KindLost, Protocol: log.Protocol}
 		if _, err := c.write(ctx, state, entry); !errors.Is(err, ErrConflict) {
 			return entry.Seq, false, err
 		}

@@ -9,8 +9,8 @@ import (
 	"time"
 
 	"github.com/btmigrate/btmigrate/config"
+	"github.com/btmigrate/btmigrate/internal/control/log"
 	"github.com/btmigrate/btmigrate/row"
-	"github.com/btmigrate/btmigrate/tenants"
 )
 
 // Until the log's timings are known, a read gets the configuration's write_timeout, kept within these
@@ -46,18 +46,18 @@ func WithLogTimings(ctx context.Context, cfg config.Config) (config.Config, erro
 }
 
 // readIdentity reads the log's first entry.
-func readIdentity(ctx context.Context, cfg config.Config) (tenants.Identity, error) {
+func readIdentity(ctx context.Context, cfg config.Config) (log.Identity, error) {
 	cfg.Timing.WriteTimeout = min(max(cfg.Timing.WriteTimeout, minPatience), maxPatience)
 	c, err := Open(ctx, cfg)
 	if err != nil {
-		return tenants.Identity{}, err
+		return log.Identity{}, err
 	}
 	defer c.Close()
 	first := c.read(logFrom(1), nil)
 	first.Page = 1
-	var entry tenants.Entry
+	var entry log.Entry
 	err = c.table.Each(ctx, first, func(r row.Row) (err error) {
-		entry, err = tenants.DecodeEntry(recordOf(r).Value)
+		entry, err = log.DecodeEntry(recordOf(r).Value)
 		return cmp.Or(err, io.EOF)
 	})
 	if errors.Is(err, io.EOF) {
@@ -65,7 +65,7 @@ func readIdentity(ctx context.Context, cfg config.Config) (tenants.Identity, err
 	}
 	switch err := c.unreadable(err, entry.Seq == 0); {
 	case err != nil:
-		return tenants.Identity{}, err
+		return log.Identity{}, err
 	case entry.Identity != nil:
 		return *entry.Identity, nil
 	case entry.Snapshot != nil:
@@ -74,13 +74,13 @@ func readIdentity(ctx context.Context, cfg config.Config) (tenants.Identity, err
 	// A driver wrote on after the table was replaced. A rebuild may follow.
 	state, err := c.follow(ctx, c.head.Load(), true)
 	if err != nil {
-		return tenants.Identity{}, c.unreadable(err, false)
+		return log.Identity{}, c.unreadable(err, false)
 	}
 	return state.state.Identity, nil
 }
 
 // difference names the first setting in which cfg differs from fixed, or is nil.
-func difference(fixed tenants.Identity, cfg config.Config) error {
+func difference(fixed log.Identity, cfg config.Config) error {
 	mine, _, err := Identify(cfg)
 	if err != nil {
 		return err
@@ -88,7 +88,7 @@ func difference(fixed tenants.Identity, cfg config.Config) error {
 	return fixed.Agree(mine)
 }
 
-func agree(fixed tenants.Identity, cfg config.Config) error {
+func agree(fixed log.Identity, cfg config.Config) error {
 	if err := difference(fixed, cfg); err != nil {
 		return fmt.Errorf("%w: %w", config.ErrInvalid, err)
 	}
@@ -105,11 +105,11 @@ func (c *Control) RestrictTo(asked config.Config) {
 func (c *Control) MayStepUp() error { return c.edited }
 
 // stepsUp reports whether e takes the migration further from the source.
-func stepsUp(after *tenants.State, e tenants.Entry) bool {
+func stepsUp(after *log.State, e log.Entry) bool {
 	switch e.Kind {
-	case tenants.KindMove:
+	case log.KindMove:
 		return len(e.Tenants) > 0 && e.To > after.Rung(e.Tenants[0])
-	case tenants.KindClose, tenants.KindFinish:
+	case log.KindClose, log.KindFinish:
 		return true
 	default:
 		return false

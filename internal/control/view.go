@@ -7,12 +7,12 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
-	"github.com/btmigrate/btmigrate/tenants"
+	"github.com/btmigrate/btmigrate/internal/control/log"
 )
 
 // View is the log as a member last read it, with the lease that the read earned.
 type View struct {
-	*tenants.State
+	*log.State
 	// Outdated means that the log has moved to a layout version that this member does not have.
 	Outdated bool
 	// Renewed is when the poll that gave this view began: it shows every entry appended before then.

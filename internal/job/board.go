@@ -5,8 +5,8 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/btmigrate/btmigrate/internal/base/text"
 	"github.com/btmigrate/btmigrate/internal/control"
-	"github.com/btmigrate/btmigrate/internal/text"
 )
 
 // Side says whose keys a shard or a piece is made of.

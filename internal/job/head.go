@@ -8,11 +8,11 @@ import (
 	"slices"
 	"time"
 
-	"github.com/btmigrate/btmigrate/internal/bt"
+	"github.com/btmigrate/btmigrate/internal/base/text"
+	"github.com/btmigrate/btmigrate/internal/bigtable/bt"
 	"github.com/btmigrate/btmigrate/internal/control"
-	"github.com/btmigrate/btmigrate/internal/keylist"
-	"github.com/btmigrate/btmigrate/internal/text"
-	"github.com/btmigrate/btmigrate/tenants"
+	"github.com/btmigrate/btmigrate/internal/control/log"
+	"github.com/btmigrate/btmigrate/internal/job/keylist"
 )
 
 // keptSummaries is how many ended jobs stay on record.
@@ -139,11 +139,11 @@ func (j *Job) begin(ctx context.Context) (err error) {
 	if j.spec.DryRun {
 		j.Under = j.Member.View().Seq
 	} else {
-		state, err := j.Control.Update(ctx, func(state *tenants.State) (*tenants.Entry, error) {
+		state, err := j.Control.Update(ctx, func(state *log.State) (*log.Entry, error) {
 			if needed, err := j.spec.Check(state, j.Names); err != nil || !needed {
 				return nil, cmp.Or(err, errMovedOn)
 			}
-			return &tenants.Entry{Kind: tenants.KindJob, Tenants: j.Names, Reason: j.spec.title()}, nil
+			return &log.Entry{Kind: log.KindJob, Tenants: j.Names, Reason: j.spec.title()}, nil
 		})
 		if err != nil {
 			return err

@@ -16,9 +16,10 @@ import (
 	"time"
 
 	"github.com/btmigrate/btmigrate/config"
-	"github.com/btmigrate/btmigrate/internal/bt"
+	"github.com/btmigrate/btmigrate/internal/bigtable/bt"
 	"github.com/btmigrate/btmigrate/internal/control"
-	"github.com/btmigrate/btmigrate/internal/keylist"
+	"github.com/btmigrate/btmigrate/internal/control/log"
+	"github.com/btmigrate/btmigrate/internal/job/keylist"
 	"github.com/btmigrate/btmigrate/internal/mirror"
 	"github.com/btmigrate/btmigrate/row"
 	"github.com/btmigrate/btmigrate/tenants"
@@ -42,7 +43,7 @@ type Spec struct {
 	Options
 
 	// Check refuses a job that the log does not allow. It returns false if nothing is left to do.
-	Check func(state *tenants.State, names []string) (needed bool, err error)
+	Check func(state *log.State, names []string) (needed bool, err error)
 	// Ranges returns the keys to scan on each side, as [row.Merge] leaves them. The same job must
 	// always get the same answer.
 	Ranges func(*Job) (source, target []row.Range)
@@ -145,7 +146,7 @@ func achievedAlready(spec Spec, err error) []string {
 	return spec.Tenants
 }
 
-func (j *Job) check(ctx context.Context) (state *tenants.State, needed bool, err error) {
+func (j *Job) check(ctx context.Context) (state *log.State, needed bool, err error) {
 	for _, name := range j.Names {
 		if err := j.Tenants.Check(name); err != nil {
 			return nil, false, fmt.Errorf("%w: %w", config.ErrInvalid, err)
@@ -207,7 +208,7 @@ func (j *Job) DryRun() bool { return j.spec.DryRun }
 
 // Leased returns the log as a live member sees it. If the lease has run out, it waits a little for
 // a renewal.
-func (j *Job) Leased(ctx context.Context) (*tenants.State, error) {
+func (j *Job) Leased(ctx context.Context) (*log.State, error) {
 	timing := j.Config.Timing
 	for limit := time.Now().Add(timing.Lease); ; {
 		look, err := j.Member.Look()

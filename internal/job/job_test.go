@@ -18,8 +18,9 @@ import (
 	"github.com/btmigrate/btmigrate/backfill"
 	"github.com/btmigrate/btmigrate/emulator"
 	"github.com/btmigrate/btmigrate/internal/control"
+	"github.com/btmigrate/btmigrate/internal/control/log"
 	"github.com/btmigrate/btmigrate/internal/job"
-	"github.com/btmigrate/btmigrate/internal/testbed"
+	"github.com/btmigrate/btmigrate/internal/testing/testbed"
 	"github.com/btmigrate/btmigrate/tenants"
 )
 
@@ -254,7 +255,7 @@ func TestReenteringTheStageVoidsAJob(t *testing.T) {
 		defer cancel()
 		_ = f.run(ctx, "first", job.Options{Rate: job.Rate{Rows: 10}})
 		done := f.written()
-		f.Append(tenants.Entry{Kind: tenants.KindMove, Tenants: []string{"a"}, To: tenants.RungPending})
+		f.Append(log.Entry{Kind: log.KindMove, Tenants: []string{"a"}, To: tenants.RungPending})
 		f.Force(tenants.RungReplicate, "a")
 		if s := f.status(); s.State != job.Void {
 			t.Errorf("status %+v", s)

@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 
+	"github.com/btmigrate/btmigrate/internal/control/log"
 	"github.com/btmigrate/btmigrate/row"
 	"github.com/btmigrate/btmigrate/tenants"
 )
@@ -24,7 +25,7 @@ func Kinds() []Kind { return []Kind{Backfill, Sweep, Audit, Clear} }
 
 // holds reports whether a tenant has stayed, since entry under, where a job of this kind needs it.
 // Once false it stays false, so a job that has dropped some of a tenant's rows never proves it.
-func (k Kind) holds(s tenants.Standing, under int64) bool {
+func (k Kind) holds(s log.Standing, under int64) bool {
 	switch k {
 	case Backfill:
 		return s.Rung == tenants.RungReplicate && s.ReplicateSeq <= under
@@ -38,7 +39,7 @@ func (k Kind) holds(s tenants.Standing, under int64) bool {
 }
 
 // resumable reports whether finishing h would give its command all that a new job would.
-func (h head) resumable(state *tenants.State) bool {
+func (h head) resumable(state *log.State) bool {
 	if h.Kind == Audit && (state.CloseSeq > h.Under || !state.RowsStandSince(h.Under)) {
 		return false
 	}
@@ -49,12 +50,12 @@ func (h head) resumable(state *tenants.State) bool {
 }
 
 // void reports whether a job is of no more use to any of its tenants.
-func void(k Kind, names []string, under int64, state *tenants.State) bool {
+func void(k Kind, names []string, under int64, state *log.State) bool {
 	return !slices.ContainsFunc(names, func(name string) bool { return k.holds(state.Of(name), under) })
 }
 
 // Subjects returns those of the job's names that stand for a tenant: its own, "*", both or none.
-func (j *Job) Subjects(state *tenants.State, tenant string) (names []string) {
+func (j *Job) Subjects(state *log.State, tenant string) (names []string) {
 	if j.names(tenant) {
 		names = append(names, tenant)
 	}
@@ -69,13 +70,13 @@ func (j *Job) names(tenant string) bool {
 	return found
 }
 
-func (j *Job) inherits(state *tenants.State, tenant string) bool {
+func (j *Job) inherits(state *log.State, tenant string) bool {
 	named := state.Of(tenant).NamedSeq
 	return (named == 0 || named > j.Under) && j.names(tenants.Everyone)
 }
 
 // Cares reports whether a tenant is one of the job's and has stayed where the job needs it.
-func (j *Job) Cares(state *tenants.State, tenant string) bool {
+func (j *Job) Cares(state *log.State, tenant string) bool {
 	if j.spec.Kind == Audit {
 		return !state.Of(tenant).Skipped
 	}
@@ -85,7 +86,7 @@ func (j *Job) Cares(state *tenants.State, tenant string) bool {
 // Sieve is [Job.Cares] under the member's latest view, made cheap for runs of one tenant's rows.
 type Sieve struct {
 	job    *Job
-	state  *tenants.State
+	state  *log.State
 	tenant string
 	cares  bool
 }
@@ -121,7 +122,7 @@ func Without(names, drop []string) []string {
 }
 
 // Where returns the names whose standing passes a test.
-func Where(state *tenants.State, names []string, test func(tenants.Standing) bool) []string {
+func Where(state *log.State, names []string, test func(log.Standing) bool) []string {
 	return slices.DeleteFunc(slices.Clone(names), func(name string) bool { return !test(state.Of(name)) })
 }
 
@@ -135,7 +136,7 @@ func Left(kind Kind, names []string) error {
 }
 
 // Standings returns the standing of everyone that the job cares for.
-func (j *Job) Standings(state *tenants.State) (all []tenants.Standing) {
+func (j *Job) Standings(state *log.State) (all []log.Standing) {
 	for name, s := range state.All() {
 		if j.Cares(state, name) {
 			all = append(all, *s)
@@ -151,7 +152,7 @@ func (j *Job) Standings(state *tenants.State) (all []tenants.Standing) {
 
 // AwaitMoves returns when the members have acknowledged the latest move of the job's tenants.
 func (j *Job) AwaitMoves(ctx context.Context) error {
-	var latest tenants.Standing
+	var latest log.Standing
 	for _, s := range j.Standings(j.Member.View().State) {
 		if s.MoveSeq > latest.MoveSeq {
 			latest = s

@@ -7,9 +7,9 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/btmigrate/btmigrate/internal/base/text"
 	"github.com/btmigrate/btmigrate/internal/control"
-	"github.com/btmigrate/btmigrate/internal/text"
-	"github.com/btmigrate/btmigrate/tenants"
+	"github.com/btmigrate/btmigrate/internal/control/log"
 )
 
 // MaxListed is how many notes of one topic a summary lists.
@@ -140,7 +140,7 @@ func readFindings(ctx context.Context, s store, prefix string) (*Findings, error
 }
 
 // Clean returns the job's names that it still cares for, less those that stand for a blamed tenant.
-func (j *Job) Clean(state *tenants.State, blamed ...[]string) []string {
+func (j *Job) Clean(state *log.State, blamed ...[]string) []string {
 	var drop []string
 	for _, tenant := range slices.Concat(blamed...) {
 		drop = append(drop, j.Subjects(state, tenant)...)

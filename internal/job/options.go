@@ -10,7 +10,7 @@ import (
 	"slices"
 
 	"github.com/btmigrate/btmigrate/config"
-	"github.com/btmigrate/btmigrate/internal/keylist"
+	"github.com/btmigrate/btmigrate/internal/job/keylist"
 )
 
 // Defaults and limits of [Options].

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/btmigrate/btmigrate/internal/text"
+	"github.com/btmigrate/btmigrate/internal/base/text"
 )
 
 // worthSplitting spares a shard that has run for less than least since its last split, and one that

@@ -6,9 +6,9 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/btmigrate/btmigrate/internal/bt"
-	"github.com/btmigrate/btmigrate/internal/keylist"
-	"github.com/btmigrate/btmigrate/internal/text"
+	"github.com/btmigrate/btmigrate/internal/base/text"
+	"github.com/btmigrate/btmigrate/internal/bigtable/bt"
+	"github.com/btmigrate/btmigrate/internal/job/keylist"
 	"github.com/btmigrate/btmigrate/row"
 )
 

@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/btmigrate/btmigrate/internal/bt"
+	"github.com/btmigrate/btmigrate/internal/bigtable/bt"
 	"github.com/btmigrate/btmigrate/internal/mirror"
 )
 

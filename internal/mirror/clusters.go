@@ -16,8 +16,9 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/btmigrate/btmigrate/config"
-	"github.com/btmigrate/btmigrate/internal/bt"
-	"github.com/btmigrate/btmigrate/internal/text"
+	"github.com/btmigrate/btmigrate/internal/base/text"
+	"github.com/btmigrate/btmigrate/internal/bigtable/bt"
+	"github.com/btmigrate/btmigrate/internal/control/log"
 	"github.com/btmigrate/btmigrate/metrics"
 	"github.com/btmigrate/btmigrate/tenants"
 )
@@ -37,8 +38,8 @@ var tables = []tenants.Table{tenants.SourceTable, tenants.TargetTable, tenants.C
 var errRerouted = status.Error(codes.Unavailable, "btmigrate: a table has answered from another cluster than the migration's")
 
 type clusterWatch struct {
-	expected atomic.Pointer[tenants.State] // nil for a process that is no member
-	heard    atomic.Bool                   // a reply has named its cluster
+	expected atomic.Pointer[log.State] // nil for a process that is no member
+	heard    atomic.Bool               // a reply has named its cluster
 	doubt    atomic.Pointer[doubt]
 	wake     chan struct{}
 	stop     func()
@@ -58,7 +59,7 @@ func (m *Mirror) Misrouted() error {
 	return nil
 }
 
-func (m *Mirror) expectClusters(state *tenants.State) {
+func (m *Mirror) expectClusters(state *log.State) {
 	for {
 		old := m.clusters.expected.Load()
 		if (old != nil && old.Seq > state.Seq) || m.clusters.expected.CompareAndSwap(old, state) {
@@ -68,13 +69,13 @@ func (m *Mirror) expectClusters(state *tenants.State) {
 }
 
 // expectedRoutes is empty once a copy has finished, when nothing rests on a token any more.
-func (m *Mirror) expectedRoutes() tenants.Routes {
+func (m *Mirror) expectedRoutes() log.Routes {
 	state := m.clusters.expected.Load()
 	if state == nil || (m.Layout.Native() && state.Finished()) {
 		return nil
 	}
 	if state.Finished() {
-		return tenants.Routes{tenants.TargetTable: state.Routes[tenants.TargetTable]}
+		return log.Routes{tenants.TargetTable: state.Routes[tenants.TargetTable]}
 	}
 	return state.Routes
 }
@@ -103,7 +104,7 @@ func (m *Mirror) observer(table tenants.Table) bt.ClusterObserver {
 }
 
 // probe asks a table through an app profile which cluster answers. That is "" if the reply names none.
-func probe(ctx context.Context, table *bt.Table, profile string) (tenants.Route, error) {
+func probe(ctx context.Context, table *bt.Table, profile string) (log.Route, error) {
 	var cluster atomic.Pointer[string]
 	cluster.Store(new(""))
 	_, err := table.WithProfile(profile).WithObserver(func(id string) error {
@@ -111,15 +112,15 @@ func probe(ctx context.Context, table *bt.Table, profile string) (tenants.Route,
 		return nil
 	}).Row(ctx, markerKey, bt.BlockAll)
 	if err != nil {
-		return tenants.Route{Profile: profile}, fmt.Errorf("read %s: %w", table.Name, err)
+		return log.Route{Profile: profile}, fmt.Errorf("read %s: %w", table.Name, err)
 	}
-	return tenants.Route{Profile: profile, Cluster: *cluster.Load()}, nil
+	return log.Route{Profile: profile, Cluster: *cluster.Load()}, nil
 }
 
 // Probe makes one attempt to learn where the profiles of routes lead now. A table that does not answer is
 // left without a cluster, and its error is returned.
-func (m *Mirror) Probe(ctx context.Context, routes tenants.Routes) (tenants.Routes, error) {
-	found, errs := make([]tenants.Route, len(tables)), make([]error, len(tables))
+func (m *Mirror) Probe(ctx context.Context, routes log.Routes) (log.Routes, error) {
+	found, errs := make([]log.Route, len(tables)), make([]error, len(tables))
 	var probes sync.WaitGroup
 	for i, table := range tables {
 		if route, ok := routes[table]; ok {
@@ -127,7 +128,7 @@ func (m *Mirror) Probe(ctx context.Context, routes tenants.Routes) (tenants.Rout
 		}
 	}
 	probes.Wait()
-	now := tenants.Routes{}
+	now := log.Routes{}
 	for i, table := range tables {
 		if _, ok := routes[table]; ok {
 			now[table] = found[i]
@@ -137,10 +138,10 @@ func (m *Mirror) Probe(ctx context.Context, routes tenants.Routes) (tenants.Rout
 }
 
 // OwnRoutes returns this process's app profiles, to be probed.
-func (m *Mirror) OwnRoutes() tenants.Routes {
-	routes := tenants.Routes{}
+func (m *Mirror) OwnRoutes() log.Routes {
+	routes := log.Routes{}
 	for table, t := range m.unchecked {
-		routes[table] = tenants.Route{Profile: t.Profile}
+		routes[table] = log.Route{Profile: t.Profile}
 	}
 	return routes
 }
@@ -153,7 +154,7 @@ func (m *Mirror) pinnedProfiles() (uses []tenants.ProfileUse) {
 }
 
 // Detour describes the first table that found reaches in another cluster than want, or is "".
-func Detour(want, found tenants.Routes) string {
+func Detour(want, found log.Routes) string {
 	for _, table := range tables {
 		if want[table].Differs(found[table].Cluster) {
 			return fmt.Sprintf("the %s's app profile %q leads to cluster %s, and the migration uses %s",
@@ -164,7 +165,7 @@ func Detour(want, found tenants.Routes) string {
 }
 
 // confirmClusters returns an error if a process that is starting would use the wrong cluster.
-func (m *Mirror) confirmClusters(ctx context.Context, state *tenants.State) error {
+func (m *Mirror) confirmClusters(ctx context.Context, state *log.State) error {
 	m.expectClusters(state)
 	detour, err := m.reconcile(ctx, nil)
 	if err == nil && detour != "" {
@@ -181,7 +182,7 @@ func (m *Mirror) reconcile(ctx context.Context, d *doubt) (detour string, err er
 		return "", nil
 	}
 	asked := m.OwnRoutes()
-	maps.DeleteFunc(asked, func(table tenants.Table, _ tenants.Route) bool { return logged[table].Cluster == "" })
+	maps.DeleteFunc(asked, func(table tenants.Table, _ log.Route) bool { return logged[table].Cluster == "" })
 	prompt, cancel := m.promptly(ctx)
 	own, _ := m.Probe(prompt, asked) // a table that is down is checked by its next reply
 	cancel()
@@ -207,7 +208,7 @@ func (m *Mirror) reconcile(ctx context.Context, d *doubt) (detour string, err er
 }
 
 // recordFailover makes current the expected routes, through the log as long as there is one.
-func (m *Mirror) recordFailover(ctx context.Context, current tenants.Routes, what string, d *doubt) error {
+func (m *Mirror) recordFailover(ctx context.Context, current log.Routes, what string, d *doubt) error {
 	if finished := *m.clusters.expected.Load(); finished.Finished() {
 		finished.Routes = current
 		m.clusters.expected.Store(&finished)
@@ -216,15 +217,15 @@ func (m *Mirror) recordFailover(ctx context.Context, current tenants.Routes, wha
 	timing := m.Config.Timing
 	ctx, cancel := context.WithTimeout(ctx, timing.WriteTimeout)
 	defer cancel()
-	var entry *tenants.Entry
-	state, err := m.Control.Update(ctx, func(state *tenants.State) (*tenants.Entry, error) {
+	var entry *log.Entry
+	state, err := m.Control.Update(ctx, func(state *log.State) (*log.Entry, error) {
 		entry = nil
 		// While a change of profile spreads, both clusters answer. One entry covers what is in flight.
 		recent := m.Config.Now().Sub(state.FailoverAt) < timing.WriteTimeout
 		failedOver := Detour(state.Routes, current) != "" && !recent
 		strayed := d != nil && d.since.After(state.FailoverAt.Add(timing.Settle()))
 		if (failedOver || strayed) && !state.Finished() {
-			entry = &tenants.Entry{Kind: tenants.KindRoutes, Routes: current, Voids: true, Reason: what}
+			entry = &log.Entry{Kind: log.KindRoutes, Routes: current, Voids: true, Reason: what}
 		}
 		return entry, nil
 	})

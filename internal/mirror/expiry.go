@@ -6,9 +6,9 @@ import (
 
 	pb "cloud.google.com/go/bigtable/apiv2/bigtablepb"
 
-	"github.com/btmigrate/btmigrate/internal/bt"
-	"github.com/btmigrate/btmigrate/internal/eval"
-	"github.com/btmigrate/btmigrate/internal/exclude"
+	"github.com/btmigrate/btmigrate/internal/bigtable/bt"
+	"github.com/btmigrate/btmigrate/internal/bigtable/eval"
+	"github.com/btmigrate/btmigrate/internal/bigtable/exclude"
 	"github.com/btmigrate/btmigrate/row"
 )
 

@@ -10,10 +10,10 @@ import (
 
 	pb "cloud.google.com/go/bigtable/apiv2/bigtablepb"
 
-	"github.com/btmigrate/btmigrate/internal/bt"
+	"github.com/btmigrate/btmigrate/internal/bigtable/bt"
 	"github.com/btmigrate/btmigrate/internal/control"
+	"github.com/btmigrate/btmigrate/internal/control/log"
 	"github.com/btmigrate/btmigrate/row"
-	"github.com/btmigrate/btmigrate/tenants"
 )
 
 // markerKey is the target row that says whose target it is. It has cells in the meta family only, so
@@ -30,13 +30,13 @@ func IsOnlyMarker(r row.Row) bool {
 		!slices.ContainsFunc(r.Cells, func(c row.Cell) bool { return c.Family != MetaFamily })
 }
 
-// Marker pairs a target with its migration. Beside it lies a [tenants.Snapshot] of the same entry.
+// Marker pairs a target with its migration. Beside it lies a [log.Snapshot] of the same entry.
 type Marker struct {
 	// Format is the protocol of the log. From 2 on, no tenant reaches stop-write before the snapshot
 	// lists it.
-	Format        int              `json:"format"`
-	Identity      tenants.Identity `json:"identity"`
-	LayoutVersion int              `json:"layout_version,omitempty"`
+	Format        int          `json:"format"`
+	Identity      log.Identity `json:"identity"`
+	LayoutVersion int          `json:"layout_version,omitempty"`
 	// Schema is the source's, for a translator. It is set when the migration has finished.
 	Schema *row.Schema `json:"schema,omitempty"`
 	// Control names the table that holds the log, and Log is an entry that the log is known to have.
@@ -55,7 +55,7 @@ func (k *Marker) Finished() bool { return k.Schema != nil }
 func (k *Marker) Complete() bool { return k.Format >= 2 }
 
 // MarkerOf returns the marker for a migration that stands at state.
-func (m *Mirror) MarkerOf(state *tenants.State) Marker {
+func (m *Mirror) MarkerOf(state *log.State) Marker {
 	marker := Marker{
 		Format: state.Protocol, Identity: state.Identity, LayoutVersion: state.LayoutVersion,
 		Control: m.Config.Control.Name(), Log: control.Stamp{Seq: state.Seq, At: state.At},
@@ -88,7 +88,7 @@ func decodeMarker(value []byte) (*Marker, error) {
 		return nil, nil
 	}
 	marker := &Marker{stored: value}
-	if json.Unmarshal(value, marker) != nil || marker.Format < 1 || marker.Format > tenants.Protocol {
+	if json.Unmarshal(value, marker) != nil || marker.Format < 1 || marker.Format > log.Protocol {
 		return nil, fmt.Errorf("read the target's marker: %w", errMeta)
 	}
 	return marker, nil
@@ -111,7 +111,7 @@ func (m *Mirror) ReadMarker(ctx context.Context, table *bt.Table) (*Marker, erro
 }
 
 // ReadSnapshot returns the target's marker and its snapshot. Either is nil if the target has none.
-func (m *Mirror) ReadSnapshot(ctx context.Context) (*Marker, *tenants.Snapshot, error) {
+func (m *Mirror) ReadSnapshot(ctx context.Context) (*Marker, *log.Snapshot, error) {
 	marks, err := bt.Retry(ctx, m.Config.Timing.WriteTimeout, func(ctx context.Context) (map[string][]byte, error) {
 		return readMarks(ctx, m.Target, markerColumn+"|"+snapshotColumn)
 	})
@@ -123,7 +123,7 @@ func (m *Mirror) ReadSnapshot(ctx context.Context) (*Marker, *tenants.Snapshot, 
 	if err != nil || marker == nil || marker.Log.Seq == 0 {
 		return marker, nil, err
 	}
-	var snapshot tenants.Snapshot
+	var snapshot log.Snapshot
 	if json.Unmarshal(marks[snapshotColumn], &snapshot) != nil {
 		return nil, nil, fmt.Errorf("read the target's snapshot: %w", errMeta)
 	}
@@ -131,7 +131,7 @@ func (m *Mirror) ReadSnapshot(ctx context.Context) (*Marker, *tenants.Snapshot, 
 }
 
 // SwapMarker replaces the marker old, which is nil for none, and reports whether old was still there.
-func (m *Mirror) SwapMarker(ctx context.Context, old *Marker, marker Marker, snapshot tenants.Snapshot) (bool, error) {
+func (m *Mirror) SwapMarker(ctx context.Context, old *Marker, marker Marker, snapshot log.Snapshot) (bool, error) {
 	value, errMarker := json.Marshal(marker)
 	beside, errSnapshot := json.Marshal(snapshot)
 	if err := errors.Join(errMarker, errSnapshot); err != nil {

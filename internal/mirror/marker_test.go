@@ -11,9 +11,10 @@ import (
 	"cloud.google.com/go/bigtable"
 
 	"github.com/btmigrate/btmigrate/internal/control"
-	"github.com/btmigrate/btmigrate/internal/golden"
+	"github.com/btmigrate/btmigrate/internal/control/log"
 	"github.com/btmigrate/btmigrate/internal/mirror"
-	"github.com/btmigrate/btmigrate/internal/testbed"
+	"github.com/btmigrate/btmigrate/internal/testing/golden"
+	"github.com/btmigrate/btmigrate/internal/testing/testbed"
 	"github.com/btmigrate/btmigrate/row"
 	"github.com/btmigrate/btmigrate/tenants"
 )
@@ -61,7 +62,7 @@ func TestMarksAreStoredAsPinned(t *testing.T) {
 		b.Must(err)
 		defer m.Close(b.Ctx)
 		b.Must(m.Join(b.Ctx, "member", tenants.Worker, control.Hooks{}))
-		b.Append(tenants.Entry{Kind: tenants.KindSkip, Tenants: []string{"gone\xff"}})
+		b.Append(log.Entry{Kind: log.KindSkip, Tenants: []string{"gone\xff"}})
 		b.Force(tenants.RungStopWrite, tenants.Everyone)
 		flight, err := m.Member.Begin()
 		b.Must(err)
@@ -74,7 +75,7 @@ func TestMarksAreStoredAsPinned(t *testing.T) {
 		late := regexp.MustCompile(`@9466\d+`) // within the first day of virtual time
 		golden.Check(t, "marks.v1.txt", []byte(late.ReplaceAllString(marks, "@UNTIL")))
 
-		state := *b.Append(tenants.Entry{Kind: tenants.KindFinish})
+		state := *b.Append(log.Entry{Kind: log.KindFinish})
 		state.Identity.ID = "ID"
 		state.At = time.Unix(1e9, 0).UTC()
 		old, err := m.ReadMarker(b.Ctx, m.Target)

@@ -9,7 +9,7 @@ import (
 
 	pb "cloud.google.com/go/bigtable/apiv2/bigtablepb"
 
-	"github.com/btmigrate/btmigrate/internal/golden"
+	"github.com/btmigrate/btmigrate/internal/testing/golden"
 	"github.com/btmigrate/btmigrate/row"
 )
 

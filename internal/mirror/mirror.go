@@ -19,9 +19,10 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"github.com/btmigrate/btmigrate/config"
-	"github.com/btmigrate/btmigrate/internal/bt"
+	"github.com/btmigrate/btmigrate/internal/bigtable/bt"
+	"github.com/btmigrate/btmigrate/internal/bigtable/exclude"
 	"github.com/btmigrate/btmigrate/internal/control"
-	"github.com/btmigrate/btmigrate/internal/exclude"
+	"github.com/btmigrate/btmigrate/internal/control/log"
 	"github.com/btmigrate/btmigrate/layout"
 	"github.com/btmigrate/btmigrate/tenants"
 )
@@ -135,7 +136,7 @@ func (m *Mirror) Unchecked(table tenants.Table) *bt.Table { return m.unchecked[t
 var ErrTranslator = fmt.Errorf("%w: the configuration says `finished: true`, which only a proxy can run with", config.ErrInvalid)
 
 // Load reads the log, for a process that is not a member.
-func (m *Mirror) Load(ctx context.Context) (*tenants.State, error) {
+func (m *Mirror) Load(ctx context.Context) (*log.State, error) {
 	if m.Control == nil {
 		return nil, ErrTranslator
 	}
@@ -162,7 +163,7 @@ func (m *Mirror) Join(ctx context.Context, id string, role tenants.Role, hooks c
 	if err := m.confirmClusters(ctx, state); err != nil {
 		return err
 	}
-	hooks.OnState = func(state *tenants.State) error {
+	hooks.OnState = func(state *log.State) error {
 		m.expectClusters(state)
 		return m.follow(state)
 	}

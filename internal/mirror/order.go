@@ -7,16 +7,16 @@ import (
 
 	pb "cloud.google.com/go/bigtable/apiv2/bigtablepb"
 
-	"github.com/btmigrate/btmigrate/internal/bt"
-	"github.com/btmigrate/btmigrate/internal/eval"
+	"github.com/btmigrate/btmigrate/internal/bigtable/bt"
+	"github.com/btmigrate/btmigrate/internal/bigtable/eval"
+	"github.com/btmigrate/btmigrate/internal/control/log"
 	"github.com/btmigrate/btmigrate/row"
-	"github.com/btmigrate/btmigrate/tenants"
 )
 
 // orderSeen gathers the pairs of families that a process meets in rows.
 type orderSeen struct {
 	mu   sync.Mutex
-	seen tenants.FamilyOrder
+	seen log.FamilyOrder
 }
 
 func (o *orderSeen) into(pairs *[][2]string) func([2]string) {
@@ -29,10 +29,10 @@ func (o *orderSeen) into(pairs *[][2]string) func([2]string) {
 	}
 }
 
-func (o *orderSeen) get() tenants.FamilyOrder {
+func (o *orderSeen) get() log.FamilyOrder {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	return tenants.FamilyOrder{Source: slices.Clip(o.seen.Source), Target: slices.Clip(o.seen.Target)}
+	return log.FamilyOrder{Source: slices.Clip(o.seen.Source), Target: slices.Clip(o.seen.Target)}
 }
 
 // watchOrder has every scan of this process note the order of families.
@@ -46,27 +46,27 @@ func (m *Mirror) watchOrder() {
 // RecordOrder adds to the log what this process's scans have shown of the order of families.
 func (m *Mirror) RecordOrder(ctx context.Context) error {
 	seen := m.order.get()
-	isNews := func(state *tenants.State) bool {
+	isNews := func(state *log.State) bool {
 		more := state.Order.With(seen)
 		return state.Protocol >= 2 && len(more.Source)+len(more.Target) > len(state.Order.Source)+len(state.Order.Target)
 	}
 	if !isNews(m.Member.View().State) {
 		return nil
 	}
-	_, err := m.Control.Update(ctx, func(state *tenants.State) (*tenants.Entry, error) {
+	_, err := m.Control.Update(ctx, func(state *log.State) (*log.Entry, error) {
 		if !isNews(state) {
 			return nil, nil
 		}
-		news := tenants.FamilyOrder{Created: state.Order.Created}.With(seen)
+		news := log.FamilyOrder{Created: state.Order.Created}.With(seen)
 		news.Created = nil
-		return &tenants.Entry{Kind: tenants.KindOrder, Order: &news}, nil
+		return &log.Entry{Kind: log.KindOrder, Order: &news}, nil
 	})
 	return err
 }
 
 // SampleOrder returns what rows from across the source, and from the target if that is set, show of the
 // order of families.
-func (m *Mirror) SampleOrder(ctx context.Context, target bool) (*tenants.FamilyOrder, error) {
+func (m *Mirror) SampleOrder(ctx context.Context, target bool) (*log.FamilyOrder, error) {
 	var o orderSeen
 	scanned := []*bt.Table{m.Source.WithOrder(o.into(&o.seen.Source))}
 	if target && m.Layout.Native() {

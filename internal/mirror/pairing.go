@@ -9,9 +9,10 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
-	"github.com/btmigrate/btmigrate/internal/bt"
+	"github.com/btmigrate/btmigrate/internal/base/text"
+	"github.com/btmigrate/btmigrate/internal/bigtable/bt"
 	"github.com/btmigrate/btmigrate/internal/control"
-	"github.com/btmigrate/btmigrate/internal/text"
+	"github.com/btmigrate/btmigrate/internal/control/log"
 	"github.com/btmigrate/btmigrate/tenants"
 )
 
@@ -23,7 +24,7 @@ var ErrUnpaired = errors.New("the target does not belong to this migration's log
 
 // CheckMarker returns the log as it now stands, or an error if the target, whose marker was just read,
 // does not belong to it or knows of entries that it lacks. The log must have been read before.
-func (m *Mirror) CheckMarker(ctx context.Context, marker *Marker) (*tenants.State, error) {
+func (m *Mirror) CheckMarker(ctx context.Context, marker *Marker) (*log.State, error) {
 	if marker == nil {
 		return nil, fmt.Errorf("%w: %s has no marker, so it was emptied, deleted or replaced", ErrUnpaired, m.Target.Name)
 	}

@@ -5,7 +5,7 @@ import (
 	"errors"
 	"io"
 
-	"github.com/btmigrate/btmigrate/internal/bt"
+	"github.com/btmigrate/btmigrate/internal/bigtable/bt"
 	"github.com/btmigrate/btmigrate/row"
 )
 

@@ -6,9 +6,9 @@ import (
 
 	pb "cloud.google.com/go/bigtable/apiv2/bigtablepb"
 
-	"github.com/btmigrate/btmigrate/internal/exclude"
+	"github.com/btmigrate/btmigrate/internal/bigtable/exclude"
+	"github.com/btmigrate/btmigrate/internal/control/log"
 	"github.com/btmigrate/btmigrate/row"
-	"github.com/btmigrate/btmigrate/tenants"
 )
 
 // Shape is what follows from the source's schema. It never changes once made.
@@ -54,11 +54,11 @@ func (m *Mirror) NewShape(source row.Schema) (_ *Shape, err error) {
 // Assume takes the source to have this schema, in place of [Mirror.Load], so that rows can be
 // encoded before the migration has a log.
 func (m *Mirror) Assume(source row.Schema) error {
-	return m.setFamilies(tenants.Families{Schema: source})
+	return m.setFamilies(log.Families{Schema: source})
 }
 
 // follow takes on the families that the log gives.
-func (m *Mirror) follow(state *tenants.State) error {
+func (m *Mirror) follow(state *log.State) error {
 	families := state.Families
 	if state.Finished() && m.Layout.Native() { // the target's families are now its owner's affair
 		families.Dropped = nil
@@ -66,7 +66,7 @@ func (m *Mirror) follow(state *tenants.State) error {
 	return m.setFamilies(families)
 }
 
-func (m *Mirror) setFamilies(families tenants.Families) error {
+func (m *Mirror) setFamilies(families log.Families) error {
 	shape, err := m.NewShape(families.Schema)
 	if err != nil {
 		return err

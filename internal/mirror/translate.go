@@ -7,9 +7,9 @@ import (
 
 	"github.com/btmigrate/btmigrate/config"
 	"github.com/btmigrate/btmigrate/internal/control"
+	"github.com/btmigrate/btmigrate/internal/control/log"
 	"github.com/btmigrate/btmigrate/layout"
 	"github.com/btmigrate/btmigrate/row"
-	"github.com/btmigrate/btmigrate/tenants"
 )
 
 // Translate prepares the mirror to serve a finished migration from the target alone.
@@ -22,7 +22,7 @@ func (m *Mirror) Translate(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	known := tenants.Snapshot{Finished: true}
+	known := log.Snapshot{Finished: true}
 	switch {
 	case marker == nil && m.Layout.Native():
 		err = m.checkKeys(ctx)
@@ -40,7 +40,7 @@ func (m *Mirror) Translate(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	state, err := new(tenants.State).Apply(tenants.Entry{Seq: 1, Kind: tenants.KindRebuild, Protocol: tenants.Protocol, Snapshot: &known})
+	state, err := new(log.State).Apply(log.Entry{Seq: 1, Kind: log.KindRebuild, Protocol: log.Protocol, Snapshot: &known})
 	if err != nil {
 		return err
 	}

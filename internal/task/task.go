@@ -9,10 +9,11 @@ import (
 
 	"github.com/btmigrate/btmigrate/backfill"
 	"github.com/btmigrate/btmigrate/config"
+	"github.com/btmigrate/btmigrate/internal/base/text"
+	"github.com/btmigrate/btmigrate/internal/control/log"
 	"github.com/btmigrate/btmigrate/internal/job"
-	"github.com/btmigrate/btmigrate/internal/keylist"
-	"github.com/btmigrate/btmigrate/internal/keylist/bq"
-	"github.com/btmigrate/btmigrate/internal/text"
+	"github.com/btmigrate/btmigrate/internal/job/keylist"
+	"github.com/btmigrate/btmigrate/internal/job/keylist/bq"
 	"github.com/btmigrate/btmigrate/tenants"
 	"github.com/btmigrate/btmigrate/verify"
 )
@@ -63,7 +64,7 @@ func (t Task) BigQuery() bq.Options {
 
 // Split returns the jobs that make up t: one for each tenant if its query uses @tenant, and
 // otherwise just one. Processes that start the same task at the same time share its queries.
-func (t Task) Split(state *tenants.State) ([]Task, error) {
+func (t Task) Split(state *log.State) ([]Task, error) {
 	t.Tenants = slices.Compact(slices.Sorted(slices.Values(t.Tenants)))
 	if t.Query.SQL == "" {
 		return []Task{t}, nil
@@ -84,7 +85,7 @@ func (t Task) Split(state *tenants.State) ([]Task, error) {
 
 // keyed makes a backfill pay for one query for as long as its tenants stay at replicate, and gives
 // each check a fresh list.
-func (t Task) keyed(state *tenants.State) Task {
+func (t Task) keyed(state *log.State) Task {
 	seq := state.Seq
 	if t.Kind == job.Backfill {
 		seq = 0

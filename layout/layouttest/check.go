@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/btmigrate/btmigrate/internal/exclude"
+	"github.com/btmigrate/btmigrate/internal/bigtable/exclude"
 	"github.com/btmigrate/btmigrate/layout"
 	"github.com/btmigrate/btmigrate/row"
 	"github.com/btmigrate/btmigrate/tenants"

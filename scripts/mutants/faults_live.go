@@ -113,6 +113,6 @@ var liveFaults = []fault{
 		{"dualwrite/read.go", "p.rungs.has(tenants.RungHandover)", "OLD && !ON"},
 	}},
 	{name: "an upgrade with an old member", edits: []edit{
-		{"cutover/upgrade.go", "m.Protocol < tenants.Protocol", "OLD && !ON"},
+		{"cutover/upgrade.go", "m.Protocol < log.Protocol", "OLD && !ON"},
 	}},
 }

@@ -1,6 +1,6 @@
 // Mutants shows that the tests notice when a rule of the protocol is taken out of the code.
 //
-// It builds the tests of internal/sim and cutover once, from an overlay in which every fault lies
+// It builds the tests of internal/testing/sim and cutover once, from an overlay in which every fault lies
 // behind a switch, and runs them with no switch on and then with each in turn. The tree is never
 // changed. Run it from the repository's root:
 //
@@ -43,7 +43,7 @@ var failedSeed = regexp.MustCompile(`seed \d+`)
 type trial struct{ pkg, tests, seeds string }
 
 const (
-	simPackage     = "internal/sim"
+	simPackage     = "internal/testing/sim"
 	cutoverPackage = "cutover"
 )
 

@@ -19,7 +19,7 @@ import (
 	df "google.golang.org/api/dataflow/v1b3"
 
 	"github.com/btmigrate/btmigrate/config"
-	"github.com/btmigrate/btmigrate/internal/bt"
+	"github.com/btmigrate/btmigrate/internal/bigtable/bt"
 	"github.com/btmigrate/btmigrate/internal/task"
 )
 

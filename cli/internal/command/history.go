@@ -9,7 +9,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/btmigrate/btmigrate/internal/text"
+	"github.com/btmigrate/btmigrate/internal/base/text"
+	"github.com/btmigrate/btmigrate/internal/control/log"
 	"github.com/btmigrate/btmigrate/tenants"
 )
 
@@ -37,7 +38,7 @@ show what concerned them, which includes the entries of '*' until they were firs
 	return cmd
 }
 
-func (a *app) readHistory(ctx context.Context, sel *selection, args []string) ([]tenants.Entry, error) {
+func (a *app) readHistory(ctx context.Context, sel *selection, args []string) ([]log.Entry, error) {
 	d, err := a.driver(ctx)
 	if err != nil {
 		return nil, err
@@ -50,12 +51,12 @@ func (a *app) readHistory(ctx context.Context, sel *selection, args []string) ([
 }
 
 type historyEntry struct {
-	Seq     int64        `json:"seq"`
-	Time    time.Time    `json:"time"`
-	Who     string       `json:"who"`
-	Kind    tenants.Kind `json:"kind"`
-	What    string       `json:"what"`
-	Tenants []jsonName   `json:"tenants"`
+	Seq     int64      `json:"seq"`
+	Time    time.Time  `json:"time"`
+	Who     string     `json:"who"`
+	Kind    log.Kind   `json:"kind"`
+	What    string     `json:"what"`
+	Tenants []jsonName `json:"tenants"`
 	// Stage and Rung are where a move led.
 	Stage     tenants.Stage `json:"stage,omitempty"`
 	Rung      *tenants.Rung `json:"rung,omitempty"`
@@ -64,12 +65,12 @@ type historyEntry struct {
 	Reason    string        `json:"reason,omitempty"`
 }
 
-func (a *app) printHistory(entries []tenants.Entry) error {
+func (a *app) printHistory(entries []log.Entry) error {
 	list := make([]historyEntry, len(entries))
 	for i, e := range entries {
 		list[i] = historyEntry{Seq: e.Seq, Time: e.Time.UTC(), Who: e.Who, Kind: e.Kind, What: entryInWords(e),
 			Tenants: jsonNames(e.Tenants), Rollback: e.Rollback, Overrides: e.Overrides, Reason: e.Reason}
-		if e.Kind == tenants.KindMove {
+		if e.Kind == log.KindMove {
 			list[i].Stage, list[i].Rung = e.To.Stage(), &e.To
 		}
 	}
@@ -82,38 +83,38 @@ func (a *app) printHistory(entries []tenants.Entry) error {
 	})
 }
 
-var kindInWords = map[tenants.Kind]string{
-	tenants.KindInit:       "started the migration",
-	tenants.KindSchema:     "recorded the source's families",
-	tenants.KindJob:        "began a job",
-	tenants.KindBackfilled: "backfilled",
-	tenants.KindProven:     "sweep proved",
-	tenants.KindDiffers:    "found a difference",
-	tenants.KindHold:       "held",
-	tenants.KindRelease:    "released",
-	tenants.KindSkip:       "skipped",
-	tenants.KindUnskip:     "no longer skipped",
-	tenants.KindRequire:    "closed to earlier releases",
-	tenants.KindUpgrade:    "upgraded",
-	tenants.KindRoutes:     "recorded the clusters",
-	tenants.KindOrder:      "recorded the order of families",
-	tenants.KindLost:       "found out of date",
-	tenants.KindRebuild:    "rebuilt from the target",
-	tenants.KindReset:      "cleared from the target",
-	tenants.KindClose:      "began to finish",
-	tenants.KindReopen:     "gave up finishing",
-	tenants.KindFinish:     "finished the migration",
+var kindInWords = map[log.Kind]string{
+	log.KindInit:       "started the migration",
+	log.KindSchema:     "recorded the source's families",
+	log.KindJob:        "began a job",
+	log.KindBackfilled: "backfilled",
+	log.KindProven:     "sweep proved",
+	log.KindDiffers:    "found a difference",
+	log.KindHold:       "held",
+	log.KindRelease:    "released",
+	log.KindSkip:       "skipped",
+	log.KindUnskip:     "no longer skipped",
+	log.KindRequire:    "closed to earlier releases",
+	log.KindUpgrade:    "upgraded",
+	log.KindRoutes:     "recorded the clusters",
+	log.KindOrder:      "recorded the order of families",
+	log.KindLost:       "found out of date",
+	log.KindRebuild:    "rebuilt from the target",
+	log.KindReset:      "cleared from the target",
+	log.KindClose:      "began to finish",
+	log.KindReopen:     "gave up finishing",
+	log.KindFinish:     "finished the migration",
 }
 
-func entryInWords(e tenants.Entry) string {
+func entryInWords(e log.Entry) string {
 	what, known := kindInWords[e.Kind]
 	switch {
-	case e.Kind == tenants.KindSchema && e.Changing:
+	case e.Kind == log.KindSchema && e.Changing:
 		what = "began to change the families"
 	case known:
-	case e.Kind == tenants.KindLayout:
+	case e.Kind == log.KindLayout:
 		what = fmt.Sprintf("took on version %d of the layout", e.LayoutVersion)
-	case e.Kind != tenants.KindMove:
+	case e.Kind != log.KindMove:
 		what = string(e.Kind)
 	case e.Rollback && e.To.Transient():
 		what = fmt.Sprintf("began to roll back to %s", e.To.Stage())

@@ -6,7 +6,7 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/btmigrate/btmigrate/internal/text"
+	"github.com/btmigrate/btmigrate/internal/base/text"
 	"github.com/btmigrate/btmigrate/tenants"
 )
 

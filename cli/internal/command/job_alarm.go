@@ -12,8 +12,8 @@ import (
 
 	"github.com/btmigrate/btmigrate/config"
 	"github.com/btmigrate/btmigrate/internal/alert"
+	"github.com/btmigrate/btmigrate/internal/base/text"
 	"github.com/btmigrate/btmigrate/internal/task"
-	"github.com/btmigrate/btmigrate/internal/text"
 )
 
 // slaFlag is a duration from a job's first start, or a time.

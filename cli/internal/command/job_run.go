@@ -12,9 +12,10 @@ import (
 
 	"github.com/btmigrate/btmigrate/config"
 	"github.com/btmigrate/btmigrate/internal/control"
+	"github.com/btmigrate/btmigrate/internal/control/log"
 	"github.com/btmigrate/btmigrate/internal/job"
-	"github.com/btmigrate/btmigrate/internal/keylist"
-	"github.com/btmigrate/btmigrate/internal/keylist/bq"
+	"github.com/btmigrate/btmigrate/internal/job/keylist"
+	"github.com/btmigrate/btmigrate/internal/job/keylist/bq"
 	"github.com/btmigrate/btmigrate/internal/task"
 	"github.com/btmigrate/btmigrate/tenants"
 )
@@ -81,7 +82,7 @@ func (r *jobRun) stillSoaking(ctx context.Context, o task.Outcome) []string {
 	if err != nil { // a hint is not worth a failure
 		return nil
 	}
-	return job.Where(state, o.Achieved, func(s tenants.Standing) bool {
+	return job.Where(state, o.Achieved, func(s log.Standing) bool {
 		return s.Rung == tenants.RungSwitchRead && !s.SweptAfterSoak(r.cfg.Gates.FinalSoak, r.cfg.Now())
 	})
 }

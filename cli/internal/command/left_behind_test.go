@@ -12,7 +12,8 @@ import (
 
 	"github.com/btmigrate/btmigrate/config"
 	"github.com/btmigrate/btmigrate/emulator"
-	"github.com/btmigrate/btmigrate/internal/testbed"
+	"github.com/btmigrate/btmigrate/internal/control/log"
+	"github.com/btmigrate/btmigrate/internal/testing/testbed"
 	"github.com/btmigrate/btmigrate/tenants"
 )
 
@@ -77,11 +78,11 @@ func TestDoctorAndPlanWarnOfALargeCell(t *testing.T) {
 }
 
 func TestHistoryWordsEveryKindOfEntry(t *testing.T) {
-	for want, e := range map[string]tenants.Entry{
-		"closed to earlier releases": {Kind: tenants.KindRequire},
-		"upgraded":                   {Kind: tenants.KindUpgrade},
-		"found out of date":          {Kind: tenants.KindLost},
-		"recorded the source's families, voiding every sweep": {Kind: tenants.KindSchema, Voids: true},
+	for want, e := range map[string]log.Entry{
+		"closed to earlier releases": {Kind: log.KindRequire},
+		"upgraded":                   {Kind: log.KindUpgrade},
+		"found out of date":          {Kind: log.KindLost},
+		"recorded the source's families, voiding every sweep": {Kind: log.KindSchema, Voids: true},
 	} {
 		if got := entryInWords(e); got != want {
 			t.Errorf("got %q, want %q", got, want)

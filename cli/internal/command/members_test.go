@@ -5,7 +5,7 @@ import (
 	"time"
 
 	"github.com/btmigrate/btmigrate/cutover"
-	"github.com/btmigrate/btmigrate/internal/testbed"
+	"github.com/btmigrate/btmigrate/internal/testing/testbed"
 	"github.com/btmigrate/btmigrate/tenants"
 )
 

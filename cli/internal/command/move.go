@@ -10,7 +10,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/btmigrate/btmigrate/cutover"
-	"github.com/btmigrate/btmigrate/internal/text"
+	"github.com/btmigrate/btmigrate/internal/base/text"
+	"github.com/btmigrate/btmigrate/internal/control/log"
 	"github.com/btmigrate/btmigrate/tenants"
 )
 
@@ -137,11 +138,11 @@ func (m *mover) run(ctx context.Context, args []string) error {
 	return m.conclude(err, res, func(w io.Writer) { m.render(w, res) })
 }
 
-func underWay(s tenants.Standing) bool { return s.Rung > tenants.RungPending }
+func underWay(s log.Standing) bool { return s.Rung > tenants.RungPending }
 
 // noteUnstopped speaks up for tenants that had no way down to go. Their rollback records nothing, so a
 // rollout or a script that is waiting for a gate would still take them up.
-func (m *mover) noteUnstopped(before *tenants.State) {
+func (m *mover) noteUnstopped(before *log.State) {
 	free := slices.DeleteFunc(slices.Clone(m.Tenants), func(name string) bool {
 		return before.Rung(name) > m.To.Rung() || before.Of(name).Parked()
 	})
@@ -178,7 +179,7 @@ type movedTenant struct {
 	Stage tenants.Stage `json:"stage"`
 }
 
-func (m *mover) result(before *tenants.State, steps []cutover.Moved) moveResult {
+func (m *mover) result(before *log.State, steps []cutover.Moved) moveResult {
 	reached := map[string]tenants.Rung{}
 	for _, step := range steps {
 		for _, name := range step.Tenants {

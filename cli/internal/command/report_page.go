@@ -10,6 +10,7 @@ import (
 	"github.com/dustin/go-humanize"
 
 	"github.com/btmigrate/btmigrate/cutover"
+	"github.com/btmigrate/btmigrate/internal/control/log"
 	"github.com/btmigrate/btmigrate/tenants"
 )
 
@@ -31,7 +32,7 @@ type reportPage struct {
 	WorstTenants       excerpt[*cutover.TenantStatus]
 	LatestJobs         excerpt[cutover.JobStatus]
 	WorstMembers       excerpt[cutover.MemberStatus]
-	History, Overrides excerpt[tenants.Entry]
+	History, Overrides excerpt[log.Entry]
 }
 
 // excerpt is the start of a list.
@@ -45,7 +46,7 @@ func excerptOf[T any](items []T, most int) excerpt[T] {
 	return excerpt[T]{Items: items[:most], More: len(items) - most}
 }
 
-func newReportPage(s *cutover.Status, samples []cutover.Sample, history []tenants.Entry, picked bool) *reportPage {
+func newReportPage(s *cutover.Status, samples []cutover.Sample, history []log.Entry, picked bool) *reportPage {
 	p := &reportPage{Status: s, Picked: picked, Verdict: verdictOn(s), WorstTenants: excerptOf(worstTenants(s), reportedRows)}
 	p.MatchRate, p.Latency = matchRateChart(samples), latencyChart(samples)
 	for _, sample := range samples {
@@ -58,9 +59,9 @@ func newReportPage(s *cutover.Status, samples []cutover.Sample, history []tenant
 	p.WorstMembers = excerptOf(firstThose(s.Members, func(m cutover.MemberStatus) bool { return m.Health != cutover.MemberLive }), reportedRows)
 
 	slices.Reverse(history)
-	p.Overrides = excerptOf(slices.DeleteFunc(slices.Clone(history), func(e tenants.Entry) bool { return len(e.Overrides) == 0 }), reportedRows)
-	p.History = excerptOf(slices.DeleteFunc(history, func(e tenants.Entry) bool {
-		return e.Kind == tenants.KindJob || (e.Kind == tenants.KindMove && e.To.Transient())
+	p.Overrides = excerptOf(slices.DeleteFunc(slices.Clone(history), func(e log.Entry) bool { return len(e.Overrides) == 0 }), reportedRows)
+	p.History = excerptOf(slices.DeleteFunc(history, func(e log.Entry) bool {
+		return e.Kind == log.KindJob || (e.Kind == log.KindMove && e.To.Transient())
 	}), reportedEntries)
 	return p
 }
@@ -100,7 +101,7 @@ func (p *reportPage) Tables() string { return path.Base(p.Source) + " → " + pa
 func (p *reportPage) Share(n int) float64 { return 100 * float64(n) / float64(max(1, len(p.Tenants))) }
 
 // Event says what an entry of the log records.
-func (*reportPage) Event(e tenants.Entry) string { return entryInWords(e) }
+func (*reportPage) Event(e log.Entry) string { return entryInWords(e) }
 
 // reportVerdict answers whether the tenants can go on to their next stage.
 type reportVerdict struct{ ID, Title, Summary string }

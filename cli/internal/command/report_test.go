@@ -11,7 +11,8 @@ import (
 
 	"github.com/btmigrate/btmigrate/config"
 	"github.com/btmigrate/btmigrate/cutover"
-	"github.com/btmigrate/btmigrate/internal/testbed"
+	"github.com/btmigrate/btmigrate/internal/control/log"
+	"github.com/btmigrate/btmigrate/internal/testing/testbed"
 	"github.com/btmigrate/btmigrate/tenants"
 )
 
@@ -65,7 +66,7 @@ func TestReportKeepsNamesAsTextAndStaysSmall(t *testing.T) {
 		bed.Fill(1, 1, markupTenants...)
 		bed.Migrate(tenants.Verify, markupTenants...)
 		bed.Force(tenants.RungReplicate, numberedTenants(10_000)...)
-		bed.Append(tenants.Entry{Kind: tenants.KindMove, To: tenants.RungReplicate, Rollback: true, Tenants: markupTenants,
+		bed.Append(log.Entry{Kind: log.KindMove, To: tenants.RungReplicate, Rollback: true, Tenants: markupTenants,
 			Reason: "</td><iframe src=x>\x1b", Overrides: []string{"<u>"}})
 		page := onBed(t, bed).ok("report", "-o", "-").prints("&lt;script&gt;alert(1)", "&lt;iframe", "10,007").stdout
 		onlyPrintable(t, page)

@@ -9,8 +9,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/btmigrate/btmigrate/cutover"
-	"github.com/btmigrate/btmigrate/internal/roster"
-	"github.com/btmigrate/btmigrate/internal/text"
+	"github.com/btmigrate/btmigrate/internal/base/text"
+	"github.com/btmigrate/btmigrate/internal/control/log"
+	"github.com/btmigrate/btmigrate/internal/control/roster"
 	"github.com/btmigrate/btmigrate/tenants"
 )
 
@@ -35,13 +36,13 @@ type selectOptions struct {
 	IncludeParked bool
 	// Everyone, if set, makes --all and --stage pick '*' too, when it stands where Everyone wants it.
 	// The tenants that follow '*' go with it, so the log is enough to select them all.
-	Everyone func(tenants.Standing) bool
+	Everyone func(log.Standing) bool
 	// Urgent means that no tenant may be left out in silence, nor anything wait for the source.
 	Urgent bool
 }
 
 // anywhere is a [selectOptions.Everyone] that always wants '*'.
-func anywhere(tenants.Standing) bool { return true }
+func anywhere(log.Standing) bool { return true }
 
 // selected is the tenants that a command line picks.
 type selected struct {
@@ -196,7 +197,7 @@ func (s *selection) listed(args []string, resolver *tenants.Resolver) ([]string,
 
 // exceptions returns the names that --except gives. A value that is a tenant's name, commas and all,
 // means that tenant.
-func (s *selection) exceptions(candidates []string, state *tenants.State) map[string]bool {
+func (s *selection) exceptions(candidates []string, state *log.State) map[string]bool {
 	_, everyone := slices.BinarySearch(candidates, tenants.Everyone)
 	known := func(name string) bool {
 		_, listed := slices.BinarySearch(candidates, name)
@@ -218,7 +219,7 @@ func (s *selection) exceptions(candidates []string, state *tenants.State) map[st
 }
 
 // passParked drops the tenants that are held, rolled back or skipped, unless they were typed.
-func (s *selection) passParked(state *tenants.State, names, typed []string) []string {
+func (s *selection) passParked(state *log.State, names, typed []string) []string {
 	var passed []string
 	names = slices.DeleteFunc(names, func(name string) bool {
 		parked := state.Of(name).Parked() && !slices.Contains(typed, name)
@@ -234,7 +235,7 @@ func (s *selection) passParked(state *tenants.State, names, typed []string) []st
 }
 
 // checkEveryone refuses to leave out a tenant that would go along with '*' all the same.
-func (s *selection) checkEveryone(state *tenants.State, names []string, filter roster.Filter, resolver *tenants.Resolver) error {
+func (s *selection) checkEveryone(state *log.State, names []string, filter roster.Filter, resolver *tenants.Resolver) error {
 	if resolver.Whole() && len(names) == 0 {
 		s.a.notef("The keys hold no tenant, so the table moves as a whole: name '*'.")
 	}

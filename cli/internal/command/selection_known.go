@@ -6,13 +6,14 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/btmigrate/btmigrate/internal/roster"
+	"github.com/btmigrate/btmigrate/internal/control/log"
+	"github.com/btmigrate/btmigrate/internal/control/roster"
 	"github.com/btmigrate/btmigrate/tenants"
 )
 
 // known returns, sorted, the tenants that selectors start from when no list is given.
 func (s *selection) known(
-	ctx context.Context, state *tenants.State, filter roster.Filter, opts selectOptions,
+	ctx context.Context, state *log.State, filter roster.Filter, opts selectOptions,
 ) ([]string, error) {
 	// Tenants that the log does not name stand where '*' does. Where that rules them out, or '*' stands
 	// in for them, the log is enough; above all, a rollback should not wait for a scan.
@@ -45,7 +46,7 @@ func (s *selection) known(
 
 // canTakeEveryone is false if the selectors want only some of the tenants that follow '*'. An urgent
 // command that leaves one of those out takes '*' all the same, and is then refused with the way out.
-func (s *selection) canTakeEveryone(state *tenants.State, opts selectOptions) bool {
+func (s *selection) canTakeEveryone(state *log.State, opts selectOptions) bool {
 	if s.percent > 0 {
 		return false
 	}

@@ -5,14 +5,15 @@ import (
 	"slices"
 
 	"github.com/btmigrate/btmigrate/cutover"
-	"github.com/btmigrate/btmigrate/internal/text"
+	"github.com/btmigrate/btmigrate/internal/base/text"
+	"github.com/btmigrate/btmigrate/internal/control/log"
 	"github.com/btmigrate/btmigrate/tenants"
 )
 
 // resolveForReset picks the tenants to clear. Those that were rolled back are the very ones that have
 // rows to clear, so selectors include them. It says whose rows stay in the target.
 func (s *selection) resolveForReset(ctx context.Context, d *cutover.Driver, args []string) (selected, error) {
-	cameBack := func(everyone tenants.Standing) bool { return everyone.MoveSeq > 0 }
+	cameBack := func(everyone log.Standing) bool { return everyone.MoveSeq > 0 }
 	picked, err := s.resolve(ctx, d, args, selectOptions{IncludeParked: true, Everyone: cameBack})
 	if err != nil {
 		return picked, err
@@ -44,7 +45,7 @@ func (s *selection) resolveForReset(ctx context.Context, d *cutover.Driver, args
 }
 
 // noteLeftByEveryone warns that '*' does not stand for the tenants that were rolled back by name.
-func (s *selection) noteLeftByEveryone(state *tenants.State, names []string) {
+func (s *selection) noteLeftByEveryone(state *log.State, names []string) {
 	if !slices.Contains(names, tenants.Everyone) {
 		return
 	}

@@ -12,7 +12,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/btmigrate/btmigrate/emulator"
-	"github.com/btmigrate/btmigrate/internal/claim"
+	"github.com/btmigrate/btmigrate/internal/control/claim"
 	"github.com/btmigrate/btmigrate/selftest"
 	"github.com/btmigrate/btmigrate/tenants"
 )

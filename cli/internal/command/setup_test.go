@@ -5,8 +5,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/btmigrate/btmigrate/internal/demo"
-	"github.com/btmigrate/btmigrate/internal/testbed"
+	"github.com/btmigrate/btmigrate/cli/internal/demo"
+	"github.com/btmigrate/btmigrate/internal/testing/testbed"
 )
 
 func TestInitAndDoctor(t *testing.T) {

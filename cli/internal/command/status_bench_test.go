@@ -9,8 +9,9 @@ import (
 
 	"github.com/btmigrate/btmigrate/config"
 	"github.com/btmigrate/btmigrate/dualwrite"
-	"github.com/btmigrate/btmigrate/internal/evidence"
-	"github.com/btmigrate/btmigrate/internal/testbed"
+	"github.com/btmigrate/btmigrate/internal/control/evidence"
+	"github.com/btmigrate/btmigrate/internal/control/log"
+	"github.com/btmigrate/btmigrate/internal/testing/testbed"
 	"github.com/btmigrate/btmigrate/tenants"
 )
 
@@ -47,14 +48,14 @@ func BenchmarkManyTenants(b *testing.B) {
 
 // takeWaveToSwitchRead leaves in the control table what the drivers, jobs and a proxy would.
 func takeWaveToSwitchRead(bed *testbed.Bed, wave []string) {
-	prove := func(kind tenants.Kind) {
-		under := bed.Append(tenants.Entry{Kind: tenants.KindJob, Tenants: wave}).Seq
-		bed.Append(tenants.Entry{Kind: kind, Tenants: wave, Under: under})
+	prove := func(kind log.Kind) {
+		under := bed.Append(log.Entry{Kind: log.KindJob, Tenants: wave}).Seq
+		bed.Append(log.Entry{Kind: kind, Tenants: wave, Under: under})
 	}
 	bed.Force(tenants.RungReplicate, wave...)
-	prove(tenants.KindBackfilled)
+	prove(log.KindBackfilled)
 	bed.Force(tenants.RungVerify, wave...)
-	prove(tenants.KindProven)
+	prove(log.KindProven)
 	bed.Force(tenants.RungSwitchRead, wave...)
 	state, recorder := bed.State(), evidence.NewRecorder(bed.Control(), "proxy-of-"+wave[0])
 	for _, name := range wave {

@@ -14,7 +14,8 @@ import (
 
 	"github.com/btmigrate/btmigrate/config"
 	"github.com/btmigrate/btmigrate/emulator"
-	"github.com/btmigrate/btmigrate/internal/testbed"
+	"github.com/btmigrate/btmigrate/internal/control/log"
+	"github.com/btmigrate/btmigrate/internal/testing/testbed"
 	"github.com/btmigrate/btmigrate/tenants"
 )
 
@@ -81,7 +82,7 @@ func TestStatusStaysShortWithManyTenants(t *testing.T) {
 		}
 		h.ok("status", "--list").prints(names[0], names[9999], "next: migratectl backfill --stage replicate")
 		h.ok("status", "--stage", "stop-write", "--json").prints(`"tenants":[]`)
-		bed.Append(tenants.Entry{Kind: tenants.KindBackfilled, Tenants: names[:1], Under: bed.State().Seq})
+		bed.Append(log.Entry{Kind: log.KindBackfilled, Tenants: names[:1], Under: bed.State().Seq})
 		h.ok("status").prints("next: migratectl backfill TENANT...")
 	})
 }
@@ -90,7 +91,7 @@ func TestStatusKeepsNamesAsText(t *testing.T) {
 	testbed.Run(t, testbed.Options{}, func(t *testing.T, bed *testbed.Bed) {
 		h := onBed(t, bed)
 		bed.Force(tenants.RungReplicate, markupTenants...)
-		bed.Append(tenants.Entry{Kind: tenants.KindHold, Tenants: markupTenants[:2], Reason: "why\n! forged\x1b[m"})
+		bed.Append(log.Entry{Kind: log.KindHold, Tenants: markupTenants[:2], Reason: "why\n! forged\x1b[m"})
 		for _, args := range [][]string{{"status"}, append([]string{"status"}, markupTenants...)} {
 			out := h.ok(args...).prints(`"two\nlines"`, `"not\xffutf8"`).stdout
 			if onlyPrintable(t, out); strings.Contains(out, "\n! forged") {

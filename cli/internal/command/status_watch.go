@@ -11,7 +11,7 @@ import (
 	"golang.org/x/term"
 
 	"github.com/btmigrate/btmigrate/cutover"
-	"github.com/btmigrate/btmigrate/internal/bt"
+	"github.com/btmigrate/btmigrate/internal/bigtable/bt"
 )
 
 // statusWatch shows a status again and again. It outlasts any error but one of usage or

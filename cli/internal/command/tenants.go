@@ -12,10 +12,11 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/btmigrate/btmigrate/config"
+	"github.com/btmigrate/btmigrate/internal/base/text"
 	"github.com/btmigrate/btmigrate/internal/control"
-	"github.com/btmigrate/btmigrate/internal/keylist/bq"
-	"github.com/btmigrate/btmigrate/internal/roster"
-	"github.com/btmigrate/btmigrate/internal/text"
+	"github.com/btmigrate/btmigrate/internal/control/log"
+	"github.com/btmigrate/btmigrate/internal/control/roster"
+	"github.com/btmigrate/btmigrate/internal/job/keylist/bq"
 	"github.com/btmigrate/btmigrate/tenants"
 )
 
@@ -97,7 +98,7 @@ func (r *rosterCommand) run(ctx context.Context) error {
 }
 
 // open returns the control table and its log. A dry run before init gets an empty log.
-func (r *rosterCommand) open(ctx context.Context) (*control.Control, *tenants.State, error) {
+func (r *rosterCommand) open(ctx context.Context) (*control.Control, *log.State, error) {
 	c, err := r.openControl(ctx)
 	if err == nil {
 		state, err := c.State(ctx)
@@ -115,7 +116,7 @@ func (r *rosterCommand) open(ctx context.Context) (*control.Control, *tenants.St
 		return nil, nil, err
 	}
 	r.onExit(func() { _ = c.Close() }) // hanging up cannot change the result
-	return c, &tenants.State{}, nil
+	return c, &log.State{}, nil
 }
 
 func (r *rosterCommand) discover(ctx context.Context, cfg config.Config) (*roster.Roster, error) {
@@ -161,7 +162,7 @@ type rosterTenant struct {
 	Stage tenants.Stage `json:"stage"`
 }
 
-func newRosterResult(list *roster.Roster, state *tenants.State, dryRun bool) rosterResult {
+func newRosterResult(list *roster.Roster, state *log.State, dryRun bool) rosterResult {
 	res := rosterResult{DryRun: dryRun, Time: list.Time, Method: list.Method, Tenants: make([]rosterTenant, len(list.Tenants))}
 	for i, t := range list.Tenants {
 		res.Tenants[i], res.Bytes = rosterTenant{jsonName(t.Name), t.Bytes, state.Rung(t.Name).Stage()}, res.Bytes+t.Bytes

@@ -3,8 +3,8 @@ package command
 import (
 	"github.com/spf13/cobra"
 
-	"github.com/btmigrate/btmigrate/internal/keylist"
-	"github.com/btmigrate/btmigrate/internal/text"
+	"github.com/btmigrate/btmigrate/internal/base/text"
+	"github.com/btmigrate/btmigrate/internal/job/keylist"
 )
 
 // tenantsFile is the flags --tenants-file and --tenants-column.

@@ -10,10 +10,11 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/btmigrate/btmigrate/config"
-	"github.com/btmigrate/btmigrate/internal/bt"
+	"github.com/btmigrate/btmigrate/internal/base/text"
+	"github.com/btmigrate/btmigrate/internal/bigtable/bt"
 	"github.com/btmigrate/btmigrate/internal/control"
+	"github.com/btmigrate/btmigrate/internal/control/log"
 	"github.com/btmigrate/btmigrate/internal/job"
-	"github.com/btmigrate/btmigrate/internal/text"
 	"github.com/btmigrate/btmigrate/tenants"
 	"github.com/btmigrate/btmigrate/verify"
 )
@@ -150,7 +151,7 @@ func (w *waiter) left(ctx context.Context, c *control.Control, names []string) (
 }
 
 // latestJob returns the newest job that can count for a tenant where it stands, or the zero Status.
-func (w *waiter) latestJob(jobs []job.Status, name string, s tenants.Standing) job.Status {
+func (w *waiter) latestJob(jobs []job.Status, name string, s log.Standing) job.Status {
 	for _, j := range jobs {
 		_, named := slices.BinarySearch(j.Tenants, name)
 		_, everyone := slices.BinarySearch(j.Tenants, tenants.Everyone)
@@ -163,7 +164,7 @@ func (w *waiter) latestJob(jobs []job.Status, name string, s tenants.Standing) j
 	return job.Status{}
 }
 
-func (w *waiter) reached(s tenants.Standing, latest job.Status, cfg config.Config) bool {
+func (w *waiter) reached(s log.Standing, latest job.Status, cfg config.Config) bool {
 	if w.finalSoak {
 		soaked := cfg.Now().Sub(s.SoakAt) >= cfg.Gates.FinalSoak
 		return s.Rung > tenants.RungSwitchRead || (s.Rung == tenants.RungSwitchRead && soaked)
@@ -179,7 +180,7 @@ func (w *waiter) reached(s tenants.Standing, latest job.Status, cfg config.Confi
 	}
 }
 
-func (w *waiter) hopeless(name string, s tenants.Standing, latest job.Status, now time.Time) error {
+func (w *waiter) hopeless(name string, s log.Standing, latest job.Status, now time.Time) error {
 	refuse := func(reason string) error {
 		return &tenants.Refusal{Gate: "stage", Tenants: []string{name}, Reason: reason, Next: text.Command("history", []string{name})}
 	}

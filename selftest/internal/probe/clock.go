@@ -3,7 +3,7 @@ package probe
 import (
 	"time"
 
-	"github.com/btmigrate/btmigrate/internal/bt"
+	"github.com/btmigrate/btmigrate/internal/bigtable/bt"
 )
 
 func clock(t *trial) {

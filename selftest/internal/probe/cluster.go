@@ -5,7 +5,7 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/btmigrate/btmigrate/internal/bt"
+	"github.com/btmigrate/btmigrate/internal/bigtable/bt"
 )
 
 // calls has one of each kind that the protocol makes, for a row.

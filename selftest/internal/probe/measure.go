@@ -6,7 +6,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/btmigrate/btmigrate/internal/bt"
+	"github.com/btmigrate/btmigrate/internal/bigtable/bt"
 )
 
 // Timing is how long one kind of request took.

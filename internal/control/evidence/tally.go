@@ -1,0 +1,149 @@
+// Package evidence carries what proxies observe, such as match rates and latency, through the
+// control table to the gates, the guard and the reports.
+package evidence
+
+import (
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/btmigrate/btmigrate/internal/base/text"
+)
+
+// Tally is what has been observed about one tenant.
+type Tally struct {
+	// Window is the tenant's ShadowSeq. Counts of an earlier window are void.
+	Window int64 `json:"window,omitempty"`
+	Counts
+
+	// Unservable is the latest request that the layout could not serve from the target, and Stray
+	// the latest write of a key that fits no tenant.
+	Unservable Sighting `json:"unservable,omitzero"`
+	Stray      Sighting `json:"stray,omitzero"`
+	// Stuck lists the latest few rows that could not be synced, latest first.
+	Stuck []StuckRow `json:"stuck,omitempty"`
+	// ExcludedReads and ExcludedWrites count requests that touched excluded data, last at ExcludedAt.
+	ExcludedReads  int64     `json:"excluded_reads,omitempty"`
+	ExcludedWrites int64     `json:"excluded_writes,omitempty"`
+	ExcludedAt     time.Time `json:"excluded_at,omitzero"`
+}
+
+// Counts only ever grow within a window.
+type Counts struct {
+	// Shadow reads: those that matched, those that did not by kind, and those that failed.
+	Matched   int64 `json:"matched,omitempty"`
+	Missing   int64 `json:"missing,omitempty"`
+	Extra     int64 `json:"extra,omitempty"`
+	Different int64 `json:"different,omitempty"`
+	Errors    int64 `json:"errors,omitempty"`
+	// Unswept counts differences met before the sweep had proven the tenant. Backfill is allowed to
+	// leave those, so they count as mismatches only until it has.
+	Unswept int64 `json:"unswept,omitempty"`
+	// Source and Target time the same shadow reads on each side.
+	Source Histogram `json:"source,omitempty"`
+	Target Histogram `json:"target,omitempty"`
+	// Requests counts the application's requests at switch-read, and Failures those that the target
+	// failed, whether or not the source then stood in.
+	Requests int64 `json:"requests,omitempty"`
+	Failures int64 `json:"failures,omitempty"`
+}
+
+// Sighting is something that a proxy met while its view of the log was at Seq.
+type Sighting struct {
+	Seq  int64      `json:"seq"`
+	What text.Bytes `json:"what"`
+}
+
+// StuckRow is a row that a proxy could not sync while its view of the log was at Seq.
+type StuckRow struct {
+	Seq int64      `json:"seq"`
+	Key text.Bytes `json:"key"`
+	Why text.Bytes `json:"why"`
+}
+
+// maxStuck is how many stuck rows a tally lists. The sweep finds the rest.
+const maxStuck = 5
+
+// AddStuck adds rows to those listed.
+func (t *Tally) AddStuck(rows ...StuckRow) {
+	if len(rows) == 0 {
+		return
+	}
+	all := slices.Concat(rows, t.Stuck)
+	slices.SortStableFunc(all, func(a, b StuckRow) int { return cmp.Compare(b.Seq, a.Seq) })
+	t.Stuck = nil
+	for _, r := range all {
+		if len(t.Stuck) < maxStuck && !slices.ContainsFunc(t.Stuck, func(o StuckRow) bool { return o.Key == r.Key }) {
+			t.Stuck = append(t.Stuck, r)
+		}
+	}
+}
+
+// Mismatched returns the shadow reads that found a difference.
+func (c Counts) Mismatched() int64 { return c.Missing + c.Extra + c.Different + c.Unswept }
+
+// Compared returns the shadow reads that got an answer from both sides.
+func (c Counts) Compared() int64 { return c.Matched + c.Mismatched() }
+
+// MatchRate counts errors against it. It is 1 when nothing has been compared.
+func (c Counts) MatchRate() float64 {
+	if all := c.Compared() + c.Errors; all > 0 {
+		return float64(c.Matched) / float64(all)
+	}
+	return 1
+}
+
+// LatencyQuantile returns the quantile by which the two sides are compared: the p95, or the median
+// while there are too few reads to have one.
+func (c Counts) LatencyQuantile() float64 {
+	if c.Target.Count() < 20 {
+		return 0.5
+	}
+	return 0.95
+}
+
+// LatencyRatio returns the target's latency over the source's, or zero for fewer than three reads.
+// The source counts as taking at least a millisecond, below which only an emulator's noise would be
+// compared.
+func (c Counts) LatencyRatio() float64 {
+	if c.Target.Count() < 3 {
+		return 0
+	}
+	q := c.LatencyQuantile()
+	return float64(c.Target.Quantile(q)) / float64(max(c.Source.Quantile(q), time.Millisecond))
+}
+
+// Plus returns c + sign*o.
+func (c Counts) Plus(o Counts, sign int64) Counts {
+	return Counts{
+		Matched: c.Matched + sign*o.Matched, Missing: c.Missing + sign*o.Missing, Extra: c.Extra + sign*o.Extra,
+		Different: c.Different + sign*o.Different, Errors: c.Errors + sign*o.Errors, Unswept: c.Unswept + sign*o.Unswept,
+		Source: c.Source.plus(o.Source, sign), Target: c.Target.plus(o.Target, sign),
+		Requests: c.Requests + sign*o.Requests, Failures: c.Failures + sign*o.Failures,
+	}
+}
+
+const format = 1
+
+type stored struct {
+	Format int `json:"format"`
+	Tally
+}
+
+func encode(t Tally) []byte {
+	data, _ := json.Marshal(stored{Format: format, Tally: t}) // numbers and escaped text cannot fail
+	return data
+}
+
+func decode(data []byte) (Tally, error) {
+	var s stored
+	if err := json.Unmarshal(data, &s); err != nil {
+		return Tally{}, err
+	}
+	if s.Format != format {
+		return Tally{}, fmt.Errorf("it has format %d and this release reads format %d: upgrade btmigrate", s.Format, format)
+	}
+	return s.Tally, nil
+}

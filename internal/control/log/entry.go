@@ -1,0 +1,145 @@
+// Package log is the control table's append-only log of [Entry] values. [State] is the fold of that log,
+// so every process that has read the same entries agrees on every tenant's rung, and the log is the
+// audit trail. Nothing here does any I/O.
+package log
+
+import (
+	"encoding/json"
+	"fmt"
+	"time"
+
+	"github.com/btmigrate/btmigrate/internal/base/text"
+	"github.com/btmigrate/btmigrate/row"
+	"github.com/btmigrate/btmigrate/tenants"
+)
+
+// Kind says what an entry of the log records.
+type Kind string
+
+// The kinds of entry.
+const (
+	KindInit       Kind = "init"       // the first entry: fixes Identity and Schema
+	KindSchema     Kind = "schema"     // the source's families have changed
+	KindLayout     Kind = "layout"     // a new LayoutVersion; voids every backfill
+	KindMove       Kind = "move"       // Tenants move one rung, to To
+	KindJob        Kind = "job"        // a backfill or sweep begins; its proofs name this entry
+	KindBackfilled Kind = "backfilled" // the backfill that began Under an entry has copied Tenants
+	KindProven     Kind = "proven"     // the sweep that began Under an entry has proven Tenants
+	KindDiffers    Kind = "differs"    // the sweep that began Under an entry has found a difference
+	KindHold       Kind = "hold"
+	KindRelease    Kind = "release"
+	KindSkip       Kind = "skip"    // Tenants are to be left behind
+	KindUnskip     Kind = "unskip"  // takes a skip back
+	KindReset      Kind = "reset"   // Tenants were cleared from the target
+	KindClose      Kind = "close"   // no more syncs, nor writes of keys that fit no tenant
+	KindReopen     Kind = "reopen"  // takes a close back
+	KindFinish     Kind = "finish"  // every tenant moves to tenants.RungFinished
+	KindRequire    Kind = "require" // processes that lack Protocol no longer start
+	KindUpgrade    Kind = "upgrade" // every member has Protocol, which is now in use
+	KindRoutes     Kind = "routes"  // the tables are reached by other Routes; with Voids, after a failover
+	KindOrder      Kind = "order"   // more is known of the Order of families
+	KindLost       Kind = "lost"    // this log is older than the target, and nobody may follow it
+	KindRebuild    Kind = "rebuild" // starts the log afresh, from the target's Snapshot
+)
+
+// Protocol is the version of the protocol that this release speaks. A new migration starts at it, and
+// an earlier one is upgraded to it once all its members are.
+const Protocol = 2
+
+// Entry is one step in a migration's history.
+type Entry struct {
+	Seq     int64     `json:"seq"`
+	Kind    Kind      `json:"kind"`
+	Time    time.Time `json:"time"`
+	Who     string    `json:"who,omitempty"`
+	Reason  string    `json:"reason,omitempty"`
+	Tenants text.List `json:"tenants,omitempty"`
+
+	To tenants.Rung `json:"to,omitempty"`
+	// Rollback marks a move down that somebody asked for, as against a step back after a refusal.
+	Rollback  bool     `json:"rollback,omitempty"`
+	Overrides []string `json:"overrides,omitempty"`
+
+	Under int64 `json:"under,omitempty"`
+	// Began is when the job began that a proof or a close rests on.
+	Began time.Time `json:"began,omitzero"`
+	// Restart makes shadow reads count afresh from this entry.
+	Restart bool `json:"restart,omitempty"`
+
+	Identity      *Identity   `json:"identity,omitempty"`
+	Schema        *row.Schema `json:"schema,omitempty"`
+	NewFamilies   []string    `json:"new_families,omitempty"` // see [Families]
+	LayoutVersion int         `json:"layout_version,omitempty"`
+	// Changing marks the first of a schema change's two entries. Voids takes every sweep's proof away.
+	Changing bool `json:"changing,omitempty"`
+	Voids    bool `json:"voids,omitempty"`
+
+	Protocol int          `json:"protocol,omitempty"`
+	Snapshot *Snapshot    `json:"snapshot,omitempty"`
+	Routes   Routes       `json:"routes,omitempty"`
+	Order    *FamilyOrder `json:"order,omitempty"`
+}
+
+// Identity is what all members of a migration must agree on.
+type Identity struct {
+	ID           string        `json:"id"`
+	Name         string        `json:"name"`
+	Source       string        `json:"source"`
+	Target       string        `json:"target"`
+	Key          string        `json:"key"`
+	Layout       string        `json:"layout"`
+	Exclude      string        `json:"exclude,omitempty"`
+	Poll         time.Duration `json:"poll"`
+	Lease        time.Duration `json:"lease"`
+	WriteTimeout time.Duration `json:"write_timeout"`
+	Grace        time.Duration `json:"grace"`
+	MaxStale     time.Duration `json:"max_stale"`
+}
+
+// Agree returns an error that names the first setting in which mine differs. It ignores ID.
+func (id Identity) Agree(mine Identity) error {
+	for _, f := range []struct {
+		name        string
+		fixed, mine any
+	}{
+		{"name", id.Name, mine.Name},
+		{"source", id.Source, mine.Source},
+		{"target", id.Target, mine.Target},
+		{"key", id.Key, mine.Key},
+		{"layout", id.Layout, mine.Layout},
+		{"exclude", id.Exclude, mine.Exclude},
+		{"timing.poll", id.Poll, mine.Poll},
+		{"timing.lease", id.Lease, mine.Lease},
+		{"timing.write_timeout", id.WriteTimeout, mine.WriteTimeout},
+		{"timing.grace", id.Grace, mine.Grace},
+		{"timing.max_stale", id.MaxStale, mine.MaxStale},
+	} {
+		if f.fixed != f.mine {
+			return fmt.Errorf("%s is %q here, but the migration was set up with %q", f.name, fmt.Sprint(f.mine), fmt.Sprint(f.fixed))
+		}
+	}
+	return nil
+}
+
+type storedEntry struct {
+	Format int `json:"format"`
+	Entry
+}
+
+// Encode returns the entry as the control table stores it. Its format is the protocol that it asks
+// for, which is how a process of an earlier release comes to refuse the log.
+func (e Entry) Encode() ([]byte, error) {
+	return json.Marshal(storedEntry{Format: max(1, e.Protocol), Entry: e})
+}
+
+// DecodeEntry is the inverse of [Entry.Encode].
+func DecodeEntry(data []byte) (Entry, error) {
+	var stored storedEntry
+	if err := json.Unmarshal(data, &stored); err != nil {
+		return Entry{}, fmt.Errorf("malformed log entry: %w", err)
+	}
+	if stored.Format < 1 || stored.Format > Protocol {
+		return Entry{}, fmt.Errorf("log entry has format %d and this release reads up to format %d: upgrade btmigrate", stored.Format, Protocol)
+	}
+	return stored.Entry, nil
+}

@@ -1,0 +1,163 @@
+package roster
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/dustin/go-humanize"
+
+	"github.com/btmigrate/btmigrate/config"
+	"github.com/btmigrate/btmigrate/internal/base/keys"
+	"github.com/btmigrate/btmigrate/internal/bigtable/bt"
+	"github.com/btmigrate/btmigrate/internal/control"
+	"github.com/btmigrate/btmigrate/row"
+	"github.com/btmigrate/btmigrate/tenants"
+)
+
+const (
+	// fullScanBytes is the largest table whose every key is read unless a sample is asked for.
+	fullScanBytes = 64 << 30
+	// A discovery that nobody asked for scans no larger a table, and takes no longer, than this.
+	quickBytes = 1 << 30
+	quickTime  = 15 * time.Second
+)
+
+// ErrCostly means that no roster is stored and that finding the tenants is too much to do in passing.
+var ErrCostly = fmt.Errorf("%w: no tenants are stored, and the table is too large to list them in passing: run `migratectl tenants`", config.ErrInvalid)
+
+// Options configure [Discover].
+type Options struct {
+	// Listed, if set, gives the tenants, and Origin says in words where from. Those without a size are
+	// measured in the table.
+	Listed []Tenant
+	Origin string
+	// Sample is the share of keys to read when the tenant does not lead the key. By default it is all
+	// of a table up to 64 GiB, and about as many keys of a larger one.
+	Sample float64
+
+	quick bool
+}
+
+// finder reads the source for its tenants.
+type finder struct {
+	source   *bt.Table
+	resolver *tenants.Resolver
+	timing   config.Timing
+	tablets  tablets
+}
+
+// Discover lists the source's tenants with their sizes. It stores nothing. cfg must be resolved.
+func Discover(ctx context.Context, cfg config.Config, opts Options) (*Roster, error) {
+	resolver, err := tenants.NewResolver(cfg.Key)
+	if err != nil {
+		return nil, err
+	}
+	if err := opts.check(resolver); err != nil {
+		return nil, fmt.Errorf("%w: %w", config.ErrInvalid, err)
+	}
+	if resolver.Whole() {
+		return newRoster(cfg.Now(), "the key template, which has no {tenant}", nil), nil
+	}
+	listed := newRoster(cfg.Now(), opts.Origin, append([]Tenant(nil), opts.Listed...))
+	var unsized []*Tenant
+	for i := range listed.Tenants {
+		if listed.Tenants[i].Bytes == 0 {
+			unsized = append(unsized, &listed.Tenants[i])
+		}
+	}
+	if len(opts.Listed) > 0 && len(unsized) == 0 {
+		return listed, nil
+	}
+	found, err := search(ctx, cfg, resolver, opts, unsized)
+	if err != nil {
+		return nil, fmt.Errorf("find the tenants of %s: %w", cfg.Source.Name(), err)
+	}
+	if len(opts.Listed) == 0 {
+		return found, nil
+	}
+	for _, t := range unsized {
+		t.Bytes, _ = found.Size(t.Name)
+	}
+	listed.Method += ", with sizes from " + found.Method
+	return listed, nil
+}
+
+func (o Options) check(resolver *tenants.Resolver) error {
+	if !(o.Sample >= 0 && o.Sample <= 1) {
+		return fmt.Errorf("a sample is between 0 and 1 (0.01 is 1%%), not %v", o.Sample)
+	}
+	if len(o.Listed) > MaxTenants {
+		return fmt.Errorf("%d tenants are listed, and a roster holds at most %d", len(o.Listed), MaxTenants)
+	}
+	for _, t := range o.Listed {
+		if err := resolver.Check(t.Name); err != nil {
+			return err
+		}
+		if t.Bytes < 0 {
+			return fmt.Errorf("tenant %q has a negative size", t.Name)
+		}
+	}
+	return nil
+}
+
+// search reads the table in the cheapest way that its keys allow. It may leave out tenants other
+// than only, if there are any of those.
+func search(ctx context.Context, cfg config.Config, resolver *tenants.Resolver, opts Options, only []*Tenant) (*Roster, error) {
+	template, err := keys.Parse(cfg.Key)
+	if err != nil {
+		return nil, err
+	}
+	conn, err := bt.Dial(ctx, cfg, cfg.Source, bt.Light)
+	if err != nil {
+		return nil, err
+	}
+	defer conn.Close()
+	f := &finder{source: bt.NewTable(conn, cfg.Source.Name(), cfg.Source.BatchAppProfile), resolver: resolver, timing: cfg.Timing}
+	samples, err := bt.Retry(ctx, cfg.Timing.Settle(), f.source.Samples)
+	if err != nil {
+		return nil, err
+	}
+	f.tablets = tabletsOf(samples)
+
+	if template.Index("tenant") == 0 && !template.Parts()[0].Open() {
+		ranges := []row.Range{{}}
+		if len(only) > 0 {
+			ranges = make([]row.Range, len(only))
+			for i, t := range only {
+				ranges[i], _ = resolver.Range(t.Name)
+			}
+		}
+		list, err := f.skipScan(ctx, row.Merge(ranges))
+		return newRoster(cfg.Now(), "a skip-scan of the table", list), err
+	}
+	total := f.tablets.total()
+	if opts.quick && total > quickBytes {
+		return nil, ErrCostly
+	}
+	share, method := opts.Sample, "a scan of every key"
+	if share == 0 {
+		share = min(1, fullScanBytes/float64(max(total, 1)))
+	}
+	if share < 1 {
+		method = fmt.Sprintf("a %s%% sample of the keys, which can miss small tenants", humanize.FtoaWithDigits(100*share, 4))
+	}
+	list, err := f.scanKeys(ctx, share)
+	return newRoster(cfg.Now(), method, list), err
+}
+
+// LoadOrDiscover returns the stored roster. If there is none it discovers one, which it does not
+// store, or fails with [ErrCostly] if that cannot be done in a few seconds.
+func LoadOrDiscover(ctx context.Context, c *control.Control) (r *Roster, stored bool, err error) {
+	if r, err = Load(ctx, c); err != nil || len(r.Tenants) > 0 {
+		return r, err == nil, err
+	}
+	quick, cancel := context.WithTimeout(ctx, quickTime)
+	defer cancel()
+	r, err = Discover(quick, c.Config(), Options{quick: true})
+	if errors.Is(err, ErrCostly) || (err != nil && quick.Err() != nil && ctx.Err() == nil) {
+		err = ErrCostly
+	}
+	return r, false, err
+}

@@ -1,0 +1,123 @@
+package bq
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+
+	"cloud.google.com/go/bigquery"
+	"google.golang.org/api/iterator"
+
+	"github.com/btmigrate/btmigrate/internal/job/keylist"
+)
+
+const pageRows = 10_000
+
+// result is the output of a finished job.
+type result struct {
+	conn *conn
+	job  *bigquery.Job
+	rows int64
+}
+
+func (c *conn) result(ctx context.Context, job *bigquery.Job) (*result, error) {
+	it, err := bounded(ctx, c, job.Read)
+	if err != nil {
+		return nil, readError(job.ID(), err)
+	}
+	if err := checkSchema(it.Schema); err != nil {
+		return nil, err
+	}
+	return &result{conn: c, job: job, rows: int64(it.TotalRows)}, nil
+}
+
+func checkSchema(schema bigquery.Schema) error {
+	if len(schema) == 0 {
+		return errors.New("the BigQuery query returns no columns: it must be a SELECT")
+	}
+	first := schema[0]
+	if first.Repeated {
+		return fmt.Errorf("the query's first column, %q, is an ARRAY: UNNEST it", first.Name)
+	}
+	if first.Type != bigquery.StringFieldType && first.Type != bigquery.BytesFieldType {
+		return fmt.Errorf("the query's first column, %q, is %s: CAST it to STRING or BYTES", first.Name, first.Type)
+	}
+	return nil
+}
+
+func readError(job string, err error) error {
+	if hasCode(err, http.StatusNotFound) {
+		return fmt.Errorf("%w: BigQuery keeps a result for about 24 hours, and that of job %s is gone", keylist.ErrExpired, job)
+	}
+	return fmt.Errorf("read the result of BigQuery job %s: %w", job, err)
+}
+
+// each visits the rows at [from, to), a page at a time, with each row's first column as text.
+func (r *result) each(ctx context.Context, from, to int64, visit func(i int64, first string, rest []bigquery.Value) error) error {
+	if err := keylist.CheckRange(from, to, r.rows); err != nil || from == to {
+		return err
+	}
+	// The iterator keeps this context for every page, so it cannot carry a deadline.
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	var it *bigquery.RowIterator
+	err := r.conn.watch(ctx, cancel, func() (err error) {
+		it, err = r.job.Read(ctx)
+		return err
+	})
+	if err != nil {
+		return readError(r.job.ID(), err)
+	}
+	it.StartIndex = uint64(from)
+	for i := from; i < to; i++ {
+		it.PageInfo().MaxSize = int(min(pageRows, to-i))
+		var row []bigquery.Value
+		if err := r.conn.watch(ctx, cancel, func() error { return r.next(ctx, it, &row) }); err != nil {
+			return readError(r.job.ID(), err)
+		}
+		first, err := text(row[0])
+		if err != nil {
+			return rowError(i, err)
+		}
+		if err := visit(i, first, row[1:]); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (r *result) next(ctx context.Context, it *bigquery.RowIterator, row *[]bigquery.Value) error {
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	err := it.Next(row)
+	if errors.Is(err, iterator.Done) {
+		return fmt.Errorf("it ended short of its %d rows", r.rows)
+	}
+	if err != nil {
+		return err
+	}
+	return checkUnchanged(r.rows, int64(it.TotalRows))
+}
+
+func checkUnchanged(had, has int64) error {
+	if had != has {
+		return fmt.Errorf("%w: the result had %d rows and now has %d", keylist.ErrExpired, had, has)
+	}
+	return nil
+}
+
+func text(v bigquery.Value) (string, error) {
+	switch v := v.(type) {
+	case string:
+		return v, nil
+	case []byte:
+		return string(v), nil
+	}
+	return "", errors.New("the first column is NULL: leave such rows out with IS NOT NULL")
+}
+
+func rowError(index int64, err error) error {
+	return fmt.Errorf("row %d of the BigQuery result: %w", index+1, err)
+}

@@ -1,0 +1,196 @@
+package shadow
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/btmigrate/btmigrate/internal/bigtable/bt"
+	"github.com/btmigrate/btmigrate/internal/control/evidence"
+	"github.com/btmigrate/btmigrate/internal/control/log"
+	"github.com/btmigrate/btmigrate/internal/mirror"
+	"github.com/btmigrate/btmigrate/metrics"
+)
+
+// Only the start of a long read is compared.
+const (
+	maxRows  = mirror.LookupBatch
+	maxBytes = 4 << 20
+)
+
+// attempts keeps one passing error from counting against a tenant for good.
+const attempts = 3
+
+// answer is the start of what one side returns.
+type answer struct {
+	entries []mirror.Entry
+	cut     bool // there may be more
+	took    time.Duration
+}
+
+func (s *Shadow) take(ctx context.Context, limit int64, open func(context.Context) (mirror.Rows, error)) (a answer, err error) {
+	ctx, cancel := context.WithTimeout(ctx, s.m.Config.Timing.WriteTimeout)
+	defer cancel()
+	began, size := time.Now(), 0
+	rows, err := open(ctx)
+	if err != nil {
+		return a, err
+	}
+	err = mirror.Each(rows, func(e *mirror.Entry) error {
+		entry := *e
+		entry.Row = e.Clone()
+		a.entries, size = append(a.entries, entry), size+e.Size()
+		if a.cut = int64(len(a.entries)) == limit || size > maxBytes; a.cut {
+			return mirror.ErrStop
+		}
+		return nil
+	})
+	if a.took = time.Since(began); errors.Is(err, mirror.ErrStop) {
+		err = nil
+	}
+	return a, err
+}
+
+func (s *Shadow) compare(ctx context.Context, req request) {
+	state := s.m.Member.View().State
+	if req.single && !Shadowed(state.Rung(req.tenant)) {
+		return
+	}
+	if req.Page <= 0 || req.Page > maxRows {
+		req.Page = maxRows
+	}
+	source, err := s.take(ctx, req.Page, func(ctx context.Context) (mirror.Rows, error) {
+		return mirror.Plain(s.m.Source.Scan(ctx, req.Read)), nil
+	})
+	if err != nil { // it says nothing about the target
+		return
+	}
+	var target answer
+	for pause, n := bt.NewBackoff(s.m.Config.Timing.Poll/10, s.m.Config.Timing.Poll), 1; ; n++ {
+		target, err = s.take(ctx, req.Page, func(ctx context.Context) (mirror.Rows, error) {
+			return s.m.ReadTarget(ctx, mirror.Query{Read: req.Read})
+		})
+		if !bt.Transient(err) || n == attempts || bt.Sleep(ctx, pause.NextBackOff()) != nil {
+			break
+		}
+	}
+	met, suspects := s.differing(state, req, source, target)
+	var verdicts []mirror.Verdict
+	if err == nil && len(suspects) > 0 {
+		verdicts, err = s.recheck(ctx, req, suspects)
+	}
+	if ctx.Err() != nil {
+		return
+	}
+	for i, verdict := range verdicts {
+		if tenant, _ := s.m.Tenants.Of(suspects[i]); verdict.Mismatch() && met[tenant] {
+			delete(met, tenant)
+			s.suspect(mismatch{tenant: tenant, key: suspects[i], verdict: verdict, standing: state.Of(tenant), at: time.Now()})
+		}
+	}
+	for tenant := range met {
+		s.record(state, tenant, err)
+	}
+	if err == nil && req.single {
+		s.time(state, req.tenant, source.took, target.took)
+	}
+}
+
+// maxFilterChecks bounds the rows of one read whose filtered answers are rechecked.
+const maxFilterChecks = 3
+
+// recheck judges rows whose answers differed. Where the rows are equal, the filter may yet be at fault.
+func (s *Shadow) recheck(ctx context.Context, req request, keys []string) ([]mirror.Verdict, error) {
+	verdicts, err := s.m.Compare(ctx, keys)
+	if err != nil || req.Filter == nil {
+		return verdicts, err
+	}
+	for i, key := range keys[:min(len(keys), maxFilterChecks)] {
+		if verdicts[i] != mirror.Equal {
+			continue
+		}
+		differs, err := s.m.FilterDiffers(ctx, key, req.Filter)
+		if err != nil {
+			return nil, err
+		}
+		if differs {
+			verdicts[i] = mirror.Different
+		}
+	}
+	return verdicts, nil
+}
+
+// differing returns the tenants that the read met, and the keys whose two answers differ.
+func (s *Shadow) differing(state *log.State, req request, source, target answer) (met map[string]bool, suspects []string) {
+	met = map[string]bool{}
+	if req.single {
+		met[req.tenant] = true
+	}
+	join := mirror.NewJoin(mirror.Slice(source.entries), mirror.Slice(target.entries), req.Reversed)
+	for left, right := len(source.entries), len(target.entries); (left > 0 || !source.cut) && (right > 0 || !target.cut); {
+		src, tgt, err := join.Next()
+		if err != nil {
+			break
+		}
+		if tgt != nil {
+			right--
+		}
+		if src != nil {
+			left--
+		} else {
+			src = &mirror.Entry{}
+			src.Key = tgt.Key
+		}
+		tenant, fits := s.m.Tenants.Of(src.Key)
+		if !fits || !Shadowed(state.Rung(tenant)) {
+			continue
+		}
+		met[tenant] = true
+		if (tgt == nil || !tgt.Dirty) && s.m.Diff(src.Row, tgt).Mismatch() && len(suspects) < maxRows {
+			suspects = append(suspects, src.Key)
+		}
+	}
+	return met, suspects
+}
+
+func (s *Shadow) suspect(p mismatch) {
+	// Just after the move to verify, writes that left no intent are still being copied.
+	cfg := s.m.Config
+	if !p.standing.Swept && cfg.Now().Sub(p.standing.VerifyAt) < cfg.Timing.Settle() {
+		return
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if len(s.pending) < maxPending {
+		s.pending = append(s.pending, p)
+	}
+}
+
+func (s *Shadow) record(state *log.State, tenant string, err error) {
+	window := state.Of(tenant).ShadowSeq
+	s.recorder.For(state, tenant).Record(func(t *evidence.Tally) {
+		switch {
+		case t.Window != window:
+		case err != nil:
+			t.Errors++
+		default:
+			t.Matched++
+		}
+	})
+	if err != nil {
+		s.count(metrics.ShadowErrors, state.Subject(tenant))
+	} else {
+		s.count(metrics.ShadowCompared, state.Subject(tenant))
+	}
+}
+
+func (s *Shadow) time(state *log.State, tenant string, source, target time.Duration) {
+	s.recorder.For(state, tenant).Record(func(t *evidence.Tally) {
+		t.Source.Observe(source)
+		t.Target.Observe(target)
+	})
+	cfg := s.m.Config
+	migration := metrics.Tag{Key: metrics.TagMigration, Value: cfg.Name}
+	cfg.Metrics.Timing(metrics.ShadowLatency, source, migration, metrics.Tag{Key: metrics.TagSide, Value: "source"})
+	cfg.Metrics.Timing(metrics.ShadowLatency, target, migration, metrics.Tag{Key: metrics.TagSide, Value: "target"})
+}

@@ -1,0 +1,172 @@
+// Package shadow repeats a sample of the application's reads on both tables, off the request path,
+// and records how the answers compare and how long each side took.
+package shadow
+
+import (
+	"context"
+	"math/rand/v2"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/btmigrate/btmigrate/internal/bigtable/bt"
+	"github.com/btmigrate/btmigrate/internal/control/evidence"
+	"github.com/btmigrate/btmigrate/internal/control/log"
+	"github.com/btmigrate/btmigrate/internal/mirror"
+	"github.com/btmigrate/btmigrate/metrics"
+	"github.com/btmigrate/btmigrate/tenants"
+)
+
+const (
+	// firstReads are all compared, so that a quiet tenant gives all the evidence it has.
+	firstReads = 1000
+	queueSize  = 1024
+	workers    = 4
+	// maxPending bounds the mismatches that wait for the next poll.
+	maxPending = 4096
+	// extraPerPoll bounds the reads that are compared beyond the sample.
+	extraPerPoll = 8
+)
+
+// Shadow is one proxy's shadow reader. It is safe for concurrent use.
+type Shadow struct {
+	m        *mirror.Mirror
+	recorder *evidence.Recorder
+	queue    chan request
+	stop     context.CancelFunc
+	running  sync.WaitGroup
+	// polls counts the calls of Confirm, and extra the overdue reads since the last.
+	polls, extra atomic.Int64
+
+	mu      sync.Mutex
+	pending []mismatch
+}
+
+// request is a read to repeat.
+type request struct {
+	bt.Read
+	// tenant is the one that the whole read lies in, if single is set.
+	tenant string
+	single bool
+}
+
+// mismatch waits for a view of the log that is younger than itself. Until then it may be the work
+// of a proxy that has already seen a rollback and writes without intents.
+type mismatch struct {
+	tenant, key string
+	verdict     mirror.Verdict
+	standing    log.Standing // when the comparison began
+	at          time.Time
+}
+
+// New returns a shadow reader that queues reads until it is started.
+func New(m *mirror.Mirror, recorder *evidence.Recorder) *Shadow {
+	return &Shadow{m: m, recorder: recorder, queue: make(chan request, queueSize)}
+}
+
+// Start starts the workers. The caller must call Close.
+func (s *Shadow) Start(ctx context.Context) {
+	ctx, s.stop = context.WithCancel(ctx)
+	for range workers {
+		s.running.Go(func() {
+			for {
+				select {
+				case req := <-s.queue:
+					s.compare(ctx, req)
+				case <-ctx.Done():
+					return
+				}
+			}
+		})
+	}
+}
+
+// Close drops the reads that are still queued, and waits for the workers.
+func (s *Shadow) Close() {
+	s.stop()
+	s.running.Wait()
+}
+
+// Shadowed reports whether reads of a tenant at that rung are compared.
+func Shadowed(r tenants.Rung) bool { return r >= tenants.RungVerify && r <= tenants.RungSwitchRead }
+
+// Offer queues read if the sample picks it, and never waits. If single is set, the whole read lies
+// in tenant. Its Page is the application's limit on rows.
+func (s *Shadow) Offer(state *log.State, read bt.Read, tenant string, single bool) {
+	counter := s.recorder.Table()
+	if single {
+		counter = s.recorder.For(state, tenant)
+	}
+	picked := counter.Shadowed.Load() < firstReads || rand.Float64() < s.m.Config.Shadow.Sample ||
+		(single && state.Rung(tenant) == tenants.RungSwitchRead && s.overdue(counter))
+	if !picked || len(s.queue) == queueSize {
+		return
+	}
+	if n := len(read.Ranges) - maxRows; n > 0 && read.Reversed {
+		read.Ranges = read.Ranges[n:]
+	} else if n > 0 {
+		read.Ranges = read.Ranges[:maxRows]
+	}
+	read.Ranges, read.Filter = slices.Clone(read.Ranges), proto.CloneOf(read.Filter)
+	select {
+	case s.queue <- request{Read: read, tenant: tenant, single: single}:
+		counter.Shadowed.Add(1)
+		counter.ShadowedAt.Store(s.polls.Load())
+	default:
+	}
+}
+
+// overdue picks a read of a tenant that the sample has passed over for two polls, so that the guard
+// soon hears of wrong answers however quiet the tenant is. It picks a few reads a poll at most.
+func (s *Shadow) overdue(c *evidence.Counter) bool {
+	return s.m.Config.Shadow.Sample > 0 && s.polls.Load()-c.ShadowedAt.Load() >= 2 && s.extra.Add(1) <= extraPerPoll
+}
+
+// Confirm records the mismatches that the log has since borne out. Call it once a poll.
+func (s *Shadow) Confirm(ctx context.Context) {
+	s.polls.Add(1)
+	s.extra.Store(0)
+	view := s.m.Member.View()
+	var due []mismatch
+	s.mu.Lock()
+	s.pending = slices.DeleteFunc(s.pending, func(p mismatch) bool {
+		if view.Renewed.After(p.at) {
+			due = append(due, p)
+		}
+		return view.Renewed.After(p.at)
+	})
+	s.mu.Unlock()
+	for i, p := range due {
+		if now := view.Of(p.tenant); !Shadowed(now.Rung) || now.ShadowSeq != p.standing.ShadowSeq {
+			continue
+		}
+		s.recorder.For(view.State, p.tenant).Report(func(t *evidence.Tally) {
+			switch {
+			case !p.standing.Swept:
+				t.Unswept++
+			case p.verdict == mirror.Missing:
+				t.Missing++
+			case p.verdict == mirror.Extra:
+				t.Extra++
+			default:
+				t.Different++
+			}
+		})
+		if !p.standing.Swept {
+			continue
+		}
+		s.count(metrics.ShadowCompared, view.Subject(p.tenant))
+		s.count(metrics.ShadowMismatched, view.Subject(p.tenant), metrics.Tag{Key: metrics.TagKind, Value: p.verdict.String()})
+		if i < 3 { // a few keys a poll are enough to inspect
+			s.m.Config.Logger.ErrorContext(ctx, "a shadow read found a mismatch", "tenant", p.tenant, "key", p.key, "kind", p.verdict.String())
+		}
+	}
+}
+
+func (s *Shadow) count(name, tenant string, tags ...metrics.Tag) {
+	s.m.Config.Metrics.Count(name, 1, append(tags,
+		metrics.Tag{Key: metrics.TagMigration, Value: s.m.Config.Name}, metrics.Tag{Key: metrics.TagTenant, Value: tenant})...)
+}
