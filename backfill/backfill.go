@@ -107,7 +107,7 @@ func check(state *log.State, names []string) (needed bool, err error) {
 // conclude appends an entry for the tenants that stayed in their stage and have no failed key.
 func conclude(kind log.Kind) func(context.Context, *job.Job, *job.Findings) ([]string, error) {
 	return func(ctx context.Context, j *job.Job, found *job.Findings) (clean []string, err error) {
-		_, err = j.Control.Update(ctx, func(state *log.State) (*log.Entry, error) {
+		_, err = j.Tables.Control.Update(ctx, func(state *log.State) (*log.Entry, error) {
 			if clean = j.Clean(state, found.Failed()); len(clean) == 0 {
 				return nil, nil
 			}
@@ -139,18 +139,18 @@ func validate(j *job.Job, sample []row.Row) error {
 }
 
 func try(j *job.Job, r row.Row) error {
-	if r.Cells = j.Rules.Keep(nil, r); len(r.Cells) == 0 {
+	if r.Cells = j.Mapper.Rules.Keep(nil, r); len(r.Cells) == 0 {
 		return nil
 	}
-	if _, fits := j.Tenants.Of(r.Key); !fits {
+	if _, fits := j.Mapper.Tenants.Of(r.Key); !fits {
 		return fmt.Errorf("its key does not fit the template %q", j.Config.Key)
 	}
-	slot, err := j.Layout.Locate(r.Key)
+	slot, err := j.Mapper.Layout.Locate(r.Key)
 	if err == nil {
-		_, err = j.NewEncoder(j.Config.Now()).Encode(slot, r)
+		_, err = j.Mapper.NewEncoder(j.Config.Now()).Encode(slot, r)
 	}
 	if err == nil {
-		_, err = j.Layout.EncodeChecked(nil, slot, r)
+		_, err = j.Mapper.Layout.EncodeChecked(nil, slot, r)
 	}
 	return err
 }

@@ -23,7 +23,10 @@ import (
 	"github.com/btmigrate/btmigrate/emulator"
 	"github.com/btmigrate/btmigrate/internal/bigtable/bt"
 	"github.com/btmigrate/btmigrate/internal/control/log"
-	"github.com/btmigrate/btmigrate/internal/mirror"
+	"github.com/btmigrate/btmigrate/internal/protocol"
+	"github.com/btmigrate/btmigrate/internal/protocol/meta"
+	"github.com/btmigrate/btmigrate/internal/protocol/reader"
+	"github.com/btmigrate/btmigrate/internal/protocol/tables"
 	"github.com/btmigrate/btmigrate/internal/testing/testbed"
 	"github.com/btmigrate/btmigrate/layout"
 	"github.com/btmigrate/btmigrate/row"
@@ -34,8 +37,8 @@ var layouts = map[string]config.Layout{"copy": testbed.Copy, "salted": testbed.S
 
 func of(names ...string) backfill.Options { return backfill.Options{Tenants: names} }
 
-func openMirror(b *testbed.Bed) *mirror.Mirror {
-	m, err := mirror.Open(b.Ctx, b.Config, mirror.Batch)
+func openMirror(b *testbed.Bed) *protocol.Migration {
+	m, err := protocol.Open(b.Ctx, b.Config, tables.Batch)
 	b.Must(err)
 	b.T.Cleanup(func() { _ = m.Close(b.Ctx) })
 	_, err = m.Load(b.Ctx)
@@ -46,7 +49,7 @@ func openMirror(b *testbed.Bed) *mirror.Mirror {
 // copied returns the source keys of the rows in the target, and checks that each holds its own key.
 func copied(b *testbed.Bed) (keys []string) {
 	b.T.Helper()
-	b.Must(mirror.Each(openMirror(b).ScanTarget(b.Ctx, []row.Range{{}}, bt.ReadOptions{}), func(e *mirror.Entry) error {
+	b.Must(reader.Each(openMirror(b).Reader.Scan(b.Ctx, []row.Range{{}}, bt.ReadOptions{}), func(e *reader.Entry) error {
 		if len(e.Cells) != 1 || string(e.Cells[0].Value) != e.Key || e.Cells[0].Timestamp != 1000 {
 			b.T.Errorf("row %q holds %v", e.Key, e.Cells)
 		}
@@ -436,9 +439,9 @@ func TestClear(t *testing.T) {
 				_, err = backfill.Run(b.Ctx, b.Config, of("*"))
 				b.Must(err)
 				m := openMirror(b)
-				slot, err := m.Layout.Locate("a#gone#p00")
+				slot, err := m.Mapper.Layout.Locate("a#gone#p00")
 				b.Must(err)
-				b.Must(m.Place(b.Ctx, []mirror.Placed{{Intent: mirror.NewIntent("a#gone#p00", time.Now()), Row: slot.Row}})[0].Err)
+				b.Must(meta.Place(b.Ctx, m.Tables.Target, []meta.Placed{{Intent: meta.NewIntent("a#gone#p00", time.Now()), Row: slot.Row}})[0].Err)
 				if _, err := backfill.Clear(b.Ctx, b.Config, of("a")); !errors.As(err, new(*tenants.Refusal)) {
 					t.Fatalf("got %v", err)
 				}

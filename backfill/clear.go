@@ -17,7 +17,7 @@ import (
 	"github.com/btmigrate/btmigrate/internal/control/log"
 	"github.com/btmigrate/btmigrate/internal/control/roster"
 	"github.com/btmigrate/btmigrate/internal/job"
-	"github.com/btmigrate/btmigrate/internal/mirror"
+	"github.com/btmigrate/btmigrate/internal/protocol/meta"
 	"github.com/btmigrate/btmigrate/layout"
 	"github.com/btmigrate/btmigrate/row"
 	"github.com/btmigrate/btmigrate/tenants"
@@ -64,10 +64,10 @@ func awaitProxies(ctx context.Context, j *job.Job) error {
 		return err
 	}
 	var lastMove int64
-	for _, s := range j.Standings(j.Member.View().State) {
+	for _, s := range j.Standings(j.Member.Lease.View().State) {
 		lastMove = max(lastMove, s.MoveSeq)
 	}
-	members, err := j.Control.Members(ctx)
+	members, err := j.Tables.Control.Members(ctx)
 	if err != nil {
 		return err
 	}
@@ -136,7 +136,7 @@ type clearer struct {
 
 func newClearer(j *job.Job, met *sync.Map) *clearer {
 	c := &clearer{Job: j, sieve: j.NewSieve(), batch: j.NewBatch(), met: met}
-	if r, err := tenants.NewResolver(j.Config.Layout.Key); err == nil && r.Whole() == j.Tenants.Whole() {
+	if r, err := tenants.NewResolver(j.Config.Layout.Key); err == nil && r.Whole() == j.Mapper.Tenants.Whole() {
 		c.byKey = r
 	}
 	return c
@@ -145,8 +145,8 @@ func newClearer(j *job.Job, met *sync.Map) *clearer {
 var deleteRow = []*pb.Mutation{bt.DeleteRow()}
 
 func (c *clearer) clear(ctx context.Context, p *job.Piece) error {
-	read := bt.Read{Ranges: p.Ranges, Filter: bt.KeysOnly, ReadOptions: c.Patient()}
-	if c.Layout.Shared() { // a slot is named by its column
+	read := bt.Read{Ranges: p.Ranges, Filter: bt.KeysOnly, ReadOptions: c.Tables.Patient()}
+	if c.Mapper.Layout.Shared() { // a slot is named by its column
 		read.Filter = bt.Chain(bt.Latest, bt.StripValue)
 	}
 	c.batch.Discard()
@@ -162,7 +162,7 @@ func (c *clearer) clear(ctx context.Context, p *job.Piece) error {
 		}
 		return p.Pass(last, job.Counts{Rows: rows, Deleted: deleted})
 	}
-	err := c.Target.Each(ctx, read, func(r row.Row) error {
+	err := c.Tables.Target.Each(ctx, read, func(r row.Row) error {
 		if tenant, ok := c.tenantOf(r); ok && c.sieve.Cares(tenant) {
 			if err := c.batch.Add(r.Key, deleteRow); err != nil {
 				return err
@@ -186,21 +186,21 @@ func (c *clearer) clear(ctx context.Context, p *job.Piece) error {
 
 // tenantOf returns the tenant of a target row, which may hold nothing but meta cells.
 func (c *clearer) tenantOf(r row.Row) (string, bool) {
-	if mirror.IsMarker(r.Key) {
+	if meta.IsMarker(r.Key) {
 		return "", false
 	}
 	for _, cell := range r.Cells {
 		slot := layout.Slot{Row: r.Key}
-		if c.Layout.Shared() {
-			if slot.Column = string(cell.Qualifier); cell.Family == mirror.MetaFamily {
+		if c.Mapper.Layout.Shared() {
+			if slot.Column = string(cell.Qualifier); cell.Family == meta.Family {
 				continue
 			}
 		}
-		if key, err := c.Layout.Source(slot); err == nil {
-			return c.Tenants.Of(key)
+		if key, err := c.Mapper.Layout.Source(slot); err == nil {
+			return c.Mapper.Tenants.Of(key)
 		}
 	}
-	if c.byKey == nil || !c.Layout.Shared() {
+	if c.byKey == nil || !c.Mapper.Layout.Shared() {
 		return "", false
 	}
 	return c.byKey.Of(r.Key)

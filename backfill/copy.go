@@ -6,7 +6,8 @@ import (
 	"time"
 
 	"github.com/btmigrate/btmigrate/internal/job"
-	"github.com/btmigrate/btmigrate/internal/mirror"
+	"github.com/btmigrate/btmigrate/internal/protocol/mapper"
+	"github.com/btmigrate/btmigrate/internal/protocol/reader"
 	"github.com/btmigrate/btmigrate/row"
 )
 
@@ -25,7 +26,7 @@ type load struct {
 type copier struct {
 	*job.Job
 	sieve            *job.Sieve
-	encoder          *mirror.Encoder
+	encoder          *mapper.Encoder
 	filling, sending *load
 	sent             chan error // nil unless sending is on its way
 }
@@ -34,14 +35,14 @@ func newCopier(j *job.Job) *copier {
 	return &copier{
 		Job: j, sieve: j.NewSieve(),
 		// Early by the grace period, so that no cell is dropped that any clock would still keep.
-		encoder: j.NewEncoder(j.AsOf.Add(-j.Config.Timing.Grace)),
+		encoder: j.Mapper.NewEncoder(j.AsOf.Add(-j.Config.Timing.Grace)),
 		filling: &load{Batch: j.NewBatch()}, sending: &load{Batch: j.NewBatch()},
 	}
 }
 
 func (c *copier) copy(ctx context.Context, p *job.Piece) error {
 	c.filling.reset()
-	err := mirror.Each(c.ScanSource(ctx, p.Ranges, nil), func(e *mirror.Entry) error {
+	err := reader.Each(c.ScanSource(ctx, p.Ranges, nil), func(e *reader.Entry) error {
 		size := e.Size()
 		if err := c.add(ctx, p, e, size); err != nil {
 			return err
@@ -76,14 +77,14 @@ func (l *load) reset() {
 	l.laterParts = 0
 }
 
-func (c *copier) add(ctx context.Context, p *job.Piece, e *mirror.Entry, size int) error {
-	tenant, fits := c.Tenants.Of(e.Key)
+func (c *copier) add(ctx context.Context, p *job.Piece, e *reader.Entry, size int) error {
+	tenant, fits := c.Mapper.Tenants.Of(e.Key)
 	counts := job.Counts{Rows: 1, Bytes: int64(size)}
 	var err error
 	switch {
 	case fits && !c.sieve.Cares(tenant):
 		return nil
-	case c.Rules.Key(e.Key):
+	case c.Mapper.Rules.Key(e.Key):
 		counts.Excluded, counts.ExcludedCells, counts.ExcludedBytes = 1, int64(len(e.Cells)), int64(size)
 	case !fits:
 		counts = job.Counts{Unfit: 1}
@@ -97,8 +98,8 @@ func (c *copier) add(ctx context.Context, p *job.Piece, e *mirror.Entry, size in
 }
 
 func (c *copier) encode(ctx context.Context, p *job.Piece, r row.Row, tenant string, counts *job.Counts) error {
-	slot, err := c.Layout.Locate(r.Key)
-	if err != nil && len(c.Rules.Keep(nil, r)) > 0 {
+	slot, err := c.Mapper.Layout.Locate(r.Key)
+	if err != nil && len(c.Mapper.Rules.Keep(nil, r)) > 0 {
 		return p.Fail(ctx, r.Key, tenant, err)
 	}
 	c.encoder.Excluded, c.encoder.ExcludedBytes = 0, 0
@@ -114,7 +115,7 @@ func (c *copier) encode(ctx context.Context, p *job.Piece, r row.Row, tenant str
 		return nil
 	}
 	for first := true; len(cells) > 0; first = false {
-		part := cells[:mirror.BlindPart(cells)]
+		part := cells[:mapper.BlindPart(cells)]
 		cells = cells[len(part):]
 		// An aggregate cell takes two mutations.
 		if !c.filling.Fits(p, row.Row{Key: slot.Row, Cells: part}.Size(), 2*len(part)) {
@@ -122,7 +123,7 @@ func (c *copier) encode(ctx context.Context, p *job.Piece, r row.Row, tenant str
 				return err
 			}
 		}
-		if err := c.AddBlind(c.filling.Batch.Batch, slot, part); err != nil {
+		if err := c.Mapper.AddBlind(c.filling.Batch.Batch, slot, part); err != nil {
 			return p.Fail(ctx, r.Key, tenant, err)
 		}
 		c.filling.Label(r.Key, tenant)

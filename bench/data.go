@@ -11,9 +11,9 @@ import (
 	"cloud.google.com/go/bigtable"
 	"github.com/cespare/xxhash/v2"
 
-	"github.com/btmigrate/btmigrate/cli/internal/demo"
 	"github.com/btmigrate/btmigrate/config"
-	"github.com/btmigrate/btmigrate/internal/mirror"
+	"github.com/btmigrate/btmigrate/internal/protocol/meta"
+	"github.com/btmigrate/btmigrate/internal/testing/demo"
 	"github.com/btmigrate/btmigrate/layout"
 	"github.com/btmigrate/btmigrate/row"
 )
@@ -100,7 +100,7 @@ func (d *digest) add(key string, c row.Cell) {
 
 func digestOf(ctx context.Context, table *bigtable.Table, as config.Layout) (d digest, failure error) {
 	err := table.ReadRows(ctx, bigtable.InfiniteRange(""), func(r bigtable.Row) bool {
-		delete(r, mirror.MetaFamily)
+		delete(r, meta.Family)
 		for family, items := range r {
 			for _, item := range items {
 				key, cells := item.Row, []row.Cell{{

@@ -12,10 +12,10 @@ import (
 	"github.com/cenkalti/backoff/v5"
 
 	"github.com/btmigrate/btmigrate/backfill"
-	"github.com/btmigrate/btmigrate/cli/internal/demo"
 	"github.com/btmigrate/btmigrate/config"
 	"github.com/btmigrate/btmigrate/cutover"
 	"github.com/btmigrate/btmigrate/dualwrite"
+	"github.com/btmigrate/btmigrate/internal/testing/demo"
 	"github.com/btmigrate/btmigrate/tenants"
 	"github.com/btmigrate/btmigrate/verify"
 )

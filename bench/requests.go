@@ -11,7 +11,7 @@ import (
 	"cloud.google.com/go/bigtable"
 	"github.com/launchdarkly/go-sdk-common/v3/ldmigration"
 
-	"github.com/btmigrate/btmigrate/cli/internal/demo"
+	"github.com/btmigrate/btmigrate/internal/testing/demo"
 	"github.com/btmigrate/btmigrate/row"
 	"github.com/btmigrate/btmigrate/tenants"
 )

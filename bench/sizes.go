@@ -7,7 +7,7 @@ import (
 
 	"cloud.google.com/go/bigtable"
 
-	"github.com/btmigrate/btmigrate/cli/internal/demo"
+	"github.com/btmigrate/btmigrate/internal/testing/demo"
 	"github.com/btmigrate/btmigrate/tenants"
 )
 

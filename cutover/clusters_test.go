@@ -17,7 +17,7 @@ import (
 	"github.com/btmigrate/btmigrate/config"
 	"github.com/btmigrate/btmigrate/cutover"
 	"github.com/btmigrate/btmigrate/emulator"
-	"github.com/btmigrate/btmigrate/internal/mirror"
+	"github.com/btmigrate/btmigrate/internal/protocol/tables"
 	"github.com/btmigrate/btmigrate/internal/testing/testbed"
 	"github.com/btmigrate/btmigrate/rollout"
 	"github.com/btmigrate/btmigrate/tenants"
@@ -83,7 +83,7 @@ func (p *pages) String() string {
 
 func paging(cfg config.Config) (config.Config, *pages) {
 	p := &pages{}
-	cfg.Logger = slog.New(slog.NewTextHandler(p, &slog.HandlerOptions{Level: mirror.LevelPage}))
+	cfg.Logger = slog.New(slog.NewTextHandler(p, &slog.HandlerOptions{Level: tables.LevelPage}))
 	return cfg, p
 }
 
@@ -215,7 +215,9 @@ func TestAMemberWhoseOwnProfileMovesStopsWriting(t *testing.T) {
 		app, stray := b.App("app"), b.AppWith(cfg)
 		b.Migrate(tenants.StopWrite, "acme")
 		route(b, pinned("also-near", far))
-		wantError(t, stray.Apply(b.Ctx, key, testbed.SetValue("v")), `"also-near" leads to cluster`)
+		ctx, cancel := context.WithTimeout(b.Ctx, time.Minute) // the stock client retries without end
+		defer cancel()
+		wantError(t, stray.Apply(ctx, key, testbed.SetValue("v")), `"also-near" leads to cluster`)
 		wantError(t, stray.Proxy.Ready(), "leads to cluster")
 		b.Set(stray, "waiting#u#p", "a pending tenant is not held up")
 		b.Set(app, key, "nor are the others")
@@ -272,7 +274,7 @@ func TestReadsKeepTheCallersProfile(t *testing.T) {
 				b.Get(table, keys[0])
 				afterPoint := calls()
 				if rows := b.Dump(table, bigtable.PrefixRange("acme#")); len(rows) != 4 || afterPoint == before || calls() == afterPoint {
-					t.Errorf("at %s, %s read %d rows, with %d and %d calls", stage, profile, len(rows), afterPoint-before, calls()-afterPoint)
+					t.Fatalf("at %s, %s read %d rows, with %d and %d calls", stage, profile, len(rows), afterPoint-before, calls()-afterPoint)
 				}
 			}
 			before := b.Server.Stats("").Profiles["any"]

@@ -7,7 +7,8 @@ import (
 
 	"github.com/btmigrate/btmigrate/config"
 	"github.com/btmigrate/btmigrate/internal/bigtable/bt"
-	"github.com/btmigrate/btmigrate/internal/mirror"
+	"github.com/btmigrate/btmigrate/internal/protocol/meta"
+	"github.com/btmigrate/btmigrate/internal/protocol/tables"
 	"github.com/btmigrate/btmigrate/row"
 )
 
@@ -67,7 +68,7 @@ func (s *site) checkDrift() Check {
 // checkRows takes rows from all over the source through the layout and back.
 func (s *site) checkRows(ctx context.Context) Check {
 	const name, places, perPlace = "rows", 20, 25
-	samples, err := bt.Retry(ctx, 6*s.cfg.Timing.WriteTimeout, s.m.Source.Samples)
+	samples, err := bt.Retry(ctx, 6*s.cfg.Timing.WriteTimeout, s.m.Tables.Source.Samples)
 	if err != nil {
 		return found(name, Failed, "cannot sample the source: %v", err)
 	}
@@ -75,22 +76,22 @@ func (s *site) checkRows(ctx context.Context) Check {
 	var unfit []string
 	var broken, unread error
 	rest := row.Range{}
-	for _, sample := range append([]bt.Sample{{}}, mirror.Spread(samples, places)...) {
+	for _, sample := range append([]bt.Sample{{}}, tables.Spread(samples, places)...) {
 		rest.Start = max(rest.Start, sample.Key)
-		read, n := bt.Read{Ranges: []row.Range{rest}, ReadOptions: s.m.Patient()}, 0
+		read, n := bt.Read{Ranges: []row.Range{rest}, ReadOptions: s.m.Tables.Patient()}, 0
 		read.Page = perPlace
-		err := s.m.Source.Each(ctx, read, func(r row.Row) error {
+		err := s.m.Tables.Source.Each(ctx, read, func(r row.Row) error {
 			rest = row.After(r.Key, false)
-			if mirror.IsOnlyMarker(r) {
+			if meta.IsOnlyMarker(r) {
 				return nil
 			}
-			if _, fits := s.m.Tenants.Of(r.Key); fits && broken == nil {
+			if _, fits := s.m.Mapper.Tenants.Of(r.Key); fits && broken == nil {
 				fit, broken = fit+1, s.roundTrip(r)
-			} else if !fits && !s.m.Rules.Key(r.Key) {
+			} else if !fits && !s.m.Mapper.Rules.Key(r.Key) {
 				unfit = append(unfit, r.Key)
 			}
 			if n++; n == perPlace {
-				return mirror.ErrStop
+				return bt.ErrStop
 			}
 			return nil
 		})
@@ -112,12 +113,12 @@ func (s *site) checkRows(ctx context.Context) Check {
 }
 
 func (s *site) roundTrip(r row.Row) error {
-	if r.Cells = s.m.Rules.Keep(nil, r); len(r.Cells) == 0 {
+	if r.Cells = s.m.Mapper.Rules.Keep(nil, r); len(r.Cells) == 0 {
 		return nil
 	}
-	slot, err := s.m.Layout.Locate(r.Key)
+	slot, err := s.m.Mapper.Layout.Locate(r.Key)
 	if err == nil {
-		_, err = s.m.Layout.EncodeChecked(nil, slot, r)
+		_, err = s.m.Mapper.Layout.EncodeChecked(nil, slot, r)
 	}
 	if err != nil {
 		return fmt.Errorf("the layout cannot carry row %q: %w", r.Key, err)
@@ -126,7 +127,7 @@ func (s *site) roundTrip(r row.Row) error {
 }
 
 func (s *site) checkRanges() Check {
-	if _, err := s.m.Layout.Cover(row.Range{}); err != nil {
+	if _, err := s.m.Mapper.Layout.Cover(row.Range{}); err != nil {
 		return found("ranges", Warning, "not every range can be read from the target, and one that the application asks for shuts the gate: %v", err)
 	}
 	return found("ranges", OK, "the layout can serve any range")

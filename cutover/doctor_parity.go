@@ -27,8 +27,8 @@ func (s *site) checkParity(ctx context.Context) Check {
 	}
 	source, errSource := s.readSettings(ctx, s.cfg.Source)
 	target, errTarget := s.readSettings(ctx, s.cfg.Target)
-	lacks := target.lacks(source, s.m.Layout.Identity())
-	if s.state != nil && s.m.Layout.Native() && s.state.Order.TargetDiffers() {
+	lacks := target.lacks(source, s.m.Mapper.Layout.Identity())
+	if s.state != nil && s.m.Mapper.Layout.Native() && s.state.Order.TargetDiffers() {
 		lacks = append(lacks, "its order of families, which decides what a limit on a row's cells returns without the proxy")
 	}
 	err := cmp.Or(errSource, errTarget)

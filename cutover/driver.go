@@ -16,7 +16,8 @@ import (
 	"github.com/btmigrate/btmigrate/internal/bigtable/bt"
 	"github.com/btmigrate/btmigrate/internal/control"
 	"github.com/btmigrate/btmigrate/internal/control/log"
-	"github.com/btmigrate/btmigrate/internal/mirror"
+	"github.com/btmigrate/btmigrate/internal/protocol"
+	"github.com/btmigrate/btmigrate/internal/protocol/tables"
 	"github.com/btmigrate/btmigrate/tenants"
 )
 
@@ -24,7 +25,7 @@ import (
 // caused is a [*tenants.Refusal]; one that the request caused wraps [config.ErrInvalid].
 type Driver struct {
 	cfg     config.Config
-	m       *mirror.Mirror
+	m       *protocol.Migration
 	control *control.Control
 
 	mu     sync.Mutex
@@ -61,7 +62,7 @@ func Open(ctx context.Context, cfg config.Config) (*Driver, error) {
 func resolve(cfg config.Config) (config.Config, error) {
 	cfg, err := cfg.Resolved()
 	if err == nil && cfg.Finished {
-		err = mirror.ErrTranslator
+		err = protocol.ErrTranslator
 	}
 	return cfg, err
 }
@@ -71,11 +72,11 @@ func dial(ctx context.Context, cfg config.Config) (*Driver, error) {
 	if err != nil {
 		return nil, err
 	}
-	m, err := mirror.Open(ctx, cfg, mirror.Serving)
+	m, err := protocol.Open(ctx, cfg, tables.Serving)
 	if err != nil {
 		return nil, err
 	}
-	return &Driver{cfg: cfg, m: m, control: m.Control, admins: map[config.Table]*bt.TableAdmin{}}, nil
+	return &Driver{cfg: cfg, m: m, control: m.Tables.Control, admins: map[config.Table]*bt.TableAdmin{}}, nil
 }
 
 // Close hangs up.
@@ -150,7 +151,7 @@ func (d *Driver) check(names []string) ([]string, error) {
 		return nil, fmt.Errorf("%w: name at least one tenant", config.ErrInvalid)
 	}
 	for _, name := range names {
-		if err := d.m.Tenants.Check(name); err != nil {
+		if err := d.m.Mapper.Tenants.Check(name); err != nil {
 			return nil, fmt.Errorf("%w: %w", config.ErrInvalid, err)
 		}
 	}

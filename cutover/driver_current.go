@@ -16,11 +16,11 @@ const targetPatience = time.Second
 func (d *Driver) checkLog(ctx context.Context) error {
 	prompt, cancel := context.WithTimeout(ctx, targetPatience)
 	defer cancel()
-	marker, _ := d.m.ReadMarker(prompt, d.m.Target) // a step up reports a target that cannot be read
+	marker, _ := d.m.Pairing.ReadMarker(prompt, d.m.Tables.Target) // a step up reports a target that cannot be read
 	if marker == nil {
 		return nil
 	}
-	_, err := d.m.CheckMarker(ctx, marker)
+	_, err := d.m.Pairing.Check(ctx, marker)
 	if errors.Is(err, control.ErrOldLog) {
 		return err
 	}

@@ -3,15 +3,18 @@ package cutover
 import (
 	"cmp"
 	"context"
-	"errors"
 	"slices"
 	"time"
 
+	"github.com/btmigrate/btmigrate/internal/base/interval"
 	"github.com/btmigrate/btmigrate/internal/bigtable/bt"
 	"github.com/btmigrate/btmigrate/internal/control"
 	"github.com/btmigrate/btmigrate/internal/control/evidence"
 	"github.com/btmigrate/btmigrate/internal/control/log"
-	"github.com/btmigrate/btmigrate/internal/mirror"
+	"github.com/btmigrate/btmigrate/internal/protocol"
+	"github.com/btmigrate/btmigrate/internal/protocol/meta"
+	"github.com/btmigrate/btmigrate/internal/protocol/rowsync"
+	"github.com/btmigrate/btmigrate/internal/protocol/tables"
 	"github.com/btmigrate/btmigrate/row"
 	"github.com/btmigrate/btmigrate/tenants"
 )
@@ -28,9 +31,9 @@ func (d *Driver) gather(ctx context.Context, state *log.State, names []string) (
 
 // journalOwner returns the name under which the log knows the tenant that a journalled key holds up.
 func (d *Driver) journalOwner(state *log.State, key string) string {
-	tenant, fits := d.m.Tenants.Of(key)
+	tenant, fits := d.m.Mapper.Tenants.Of(key)
 	if !fits {
-		tenant, _ = d.m.Tenants.OfPrefix(key)
+		tenant, _ = d.m.Mapper.Tenants.OfPrefix(key)
 	}
 	return state.Subject(tenant)
 }
@@ -38,10 +41,10 @@ func (d *Driver) journalOwner(state *log.State, key string) string {
 // countJournal counts the journal's rows by tenant. If limit is set it stops after that many.
 func (d *Driver) countJournal(ctx context.Context, state *log.State, limit int) (map[string]int, error) {
 	counts, total := map[string]int{}, 0
-	err := d.m.EachJournalled(ctx, []row.Range{{}}, func(key string, _ []mirror.Intent) error {
+	err := d.m.Journal.Each(ctx, []row.Range{{}}, func(key string, _ []meta.Intent) error {
 		counts[d.journalOwner(state, key)]++
 		if total++; total == limit {
-			return mirror.ErrStop
+			return bt.ErrStop
 		}
 		return nil
 	})
@@ -72,7 +75,7 @@ func (r *run) pass(ctx context.Context, state *log.State, s step) ([]string, err
 		return used, nil
 	}
 	// Above all, no tenant may write to the target alone before the target says so.
-	return used, interruption(ctx, r.m.Record(ctx))
+	return used, interruption(ctx, r.m.Pairing.Record(ctx))
 }
 
 // interruption returns ctx's error if it has ended, and otherwise err.
@@ -108,7 +111,7 @@ func (r *run) awaitReplicas(ctx context.Context, f *facts, s step) error {
 	}
 	boost, err := r.readsWithDataBoost(ctx, f.members)
 	if err == nil {
-		err = r.m.AwaitReplication(ctx, r.cfg.Target, boost)
+		err = r.m.Tables.AwaitReplication(ctx, r.cfg.Target, boost)
 	}
 	r.replicated = err == nil
 	return err
@@ -121,9 +124,9 @@ func (r *run) emptyJournal(ctx context.Context, state *log.State, names []string
 	for _, name := range names {
 		wanted[state.Subject(name)] = true
 	}
-	var worker *mirror.Mirror
+	var syncer *rowsync.Syncer
 	timing := r.cfg.Timing
-	limit, pause := time.Now().Add(2*timing.Settle()), bt.NewBackoff(timing.Poll/10, 2*timing.Poll)
+	limit, pause := time.Now().Add(2*timing.Settle()), bt.NewBackoff(interval.JournalBackoff(timing))
 	for {
 		if counts, err = r.countJournal(ctx, state, 0); err != nil {
 			return nil, err
@@ -131,13 +134,19 @@ func (r *run) emptyJournal(ctx context.Context, state *log.State, names []string
 		if r.DryRun || time.Now().After(limit) || !slices.ContainsFunc(names, func(name string) bool { return counts[state.Subject(name)] > 0 }) {
 			return counts, nil
 		}
-		if worker == nil {
-			if worker, err = r.joinAsWorker(ctx); err != nil {
+		if syncer == nil {
+			m, err := protocol.Open(ctx, r.cfg, tables.Batch)
+			if err != nil {
 				return nil, err
 			}
-			defer worker.Close(ctx) // if it stays registered, its lease runs out
+			defer m.Close(ctx) // if it stays registered, its lease runs out
+			worker, err := m.Join(ctx, control.NewMemberID(), tenants.Worker, control.Hooks{})
+			if err != nil {
+				return nil, err
+			}
+			syncer = worker.Syncer // only a member may sync
 		}
-		if _, err := worker.Drain(ctx, func(key string) bool { return wanted[r.journalOwner(state, key)] }, 0); err != nil {
+		if _, err := syncer.Drain(ctx, func(key string) bool { return wanted[r.journalOwner(state, key)] }, 0); err != nil {
 			r.cfg.Logger.WarnContext(ctx, "cannot repair the journal's rows", "error", err)
 			return counts, ctx.Err()
 		}
@@ -145,16 +154,4 @@ func (r *run) emptyJournal(ctx context.Context, state *log.State, names []string
 			return nil, err
 		}
 	}
-}
-
-// joinAsWorker registers a member, as only a member may sync.
-func (d *Driver) joinAsWorker(ctx context.Context) (*mirror.Mirror, error) {
-	m, err := mirror.Open(ctx, d.cfg, mirror.Batch)
-	if err != nil {
-		return nil, err
-	}
-	if err := m.Join(ctx, control.NewMemberID(), tenants.Worker, control.Hooks{}); err != nil {
-		return nil, errors.Join(err, m.Close(ctx))
-	}
-	return m, nil
 }

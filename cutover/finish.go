@@ -64,7 +64,7 @@ func (d *Driver) Finish(ctx context.Context, opts FinishOptions) (res Finished, 
 	if state != nil {
 		res.Skipped = those(state, state.Named(), func(s log.Standing) bool { return s.Skipped })
 		res.Excluded = d.cfg.Exclude
-		res.Direct = d.m.Layout.Identity() && len(res.Skipped) == 0
+		res.Direct = d.m.Mapper.Layout.Identity() && len(res.Skipped) == 0
 	}
 	if err != nil || opts.DryRun {
 		return res, err

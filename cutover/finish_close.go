@@ -72,7 +72,7 @@ func (d *Driver) clearSkipped(ctx context.Context, state *log.State, opts Finish
 // awaitLateWrites lets the writes that have been marked so far land, so that the check of the rows
 // finds whatever they leave.
 func (d *Driver) awaitLateWrites(ctx context.Context) error {
-	late, err := d.m.LastLate(ctx)
+	late, err := d.m.Marks.LastLate(ctx)
 	if err != nil {
 		return err
 	}
@@ -86,7 +86,7 @@ func (d *Driver) awaitLateWrites(ctx context.Context) error {
 // missed returns the error for a write that the check of the rows may have missed, or nil. Every member
 // must have acknowledged the close, so that no more can come.
 func (d *Driver) missed(ctx context.Context, closed *log.State, opts FinishOptions) (verdict, err error) {
-	late, err := d.m.LastLate(ctx)
+	late, err := d.m.Marks.LastLate(ctx)
 	for _, write := range late {
 		switch {
 		case !write.Until.After(closed.AuditAt):
@@ -146,5 +146,5 @@ func (d *Driver) lastLook(ctx context.Context) (verdict, err error) {
 	if err != nil {
 		return nil, err
 	}
-	return nil, d.m.Record(ctx)
+	return nil, d.m.Pairing.Record(ctx)
 }

@@ -5,7 +5,7 @@ import (
 
 	"github.com/btmigrate/btmigrate/internal/bigtable/bt"
 	"github.com/btmigrate/btmigrate/internal/control/log"
-	"github.com/btmigrate/btmigrate/internal/mirror"
+	"github.com/btmigrate/btmigrate/internal/protocol/meta"
 	"github.com/btmigrate/btmigrate/row"
 	"github.com/btmigrate/btmigrate/tenants"
 )
@@ -19,32 +19,32 @@ func (d *Driver) tidy(ctx context.Context, state *log.State, direct bool) error 
 	if err != nil {
 		return err
 	}
-	if direct && target != nil && target.ColumnFamilies[mirror.MetaFamily] == nil {
+	if direct && target != nil && target.ColumnFamilies[meta.Family] == nil {
 		return nil
 	}
-	marker, err := d.m.ReadMarker(ctx, d.m.Target)
+	marker, err := d.m.Pairing.ReadMarker(ctx, d.m.Tables.Target)
 	if err != nil || (marker != nil && marker.Alone) {
 		return err
 	}
 	if err := d.strictly(ctx, state.Of(tenants.Everyone).MoveSeq, "the finish"); err != nil {
 		return err
 	}
-	if !d.m.Layout.Native() {
-		return d.m.Record(ctx)
+	if !d.m.Mapper.Layout.Native() {
+		return d.m.Pairing.Record(ctx)
 	}
 	if marker != nil || direct {
-		err = d.admin(ctx, d.cfg.Target, func(a *bt.TableAdmin) error { return a.DropProtectedFamily(ctx, mirror.MetaFamily) })
+		err = d.admin(ctx, d.cfg.Target, func(a *bt.TableAdmin) error { return a.DropProtectedFamily(ctx, meta.Family) })
 	}
 	if err != nil || direct {
 		return err
 	}
-	err = d.admin(ctx, d.cfg.Target, func(a *bt.TableAdmin) error { return a.AddFamily(ctx, row.Family{Name: mirror.MetaFamily}) })
+	err = d.admin(ctx, d.cfg.Target, func(a *bt.TableAdmin) error { return a.AddFamily(ctx, row.Family{Name: meta.Family}) })
 	if err != nil {
 		return err
 	}
-	alone := d.m.MarkerOf(state)
+	alone := d.m.Pairing.MarkerOf(state)
 	alone.Alone = true
-	_, err = d.m.SwapMarker(ctx, nil, alone, state.Snapshot())
+	_, err = d.m.Pairing.SwapMarker(ctx, nil, alone, state.Snapshot())
 	return err
 }
 

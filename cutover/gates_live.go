@@ -10,7 +10,7 @@ import (
 
 	"github.com/btmigrate/btmigrate/internal/base/text"
 	"github.com/btmigrate/btmigrate/internal/control/log"
-	"github.com/btmigrate/btmigrate/internal/mirror"
+	"github.com/btmigrate/btmigrate/internal/protocol/compare"
 	"github.com/btmigrate/btmigrate/tenants"
 )
 
@@ -31,7 +31,7 @@ var tablesGate = gate{
 // difference is a row that differs with no write in flight.
 type difference struct {
 	key     string
-	verdict mirror.Verdict
+	verdict compare.Verdict
 	// tenants lists those of the step's tenants in which the sample found any.
 	tenants []string
 }
@@ -68,7 +68,7 @@ func (d *Driver) sample(ctx context.Context, state *log.State, names []string) (
 	if _, err := d.m.Load(ctx); err != nil {
 		return nil, err
 	}
-	keys, err := d.m.Sample(ctx, d.m.Tenants.Ranges(names), func(tenant string) bool {
+	keys, err := d.m.Comparer.Sample(ctx, d.m.Mapper.Tenants.Ranges(names), func(tenant string) bool {
 		_, moving := nameOf(tenant)
 		return moving
 	})
@@ -87,7 +87,7 @@ func (d *Driver) sample(ctx context.Context, state *log.State, names []string) (
 		if found == nil {
 			found = &difference{key: keys[i], verdict: verdict}
 		}
-		tenant, _ := d.m.Tenants.Of(keys[i])
+		tenant, _ := d.m.Mapper.Tenants.Of(keys[i])
 		if name, _ := nameOf(tenant); !slices.Contains(found.tenants, name) {
 			found.tenants = append(found.tenants, name)
 		}
@@ -95,13 +95,13 @@ func (d *Driver) sample(ctx context.Context, state *log.State, names []string) (
 	return found, nil
 }
 
-func (d *Driver) compare(ctx context.Context, keys []string) ([]mirror.Verdict, error) {
-	verdicts := make([]mirror.Verdict, len(keys))
+func (d *Driver) compare(ctx context.Context, keys []string) ([]compare.Verdict, error) {
+	verdicts := make([]compare.Verdict, len(keys))
 	batches, ctx := errgroup.WithContext(ctx)
 	batches.SetLimit(sampleWorkers)
 	for start := 0; start < len(keys); start += sampleBatch {
 		batches.Go(func() error {
-			found, err := d.m.Compare(ctx, keys[start:min(start+sampleBatch, len(keys))])
+			found, err := d.m.Comparer.Compare(ctx, keys[start:min(start+sampleBatch, len(keys))])
 			copy(verdicts[start:], found)
 			return err
 		})

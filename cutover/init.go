@@ -13,7 +13,7 @@ import (
 	"github.com/btmigrate/btmigrate/internal/base/text"
 	"github.com/btmigrate/btmigrate/internal/control"
 	"github.com/btmigrate/btmigrate/internal/control/log"
-	"github.com/btmigrate/btmigrate/internal/mirror"
+	"github.com/btmigrate/btmigrate/internal/protocol/journal"
 	"github.com/btmigrate/btmigrate/tenants"
 )
 
@@ -162,7 +162,7 @@ func (s *site) planControlTables() ([]action, error) {
 		}
 	}
 	forControl, errControl := s.planTable(s.cfg.Control, s.controlSchema, control.Schema())
-	forJournal, errJournal := s.planTable(s.cfg.Journal(), s.journal, mirror.JournalSchema())
+	forJournal, errJournal := s.planTable(s.cfg.Journal(), s.journal, journal.Schema())
 	return append(forControl, forJournal...), cmp.Or(errControl, errJournal)
 }
 
@@ -208,7 +208,7 @@ func (s *site) planChanges() ([]action, error) {
 }
 
 func (s *site) planLayout() ([]action, error) {
-	version := s.m.Layout.Version()
+	version := s.m.Mapper.Layout.Version()
 	if version <= s.state.LayoutVersion {
 		return nil, s.control.CheckLayout(s.state)
 	}
@@ -219,7 +219,7 @@ func (s *site) planLayout() ([]action, error) {
 		if err != nil || s.marker == nil {
 			return err
 		}
-		return s.m.Record(ctx)
+		return s.m.Pairing.Record(ctx)
 	}
 	what := fmt.Sprintf("move to version %d of the layout, which voids every backfill", version)
 	return []action{{what: what, do: move}}, layoutMayChange(s.state)
@@ -239,10 +239,10 @@ func (s *site) markTarget() action {
 		if s.state, err = s.State(ctx); err != nil {
 			return err
 		}
-		if _, err := s.m.SwapMarker(ctx, nil, s.m.MarkerOf(s.state), s.state.Snapshot()); err != nil {
+		if _, err := s.m.Pairing.SwapMarker(ctx, nil, s.m.Pairing.MarkerOf(s.state), s.state.Snapshot()); err != nil {
 			return err
 		}
-		if s.marker, err = s.m.ReadMarker(ctx, s.m.Target); err != nil {
+		if s.marker, err = s.m.Pairing.ReadMarker(ctx, s.m.Tables.Target); err != nil {
 			return err
 		}
 		return s.pairing()

@@ -37,7 +37,7 @@ func (s *site) planRebuild() ([]action, error) {
 
 func (s *site) rebuild(ctx context.Context) error {
 	err := s.control.Rebuild(ctx, func(ctx context.Context) (control.Stamp, log.Snapshot, error) {
-		marker, snapshot, err := s.m.ReadSnapshot(ctx)
+		marker, snapshot, err := s.m.Pairing.ReadSnapshot(ctx)
 		if err == nil && (snapshot == nil || marker.Identity != s.marker.Identity) {
 			err = fmt.Errorf("the marker of %s changed during the rebuild", s.cfg.Target.Name())
 		}
@@ -53,5 +53,5 @@ func (s *site) rebuild(ctx context.Context) error {
 	if err != nil || state.Finished() {
 		return err
 	}
-	return s.m.Record(ctx)
+	return s.m.Pairing.Record(ctx)
 }

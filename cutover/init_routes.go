@@ -7,13 +7,13 @@ import (
 
 	"github.com/btmigrate/btmigrate/internal/bigtable/bt"
 	"github.com/btmigrate/btmigrate/internal/control/log"
-	"github.com/btmigrate/btmigrate/internal/mirror"
+	"github.com/btmigrate/btmigrate/internal/protocol/tables"
 	"github.com/btmigrate/btmigrate/tenants"
 )
 
 func (d *Driver) probe(ctx context.Context, routes log.Routes) (log.Routes, error) {
 	return bt.Retry(ctx, d.cfg.Timing.WriteTimeout, func(ctx context.Context) (log.Routes, error) {
-		return d.m.Probe(ctx, routes)
+		return d.m.Tables.Probe(ctx, routes)
 	})
 }
 
@@ -22,12 +22,12 @@ func (s *site) readRoutes(ctx context.Context) (err error) {
 	if s.state == nil || s.state.Finished() || len(s.state.Routes) == 0 || s.target == nil {
 		return nil
 	}
-	if s.routes, err = s.probe(ctx, s.m.OwnRoutes()); err != nil || maps.Equal(s.routes, s.state.Routes) {
+	if s.routes, err = s.probe(ctx, s.m.Tables.OwnRoutes()); err != nil || maps.Equal(s.routes, s.state.Routes) {
 		return err
 	}
 	ctx, cancel := context.WithTimeout(ctx, s.cfg.Timing.WriteTimeout)
 	defer cancel()
-	s.logged, _ = s.m.Probe(ctx, s.state.Routes) // a profile may have been removed, or its cluster lost
+	s.logged, _ = s.m.Tables.Probe(ctx, s.state.Routes) // a profile may have been removed, or its cluster lost
 	return nil
 }
 
@@ -36,11 +36,11 @@ func (s *site) planRoutes() ([]action, error) {
 	if s.logged == nil {
 		return nil, nil
 	}
-	if detour := mirror.Detour(s.logged, s.routes); detour != "" {
+	if detour := tables.Detour(s.logged, s.routes); detour != "" {
 		return nil, &tenants.Refusal{Gate: "cluster", Reason: detour,
 			Next: "correct the configuration; to fail over, route the app profiles that the proxies use to the other cluster"}
 	}
-	entry := log.Entry{Kind: log.KindRoutes, Routes: s.routes, Reason: mirror.Detour(s.state.Routes, s.routes)}
+	entry := log.Entry{Kind: log.KindRoutes, Routes: s.routes, Reason: tables.Detour(s.state.Routes, s.routes)}
 	entry.Voids = entry.Reason != ""
 	gone := slices.ContainsFunc(slices.Collect(maps.Keys(s.logged)), func(t tenants.Table) bool {
 		return s.logged[t].Cluster == "" && s.routes[t].Cluster != ""
@@ -62,7 +62,7 @@ func (s *site) planRoutes() ([]action, error) {
 		if err != nil {
 			return err
 		}
-		return s.m.Record(ctx)
+		return s.m.Pairing.Record(ctx)
 	}
 	return []action{{what: what, do: record, optional: !entry.Voids}}, nil
 }

@@ -10,7 +10,7 @@ import (
 	"github.com/btmigrate/btmigrate/internal/bigtable/bt"
 	"github.com/btmigrate/btmigrate/internal/bigtable/eval"
 	"github.com/btmigrate/btmigrate/internal/control/log"
-	"github.com/btmigrate/btmigrate/internal/mirror"
+	"github.com/btmigrate/btmigrate/internal/protocol/mapper"
 	"github.com/btmigrate/btmigrate/row"
 	"github.com/btmigrate/btmigrate/tenants"
 )
@@ -22,7 +22,7 @@ import (
 
 // planSchema returns what would make the log and the target agree with the source's families.
 func (s *site) planSchema() ([]action, error) {
-	logged, err := s.m.NewShape(s.state.Schema)
+	logged, err := s.m.Mapper.NewShape(s.state.Schema)
 	if err != nil {
 		return nil, err
 	}
@@ -91,7 +91,7 @@ func compareSchemas(was, is row.Schema) (changes []string) {
 // mayRevive refuses to take a dropped family back where its old cells lie inside others, and would be read.
 func (s *site) mayRevive(names []string) error {
 	reading := tenantsAt(s.state, tenants.RungSwitchRead, tenants.RungFinished)
-	if len(names) == 0 || len(reading) == 0 || s.m.Layout.Native() {
+	if len(names) == 0 || len(reading) == 0 || s.m.Mapper.Layout.Native() {
 		return nil
 	}
 	return &tenants.Refusal{
@@ -108,8 +108,8 @@ func (s *site) leftovers(families log.Families) []string {
 		once.Families = append(once.Families, row.Family{Name: name})
 	}
 	slices.SortFunc(once.Families, func(a, b row.Family) int { return strings.Compare(a.Name, b.Name) })
-	before, errBefore := s.m.NewShape(once)
-	now, errNow := s.m.NewShape(families.Schema)
+	before, errBefore := s.m.Mapper.NewShape(once)
+	now, errNow := s.m.Mapper.NewShape(families.Schema)
 	if errBefore != nil || errNow != nil { // a layout that cannot say keeps its families
 		return nil
 	}
@@ -117,7 +117,7 @@ func (s *site) leftovers(families log.Families) []string {
 }
 
 // planFamilies returns the changes to the target: families that no member knows yet, and all others.
-func (s *site) planFamilies(logged *mirror.Shape) (fresh, repairs []action, err error) {
+func (s *site) planFamilies(logged *mapper.Shape) (fresh, repairs []action, err error) {
 	for _, f := range withMeta(s.shape.Target).Families {
 		actions, err := s.planTable(s.cfg.Target, s.target, row.Schema{Families: []row.Family{f}, Micros: s.shape.Target.Micros})
 		if err != nil {
@@ -133,7 +133,7 @@ func (s *site) planFamilies(logged *mirror.Shape) (fresh, repairs []action, err 
 }
 
 // lostCells reports whether the target may have lost cells, through a change made to it directly.
-func (s *site) lostCells(logged *mirror.Shape) bool {
+func (s *site) lostCells(logged *mapper.Shape) bool {
 	gone := slices.ContainsFunc(absent(logged.Target, *s.target), func(name string) bool { return s.shape.Target.Family(name) != nil })
 	return gone || len(eval.FamiliesKeepingMore(withMeta(logged.Target), *s.target)) > 0
 }
@@ -148,7 +148,7 @@ func (s *site) beginChange(changes []string, voids bool) action {
 		what += ", which voids every sweep"
 	}
 	return action{what: what, do: func(ctx context.Context) error {
-		if dropped := absent(s.m.Rules.Schema(s.state.Schema), schema); len(dropped) > 0 {
+		if dropped := absent(s.m.Mapper.Rules.Schema(s.state.Schema), schema); len(dropped) > 0 {
 			if err := s.upgrade(ctx, "hiding the dropped family "+dropped[0]); err != nil {
 				return err
 			}
@@ -163,7 +163,7 @@ func (s *site) beginChange(changes []string, voids bool) action {
 		if err != nil {
 			return err
 		}
-		return s.m.Record(ctx)
+		return s.m.Pairing.Record(ctx)
 	}}
 }
 
@@ -197,7 +197,7 @@ func (s *site) endChange(stale []string) action {
 		if err != nil {
 			return err
 		}
-		if err := s.m.Record(ctx); err != nil {
+		if err := s.m.Pairing.Record(ctx); err != nil {
 			return err
 		}
 		return s.control.Await(ctx, ended.SchemaSeq, s.cfg.Now())

@@ -30,7 +30,7 @@ func (s *site) settingsFor(t config.Table) (words string, settings *adminpb.Tabl
 			carried = append(carried, "the source's automated backups")
 		}
 	}
-	if t == s.cfg.Target && s.m.Layout.Identity() && len(source.GetRowKeySchema().GetFields()) > 0 {
+	if t == s.cfg.Target && s.m.Mapper.Layout.Identity() && len(source.GetRowKeySchema().GetFields()) > 0 {
 		settings.RowKeySchema = source.RowKeySchema
 		carried = append(carried, "the source's row key schema")
 	}

@@ -12,7 +12,8 @@ import (
 	"github.com/btmigrate/btmigrate/internal/bigtable/bt"
 	"github.com/btmigrate/btmigrate/internal/bigtable/eval"
 	"github.com/btmigrate/btmigrate/internal/control/log"
-	"github.com/btmigrate/btmigrate/internal/mirror"
+	"github.com/btmigrate/btmigrate/internal/protocol/meta"
+	"github.com/btmigrate/btmigrate/internal/protocol/tables"
 	"github.com/btmigrate/btmigrate/row"
 	"github.com/btmigrate/btmigrate/tenants"
 )
@@ -74,11 +75,11 @@ func (s *site) create(ctx context.Context, a *bt.TableAdmin, t config.Table, sch
 	if err != nil {
 		return err
 	}
-	if t != s.cfg.Target || !s.m.Layout.Native() {
+	if t != s.cfg.Target || !s.m.Mapper.Layout.Native() {
 		return a.CreateWith(ctx, schema, splits, settings)
 	}
 	// A table returns its families in the order of their creation, and a copy's must be the source's.
-	seen, err := s.m.SampleOrder(ctx, false)
+	seen, err := s.m.Tables.SampleOrder(ctx, false)
 	if err != nil {
 		return err
 	}
@@ -105,25 +106,25 @@ func (s *site) knownOrder() log.FamilyOrder {
 // splits returns where the source's split points fall in the target, or else in the journal, so that
 // neither a backfill nor an outage of the target begins on a single tablet.
 func (s *site) splits(ctx context.Context, inTarget bool) ([]string, error) {
-	samples, err := bt.Retry(ctx, 6*s.cfg.Timing.WriteTimeout, s.m.Source.Samples)
+	samples, err := bt.Retry(ctx, 6*s.cfg.Timing.WriteTimeout, s.m.Tables.Source.Samples)
 	if err != nil {
-		return nil, fmt.Errorf("sample %s: %w", s.m.Source.Name, err)
+		return nil, fmt.Errorf("sample %s: %w", s.m.Tables.Source.Name, err)
 	}
 	var keys []string
 	for _, sample := range samples {
-		switch slot, err := s.m.Layout.Locate(sample.Key); {
+		switch slot, err := s.m.Mapper.Layout.Locate(sample.Key); {
 		case sample.Key == "":
-		case !inTarget || s.m.Layout.Identity(): // a split point need not be a whole key
+		case !inTarget || s.m.Mapper.Layout.Identity(): // a split point need not be a whole key
 			keys = append(keys, sample.Key)
 		case err == nil:
 			keys = append(keys, slot.Row)
 		}
 	}
 	slices.Sort(keys)
-	return mirror.Spread(slices.Compact(keys), maxSplits), nil
+	return tables.Spread(slices.Compact(keys), maxSplits), nil
 }
 
 func withMeta(target row.Schema) row.Schema {
-	target.Families = append(slices.Clone(target.Families), row.Family{Name: mirror.MetaFamily})
+	target.Families = append(slices.Clone(target.Families), row.Family{Name: meta.Family})
 	return target
 }

@@ -9,7 +9,9 @@ import (
 	"github.com/btmigrate/btmigrate/config"
 	"github.com/btmigrate/btmigrate/internal/bigtable/bt"
 	"github.com/btmigrate/btmigrate/internal/bigtable/eval"
-	"github.com/btmigrate/btmigrate/internal/mirror"
+	"github.com/btmigrate/btmigrate/internal/protocol/compare"
+	"github.com/btmigrate/btmigrate/internal/protocol/meta"
+	"github.com/btmigrate/btmigrate/internal/protocol/reader"
 	"github.com/btmigrate/btmigrate/layout"
 	"github.com/btmigrate/btmigrate/row"
 	"github.com/btmigrate/btmigrate/tenants"
@@ -74,21 +76,21 @@ func (d *Driver) Inspect(ctx context.Context, key string) (*Inspection, error) {
 		return nil, err
 	}
 	in := &Inspection{Key: key}
-	if in.Tenant, in.Fits = d.m.Tenants.Of(key); in.Fits {
+	if in.Tenant, in.Fits = d.m.Mapper.Tenants.Of(key); in.Fits {
 		in.Stage = state.Of(in.Tenant).Stage()
 	}
-	source, err := d.m.ReadSource(ctx, []string{key}, bt.Read{ReadOptions: d.m.Patient()})
+	source, err := d.m.Tables.ReadSource(ctx, []string{key}, bt.Read{ReadOptions: d.m.Tables.Patient()})
 	if err != nil {
 		return nil, fmt.Errorf("read the source: %w", err)
 	}
 	var target []row.Cell
-	if in.Slot, err = d.m.Layout.Locate(key); err != nil {
-		in.Problem, in.Verdict = err.Error(), either(d.m.Rules.Key(key), "excluded", "no-slot")
+	if in.Slot, err = d.m.Mapper.Layout.Locate(key); err != nil {
+		in.Problem, in.Verdict = err.Error(), either(d.m.Mapper.Rules.Key(key), "excluded", "no-slot")
 	} else if target, err = d.inspectTarget(ctx, in, state.Finished()); err != nil {
 		return nil, fmt.Errorf("read the target: %w", err)
 	}
 	in.Cells = d.pairCells(source[0], target)
-	err = d.m.EachJournalled(ctx, []row.Range{row.Point(key)}, func(_ string, intents []mirror.Intent) error {
+	err = d.m.Journal.Each(ctx, []row.Range{row.Point(key)}, func(_ string, intents []meta.Intent) error {
 		in.Journal = d.intents(intents)
 		return nil
 	})
@@ -98,7 +100,7 @@ func (d *Driver) Inspect(ctx context.Context, key string) (*Inspection, error) {
 // inspectTarget fills in what the target says of a row that has a slot, and returns its cells.
 func (d *Driver) inspectTarget(ctx context.Context, in *Inspection, finished bool) ([]row.Cell, error) {
 	keys := []string{in.Key}
-	found, err := d.m.Lookup(ctx, keys, mirror.Query{Read: bt.Read{ReadOptions: d.m.Patient()}, Finished: finished})
+	found, err := d.m.Reader.Lookup(ctx, keys, reader.Query{Read: bt.Read{ReadOptions: d.m.Tables.Patient()}, Finished: finished})
 	if err != nil {
 		return nil, err
 	}
@@ -106,35 +108,35 @@ func (d *Driver) inspectTarget(ctx context.Context, in *Inspection, finished boo
 		in.Problem = found[0].Err.Error()
 	}
 	if finished {
-		in.AtHome, in.Verdict = true, mirror.AtHome.String()
+		in.AtHome, in.Verdict = true, compare.AtHome.String()
 		return found[0].Cells, nil
 	}
-	meta, err := d.m.ReadMeta(ctx, in.Slot.Row)
+	rowMeta, err := meta.Read(ctx, d.m.Tables.Target, in.Slot.Row)
 	if err != nil {
 		return nil, err
 	}
-	verdicts, err := d.m.Compare(ctx, keys)
+	verdicts, err := d.m.Comparer.Compare(ctx, keys)
 	if err != nil {
 		return nil, err
 	}
-	in.Sealed, in.AtHome, in.Intents, in.Verdict = meta.Sealed, meta.Home(in.Key), d.intents(meta.Intents), verdicts[0].String()
-	if verdicts[0] == mirror.Equal && d.m.Rules.Key(in.Key) {
+	in.Sealed, in.AtHome, in.Intents, in.Verdict = rowMeta.Sealed, rowMeta.Home(in.Key), d.intents(rowMeta.Intents), verdicts[0].String()
+	if verdicts[0] == compare.Equal && d.m.Mapper.Rules.Key(in.Key) {
 		in.Verdict = "excluded"
 	}
 	return found[0].Cells, nil
 }
 
-func (d *Driver) intents(stored []mirror.Intent) []Intent {
+func (d *Driver) intents(stored []meta.Intent) []Intent {
 	list := make([]Intent, len(stored))
 	for i, in := range stored {
-		list[i] = Intent{Key: in.Key, Deadline: in.Deadline().UTC(), Expired: d.m.Expired(in)}
+		list[i] = Intent{Key: in.Key, Deadline: in.Deadline().UTC(), Expired: in.Expired(&d.cfg)}
 	}
 	return list
 }
 
 func (d *Driver) pairCells(source row.Row, target []row.Cell) []CellPair {
-	kept := d.m.Rules.Keep(nil, source)
-	at, schema := d.cfg.Now().Add(d.cfg.Timing.Grace), d.m.Shape().Kept
+	kept := d.m.Mapper.Rules.Keep(nil, source)
+	at, schema := d.cfg.Now().Add(d.cfg.Timing.Grace), d.m.Mapper.Shape().Kept
 	liveSource, liveTarget := eval.Collect(nil, kept, schema, at), eval.Collect(nil, target, schema, at)
 	all := slices.Concat(source.Cells, target)
 	row.Sort(all)
@@ -147,14 +149,14 @@ func (d *Driver) pairCells(source row.Row, target []row.Cell) []CellPair {
 			p.State = "excluded"
 		case !inSource && !inTarget:
 			p.State = "expired"
-		case inSource && inTarget && d.m.Layout.Equal([]row.Cell{*p.Source}, []row.Cell{*p.Target}):
-			p.State = mirror.Equal.String()
+		case inSource && inTarget && d.m.Mapper.Layout.Equal([]row.Cell{*p.Source}, []row.Cell{*p.Target}):
+			p.State = compare.Equal.String()
 		case inSource && inTarget:
-			p.State = mirror.Different.String()
+			p.State = compare.Different.String()
 		case inSource:
-			p.State = mirror.Missing.String()
+			p.State = compare.Missing.String()
 		default:
-			p.State = mirror.Extra.String()
+			p.State = compare.Extra.String()
 		}
 		pairs[i] = p
 	}

@@ -7,9 +7,9 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/btmigrate/btmigrate/config"
+	"github.com/btmigrate/btmigrate/internal/base/interval"
 	"github.com/btmigrate/btmigrate/internal/base/text"
 	"github.com/btmigrate/btmigrate/internal/control"
 	"github.com/btmigrate/btmigrate/internal/control/log"
@@ -173,7 +173,7 @@ func (r *run) leaveRecord(ctx context.Context, up bool) {
 	}
 	ctx, cancel := context.WithTimeout(ctx, r.cfg.Timing.WriteTimeout)
 	defer cancel()
-	if err := r.m.Record(ctx); err != nil {
+	if err := r.m.Pairing.Record(ctx); err != nil {
 		r.cfg.Logger.WarnContext(ctx, "cannot tell the target where the log stands", "error", err)
 	}
 }
@@ -251,7 +251,7 @@ func (d *Driver) StepBack(ctx context.Context, names []string) error {
 func (d *Driver) stepBackAfter(ctx context.Context, names []string) error {
 	if ctx.Err() != nil {
 		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(context.WithoutCancel(ctx), 4*d.cfg.Timing.Poll+3*time.Second)
+		ctx, cancel = context.WithTimeout(context.WithoutCancel(ctx), interval.StepBackTimeout(d.cfg.Timing))
 		defer cancel()
 	}
 	return d.StepBack(ctx, names)

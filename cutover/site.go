@@ -17,7 +17,9 @@ import (
 	"github.com/btmigrate/btmigrate/internal/bigtable/bt"
 	"github.com/btmigrate/btmigrate/internal/control"
 	"github.com/btmigrate/btmigrate/internal/control/log"
-	"github.com/btmigrate/btmigrate/internal/mirror"
+	"github.com/btmigrate/btmigrate/internal/protocol/mapper"
+	"github.com/btmigrate/btmigrate/internal/protocol/marks"
+	"github.com/btmigrate/btmigrate/internal/protocol/meta"
 	"github.com/btmigrate/btmigrate/row"
 	"github.com/btmigrate/btmigrate/tenants"
 )
@@ -25,14 +27,14 @@ import (
 // site is how the tables stand.
 type site struct {
 	*Driver
-	shape *mirror.Shape // from the source's schema as it is now
+	shape *mapper.Shape // from the source's schema as it is now
 	// The schemas of the other tables, nil for one that does not exist.
 	target, controlSchema, journal *row.Schema
 	// described holds the settings of the tables that exist.
 	described map[config.Table]*adminpb.Table
 	// routes is where the configuration's app profiles lead, and logged where the log's do now.
 	routes, logged log.Routes
-	marker         *mirror.Marker
+	marker         *marks.Marker
 	targetUsed     bool
 	// state is nil without a log, and also for one that is out of date. noLog then says which.
 	state *log.State
@@ -104,15 +106,15 @@ func (s *site) describeAll(ctx context.Context) error {
 }
 
 func (s *site) readTarget(ctx context.Context) (err error) {
-	s.marker, err = s.m.ReadMarker(ctx, s.m.Target)
+	s.marker, err = s.m.Pairing.ReadMarker(ctx, s.m.Tables.Target)
 	if err == nil && s.marker == nil {
-		read := bt.Read{Ranges: []row.Range{{}}, Filter: bt.KeysOnly, ReadOptions: s.m.Patient()}
+		read := bt.Read{Ranges: []row.Range{{}}, Filter: bt.KeysOnly, ReadOptions: s.m.Tables.Patient()}
 		read.Page = 1
-		err = s.m.Target.Each(ctx, read, func(row.Row) error { return mirror.ErrStop })
+		err = s.m.Tables.Target.Each(ctx, read, func(row.Row) error { return bt.ErrStop })
 	}
-	if errors.Is(err, mirror.ErrStop) { // the row may be a marker that has just been written
+	if errors.Is(err, bt.ErrStop) { // the row may be a marker that has just been written
 		s.targetUsed = true
-		s.marker, err = s.m.ReadMarker(ctx, s.m.Target)
+		s.marker, err = s.m.Pairing.ReadMarker(ctx, s.m.Tables.Target)
 	}
 	if status.Code(err) == codes.NotFound {
 		return nil
@@ -123,7 +125,7 @@ func (s *site) readTarget(ctx context.Context) (err error) {
 func (s *site) readLog(ctx context.Context) (err error) {
 	s.state, err = s.State(ctx)
 	if err == nil && s.marker != nil && s.marker.Identity.ID == s.state.Identity.ID {
-		s.state, err = s.m.CheckMarker(ctx, s.marker)
+		s.state, err = s.m.Pairing.Check(ctx, s.marker)
 	}
 	if errors.Is(err, control.ErrNoLog) || errors.Is(err, control.ErrOldLog) {
 		s.noLog = err
@@ -140,16 +142,16 @@ func (s *site) readSource(ctx context.Context) error {
 	if source == nil {
 		return fmt.Errorf("%w: the source table %s does not exist", config.ErrInvalid, s.cfg.Source.Name())
 	}
-	if source.Family(mirror.MetaFamily) != nil {
-		earlier, err := s.m.ReadMarker(ctx, s.m.Source)
+	if source.Family(meta.Family) != nil {
+		earlier, err := s.m.Pairing.ReadMarker(ctx, s.m.Tables.Source)
 		if err != nil {
 			return err
 		}
 		if earlier != nil && earlier.Alone { // a finished copy, whose cells are plain
-			source.Families = slices.DeleteFunc(source.Families, func(f row.Family) bool { return f.Name == mirror.MetaFamily })
+			source.Families = slices.DeleteFunc(source.Families, func(f row.Family) bool { return f.Name == meta.Family })
 		}
 	}
-	s.shape, err = s.m.NewShape(*source)
+	s.shape, err = s.m.Mapper.NewShape(*source)
 	if err == nil && s.state == nil && s.marker == nil { // later on, an excluded family may well be dropped
 		err = checkExclusions(s.cfg.Exclude, *source)
 	}
@@ -191,7 +193,7 @@ func (s *site) pairing() error {
 	case s.marker != nil:
 	case errors.Is(s.noLog, control.ErrOldLog):
 		return refusePairing("correct the configuration", "the control table is out of date, and the target %s has nothing to rebuild it from", target)
-	case s.state != nil && s.targetUsed && s.target != nil && s.target.Family(mirror.MetaFamily) == nil:
+	case s.state != nil && s.targetUsed && s.target != nil && s.target.Family(meta.Family) == nil:
 		return refusePairing("if this migration has finished, use that table, or give proxies `finished: true`",
 			"the target %s holds rows and is part of no migration, so the control table may be out of date", target)
 	case s.state != nil && len(tenantsAt(s.state, tenants.RungReplicate, tenants.RungFinished)) > 0:

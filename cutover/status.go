@@ -123,7 +123,7 @@ func (d *Driver) Status(ctx context.Context, names ...string) (_ *Status, err er
 // listed returns the tenants of a status that names none.
 func (d *Driver) listed(state *log.State) []string {
 	names := state.Named()
-	if everyone := state.Of(tenants.Everyone); d.m.Tenants.Whole() || everyone.MoveSeq > 0 || everyone.Held {
+	if everyone := state.Of(tenants.Everyone); d.m.Mapper.Tenants.Whole() || everyone.MoveSeq > 0 || everyone.Held {
 		at, _ := slices.BinarySearch(names, tenants.Everyone)
 		names = slices.Insert(names, at, tenants.Everyone)
 	}

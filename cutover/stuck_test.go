@@ -17,7 +17,7 @@ import (
 
 	"github.com/btmigrate/btmigrate/config"
 	"github.com/btmigrate/btmigrate/emulator"
-	"github.com/btmigrate/btmigrate/internal/mirror"
+	"github.com/btmigrate/btmigrate/internal/protocol/mapper"
 	"github.com/btmigrate/btmigrate/internal/testing/testbed"
 	"github.com/btmigrate/btmigrate/layout"
 	"github.com/btmigrate/btmigrate/row"
@@ -185,7 +185,7 @@ func TestCopyCarriesARowOfMoreCellsThanOneWriteHolds(t *testing.T) {
 }
 
 func TestARowThatIsHalfCopiedIsNeverRead(t *testing.T) {
-	defer mirror.NarrowParts(10)()
+	defer mapper.NarrowParts(10)()
 	for _, l := range []config.Layout{testbed.Copy, testbed.Salted} {
 		for part := range 4 {
 			testbed.Run(t, testbed.Options{Layout: l}, func(t *testing.T, b *testbed.Bed) {

@@ -43,7 +43,7 @@ func (s *site) planUpgrade(ctx context.Context) ([]action, error) {
 		if err := s.upgrade(ctx, "the upgrade"); err != nil || s.marker == nil {
 			return err
 		}
-		return s.m.Record(ctx)
+		return s.m.Pairing.Record(ctx)
 	}
 	return []action{{what: what, do: upgrade}}, nil
 }
@@ -92,9 +92,9 @@ func (d *Driver) upgrade(ctx context.Context, forWhat string) error {
 // know of the tables.
 func (d *Driver) firstEntry(ctx context.Context, kind log.Kind) (entry log.Entry, err error) {
 	entry = log.Entry{Kind: kind, Protocol: log.Protocol}
-	if entry.Routes, err = d.probe(ctx, d.m.OwnRoutes()); err != nil {
+	if entry.Routes, err = d.probe(ctx, d.m.Tables.OwnRoutes()); err != nil {
 		return entry, err
 	}
-	entry.Order, err = d.m.SampleOrder(ctx, kind == log.KindUpgrade)
+	entry.Order, err = d.m.Tables.SampleOrder(ctx, kind == log.KindUpgrade)
 	return entry, err
 }

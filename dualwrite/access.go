@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 
 	"github.com/btmigrate/btmigrate/internal/bigtable/bt"
+	"github.com/btmigrate/btmigrate/internal/protocol/routing"
 	"github.com/btmigrate/btmigrate/tenants"
 )
 
@@ -19,7 +20,7 @@ type access struct {
 	// source and target serve its other reads, which are as consistent as those profiles make them.
 	source, target *bt.Table
 	// health is the target's through that profile, which may be of low priority or in another cluster.
-	health *health
+	health *routing.Health
 	wrote  atomic.Bool
 }
 
@@ -34,22 +35,22 @@ type accesses struct {
 }
 
 func (e *engine) newAccess(caller string) *access {
-	profiles := e.Config.ReadProfileOf(caller)
+	profiles := e.cfg.ReadProfileOf(caller)
 	a := &access{
-		own:    e.Unchecked(tenants.SourceTable).WithProfile(cmp.Or(caller, e.Config.Source.AppProfile)),
-		source: e.Source.WithProfile(profiles.Source),
-		target: e.Target.WithProfile(profiles.Target),
+		own:    e.tables.Unchecked(tenants.SourceTable).WithProfile(cmp.Or(caller, e.cfg.Source.AppProfile)),
+		source: e.tables.Source.WithProfile(profiles.Source),
+		target: e.tables.Target.WithProfile(profiles.Target),
 		health: &e.health,
 	}
-	if a.target != e.Target {
-		a.health = &health{}
+	if a.target != e.tables.Target {
+		a.health = &routing.Health{}
 	}
 	return a
 }
 
 func (e *engine) accessOf(caller string) *access {
 	all := &e.accesses
-	if caller == "" || caller == e.Config.Source.AppProfile {
+	if caller == "" || caller == e.cfg.Source.AppProfile {
 		return all.configured
 	}
 	if a := (*all.others.Load())[caller]; a != nil {
@@ -71,13 +72,13 @@ const maxProfileID = 50
 // callerProfiles lists the app profiles that callers read through, for the gates to check.
 func (e *engine) callerProfiles() (uses []tenants.ProfileUse) {
 	all := maps.Clone(*e.accesses.others.Load())
-	all[cmp.Or(e.Config.Source.AppProfile, "default")] = e.accesses.configured
+	all[cmp.Or(e.cfg.Source.AppProfile, "default")] = e.accesses.configured
 	for _, caller := range slices.Sorted(maps.Keys(all)) {
 		a := all[caller]
-		if a.source != e.Source {
+		if a.source != e.tables.Source {
 			uses = append(uses, tenants.ProfileUse{Table: tenants.SourceTable, Profile: a.source.Profile, Caller: caller, Writes: a.wrote.Load()})
 		}
-		if a.target != e.Target {
+		if a.target != e.tables.Target {
 			uses = append(uses, tenants.ProfileUse{Table: tenants.TargetTable, Profile: a.target.Profile, Caller: caller, Writes: a.wrote.Load()})
 		}
 	}

@@ -17,7 +17,7 @@ import (
 // Client returns a stock client for the source's instance, whose calls go through the proxy in
 // process. With several migrations it is the first one's instance. Closing the proxy closes it.
 func (p *Proxy) Client(ctx context.Context) (*bigtable.Client, error) {
-	source := p.engines[0].Config.Source
+	source := p.engines[0].cfg.Source
 	return p.ClientFor(ctx, source.Project, source.Instance, source.AppProfile)
 }
 

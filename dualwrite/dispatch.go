@@ -10,6 +10,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/btmigrate/btmigrate/internal/bigtable/bt"
+	"github.com/btmigrate/btmigrate/internal/protocol/writer"
 )
 
 // engineFor returns the engine of the table that req names, if that table is under migration.
@@ -30,11 +31,11 @@ func (p *Proxy) unary(ctx context.Context, method string, req, reply proto.Messa
 	if e == nil {
 		return p.passUnary(ctx, method, req, reply)
 	}
-	writes := make([]write, 1)
+	writes := make([]writer.Request, 1)
 	w := &writes[0]
 	switch req := req.(type) {
 	case *pb.MutateRowRequest:
-		*w = plainWrite(req.RowKey, req.Mutations, req.Idempotency)
+		w.Write = plainWrite(req.RowKey, req.Mutations, req.Idempotency)
 		e.write(ctx, writes, req.AppProfileId)
 	case *pb.CheckAndMutateRowRequest:
 		w.Write = bt.Write{
@@ -51,6 +52,19 @@ func (p *Proxy) unary(ctx context.Context, method string, req, reply proto.Messa
 		return errUnroutable(method, e)
 	}
 	return bt.Status(w.Result.Err)
+}
+
+func plainWrite(key []byte, muts []*pb.Mutation, idempotency *pb.Idempotency) bt.Write {
+	return bt.Write{Key: string(key), Mutations: muts, Idempotency: idempotency}
+}
+
+// write gives each of a request's writes its result.
+func (e *engine) write(ctx context.Context, writes []writer.Request, profile string) {
+	caller := e.accessOf(profile)
+	if !caller.wrote.Load() {
+		caller.wrote.Store(true)
+	}
+	e.writer.Write(ctx, writes, caller.own)
 }
 
 // stream serves a request with a stream of replies.
@@ -81,9 +95,9 @@ var succeeded = &spb.Status{}
 // writeBulk reports every error per entry: after an error of the stream, clients send all the
 // entries again, those that were applied included.
 func (e *engine) writeBulk(ctx context.Context, req *pb.MutateRowsRequest) (replies, error) {
-	writes, mutations := make([]write, len(req.Entries)), 0
+	writes, mutations := make([]writer.Request, len(req.Entries)), 0
 	for i, entry := range req.Entries {
-		writes[i] = plainWrite(entry.GetRowKey(), entry.GetMutations(), entry.GetIdempotency())
+		writes[i].Write = plainWrite(entry.GetRowKey(), entry.GetMutations(), entry.GetIdempotency())
 		mutations += len(entry.GetMutations())
 	}
 	if len(writes) == 0 || mutations > bt.MaxMutations {

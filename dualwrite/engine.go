@@ -8,29 +8,40 @@ import (
 	"time"
 
 	"github.com/btmigrate/btmigrate/config"
+	"github.com/btmigrate/btmigrate/internal/base/interval"
 	"github.com/btmigrate/btmigrate/internal/bigtable/bt"
 	"github.com/btmigrate/btmigrate/internal/control"
 	"github.com/btmigrate/btmigrate/internal/control/evidence"
-	"github.com/btmigrate/btmigrate/internal/mirror"
+	"github.com/btmigrate/btmigrate/internal/protocol"
+	"github.com/btmigrate/btmigrate/internal/protocol/mapper"
+	"github.com/btmigrate/btmigrate/internal/protocol/observe"
+	"github.com/btmigrate/btmigrate/internal/protocol/reader"
+	"github.com/btmigrate/btmigrate/internal/protocol/routing"
+	"github.com/btmigrate/btmigrate/internal/protocol/rowsync"
 	"github.com/btmigrate/btmigrate/internal/protocol/shadow"
+	"github.com/btmigrate/btmigrate/internal/protocol/tables"
+	"github.com/btmigrate/btmigrate/internal/protocol/writer"
 	"github.com/btmigrate/btmigrate/metrics"
 	"github.com/btmigrate/btmigrate/tenants"
 )
 
 // engine serves the table of one migration.
 type engine struct {
-	*mirror.Mirror
-	recorder  *evidence.Recorder
-	shadow    *shadow.Shadow
-	syncer    *syncer
-	counters  counters
-	health    health
-	rowQueues rowQueues
-	stuckRows stuckRows
+	cfg       config.Config
+	migration *protocol.Migration
+	tables    *tables.Tables
+	mapper    *mapper.Mapper
+	reader    *reader.Reader
+	member    *protocol.Member
 
-	census   atomic.Pointer[census]
+	writer   *writer.Writer
+	queue    *rowsync.Queue
+	shadow   *shadow.Shadow
+	observer *observe.Observer
+	recorder *evidence.Recorder
+	rungs    *routing.Index
+	health   routing.Health
 	accesses accesses
-	strays   sync.Map // tenants known to be marked as having strays
 
 	started atomic.Bool
 	stop    context.CancelFunc
@@ -38,37 +49,49 @@ type engine struct {
 }
 
 func openEngine(ctx context.Context, cfg config.Config) (*engine, error) {
-	m, err := mirror.Open(ctx, cfg, mirror.Serving)
+	m, err := protocol.Open(ctx, cfg, tables.Serving)
 	if err != nil {
 		return nil, err
 	}
 	id := control.NewMemberID()
-	e := &engine{Mirror: m, recorder: evidence.NewRecorder(m.Control, id)}
-	e.shadow, e.syncer = shadow.New(m, e.recorder), newSyncer(e)
+	e := &engine{cfg: cfg, migration: m, tables: m.Tables, mapper: m.Mapper, reader: m.Reader}
+	e.recorder = evidence.NewRecorder(m.Tables.Control, id)
+	e.observer = observe.New(&e.cfg, m.Mapper.Tenants, e.recorder)
+	e.queue = rowsync.NewQueue(&e.cfg, e.observer)
+	e.rungs = routing.NewIndex(m.Mapper.Tenants, m.Tables.Control)
 	e.accesses.configured = e.newAccess("")
 	e.accesses.others.Store(&map[string]*access{})
 	if cfg.Finished {
-		err = m.Translate(ctx)
+		e.member, err = m.Translate(ctx)
 	} else {
-		err = m.Join(ctx, id, tenants.Proxy, control.Hooks{
-			BeforeAck: e.publish, Unreported: e.recorder.Unreported, SyncLag: e.syncer.lag, Profiles: e.callerProfiles,
+		e.member, err = m.Join(ctx, id, tenants.Proxy, control.Hooks{
+			BeforeAck: e.publish, Unreported: e.recorder.Unreported, SyncLag: e.queue.Lag, Profiles: e.callerProfiles,
 		})
 	}
 	if err != nil {
 		return nil, errors.Join(err, m.Close(ctx))
 	}
+	e.shadow = shadow.New(m, e.member.Lease, e.recorder)
+	e.writer = writer.New(writer.Parts{
+		Tables: m.Tables, Mapper: m.Mapper, Marks: m.Marks, Lease: e.member.Lease, Syncer: e.member.Syncer,
+		Queue: e.queue, Rungs: e.rungs, Health: &e.health, Observer: e.observer,
+	})
+	e.start(ctx)
+	return e, nil
+}
+
+// start starts the engine's goroutines, which outlive ctx. What fails in one is tried again at its next
+// turn, and the member logs an outage.
+func (e *engine) start(ctx context.Context) {
+	timing := e.cfg.Timing
 	e.started.Store(true)
 	ctx, e.stop = context.WithCancel(context.WithoutCancel(ctx))
 	e.shadow.Start(ctx)
-	for range syncWorkers {
-		e.running.Go(func() { e.syncer.work(ctx) })
-	}
-	// What fails is tried again at the next poll. The member logs an outage.
-	e.every(ctx, cfg.Timing.Poll, func(ctx context.Context) { _ = e.publish(ctx) })
-	e.every(ctx, cfg.Timing.Poll, e.keepRecord)
-	e.every(ctx, cfg.Timing.Poll, e.tick)
-	e.every(ctx, cfg.Timing.Settle()/2, e.drainJournal)
-	return e, nil
+	e.running.Go(func() { e.queue.Run(ctx, e.member.Syncer) })
+	e.every(ctx, timing.Poll, func(ctx context.Context) { _ = e.publish(ctx) })
+	e.every(ctx, timing.Poll, e.keepRecord)
+	e.every(ctx, timing.Poll, e.tick)
+	e.every(ctx, interval.JournalPass(timing), e.drainJournal)
 }
 
 func (e *engine) every(ctx context.Context, interval time.Duration, step func(context.Context)) {
@@ -80,21 +103,33 @@ func (e *engine) every(ctx context.Context, interval time.Duration, step func(co
 }
 
 func (e *engine) shutDown(ctx context.Context) error {
-	e.syncer.drain(ctx)
+	e.queue.Drain(ctx)
 	e.shadow.Close()
 	e.stop()
 	e.running.Wait()
 	e.recorder.End()
 	if e.publish(ctx) != nil && e.recorder.Unreported() {
-		_ = bt.Do(ctx, e.Config.Timing.WriteTimeout, e.publish) // if it fails, leaving says so
+		_ = bt.Do(ctx, e.cfg.Timing.WriteTimeout, e.publish) // if it fails, leaving says so
 	}
 	e.report()
-	return e.Close(ctx)
+	return e.migration.Close(ctx)
 }
 
 func (e *engine) tick(context.Context) {
-	e.syncer.release(time.Now())
+	e.queue.Release(time.Now())
 	e.report()
+}
+
+func (e *engine) report() {
+	e.observer.Report()
+	lapsed := 0.0
+	if e.member.Lease.View().Lapsed(time.Now()) {
+		lapsed = 1
+	}
+	tags := e.observer.Tags()
+	e.cfg.Metrics.Gauge(metrics.Cautious, lapsed, tags...)
+	e.cfg.Metrics.Gauge(metrics.SyncLag, e.queue.Lag().Seconds(), tags...)
+	e.cfg.Metrics.Gauge(metrics.SyncQueued, float64(e.queue.Queued()), tags...)
 }
 
 // publish sends the evidence. No entry is acknowledged until it has, so that a gate checked after a
@@ -103,16 +138,16 @@ func (e *engine) publish(ctx context.Context) error {
 	if !e.started.Load() {
 		return nil
 	}
-	ctx, cancel := context.WithTimeout(ctx, e.Config.Timing.Lease/6)
+	ctx, cancel := context.WithTimeout(ctx, interval.PublishTimeout(e.cfg.Timing))
 	defer cancel()
 	e.shadow.Confirm(ctx)
 	return e.recorder.Flush(ctx)
 }
 
 func (e *engine) keepRecord(ctx context.Context) {
-	if err := e.KeepRecord(ctx); err != nil && ctx.Err() == nil {
-		e.warn(&e.counters.warnedRecord, "cannot tell the target where the log stands", "error", err)
-		_ = bt.Sleep(ctx, e.Config.Timing.Lease/4) // the caller checks ctx
+	if err := e.migration.Pairing.KeepRecord(ctx, e.member.Lease.View().State); err != nil && ctx.Err() == nil {
+		e.observer.Warn("cannot tell the target where the log stands", "error", err)
+		_ = bt.Sleep(ctx, interval.SlowRetry(e.cfg.Timing)) // the caller checks ctx
 	}
 }
 
@@ -121,13 +156,13 @@ const journalPass = 1000
 
 // drainJournal clears entries whose own proxy has dropped them or died.
 func (e *engine) drainJournal(ctx context.Context) {
-	if !e.censusOf(e.Member.View().State).all.any(tenants.RungVerify, tenants.RungStrict) {
+	if !e.rungs.At(e.member.Lease.View().State).All.Any(tenants.RungVerify, tenants.RungStrict) {
 		return
 	}
 	for {
-		drained, err := e.Drain(ctx, func(string) bool { return true }, journalPass)
+		drained, err := e.member.Syncer.Drain(ctx, func(string) bool { return true }, journalPass)
 		if err == nil || drained.Rows > 0 {
-			e.Config.Metrics.Gauge(metrics.JournalDepth, float64(drained.Rows), e.tags()...)
+			e.cfg.Metrics.Gauge(metrics.JournalDepth, float64(drained.Rows), e.observer.Tags()...)
 		}
 		if err != nil || drained.Rows < journalPass || drained.Unsettled > 0 {
 			return
@@ -137,18 +172,9 @@ func (e *engine) drainJournal(ctx context.Context) {
 
 // look returns the view by which to route a read.
 func (e *engine) look() (control.Look, error) {
-	look, err := e.Member.Look()
+	look, err := e.member.Lease.Look()
 	if err == nil {
-		err = e.checkLayout(look)
+		err = e.rungs.CheckLayout(look)
 	}
 	return look, err
-}
-
-// checkLayout refuses to serve with an old layout once a tenant depends on the target, which can
-// happen only if this proxy was evicted while alive.
-func (e *engine) checkLayout(look control.Look) error {
-	if look.Outdated && e.censusOf(look.State).all.any(tenants.RungVerify, tenants.RungFinished) {
-		return mirror.Refusal(e.Control.CheckLayout(look.State))
-	}
-	return nil
 }

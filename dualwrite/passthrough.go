@@ -23,12 +23,12 @@ const adminService = "/google.bigtable.admin.v2.BigtableTableAdmin/"
 func errUnroutable(method string, e *engine) error {
 	return status.Errorf(codes.FailedPrecondition,
 		"btmigrate: %s cannot be served for table %q while migration %q routes its rows, as it would miss the rows in the target",
-		path.Base(method), e.Config.Source.Table, e.Config.Name)
+		path.Base(method), e.cfg.Source.Table, e.cfg.Name)
 }
 
 func (p *Proxy) passUnary(ctx context.Context, method string, req, reply proto.Message) error {
 	if ping, ok := req.(*pb.PingAndWarmRequest); ok {
-		if e := p.engineIn(ping.Name); e.Config.Source.InstanceName() == ping.Name {
+		if e := p.engineIn(ping.Name); e.cfg.Source.InstanceName() == ping.Name {
 			return bt.Status(e.ping(ctx, ping))
 		}
 	}
@@ -70,9 +70,9 @@ func (p *Proxy) pass(ctx context.Context, method string, req proto.Message) (con
 	if field == "table_name" || field == "authorized_view_name" {
 		md = bt.Headers("table_name", first(resource, 6), profile)
 	}
-	conn := e.Source.Conn()
-	if first(resource, 6) == e.Config.Target.Name() {
-		conn = e.Target.Conn()
+	conn := e.tables.Source.Conn()
+	if first(resource, 6) == e.cfg.Target.Name() {
+		conn = e.tables.Target.Conn()
 	}
 	return metadata.NewOutgoingContext(ctx, md), conn, nil
 }
@@ -115,12 +115,12 @@ func first(resource string, n int) string {
 // engineIn returns an engine whose source is in the resource's instance, or else the first.
 func (p *Proxy) engineIn(resource string) *engine {
 	instance := first(resource, 4)
-	return p.engines[max(0, slices.IndexFunc(p.engines, func(e *engine) bool { return e.Config.Source.InstanceName() == instance }))]
+	return p.engines[max(0, slices.IndexFunc(p.engines, func(e *engine) bool { return e.cfg.Source.InstanceName() == instance }))]
 }
 
 // forbid returns why a request that the proxy does not route must not pass, or nil.
 func (e *engine) forbid(method string, req proto.Message, resource string) error {
-	cfg := e.Config
+	cfg := e.cfg
 	parts := strings.Split(resource, "/") // projects/P/instances/I/tables/T/...
 	if sql, ok := req.(interface{ GetQuery() string }); ok && len(parts) >= 4 && parts[3] == cfg.Source.Instance && bt.Mentions(sql.GetQuery(), cfg.Source.Table) {
 		return errUnroutable("SQL", e)
@@ -159,7 +159,7 @@ func (p *Proxy) adminConn(ctx context.Context, e *engine) (grpc.ClientConnInterf
 	if conn != nil {
 		return conn, nil
 	}
-	conn, err := bt.Dial(ctx, e.Config, e.Config.Source, bt.Admin)
+	conn, err := bt.Dial(ctx, e.cfg, e.cfg.Source, bt.Admin)
 	if err != nil {
 		return nil, err
 	}

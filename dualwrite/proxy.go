@@ -53,7 +53,7 @@ func (p *Proxy) add(ctx context.Context, cfg config.Config) error {
 		return err
 	}
 	for _, other := range p.engines {
-		o := other.Config
+		o := other.cfg
 		if o.Source.Name() == cfg.Source.Name() || o.Target.Name() == cfg.Target.Name() ||
 			o.Source.Name() == cfg.Target.Name() || o.Target.Name() == cfg.Source.Name() {
 			return fmt.Errorf("%w: migrations %q and %q share a table", config.ErrInvalid, o.Name, cfg.Name)
@@ -79,7 +79,7 @@ func (p *Proxy) Ready() error {
 		if _, err := e.look(); err != nil {
 			return err
 		}
-		if err := e.Misrouted(); refused(err) {
+		if err := e.tables.Misrouted(); bt.Refused(err) {
 			return err
 		}
 	}

@@ -14,22 +14,25 @@ import (
 	"github.com/btmigrate/btmigrate/internal/bigtable/eval"
 	"github.com/btmigrate/btmigrate/internal/control"
 	"github.com/btmigrate/btmigrate/internal/control/log"
+	"github.com/btmigrate/btmigrate/internal/protocol/observe"
+	"github.com/btmigrate/btmigrate/internal/protocol/routing"
+	"github.com/btmigrate/btmigrate/internal/protocol/writer"
 	"github.com/btmigrate/btmigrate/row"
 	"github.com/btmigrate/btmigrate/tenants"
 )
 
 // plan says which table each range of a read needs, under one view of the log.
 type plan struct {
-	look control.Look
-	owner
+	look           control.Look
+	owner          observe.Owner
 	via            *access
-	rungs          rungSet
+	rungs          routing.RungSet
 	source, target []row.Range
 	// unsure holds the ranges of one tenant that need the source only if it has strays.
 	unsure []unsureRange
 	// spareTarget makes tenants at switch-read fall back to the source.
 	spareTarget bool
-	routes      [readHome + 1]bool
+	routes      [routing.ReadHome + 1]bool
 	// refusal is set if a range lies in a tenant that a finished migration has left behind.
 	refusal error
 }
@@ -39,10 +42,10 @@ type unsureRange struct {
 	tenant string
 }
 
-func (p *plan) routeAt(rung tenants.Rung) readRoute {
-	route := routeOf(p.look, rung).read
-	if route == readSwitched && p.spareTarget {
-		return readFallback
+func (p *plan) routeAt(rung tenants.Rung) routing.ReadRoute {
+	route := routing.Of(p.look, rung).Read
+	if route == routing.ReadSwitched && p.spareTarget {
+		return routing.ReadFallback
 	}
 	return route
 }
@@ -50,8 +53,8 @@ func (p *plan) routeAt(rung tenants.Rung) readRoute {
 // holds reports whether what the target has answered so far under p may be used.
 func (e *engine) holds(p *plan) bool {
 	// A rollback can take a tenant back from switch-read, and a rebuild of the log from the handover.
-	revocable := p.routes[readSwitched] || (p.rungs.has(tenants.RungHandover) && !p.look.Cautious)
-	return (!revocable || e.Member.Holds(p.look.View)) && (!p.routes[readHome] || e.Member.SealsStand())
+	revocable := p.routes[routing.ReadSwitched] || (p.rungs.Has(tenants.RungHandover) && !p.look.Cautious)
+	return (!revocable || e.member.Lease.Holds(p.look.View)) && (!p.routes[routing.ReadHome] || e.member.Lease.SealsStand())
 }
 
 // unfitRung is the rung of a key that fits no tenant.
@@ -69,22 +72,22 @@ func (e *engine) plan(look control.Look, via *access, ranges []row.Range, spareT
 		if i == 0 {
 			p.owner = o
 		} else if p.owner != o {
-			p.owner = owner{}
+			p.owner = observe.Owner{}
 		}
-		if o.single && rungs.has(tenants.RungFinished) && look.Of(o.tenant).Skipped {
-			p.refusal = errSkipped(o.tenant)
+		if o.Single && rungs.Has(tenants.RungFinished) && look.Of(o.Tenant).Skipped {
+			p.refusal = writer.Skipped(o.Tenant)
 		}
 		var source, target bool
-		for rung := range tenants.Rung(len(routes)) {
-			if rungs.has(rung) {
+		for rung := range tenants.RungFinished + 1 {
+			if rungs.Has(rung) {
 				route := p.routeAt(rung)
-				source, target, p.routes[route] = source || route.usesSource(), target || route.usesTarget(), true
+				source, target, p.routes[route] = source || route.UsesSource(), target || route.UsesTarget(), true
 			}
 		}
 		if p.rungs |= rungs; source {
 			p.source = appendRange(p.source, ranges, i)
 		} else if !allFit && !look.Finished() {
-			p.unsure = append(p.unsure, unsureRange{r, o.tenant})
+			p.unsure = append(p.unsure, unsureRange{r, o.Tenant})
 		}
 		if target {
 			p.target = appendRange(p.target, ranges, i)
@@ -102,20 +105,20 @@ func appendRange(to, ranges []row.Range, i int) []row.Range {
 }
 
 // survey finds whose keys a range can hold, and whether all of its keys fit the template.
-func (e *engine) survey(state *log.State, r row.Range) (o owner, rungs rungSet, allFit bool) {
+func (e *engine) survey(state *log.State, r row.Range) (o observe.Owner, rungs routing.RungSet, allFit bool) {
 	if r.IsPoint() {
-		if o.tenant, o.single = e.Tenants.Of(r.Start); !o.single {
-			return o, only(unfitRung(state)), false
+		if o.Tenant, o.Single = e.mapper.Tenants.Of(r.Start); !o.Single {
+			return o, routing.Only(unfitRung(state)), false
 		}
-		return o, only(state.Rung(o.tenant)), true
+		return o, routing.Only(state.Rung(o.Tenant)), true
 	}
 	prefix := r.CommonPrefix()
-	allFit = e.Tenants.AllFit(prefix)
-	if o.tenant, o.single = e.Tenants.OfPrefix(prefix); o.single {
-		return o, only(state.Rung(o.tenant)), allFit
+	allFit = e.mapper.Tenants.AllFit(prefix)
+	if o.Tenant, o.Single = e.mapper.Tenants.OfPrefix(prefix); o.Single {
+		return o, routing.Only(state.Rung(o.Tenant)), allFit
 	}
-	if rungs = e.censusOf(state).within(r); !allFit {
-		rungs |= only(unfitRung(state))
+	if rungs = e.rungs.At(state).Within(r); !allFit {
+		rungs |= routing.Only(unfitRung(state))
 	}
 	return o, rungs, allFit
 }
@@ -146,7 +149,7 @@ func (e *engine) read(ctx context.Context, req *pb.ReadRowsRequest) (replies, er
 	case len(p.target) == 0 && len(read.Ranges) > 0:
 		return e.relayRead(ctx, &p, req)
 	}
-	answer := &rowReplies{rows: &oneRow{}, limit: req.RowsLimit, order: e.Shape().Order}
+	answer := &rowReplies{rows: &oneRow{}, limit: req.RowsLimit, order: e.mapper.Shape().Order}
 	if req.RequestStatsView == pb.ReadRowsRequest_REQUEST_STATS_FULL {
 		answer.stats = &readStats{began: time.Now()}
 		read.Stats = &answer.stats.seen
@@ -179,7 +182,7 @@ func acceptsHeartbeats(ctx context.Context) bool {
 // relayRead passes a read that concerns the source alone on as it is.
 func (e *engine) relayRead(ctx context.Context, p *plan, req *pb.ReadRowsRequest) (replies, error) {
 	source := p.via.source
-	if p.rungs == only(tenants.RungPending) {
+	if p.rungs == routing.Only(tenants.RungPending) {
 		source = p.via.own
 	}
 	if req.AppProfileId != source.Profile {
@@ -198,25 +201,25 @@ func (e *engine) observeRead(p *plan, read bt.Read) {
 	if p.rungs == 0 {
 		return
 	}
-	state, to := p.look.State, sideBoth
+	state, to := p.look.State, observe.Both
 	if len(p.target) == 0 {
-		to = sideSource
+		to = observe.Source
 	} else if len(p.source) == 0 {
-		to = sideTarget
+		to = observe.Target
 	}
-	e.served(state, p.owner, opRead, tenants.Rung(bits.Len8(uint8(p.rungs))-1), to)
-	if p.rungs == only(tenants.RungPending) {
+	e.observer.Served(state, p.owner, observe.Read, tenants.Rung(bits.Len8(uint8(p.rungs))-1), to)
+	if p.rungs == routing.Only(tenants.RungPending) {
 		return
 	}
-	if !e.Rules.Empty() && (e.Rules.Reads(read.Filter) || (read.Ranges[0].IsPoint() && e.Rules.Key(read.Ranges[0].Start))) {
-		e.usedExcluded(state, p.owner, opRead)
+	if !e.mapper.Rules.Empty() && (e.mapper.Rules.Reads(read.Filter) || (read.Ranges[0].IsPoint() && e.mapper.Rules.Key(read.Ranges[0].Start))) {
+		e.observer.UsedExcluded(state, p.owner, observe.Read)
 	}
-	if !p.rungs.any(tenants.RungVerify, tenants.RungSwitchRead) || p.look.Outdated {
+	if !p.rungs.Any(tenants.RungVerify, tenants.RungSwitchRead) || p.look.Outdated {
 		return
 	}
-	if err := e.Servable(read.Ranges); err != nil {
-		e.unservable(state, p.owner, err)
+	if err := e.mapper.Servable(read.Ranges); err != nil {
+		e.observer.Unservable(state, p.owner, err)
 	} else if !p.look.Cautious {
-		e.shadow.Offer(state, read, p.tenant, p.single)
+		e.shadow.Offer(state, read, p.owner.Tenant, p.owner.Single)
 	}
 }

@@ -8,7 +8,11 @@ import (
 
 	"github.com/btmigrate/btmigrate/internal/bigtable/bt"
 	"github.com/btmigrate/btmigrate/internal/bigtable/eval"
-	"github.com/btmigrate/btmigrate/internal/mirror"
+	"github.com/btmigrate/btmigrate/internal/protocol/mapper"
+	"github.com/btmigrate/btmigrate/internal/protocol/observe"
+	"github.com/btmigrate/btmigrate/internal/protocol/reader"
+	"github.com/btmigrate/btmigrate/internal/protocol/routing"
+	"github.com/btmigrate/btmigrate/internal/protocol/rowsync"
 	"github.com/btmigrate/btmigrate/row"
 	"github.com/btmigrate/btmigrate/tenants"
 )
@@ -20,27 +24,27 @@ import (
 func (e *engine) readRow(ctx context.Context, p plan, read bt.Read) (row.Row, error) {
 	keys := []string{read.Ranges[0].Start}
 	for {
-		rung := p.look.Rung(p.tenant)
+		rung := p.look.Rung(p.owner.Tenant)
 		route := p.routeAt(rung)
-		if route == readSwitched && !p.via.health.worthTrying(2*e.Config.Timing.Poll) {
-			e.targetFailed(p.look.State, p.owner, opRead)
-			route = readFallback
+		if route == routing.ReadSwitched && !p.via.health.WorthTrying(&e.cfg.Timing) {
+			e.observer.TargetFailed(p.look.State, p.owner, observe.Read)
+			route = routing.ReadFallback
 		}
-		if !route.usesTarget() {
+		if !route.UsesTarget() {
 			return e.sourceRow(ctx, p.via, keys[0], &read, rung)
 		}
-		query := mirror.Query{Read: read, Homes: route == readHome, Finished: p.look.Finished(), Via: p.via.target}
-		if route == readSwitched {
-			query.Stall = e.patience(ctx, readPatience)
+		query := reader.Query{Read: read, Homes: route == routing.ReadHome, Finished: p.look.Finished(), Via: p.via.target}
+		if route == routing.ReadSwitched {
+			query.Stall = routing.Patience(ctx, &e.cfg.Timing, routing.ReadPatience)
 		}
-		found, err := e.Lookup(ctx, keys, query)
+		found, err := e.reader.Lookup(ctx, keys, query)
 		switch {
-		case err != nil && (!e.readFailed(ctx, &p, err) || route != readSwitched):
+		case err != nil && (!e.readFailed(ctx, &p, err) || route != routing.ReadSwitched):
 			return row.Row{}, err
 		case err != nil:
 			return e.sourceRow(ctx, p.via, keys[0], &read, rung)
 		}
-		p.via.health.record(true)
+		p.via.health.Record(true)
 		if e.holds(&p) {
 			return e.resolve(ctx, &p, &found[0], &read, route, rung)
 		}
@@ -57,27 +61,27 @@ func (e *engine) readFailed(ctx context.Context, p *plan, err error) bool {
 	if ctx.Err() != nil || status.Code(err) == codes.InvalidArgument {
 		return false
 	}
-	if !refused(err) {
-		p.via.health.record(false)
-		e.targetFailed(p.look.State, p.owner, opRead)
+	if !bt.Refused(err) {
+		p.via.health.Record(false)
+		e.observer.TargetFailed(p.look.State, p.owner, observe.Read)
 	}
 	return true
 }
 
 // resolve returns the row that an entry of the target's stands for.
-func (e *engine) resolve(ctx context.Context, p *plan, found *mirror.Entry, read *bt.Read, route readRoute, rung tenants.Rung) (row.Row, error) {
+func (e *engine) resolve(ctx context.Context, p *plan, found *reader.Entry, read *bt.Read, route routing.ReadRoute, rung tenants.Rung) (row.Row, error) {
 	if found.Expired {
-		if slot, err := e.Layout.Locate(found.Key); err == nil {
-			e.syncer.add(slot.Row, mirror.Change{Key: found.Key, Scope: mirror.Nothing})
+		if slot, err := e.mapper.Layout.Locate(found.Key); err == nil {
+			e.queue.Add(slot.Row, rowsync.Change{Key: found.Key, Scope: mapper.Nothing})
 		}
 	}
 	switch {
 	case found.Dirty:
-		e.counters.dirtyReads.Add(1)
-	case route == readHome && !found.Home:
-	case found.Err != nil && route == readSwitched:
-		tenant, _ := e.Tenants.Of(found.Key)
-		e.targetFailed(p.look.State, owner{tenant, true}, opRead)
+		e.observer.DirtyRead()
+	case route == routing.ReadHome && !found.Home:
+	case found.Err != nil && route == routing.ReadSwitched:
+		tenant, _ := e.mapper.Tenants.Of(found.Key)
+		e.observer.TargetFailed(p.look.State, observe.Owner{Tenant: tenant, Single: true}, observe.Read)
 	default:
 		return found.Row, found.Err
 	}
@@ -89,12 +93,12 @@ func (e *engine) sourceRow(ctx context.Context, via *access, key string, read *b
 	switch {
 	case rung < tenants.RungSwitchRead:
 		return via.source.CountedRow(ctx, key, read.Filter, read.Stats)
-	case e.Rules.Key(key):
+	case e.mapper.Rules.Key(key):
 		return row.Row{}, nil
-	case !e.Hides():
+	case !e.mapper.Hides():
 		return via.source.CountedRow(ctx, key, read.Filter, read.Stats)
 	}
-	local, err := e.Compile(read.Filter)
+	local, err := e.mapper.Compile(read.Filter)
 	if err != nil {
 		return row.Row{}, err
 	}
@@ -102,7 +106,7 @@ func (e *engine) sourceRow(ctx context.Context, via *access, key string, read *b
 	if err != nil {
 		return row.Row{}, err
 	}
-	found.Cells = e.Visible(found)
+	found.Cells = e.mapper.Visible(found)
 	return filtered(found, local)
 }
 

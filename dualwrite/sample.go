@@ -23,7 +23,7 @@ func (e *engine) either(source, target func() error) error {
 	if look.Rung(tenants.Everyone) >= tenants.RungStopWrite {
 		return target()
 	}
-	if err = source(); err != nil && e.censusOf(look.State).all.has(tenants.RungStopWrite) && target() == nil {
+	if err = source(); err != nil && e.rungs.At(look.State).All.Has(tenants.RungStopWrite) && target() == nil {
 		return nil
 	}
 	return err
@@ -36,9 +36,9 @@ func (e *engine) ping(ctx context.Context, req *pb.PingAndWarmRequest) error {
 		return err
 	}
 	return e.either(
-		func() error { return ping(e.Source, req.Name, e.accessOf(req.AppProfileId).own.Profile) },
+		func() error { return ping(e.tables.Source, req.Name, e.accessOf(req.AppProfileId).own.Profile) },
 		func() error {
-			return ping(e.Target, e.Config.Target.InstanceName(), e.accessOf(req.AppProfileId).target.Profile)
+			return ping(e.tables.Target, e.cfg.Target.InstanceName(), e.accessOf(req.AppProfileId).target.Profile)
 		},
 	)
 }
@@ -81,13 +81,13 @@ func (e *engine) sample(ctx context.Context, req *pb.SampleRowKeysRequest) (repl
 // inSourceOrder turns the target's split points into source keys. Each keeps the bytes that lay
 // between it and the point before, so the offsets stay a fair measure under any layout.
 func (e *engine) inSourceOrder(samples []bt.Sample) []bt.Sample {
-	if e.Layout.Identity() || len(samples) == 0 {
+	if e.mapper.Layout.Identity() || len(samples) == 0 {
 		return samples
 	}
 	var out []bt.Sample
 	var previous int64
 	for _, s := range samples {
-		if key, err := e.Layout.Source(layout.Slot{Row: s.Key}); err == nil && s.Key != "" {
+		if key, err := e.mapper.Layout.Source(layout.Slot{Row: s.Key}); err == nil && s.Key != "" {
 			out, previous = append(out, bt.Sample{Key: key, Offset: s.Offset - previous}), s.Offset
 		}
 	}

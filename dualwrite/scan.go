@@ -8,9 +8,13 @@ import (
 	"slices"
 	"time"
 
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
 	"github.com/btmigrate/btmigrate/internal/bigtable/bt"
 	"github.com/btmigrate/btmigrate/internal/bigtable/eval"
-	"github.com/btmigrate/btmigrate/internal/mirror"
+	"github.com/btmigrate/btmigrate/internal/protocol/reader"
+	"github.com/btmigrate/btmigrate/internal/protocol/routing"
 	"github.com/btmigrate/btmigrate/row"
 	"github.com/btmigrate/btmigrate/tenants"
 )
@@ -23,12 +27,14 @@ type scan struct {
 	ctx  context.Context
 	read bt.Read
 	plan plan
-	join *mirror.Join
+	join *reader.Join
 	// local is set when the source is read unfiltered, so that what the target would hide can be left out first.
 	local *eval.Filter
 	last  string
 	spoke time.Time // when it last returned a heartbeat
 }
+
+var errTargetSick = status.Error(codes.Unavailable, "btmigrate: the target keeps failing")
 
 // heartbeatEvery is the least time between two heartbeats.
 const heartbeatEvery = time.Second
@@ -44,68 +50,65 @@ func (s *scan) start(p plan) error {
 
 func (s *scan) open() (err error) {
 	e, p := s.e, &s.plan
-	if p.routes[readSwitched] && !p.via.health.worthTrying(2*e.Config.Timing.Poll) {
-		return mirror.TargetError{Err: errTargetSick}
+	if p.routes[routing.ReadSwitched] && !p.via.health.WorthTrying(&e.cfg.Timing) {
+		return reader.TargetError{Err: errTargetSick}
 	}
 	ofSource, ofTarget := s.read, s.read
 	ofSource.Ranges, ofTarget.Ranges, s.local = p.source, p.target, nil
-	if e.Hides() && (p.routes[readFallback] || p.routes[readHome]) {
-		if s.local, err = e.Compile(s.read.Filter); err != nil {
+	if e.mapper.Hides() && (p.routes[routing.ReadFallback] || p.routes[routing.ReadHome]) {
+		if s.local, err = e.mapper.Compile(s.read.Filter); err != nil {
 			return err
 		}
 		ofSource.Filter = nil
 	}
-	if p.routes[readSwitched] {
+	if p.routes[routing.ReadSwitched] {
 		// A filter can keep a healthy scan silent for a while.
-		if ofTarget.Stall = e.patience(s.ctx, readPatience); s.read.Filter != nil {
-			ofTarget.Stall = e.patience(s.ctx, e.Config.Timing.WriteTimeout)
+		if ofTarget.Stall = routing.Patience(s.ctx, &e.cfg.Timing, routing.ReadPatience); s.read.Filter != nil {
+			ofTarget.Stall = routing.Patience(s.ctx, &e.cfg.Timing, e.cfg.Timing.WriteTimeout)
 		}
 	}
-	query := mirror.Query{Read: ofTarget, Homes: p.routes[readHome], Finished: p.look.Finished(), Via: p.via.target}
-	target, err := e.ReadTarget(s.ctx, query)
+	query := reader.Query{Read: ofTarget, Homes: p.routes[routing.ReadHome], Finished: p.look.Finished(), Via: p.via.target}
+	target, err := e.reader.Read(s.ctx, query)
 	if err != nil {
-		return mirror.TargetError{Err: err}
+		return reader.TargetError{Err: err}
 	}
 	if ofSource.Ranges, err = s.withStrays(p.source, query); err != nil {
 		target.Close()
-		return mirror.TargetError{Err: err}
+		return reader.TargetError{Err: err}
 	}
-	s.join = mirror.NewJoin(mirror.Plain(p.via.source.Scan(s.ctx, ofSource)), target, s.read.Reversed)
+	s.join = reader.NewJoin(reader.Plain(p.via.source.Scan(s.ctx, ofSource)), target, s.read.Reversed)
 	return nil
 }
 
 // withStrays adds the ranges in which the source holds keys that do not fit the template.
-func (s *scan) withStrays(ranges []row.Range, query mirror.Query) ([]row.Range, error) {
+func (s *scan) withStrays(ranges []row.Range, query reader.Query) ([]row.Range, error) {
 	if len(s.plan.unsure) == 0 {
 		return ranges, nil
 	}
 	ranges = slices.Clone(ranges)
-	asked := map[string]bool{}
+	hasStrays := map[string]bool{}
 	for _, u := range s.plan.unsure {
-		if _, marked := s.e.strays.Load(u.tenant); !marked {
-			if asked[u.tenant] {
-				continue
-			}
-			has, err := s.e.HasStrays(s.ctx, u.tenant, query)
-			if asked[u.tenant] = true; err != nil {
+		if _, asked := hasStrays[u.tenant]; !asked {
+			has, err := s.e.migration.Marks.HasStrays(s.ctx, u.tenant, query.Via, query.ReadOptions)
+			if err != nil {
 				return nil, err
-			} else if !has {
-				continue
 			}
-			s.e.strays.Store(u.tenant, true)
+			hasStrays[u.tenant] = has
 		}
-		ranges = append(ranges, u.keys)
+		if hasStrays[u.tenant] {
+			ranges = append(ranges, u.keys)
+		}
 	}
 	return row.Merge(ranges), nil
 }
 
 // recover goes on without the target after an error of the target's, if any tenant can.
 func (s *scan) recover(err error) error {
-	failure, ok := errors.AsType[mirror.TargetError](err)
+	failure, ok := errors.AsType[reader.TargetError](err)
 	if !ok {
 		return err
 	}
-	if !s.e.readFailed(s.ctx, &s.plan, failure.Err) || !s.plan.routes[readSwitched] {
+	if !s.e.readFailed(s.ctx, &s.plan, failure.Err) || !s.plan.routes[routing.ReadSwitched] {
 		return failure.Err
 	}
 	return s.restart(true)
@@ -153,10 +156,10 @@ func (s *scan) Next() (row.Row, error) {
 }
 
 // choose returns the row for one key, with no cells if it does not exist.
-func (s *scan) choose(key string, source, target *mirror.Entry) (row.Row, error) {
+func (s *scan) choose(key string, source, target *reader.Entry) (row.Row, error) {
 	e, p := s.e, &s.plan
 	rung := unfitRung(p.look.State)
-	if tenant, fits := e.Tenants.Of(key); fits {
+	if tenant, fits := e.mapper.Tenants.Of(key); fits {
 		rung = p.look.Rung(tenant)
 	}
 	route := p.routeAt(rung)
@@ -169,21 +172,21 @@ func (s *scan) choose(key string, source, target *mirror.Entry) (row.Row, error)
 	if source == nil && target == nil {
 		return row.Row{}, nil
 	}
-	if route == readHome && target == nil { // the row may have been deleted at its new home
-		found, err := e.Lookup(s.ctx, []string{key}, mirror.Query{Read: s.read, Homes: true, Via: p.via.target})
+	if route == routing.ReadHome && target == nil { // the row may have been deleted at its new home
+		found, err := e.reader.Lookup(s.ctx, []string{key}, reader.Query{Read: s.read, Homes: true, Via: p.via.target})
 		if err != nil {
 			return row.Row{}, err
 		}
 		target = &found[0]
 	}
 	switch {
-	case route.usesSource() && (route != readHome || !target.Home):
+	case route.UsesSource() && (route != routing.ReadHome || !target.Home):
 		if source == nil {
 			return row.Row{}, nil
 		}
 		found := source.Row
 		if rung >= tenants.RungSwitchRead {
-			found.Cells = e.Visible(found)
+			found.Cells = e.mapper.Visible(found)
 		}
 		return filtered(found, s.local)
 	case target == nil:

@@ -9,6 +9,7 @@ import (
 
 	"github.com/btmigrate/btmigrate/config"
 	"github.com/btmigrate/btmigrate/cutover"
+	"github.com/btmigrate/btmigrate/internal/base/interval"
 	"github.com/btmigrate/btmigrate/internal/bigtable/bt"
 	"github.com/btmigrate/btmigrate/internal/control/evidence"
 	"github.com/btmigrate/btmigrate/internal/control/log"
@@ -139,7 +140,7 @@ func (g *guard) run(ctx context.Context) (err error) {
 		}
 		// A slow read is followed by as long a rest, so that the guard never crowds out the proxies' polls.
 		took := time.Since(began)
-		if err := bt.Sleep(ctx, max(g.cfg.Timing.Poll-took, min(took, 2*g.cfg.Timing.Poll))); err != nil {
+		if err := bt.Sleep(ctx, max(g.cfg.Timing.Poll-took, min(took, interval.Look(g.cfg.Timing)))); err != nil {
 			return err
 		}
 	}
@@ -213,7 +214,7 @@ func (g *guard) watched(state *log.State) (switched, halfway []string) {
 		case len(only) > 0 && !only[name] && !wasFollower:
 		case s.Rung == tenants.RungSwitchRead:
 			switched = append(switched, name)
-		case s.Rung == tenants.RungStrict && s.RolledBack && !g.opts.DryRun && g.cfg.Now().Sub(s.MovedAt) > 6*g.cfg.Timing.Poll:
+		case s.Rung == tenants.RungStrict && s.RolledBack && !g.opts.DryRun && g.cfg.Now().Sub(s.MovedAt) > interval.Abandoned(g.cfg.Timing):
 			halfway = append(halfway, name)
 		}
 	}

@@ -10,7 +10,7 @@ import (
 
 	"github.com/btmigrate/btmigrate/config"
 	"github.com/btmigrate/btmigrate/internal/bigtable/bt"
-	"github.com/btmigrate/btmigrate/internal/mirror"
+	"github.com/btmigrate/btmigrate/internal/protocol/tables"
 )
 
 const (
@@ -26,8 +26,8 @@ const (
 // that hangs stalls the very callers whose requests would show it, so their evidence can dry up just
 // when it is needed.
 type probe struct {
-	cfg config.Config
-	m   *mirror.Mirror
+	cfg    config.Config
+	tables *tables.Tables
 	// wanted is set while any tenant is at switch-read.
 	wanted   atomic.Bool
 	sickness atomic.Pointer[verdict]
@@ -40,11 +40,11 @@ type probe struct {
 }
 
 func openProbe(ctx context.Context, cfg config.Config) (*probe, error) {
-	m, err := mirror.Open(ctx, cfg, mirror.Serving)
-	return &probe{cfg: cfg, m: m}, err
+	t, err := tables.Open(ctx, cfg, tables.Serving)
+	return &probe{cfg: cfg, tables: t}, err
 }
 
-func (p *probe) close() { _ = p.m.Close(context.Background()) } // it only hangs up
+func (p *probe) close() { _ = p.tables.Close() } // it only hangs up
 
 // verdict returns what is wrong with the target as a whole, if anything.
 func (p *probe) verdict() verdict {
@@ -80,7 +80,7 @@ func (p *probe) key(ctx context.Context, n int) string {
 	if p.keys == nil {
 		ctx, cancel := context.WithTimeout(ctx, probeTimeout)
 		defer cancel()
-		samples, err := p.m.Target.Samples(ctx)
+		samples, err := p.tables.Target.Samples(ctx)
 		if err != nil {
 			return "\x00"
 		}
@@ -106,8 +106,8 @@ func (p *probe) once(ctx context.Context, key string) verdict {
 	var source time.Duration
 	var sourceErr error
 	var both sync.WaitGroup
-	both.Go(func() { source, sourceErr = read(p.m.Source) })
-	target, err := read(p.m.Target)
+	both.Go(func() { source, sourceErr = read(p.tables.Source) })
+	target, err := read(p.tables.Target)
 	both.Wait()
 
 	bounds := p.cfg.Guard

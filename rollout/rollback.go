@@ -7,6 +7,8 @@ import (
 	"time"
 
 	"github.com/btmigrate/btmigrate/cutover"
+	"github.com/btmigrate/btmigrate/internal/base/interval"
+	"github.com/btmigrate/btmigrate/internal/base/outlast"
 	"github.com/btmigrate/btmigrate/internal/base/text"
 	"github.com/btmigrate/btmigrate/internal/bigtable/bt"
 	"github.com/btmigrate/btmigrate/internal/control/log"
@@ -55,13 +57,13 @@ func (g *guard) rollBack(ctx context.Context, rb Rollback) {
 	}
 	who := text.Some(rb.Tenants)
 	g.cfg.Logger.WarnContext(ctx, "rolling back", "tenants", who, "reason", rb.Reason)
-	moving, cancel := outlast(ctx)
+	moving, cancel := outlast.By(ctx, lastWords)
 	defer cancel()
 	details := map[string]string{"tenants": who, "cause": string(rb.Cause), "next": text.Command("status", rb.Tenants)}
 	_, err := g.driver.Rollback(moving, cutover.Move{Tenants: rb.Tenants, To: tenants.Verify, Reason: rb.Reason})
 	if err != nil {
 		g.warn(ctx, "guard", fmt.Sprintf("the guard could not roll %s back (%s): %v", who, rb.Reason, err), details)
-		_ = bt.Sleep(ctx, 2*g.cfg.Timing.Poll) // before the next attempt
+		_ = bt.Sleep(ctx, interval.Look(g.cfg.Timing)) // before the next attempt
 		return
 	}
 	g.running.Go(func() { g.raise(ctx, "guard", fmt.Sprintf("%s rolled back to verify; %s", who, rb.Reason), details) })
@@ -81,7 +83,7 @@ func (g *guard) awaitCalm(ctx context.Context) {
 	timing := g.cfg.Timing
 	for limit := time.Now().Add(4 * timing.Lease); time.Now().Before(limit); {
 		g.mu.Lock()
-		calm := len(g.busy) == 0 && time.Since(g.lastBusy) >= 20*timing.Poll
+		calm := len(g.busy) == 0 && time.Since(g.lastBusy) >= interval.Calm(timing)
 		g.mu.Unlock()
 		if calm || bt.Sleep(ctx, timing.Poll) != nil {
 			return

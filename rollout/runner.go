@@ -9,6 +9,7 @@ import (
 	"github.com/btmigrate/btmigrate/backfill"
 	"github.com/btmigrate/btmigrate/config"
 	"github.com/btmigrate/btmigrate/cutover"
+	"github.com/btmigrate/btmigrate/internal/base/interval"
 	"github.com/btmigrate/btmigrate/internal/bigtable/bt"
 	"github.com/btmigrate/btmigrate/internal/control/log"
 	"github.com/btmigrate/btmigrate/internal/control/roster"
@@ -32,7 +33,7 @@ type runner struct {
 // drive takes steps until none is left, or one fails in a way that waiting does not cure.
 func (r *runner) drive(ctx context.Context) error {
 	timing := r.cfg.Timing
-	pause := bt.NewBackoff(timing.Poll, timing.Lease/3)
+	pause := bt.NewBackoff(interval.OutageBackoff(timing))
 	var failingSince, lastFailure time.Time
 	for {
 		done, err := r.turn(ctx)

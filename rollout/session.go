@@ -9,6 +9,7 @@ import (
 	"github.com/btmigrate/btmigrate/config"
 	"github.com/btmigrate/btmigrate/cutover"
 	"github.com/btmigrate/btmigrate/internal/alert"
+	"github.com/btmigrate/btmigrate/internal/base/interval"
 	"github.com/btmigrate/btmigrate/internal/control"
 	"github.com/btmigrate/btmigrate/internal/control/log"
 	"github.com/btmigrate/btmigrate/metrics"
@@ -59,26 +60,12 @@ func (s *session) raise(ctx context.Context, topic, summary string, details map[
 	}
 }
 
-// outlast returns a context that ends a few seconds after ctx, for work that must not be left half done.
-func outlast(ctx context.Context) (context.Context, context.CancelFunc) {
-	const grace = 5 * time.Second
-	longer, cancel := context.WithCancel(context.WithoutCancel(ctx))
-	stop := context.AfterFunc(ctx, func() {
-		select {
-		case <-time.After(grace):
-			cancel()
-		case <-longer.Done():
-		}
-	})
-	return longer, func() {
-		stop()
-		cancel()
-	}
-}
+// lastWords is how long work that must not be left half done goes on after an interrupt.
+const lastWords = 5 * time.Second
 
 // lastLook reads the log for a final report.
 func (s *session) lastLook(ctx context.Context) (*log.State, error) {
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), max(2*s.cfg.Timing.Poll, time.Second))
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), interval.ExitTimeout(s.cfg.Timing))
 	defer cancel()
 	return s.control.State(ctx)
 }

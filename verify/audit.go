@@ -14,7 +14,8 @@ import (
 	"github.com/btmigrate/btmigrate/internal/bigtable/eval"
 	"github.com/btmigrate/btmigrate/internal/control/log"
 	"github.com/btmigrate/btmigrate/internal/job"
-	"github.com/btmigrate/btmigrate/internal/mirror"
+	"github.com/btmigrate/btmigrate/internal/protocol/compare"
+	"github.com/btmigrate/btmigrate/internal/protocol/reader"
 	"github.com/btmigrate/btmigrate/row"
 	"github.com/btmigrate/btmigrate/tenants"
 )
@@ -97,13 +98,13 @@ func (a *audit) stray(ctx context.Context, w *walker, key string) error {
 }
 
 func (a *audit) fail(ctx context.Context, w *walker, key string, cause error) error {
-	tenant, _ := w.Tenants.Of(key)
+	tenant, _ := w.Mapper.Tenants.Of(key)
 	return w.piece.Fail(ctx, key, tenant, cause)
 }
 
 func (a *audit) see(context.Context, *walker, row.Row) error { return nil }
 
-func (a *audit) suspect(w *walker, source row.Row, target *mirror.Entry, _ mirror.Verdict) bool {
+func (a *audit) suspect(w *walker, source row.Row, target *reader.Entry, _ compare.Verdict) bool {
 	return target.Dirty || (target.Home && writtenLate(w, source, target, excuses{}))
 }
 
@@ -116,23 +117,23 @@ type excuses struct {
 }
 
 func readExcuses(ctx context.Context, w *walker) (e excuses, err error) {
-	if e.lapse, err = w.Control.LastLapse(ctx); err != nil {
+	if e.lapse, err = w.Tables.Control.LastLapse(ctx); err != nil {
 		return e, err
 	}
-	e.leads, err = w.Leads(ctx)
+	e.leads, err = w.Marks.Leads(ctx)
 	return e, err
 }
 
 // writtenLate reports whether a row at home in the target has a source cell that the target lacks,
 // stamped after the last write through a proxy can have reached the source. Cells that are still in the
 // future say nothing about when they were written, and cells that have expired are no loss.
-func writtenLate(w *walker, source row.Row, target *mirror.Entry, e excuses) bool {
-	tenant, _ := w.Tenants.Of(source.Key)
+func writtenLate(w *walker, source row.Row, target *reader.Entry, e excuses) bool {
+	tenant, _ := w.Mapper.Tenants.Of(source.Key)
 	timing := w.Config.Timing
-	moved := w.Member.View().Of(tenant).MovedAt
+	moved := w.Member.Lease.View().Of(tenant).MovedAt
 	from := moved.Add(min(max(0, e.lapse.Sub(moved)), timing.MaxStale) + timing.Lease + 2*timing.Settle()).UnixMicro()
 	now := w.Config.Now().Add(timing.Grace)
-	live := eval.Collect(nil, w.Rules.Keep(nil, source), w.Shape().Kept, now)
+	live := eval.Collect(nil, w.Mapper.Rules.Keep(nil, source), w.Mapper.Shape().Kept, now)
 	return slices.ContainsFunc(live, func(c row.Cell) bool {
 		if c.Timestamp <= from+e.leads[c.Family].Microseconds() || c.Timestamp > now.UnixMicro() {
 			return false
@@ -147,23 +148,23 @@ func (a *audit) resolve(ctx context.Context, w *walker, keys []string) error {
 	if err != nil {
 		return err
 	}
-	verdicts, err := w.Compare(ctx, keys)
+	verdicts, err := w.Comparer.Compare(ctx, keys)
 	if err != nil {
 		return blameRow(err)
 	}
 	// At stop-write no new intent comes, so a row is in flight only as it moves home, or is journalled.
-	if slices.Contains(verdicts, mirror.InFlight) {
+	if slices.Contains(verdicts, compare.InFlight) {
 		if verdicts, err = a.report.compare(ctx, w, keys); err != nil {
 			return err
 		}
 	}
-	sources, err := w.ReadSource(ctx, keys, bt.Read{ReadOptions: w.Patient()})
+	sources, err := w.Tables.ReadSource(ctx, keys, bt.Read{ReadOptions: w.Tables.Patient()})
 	if err != nil {
 		return blameRow(err)
 	}
 	excused, excusesErr := readExcuses(ctx, w)
 	// Once another finish has got through, rows lose their seals and leave their sources behind.
-	state, err := w.Control.State(ctx)
+	state, err := w.Tables.Control.State(ctx)
 	if err == nil {
 		_, err = checkStopped(state, nil)
 	}
@@ -172,13 +173,13 @@ func (a *audit) resolve(ctx context.Context, w *walker, keys []string) error {
 	}
 	for i, v := range verdicts {
 		reason := string(kinds[v])
-		if v == mirror.AtHome && targets[i].Home && writtenLate(w, sources[i], &targets[i], excused) {
-			v, reason = mirror.Different, "the source was written after stop-write"
+		if v == compare.AtHome && targets[i].Home && writtenLate(w, sources[i], &targets[i], excused) {
+			v, reason = compare.Different, "the source was written after stop-write"
 		}
 		switch count(&w.counts, v); {
 		case v.Mismatch():
 			err = a.changed(ctx, w, keys[i], kinds[v], reason)
-		case v == mirror.InFlight && !w.DryRun():
+		case v == compare.InFlight && !w.DryRun():
 			err = a.fail(ctx, w, keys[i], fmt.Errorf("it differs, and a write to it is still on record: %s", text.Command("verify", []string{"TENANT"})))
 		}
 		if err != nil {
@@ -189,7 +190,7 @@ func (a *audit) resolve(ctx context.Context, w *walker, keys []string) error {
 }
 
 func (a *audit) changed(ctx context.Context, w *walker, key string, kind Kind, reason string) error {
-	tenant, _ := w.Tenants.Of(key)
+	tenant, _ := w.Mapper.Tenants.Of(key)
 	a.report.tell([]Difference{{Key: key, Tenant: tenant, Kind: kind}})
 	n := a.differences.Add(1)
 	if n == 1 {
@@ -203,11 +204,11 @@ func (a *audit) changed(ctx context.Context, w *walker, key string, kind Kind, r
 
 // settle waits for the intents of rows to clear or expire, syncs those that expire, and returns the
 // rows as the target then has them.
-func (a *audit) settle(ctx context.Context, w *walker, keys []string) ([]mirror.Entry, error) {
+func (a *audit) settle(ctx context.Context, w *walker, keys []string) ([]reader.Entry, error) {
 	timing := w.Config.Timing
 	for limit := time.Now().Add(timing.Lease + 3*timing.Settle()); ; {
-		targets, err := w.Lookup(ctx, keys, mirror.Query{Read: bt.Read{ReadOptions: w.Patient()}})
-		dirty := slices.IndexFunc(targets, func(e mirror.Entry) bool { return e.Dirty })
+		targets, err := w.Reader.Lookup(ctx, keys, reader.Query{Read: bt.Read{ReadOptions: w.Tables.Patient()}})
+		dirty := slices.IndexFunc(targets, func(e reader.Entry) bool { return e.Dirty })
 		if err != nil || dirty < 0 || w.DryRun() {
 			return targets, blameRow(err)
 		}

@@ -6,14 +6,15 @@ import (
 
 	"github.com/btmigrate/btmigrate/internal/bigtable/bt"
 	"github.com/btmigrate/btmigrate/internal/job"
-	"github.com/btmigrate/btmigrate/internal/mirror"
+	"github.com/btmigrate/btmigrate/internal/protocol/compare"
+	"github.com/btmigrate/btmigrate/internal/protocol/reader"
 	"github.com/btmigrate/btmigrate/row"
 )
 
 // lookUp scans the source and looks each row up in the target. It cannot see extra rows.
 func (w *walker) lookUp(ctx context.Context) error {
 	var (
-		held []mirror.Entry
+		held []reader.Entry
 		last string
 	)
 	flush := func() error {
@@ -23,9 +24,9 @@ func (w *walker) lookUp(ctx context.Context) error {
 		}
 		return w.pass(ctx, last)
 	}
-	err := mirror.Each(w.ScanSource(ctx, w.piece.Ranges, sampleFilter(w.pairing.sample)), func(e *mirror.Entry) error {
-		if tenant, fits := w.Tenants.Of(e.Key); !fits || w.sieve.Cares(tenant) {
-			held = append(held, mirror.Entry{Row: e.Clone(), Err: e.Err})
+	err := reader.Each(w.ScanSource(ctx, w.piece.Ranges, sampleFilter(w.pairing.sample)), func(e *reader.Entry) error {
+		if tenant, fits := w.Mapper.Tenants.Of(e.Key); !fits || w.sieve.Cares(tenant) {
+			held = append(held, reader.Entry{Row: e.Clone(), Err: e.Err})
 		}
 		if last = e.Key; w.piece.Read(e.Size()) {
 			return flush()
@@ -38,13 +39,13 @@ func (w *walker) lookUp(ctx context.Context) error {
 	return flush()
 }
 
-func (w *walker) visitAll(ctx context.Context, sources []mirror.Entry) error {
-	targets, err := w.Lookup(ctx, keysOf(sources), mirror.Query{Read: bt.Read{ReadOptions: w.Patient()}})
+func (w *walker) visitAll(ctx context.Context, sources []reader.Entry) error {
+	targets, err := w.Reader.Lookup(ctx, keysOf(sources), reader.Query{Read: bt.Read{ReadOptions: w.Tables.Patient()}})
 	if err != nil && !job.RowFault(err) {
-		return fmt.Errorf("read %s: %w", w.Target.Name, err)
+		return fmt.Errorf("read %s: %w", w.Tables.Target.Name, err)
 	}
 	for i := range sources {
-		target := &mirror.Entry{Err: err} // after an error, each row gets a second look
+		target := &reader.Entry{Err: err} // after an error, each row gets a second look
 		if err == nil {
 			target = &targets[i]
 		}
@@ -62,7 +63,7 @@ func (w *walker) visitAll(ctx context.Context, sources []mirror.Entry) error {
 // leaves alone whatever else the target holds.
 func (w *walker) extras(ctx context.Context) error {
 	var (
-		held []mirror.Entry
+		held []reader.Entry
 		last string // target row
 		due  bool
 	)
@@ -73,9 +74,9 @@ func (w *walker) extras(ctx context.Context) error {
 		}
 		return w.pass(ctx, last)
 	}
-	err := mirror.Each(w.ScanTarget(ctx, w.piece.Ranges, w.Patient()), func(e *mirror.Entry) error {
+	err := reader.Each(w.Reader.Scan(ctx, w.piece.Ranges, w.Tables.Patient()), func(e *reader.Entry) error {
 		// The checkpoint is a target key, so it moves only between target rows.
-		if slot, err := w.Layout.Locate(e.Key); err == nil && slot.Row != last && row.Covers(w.piece.Ranges, slot.Row) {
+		if slot, err := w.Mapper.Layout.Locate(e.Key); err == nil && slot.Row != last && row.Covers(w.piece.Ranges, slot.Row) {
 			if due {
 				if err := flush(); err != nil {
 					return err
@@ -83,7 +84,7 @@ func (w *walker) extras(ctx context.Context) error {
 			}
 			last = slot.Row
 		}
-		if tenant, fits := w.Tenants.Of(e.Key); fits && w.sieve.Cares(tenant) {
+		if tenant, fits := w.Mapper.Tenants.Of(e.Key); fits && w.sieve.Cares(tenant) {
 			held = append(held, *e)
 			held[len(held)-1].Row = e.Clone()
 		}
@@ -96,14 +97,14 @@ func (w *walker) extras(ctx context.Context) error {
 	return flush()
 }
 
-func (w *walker) checkExtras(ctx context.Context, targets []mirror.Entry) error {
-	read := bt.Read{Filter: bt.KeysOnly, ReadOptions: w.Patient()}
+func (w *walker) checkExtras(ctx context.Context, targets []reader.Entry) error {
+	read := bt.Read{Filter: bt.KeysOnly, ReadOptions: w.Tables.Patient()}
 	if w.pairing.proves {
 		read.Filter = nil
 	}
-	sources, err := w.ReadSource(ctx, keysOf(targets), read)
+	sources, err := w.Tables.ReadSource(ctx, keysOf(targets), read)
 	if err != nil && !job.RowFault(err) {
-		return fmt.Errorf("read %s: %w", w.Source.Name, err)
+		return fmt.Errorf("read %s: %w", w.Tables.Source.Name, err)
 	}
 	for i, source := range sources {
 		switch target, absent := &targets[i], len(source.Cells) == 0; {
@@ -114,8 +115,8 @@ func (w *walker) checkExtras(ctx context.Context, targets []mirror.Entry) error 
 		case err != nil, absent && target.Dirty:
 			w.suspects = append(w.suspects, source.Key)
 		case absent || w.pairing.proves:
-			verdict := w.Diff(source, target)
-			if verdict.Mismatch() || (verdict == mirror.Surplus && w.judge.suspect(w, source, target, verdict)) {
+			verdict := w.Comparer.Diff(source, target)
+			if verdict.Mismatch() || (verdict == compare.Surplus && w.judge.suspect(w, source, target, verdict)) {
 				w.suspects = append(w.suspects, source.Key)
 			}
 		}
@@ -123,7 +124,7 @@ func (w *walker) checkExtras(ctx context.Context, targets []mirror.Entry) error 
 	return nil
 }
 
-func keysOf(entries []mirror.Entry) []string {
+func keysOf(entries []reader.Entry) []string {
 	keys := make([]string, len(entries))
 	for i := range entries {
 		keys[i] = entries[i].Key

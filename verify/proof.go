@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 
+	"github.com/btmigrate/btmigrate/internal/base/interval"
 	"github.com/btmigrate/btmigrate/internal/bigtable/bt"
 	"github.com/btmigrate/btmigrate/internal/control/evidence"
 	"github.com/btmigrate/btmigrate/internal/control/log"
@@ -15,7 +16,7 @@ import (
 // began before then, as one of them could land behind it with an old state, and then for replication:
 // a write of a pending tenant may have gone to any cluster.
 func (s *sweep) prepare(ctx context.Context, j *job.Job) error {
-	timing, state := j.Config.Timing, j.Member.View().State
+	timing, state := j.Config.Timing, j.Member.Lease.View().State
 	var latest log.Standing
 	unsettled := false
 	for _, st := range j.Standings(state) {
@@ -27,7 +28,7 @@ func (s *sweep) prepare(ctx context.Context, j *job.Job) error {
 		unsettled = unsettled || (!st.Swept && state.FailoverSeq > 0)
 	}
 	if latest.VerifySeq > 0 {
-		if err := j.Control.Await(ctx, latest.VerifySeq, latest.VerifyAt); err != nil {
+		if err := j.Tables.Control.Await(ctx, latest.VerifySeq, latest.VerifyAt); err != nil {
 			return err
 		}
 	}
@@ -44,10 +45,10 @@ func (s *sweep) prepare(ctx context.Context, j *job.Job) error {
 }
 
 func awaitReplication(ctx context.Context, j *job.Job) error {
-	if err := j.AwaitReplication(ctx, j.Config.Source, false); err != nil {
+	if err := j.Tables.AwaitReplication(ctx, j.Config.Source, false); err != nil {
 		return err
 	}
-	return j.AwaitReplication(ctx, j.Config.Target, false)
+	return j.Tables.AwaitReplication(ctx, j.Config.Target, false)
 }
 
 // logName is what an entry calls a tenant. Naming one that follows "*" would part it from "*".
@@ -86,7 +87,7 @@ func (d dispute) known(state *log.State, s log.Standing, under int64) bool {
 // log takes the proofs of tenants away, and starts their final soaks again. A sweep that began before
 // this one can no longer prove them, and if the rows are left as they are, nor can any that has begun.
 func (d dispute) log(ctx context.Context, j *job.Job, names []string) (*log.State, error) {
-	return j.Control.Update(ctx, func(state *log.State) (*log.Entry, error) {
+	return j.Tables.Control.Update(ctx, func(state *log.State) (*log.Entry, error) {
 		if state.Finished() { // the difference means nothing, as rows no longer have seals
 			_, err := checkVerifying(state, names)
 			return nil, err
@@ -132,15 +133,15 @@ func (s *sweep) conclude(ctx context.Context, j *job.Job, found *job.Findings) (
 		e.Under = j.Under
 		e.Began = j.AsOf
 		if len(e.Tenants) > 0 {
-			if state, err = j.Control.Update(ctx, func(*log.State) (*log.Entry, error) { return &e, nil }); err != nil {
+			if state, err = j.Tables.Control.Update(ctx, func(*log.State) (*log.Entry, error) { return &e, nil }); err != nil {
 				return nil, err
 			}
 		}
 	}
 	// Shadow reads count under the proof once their proxy has seen it. A silent one is not waited out.
-	seen, cancel := context.WithTimeout(ctx, 3*j.Config.Timing.Poll)
+	seen, cancel := context.WithTimeout(ctx, interval.Spread(j.Config.Timing))
 	defer cancel()
-	_ = j.Control.AwaitRead(seen, state.Seq, j.Config.Now())
+	_ = j.Tables.Control.AwaitRead(seen, state.Seq, j.Config.Now())
 	proven := slices.DeleteFunc(clean, func(name string) bool {
 		st := state.Of(name)
 		// With no soak to wait for, another sweep at once gives the final proof that this one could not.
@@ -156,10 +157,10 @@ func (s *sweep) conclude(ctx context.Context, j *job.Job, found *job.Findings) (
 func drain(ctx context.Context, j *job.Job, state *log.State, clean []string) error {
 	timing := j.Config.Timing
 	_, err := bt.Retry(ctx, timing.MaxStale, func(ctx context.Context) (any, error) {
-		return j.Drain(ctx, func(key string) bool {
-			tenant, fits := j.Tenants.Of(key)
+		return j.Member.Syncer.Drain(ctx, func(key string) bool {
+			tenant, fits := j.Mapper.Tenants.Of(key)
 			if !fits {
-				tenant, fits = j.Tenants.OfPrefix(key)
+				tenant, fits = j.Mapper.Tenants.OfPrefix(key)
 			}
 			return fits && j.Cares(state, tenant) && len(job.Without(j.Subjects(state, tenant), clean)) == 0
 		}, 0)
@@ -179,7 +180,7 @@ func restarting(ctx context.Context, j *job.Job, state *log.State, clean []strin
 	if err != nil {
 		return nil, nil, err
 	}
-	book, err := evidence.Load(ctx, j.Control, state, clean)
+	book, err := evidence.Load(ctx, j.Tables.Control, state, clean)
 	if err != nil {
 		return nil, nil, err
 	}

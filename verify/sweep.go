@@ -7,10 +7,12 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/btmigrate/btmigrate/internal/base/interval"
 	"github.com/btmigrate/btmigrate/internal/base/text"
 	"github.com/btmigrate/btmigrate/internal/bigtable/bt"
 	"github.com/btmigrate/btmigrate/internal/job"
-	"github.com/btmigrate/btmigrate/internal/mirror"
+	"github.com/btmigrate/btmigrate/internal/protocol/compare"
+	"github.com/btmigrate/btmigrate/internal/protocol/reader"
 	"github.com/btmigrate/btmigrate/row"
 	"github.com/btmigrate/btmigrate/tenants"
 )
@@ -63,24 +65,24 @@ func (s *sweep) once(j *job.Job, topic, tenant string, do func() error) error {
 }
 
 func (s *sweep) stray(ctx context.Context, w *walker, key string) error {
-	tenant, ok := w.Tenants.OfPrefix(key)
+	tenant, ok := w.Mapper.Tenants.OfPrefix(key)
 	if !ok || !s.repairs() || !w.sieve.Cares(tenant) {
 		return nil
 	}
 	return s.once(w.Job, strayTopic, tenant, func() error {
-		return bt.Do(ctx, w.Config.Timing.WriteTimeout, func(ctx context.Context) error { return w.MarkStray(ctx, key) })
+		return bt.Do(ctx, w.Config.Timing.WriteTimeout, func(ctx context.Context) error { return w.Marks.MarkStray(ctx, key) })
 	})
 }
 
 // suspect picks rows with an expired intent, and, until a tenant is proven, rows with a surplus: the
 // application may have deleted that cell while the tenant was pending, and reads would return it.
-func (s *sweep) suspect(w *walker, source row.Row, target *mirror.Entry, verdict mirror.Verdict) bool {
+func (s *sweep) suspect(w *walker, source row.Row, target *reader.Entry, verdict compare.Verdict) bool {
 	if !s.repairs() {
 		return false
 	}
-	if verdict == mirror.Surplus {
-		tenant, _ := w.Tenants.Of(source.Key)
-		return target.Expired || !w.Member.View().Of(tenant).Swept
+	if verdict == compare.Surplus {
+		tenant, _ := w.Mapper.Tenants.Of(source.Key)
+		return target.Expired || !w.Member.Lease.View().Of(tenant).Swept
 	}
 	return target.Expired
 }
@@ -91,35 +93,35 @@ func (s *sweep) see(ctx context.Context, w *walker, source row.Row) error {
 		return nil
 	}
 	w.future = w.Config.Now().Add(w.Config.Timing.Grace).UnixMicro()
-	if w.NoteLeads(ctx, source.Cells) == nil {
+	if w.Marks.NoteLeads(ctx, source.Cells) == nil {
 		return nil
 	}
-	return bt.Do(ctx, w.Config.Timing.WriteTimeout, func(ctx context.Context) error { return w.NoteLeads(ctx, source.Cells) })
+	return bt.Do(ctx, w.Config.Timing.WriteTimeout, func(ctx context.Context) error { return w.Marks.NoteLeads(ctx, source.Cells) })
 }
 
 func (s *sweep) fail(ctx context.Context, w *walker, key string, cause error) error {
-	tenant, _ := w.Tenants.Of(key)
+	tenant, _ := w.Mapper.Tenants.Of(key)
 	if _, err := failing.log(ctx, w.Job, []string{tenant}); err != nil {
 		return err
 	}
 	return w.piece.Fail(ctx, key, tenant, cause)
 }
 
-var kinds = map[mirror.Verdict]Kind{mirror.Missing: Missing, mirror.Extra: Extra, mirror.Different: Different}
+var kinds = map[compare.Verdict]Kind{compare.Missing: Missing, compare.Extra: Extra, compare.Different: Different}
 
-func count(c *job.Counts, v mirror.Verdict) {
+func count(c *job.Counts, v compare.Verdict) {
 	switch v {
-	case mirror.Equal, mirror.Surplus:
+	case compare.Equal, compare.Surplus:
 		c.Matching++
-	case mirror.Missing:
+	case compare.Missing:
 		c.Missing++
-	case mirror.Extra:
+	case compare.Extra:
 		c.Extra++
-	case mirror.Different:
+	case compare.Different:
 		c.Different++
-	case mirror.InFlight:
+	case compare.InFlight:
 		c.InFlight++
-	case mirror.AtHome:
+	case compare.AtHome:
 		c.AtHome++
 	}
 }
@@ -134,11 +136,11 @@ func (s *sweep) resolve(ctx context.Context, w *walker, keys []string) error {
 		others []string // to be synced although they are no difference
 	)
 	for i, key := range keys {
-		tenant, _ := w.Tenants.Of(key)
+		tenant, _ := w.Mapper.Tenants.Of(key)
 		if !w.sieve.Cares(tenant) {
 			continue
 		}
-		if _, err := w.Layout.Locate(key); err != nil && verdicts[i].Mismatch() {
+		if _, err := w.Mapper.Layout.Locate(key); err != nil && verdicts[i].Mismatch() {
 			if err := s.fail(ctx, w, key, err); err != nil {
 				return err
 			}
@@ -147,7 +149,7 @@ func (s *sweep) resolve(ctx context.Context, w *walker, keys []string) error {
 		switch count(&w.counts, verdicts[i]); {
 		case verdicts[i].Mismatch():
 			found = append(found, Difference{Key: key, Tenant: tenant, Kind: kinds[verdicts[i]]})
-		case verdicts[i] != mirror.AtHome && s.repairs():
+		case verdicts[i] != compare.AtHome && s.repairs():
 			others = append(others, key)
 		}
 	}
@@ -162,25 +164,25 @@ func (s *sweep) resolve(ctx context.Context, w *walker, keys []string) error {
 }
 
 // compare looks again at rows in flight, unless they are simply going to be repaired.
-func (s *sweep) compare(ctx context.Context, w *walker, keys []string) ([]mirror.Verdict, error) {
-	verdicts, err := w.Compare(ctx, keys)
+func (s *sweep) compare(ctx context.Context, w *walker, keys []string) ([]compare.Verdict, error) {
+	verdicts, err := w.Comparer.Compare(ctx, keys)
 	for look := 1; look < maxLooks && err == nil; look++ {
 		var again []string
 		var at []int
 		for i, key := range keys {
-			tenant, _ := w.Tenants.Of(key)
-			if verdicts[i] == mirror.InFlight && (!s.repairs() || w.Member.View().Rung(tenant) >= tenants.RungSwitchRead) {
+			tenant, _ := w.Mapper.Tenants.Of(key)
+			if verdicts[i] == compare.InFlight && (!s.repairs() || w.Member.Lease.View().Rung(tenant) >= tenants.RungSwitchRead) {
 				again, at = append(again, key), append(at, i)
 			}
 		}
 		if len(again) == 0 {
 			break
 		}
-		if err := bt.Sleep(ctx, w.Config.Timing.Poll/20); err != nil {
+		if err := bt.Sleep(ctx, interval.DrainCheck(w.Config.Timing)); err != nil {
 			return nil, err
 		}
-		var later []mirror.Verdict
-		later, err = w.Compare(ctx, again)
+		var later []compare.Verdict
+		later, err = w.Comparer.Compare(ctx, again)
 		for i, v := range later {
 			verdicts[at[i]] = v
 		}
@@ -238,7 +240,7 @@ func (s *sweep) repair(ctx context.Context, w *walker, found []Difference, other
 		return err
 	}
 	if len(found) > 0 {
-		verdicts, err := w.Compare(ctx, keys[:len(found)])
+		verdicts, err := w.Comparer.Compare(ctx, keys[:len(found)])
 		if err != nil {
 			return blameRow(err)
 		}
@@ -266,9 +268,9 @@ func syncRows(ctx context.Context, w *walker, keys []string) ([]error, error) {
 	if _, err := w.Leased(ctx); err != nil {
 		return nil, err
 	}
-	errs := w.Repair(ctx, keys)
+	errs := w.Member.Syncer.Repair(ctx, keys)
 	for i, err := range errs {
-		if view := w.Member.View(); err != nil && (!job.RowFault(err) || view.CloseSeq != 0 || view.Finished() || view.Outdated) {
+		if view := w.Member.Lease.View(); err != nil && (!job.RowFault(err) || view.CloseSeq != 0 || view.Finished() || view.Outdated) {
 			return nil, fmt.Errorf("repair row %q: %w", keys[i], err)
 		}
 	}

@@ -24,7 +24,10 @@ import (
 	"github.com/btmigrate/btmigrate/emulator"
 	"github.com/btmigrate/btmigrate/internal/bigtable/bt"
 	"github.com/btmigrate/btmigrate/internal/control/log"
-	"github.com/btmigrate/btmigrate/internal/mirror"
+	"github.com/btmigrate/btmigrate/internal/protocol"
+	"github.com/btmigrate/btmigrate/internal/protocol/meta"
+	"github.com/btmigrate/btmigrate/internal/protocol/reader"
+	"github.com/btmigrate/btmigrate/internal/protocol/tables"
 	"github.com/btmigrate/btmigrate/internal/testing/testbed"
 	"github.com/btmigrate/btmigrate/layout"
 	"github.com/btmigrate/btmigrate/row"
@@ -76,8 +79,8 @@ func start(ctx context.Context, cfg config.Config, opts verify.Options) func() (
 	}
 }
 
-func openMirror(b *testbed.Bed) *mirror.Mirror {
-	m, err := mirror.Open(b.Ctx, b.Config, mirror.Batch)
+func openMirror(b *testbed.Bed) *protocol.Migration {
+	m, err := protocol.Open(b.Ctx, b.Config, tables.Batch)
 	b.Must(err)
 	b.T.Cleanup(func() { _ = m.Close(b.Ctx) })
 	_, err = m.Load(b.Ctx)
@@ -90,16 +93,16 @@ func cell(timestamp int64, value string) row.Cell {
 }
 
 // overwrite makes one side hold exactly cells for a source key, behind everybody's back.
-func overwrite(b *testbed.Bed, m *mirror.Mirror, side, key string, cells ...row.Cell) {
+func overwrite(b *testbed.Bed, m *protocol.Migration, side, key string, cells ...row.Cell) {
 	b.T.Helper()
-	table, muts := m.Source, []*pb.Mutation{bt.DeleteFamily("d")}
+	table, muts := m.Tables.Source, []*pb.Mutation{bt.DeleteFamily("d")}
 	if side == testbed.Target {
-		slot, err := m.Layout.Locate(key)
+		slot, err := m.Mapper.Layout.Locate(key)
 		b.Must(err)
-		cells, err = m.NewEncoder(time.Now()).Encode(slot, row.Row{Key: key, Cells: cells})
+		cells, err = m.Mapper.NewEncoder(time.Now()).Encode(slot, row.Row{Key: key, Cells: cells})
 		b.Must(err)
-		if table, key = m.Target, slot.Row; m.Layout.Shared() {
-			muts[0] = bt.DeleteColumn(m.Shape().Target.Families[0].Name, []byte(slot.Column), 0, 0)
+		if table, key = m.Tables.Target, slot.Row; m.Mapper.Layout.Shared() {
+			muts[0] = bt.DeleteColumn(m.Mapper.Shape().Target.Families[0].Name, []byte(slot.Column), 0, 0)
 		}
 	}
 	for _, c := range cells {
@@ -208,7 +211,7 @@ func TestQuickChecksTakeAProofAway(t *testing.T) {
 }
 
 func readsMarker(c emulator.Call) bool {
-	return mirror.IsMarker(bt.Ranges(c.Request.(*pb.ReadRowsRequest).Rows)[0].Start)
+	return meta.IsMarker(bt.Ranges(c.Request.(*pb.ReadRowsRequest).Rows)[0].Start)
 }
 
 func TestReadsNothingUntilOldSyncsHaveLanded(t *testing.T) {
@@ -352,22 +355,22 @@ func TestCellsAwaitingCollectionAndExclusionsNeverDiffer(t *testing.T) {
 		m := openMirror(b)
 		overwrite(b, m, testbed.Source, keys[0], cell(1000, keys[0]), cell(0, "garbage"))
 		overwrite(b, m, testbed.Target, keys[1], cell(1000, keys[1]), cell(0, "garbage"))
-		b.Must(m.Source.Mutate(b.Ctx, keys[2], bt.Set("e", []byte("x"), 1000, []byte("v"))))
+		b.Must(m.Tables.Source.Mutate(b.Ctx, keys[2], bt.Set("e", []byte("x"), 1000, []byte("v"))))
 		if res := mustSweep(b, of("a")); res.Differences() != 0 || res.Matching != 3 || res.Excluded != 1 || res.ExcludedCells != 2 {
 			t.Errorf("got %+v", res)
 		}
 	})
 }
 
-func leaveIntent(b *testbed.Bed, m *mirror.Mirror, key string, deadline time.Time) {
-	slot, err := m.Layout.Locate(key)
+func leaveIntent(b *testbed.Bed, m *protocol.Migration, key string, deadline time.Time) {
+	slot, err := m.Mapper.Layout.Locate(key)
 	b.Must(err)
-	b.Must(m.Place(b.Ctx, []mirror.Placed{{Intent: mirror.NewIntent(key, deadline), Row: slot.Row}})[0].Err)
+	b.Must(meta.Place(b.Ctx, m.Tables.Target, []meta.Placed{{Intent: meta.NewIntent(key, deadline), Row: slot.Row}})[0].Err)
 }
 
-func wantNoIntents(b *testbed.Bed, m *mirror.Mirror) {
+func wantNoIntents(b *testbed.Bed, m *protocol.Migration) {
 	b.T.Helper()
-	b.Must(mirror.Each(m.ScanTarget(b.Ctx, []row.Range{{}}, bt.ReadOptions{}), func(e *mirror.Entry) error {
+	b.Must(reader.Each(m.Reader.Scan(b.Ctx, []row.Range{{}}, bt.ReadOptions{}), func(e *reader.Entry) error {
 		if e.Dirty {
 			b.T.Errorf("row %q still has an intent", e.Key)
 		}
@@ -384,13 +387,13 @@ func TestClearsUpAfterProxies(t *testing.T) {
 		leaveIntent(b, m, keys[0], past)
 		leaveIntent(b, m, "a#deleted#row", past)
 		b.Set(b.Table(testbed.Source), keys[1], "journalled")
-		b.Must(m.Journal(b.Ctx, []mirror.Intent{mirror.NewIntent(keys[1], past)})[0].Err)
+		b.Must(m.Journal.Add(b.Ctx, []meta.Intent{meta.NewIntent(keys[1], past)})[0].Err)
 		if res := mustSweep(b, of("*")); res.Differences() != 0 || res.InFlight != 1 || res.Unfit != 1 || !b.State().Of("a").Swept {
 			t.Errorf("got %+v", res)
 		}
 		wantNoIntents(b, m)
-		b.Must(m.EachJournalled(b.Ctx, []row.Range{{}}, func(key string, _ []mirror.Intent) error { return fmt.Errorf("%q is left", key) }))
-		if marked, err := m.HasStrays(b.Ctx, "a", mirror.Query{}); err != nil || !marked || len(b.State().Named()) > 0 {
+		b.Must(m.Journal.Each(b.Ctx, []row.Range{{}}, func(key string, _ []meta.Intent) error { return fmt.Errorf("%q is left", key) }))
+		if marked, err := m.Marks.HasStrays(b.Ctx, "a", m.Tables.Target, bt.ReadOptions{}); err != nil || !marked || len(b.State().Named()) > 0 {
 			t.Errorf("stray marked: %v, %v; named %v", marked, err, b.State().Named())
 		}
 	})

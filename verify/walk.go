@@ -10,7 +10,8 @@ import (
 
 	"github.com/btmigrate/btmigrate/internal/bigtable/bt"
 	"github.com/btmigrate/btmigrate/internal/job"
-	"github.com/btmigrate/btmigrate/internal/mirror"
+	"github.com/btmigrate/btmigrate/internal/protocol/compare"
+	"github.com/btmigrate/btmigrate/internal/protocol/reader"
 	"github.com/btmigrate/btmigrate/row"
 )
 
@@ -44,9 +45,9 @@ func (pr *pairing) lastKey(ctx context.Context, j *job.Job, ranges []row.Range) 
 	if !pr.joined {
 		return "", nil
 	}
-	read := bt.Read{Ranges: ranges, Filter: bt.KeysOnly, Reversed: true, ReadOptions: j.Patient()}
+	read := bt.Read{Ranges: ranges, Filter: bt.KeysOnly, Reversed: true, ReadOptions: j.Tables.Patient()}
 	read.Page = 1
-	rows, err := j.ReadTarget(ctx, mirror.Query{Read: read})
+	rows, err := j.Reader.Read(ctx, reader.Query{Read: read})
 	if err != nil {
 		return "", err
 	}
@@ -55,7 +56,7 @@ func (pr *pairing) lastKey(ctx context.Context, j *job.Job, ranges []row.Range) 
 	case errors.Is(err, io.EOF):
 		return "", nil
 	case err != nil:
-		return "", fmt.Errorf("read %s: %w", j.Target.Name, err)
+		return "", fmt.Errorf("read %s: %w", j.Tables.Target.Name, err)
 	default:
 		return e.Key, nil
 	}
@@ -66,16 +67,16 @@ type judge interface {
 	// stray is given a source key that fits no tenant and is not excluded.
 	stray(ctx context.Context, w *walker, key string) error
 	// suspect reports whether a row needs a second look although its verdict is no mismatch.
-	suspect(w *walker, source row.Row, target *mirror.Entry, verdict mirror.Verdict) bool
+	suspect(w *walker, source row.Row, target *reader.Entry, verdict compare.Verdict) bool
 	// see is shown each source row of the job's tenants.
 	see(ctx context.Context, w *walker, source row.Row) error
-	// resolve deals for good with up to [mirror.LookupBatch] rows that one look did not settle.
+	// resolve deals for good with up to [reader.LookupBatch] rows that one look did not settle.
 	resolve(ctx context.Context, w *walker, keys []string) error
 	// fail is given a row that cannot be dealt with.
 	fail(ctx context.Context, w *walker, key string, cause error) error
 }
 
-// walker is one worker. It shows each row's two sides to [mirror.Mirror.Diff], and the doubtful ones
+// walker is one worker. It shows each row's two sides to [protocol.Migration.Diff], and the doubtful ones
 // to its judge, before the checkpoint passes them.
 type walker struct {
 	*job.Job
@@ -101,7 +102,7 @@ func (w *walker) walk(ctx context.Context, p *job.Piece) error {
 	switch {
 	case p.Side == job.Target:
 		return w.extras(ctx)
-	case w.pairing.joined && !p.Listed, p.Listed && w.Servable(p.Ranges) == nil:
+	case w.pairing.joined && !p.Listed, p.Listed && w.Mapper.Servable(p.Ranges) == nil:
 		return w.joinAround(ctx, p.Ranges)
 	default:
 		return w.lookUp(ctx)
@@ -114,14 +115,14 @@ func (w *walker) pass(ctx context.Context, key string) error {
 		return err
 	}
 	for keys := w.suspects; len(keys) > 0; {
-		n := min(len(keys), mirror.LookupBatch)
+		n := min(len(keys), reader.LookupBatch)
 		if err := w.resolve(ctx, keys[:n]); err != nil {
 			return err
 		}
 		keys = keys[n:]
 	}
 	if !w.DryRun() {
-		if err := w.RecordOrder(ctx); err != nil {
+		if err := w.Tables.RecordOrder(ctx, w.Member.Lease.View().State); err != nil {
 			return err
 		}
 	}
@@ -162,23 +163,23 @@ func blameRow(err error) error {
 func (w *walker) joinAround(ctx context.Context, ranges []row.Range) error {
 	for len(ranges) > 0 {
 		last, err := w.join(ctx, ranges)
-		if !errors.As(err, new(mirror.TargetError)) || !job.RowFault(err) {
+		if !errors.As(err, new(reader.TargetError)) || !job.RowFault(err) {
 			return err
 		}
 		if last != "" {
 			ranges = row.Clip(ranges, row.After(last, false))
 		}
-		key, keyErr := w.EdgeKey(ctx, w.Source, ranges, false)
+		key, keyErr := w.EdgeKey(ctx, w.Tables.Source, ranges, false)
 		if keyErr != nil || key == "" {
 			return errors.Join(err, keyErr)
 		}
 		if _, err := w.join(ctx, row.Clip(ranges, row.Range{End: key})); err != nil {
 			return err
 		}
-		if tenant, fits := w.Tenants.Of(key); fits && w.sieve.Cares(tenant) {
+		if tenant, fits := w.Mapper.Tenants.Of(key); fits && w.sieve.Cares(tenant) {
 			w.counts.Rows++
 			w.suspects = append(w.suspects, key)
-		} else if err := w.visit(ctx, &mirror.Entry{Row: row.Row{Key: key}}, nil); err != nil {
+		} else if err := w.visit(ctx, &reader.Entry{Row: row.Row{Key: key}}, nil); err != nil {
 			return err
 		}
 		if err := w.pass(ctx, key); err != nil {
@@ -191,19 +192,19 @@ func (w *walker) joinAround(ctx context.Context, ranges []row.Range) error {
 
 // join reads both tables side by side, and returns the last key that it met.
 func (w *walker) join(ctx context.Context, ranges []row.Range) (last string, err error) {
-	targets, err := w.ReadTarget(ctx, mirror.Query{Read: bt.Read{Ranges: ranges, ReadOptions: w.Patient()}})
+	targets, err := w.Reader.Read(ctx, reader.Query{Read: bt.Read{Ranges: ranges, ReadOptions: w.Tables.Patient()}})
 	if err != nil {
 		return "", err
 	}
-	join := mirror.NewJoin(w.ScanSource(ctx, ranges, nil), targets, false)
+	join := reader.NewJoin(w.ScanSource(ctx, ranges, nil), targets, false)
 	defer join.Close()
 	for {
 		source, target, err := join.Next()
 		switch {
 		case errors.Is(err, io.EOF):
 			return last, w.pass(ctx, last)
-		case errors.As(err, new(mirror.TargetError)):
-			return last, fmt.Errorf("read %s after key %q: %w", w.Target.Name, last, err)
+		case errors.As(err, new(reader.TargetError)):
+			return last, fmt.Errorf("read %s after key %q: %w", w.Tables.Target.Name, last, err)
 		case err != nil:
 			return last, err
 		}
@@ -221,36 +222,36 @@ func (w *walker) join(ctx context.Context, ranges []row.Range) (last string, err
 }
 
 // visit takes one look at a row. Either side may be nil.
-func (w *walker) visit(ctx context.Context, source, target *mirror.Entry) error {
+func (w *walker) visit(ctx context.Context, source, target *reader.Entry) error {
 	var r row.Row
 	if source != nil {
 		r = source.Row
 	} else {
 		r.Key = target.Key
 	}
-	tenant, fits := w.Tenants.Of(r.Key)
+	tenant, fits := w.Mapper.Tenants.Of(r.Key)
 	switch {
 	case fits && !w.sieve.Cares(tenant):
 		return nil
-	case !fits && !w.Rules.Key(r.Key):
+	case !fits && !w.Mapper.Rules.Key(r.Key):
 		w.counts.Unfit++
 		return w.judge.stray(ctx, w, r.Key)
 	}
 	excluded := source != nil && w.count(r)
-	if source != nil && source.Err != nil && !w.Rules.Key(r.Key) && (target == nil || !target.Home) {
+	if source != nil && source.Err != nil && !w.Mapper.Rules.Key(r.Key) && (target == nil || !target.Home) {
 		return w.judge.fail(ctx, w, r.Key, source.Err)
 	}
 	if err := w.judge.see(ctx, w, r); err != nil {
 		return err
 	}
-	verdict := w.Diff(r, target)
-	if target == nil && verdict == mirror.Surplus { // all of its cells are about to expire
-		target = &mirror.Entry{}
+	verdict := w.Comparer.Diff(r, target)
+	if target == nil && verdict == compare.Surplus { // all of its cells are about to expire
+		target = &reader.Entry{}
 	}
 	switch {
 	case verdict.Mismatch() || (target != nil && w.judge.suspect(w, r, target, verdict)):
 		w.suspects = append(w.suspects, r.Key)
-	case verdict == mirror.AtHome:
+	case verdict == compare.AtHome:
 		w.counts.AtHome++
 	case source != nil && !excluded:
 		w.counts.Matching++
@@ -263,15 +264,15 @@ func (w *walker) count(r row.Row) (excluded bool) {
 	size := r.Size()
 	w.counts.Rows++
 	w.counts.Bytes += int64(size)
-	if w.Rules.Empty() {
+	if w.Mapper.Rules.Empty() {
 		return false
 	}
 	if cap(w.kept) < len(r.Cells) {
 		w.kept = make([]row.Cell, 0, 2*len(r.Cells))
 	}
-	kept := row.Row{Key: r.Key, Cells: w.Rules.Keep(w.kept, r)}
+	kept := row.Row{Key: r.Key, Cells: w.Mapper.Rules.Keep(w.kept, r)}
 	w.counts.ExcludedCells += int64(len(r.Cells) - len(kept.Cells))
-	if w.Rules.Key(r.Key) {
+	if w.Mapper.Rules.Key(r.Key) {
 		kept.Key = ""
 	}
 	w.counts.ExcludedBytes += int64(size - kept.Size())

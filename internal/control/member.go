@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/btmigrate/btmigrate/config"
+	"github.com/btmigrate/btmigrate/internal/base/interval"
 	"github.com/btmigrate/btmigrate/internal/bigtable/bt"
 	"github.com/btmigrate/btmigrate/internal/control/log"
 	"github.com/btmigrate/btmigrate/tenants"
@@ -98,7 +99,7 @@ func (m *Member) run(ctx context.Context) {
 	for next := time.Now().Add(m.timing.Poll); ; {
 		wait := time.Until(next)
 		if m.info.Ack < m.View().Seq && !failing { // look again soon: writes drain in milliseconds
-			wait = min(wait, m.timing.Poll/20)
+			wait = min(wait, interval.DrainCheck(m.timing))
 		}
 		if bt.Sleep(ctx, wait) != nil {
 			return
@@ -107,7 +108,7 @@ func (m *Member) run(ctx context.Context) {
 		if !time.Now().Before(next) {
 			step, next = m.poll, time.Now().Add(m.timing.Poll)
 		}
-		stepCtx, cancel := context.WithTimeout(ctx, max(m.timing.Lease/3, m.timing.Poll))
+		stepCtx, cancel := context.WithTimeout(ctx, interval.PollTimeout(m.timing))
 		err := step(stepCtx)
 		cancel()
 		switch {
@@ -124,7 +125,7 @@ func (m *Member) run(ctx context.Context) {
 func (m *Member) poll(ctx context.Context) error {
 	began := time.Now()
 	var beat error
-	if due := m.registered.Add(m.timing.Lease / 4); m.registered.IsZero() || past(began, due) {
+	if due := m.registered.Add(interval.Renewal(m.timing)); m.registered.IsZero() || past(began, due) {
 		beat = m.heartbeat(ctx, m.info.Ack)
 		if v := m.View(); beat == nil && v != nil && v.Lapsed(time.Now()) && m.hooks.BeforeRenew != nil {
 			m.hooks.BeforeRenew(ctx)
@@ -250,7 +251,7 @@ func (m *Member) Leave(ctx context.Context) error {
 	m.noteLapse(m.View())
 	for _, v := range append(m.retired, m.View()) {
 		for !v.drained(time.Now()) {
-			if err := bt.Sleep(ctx, m.timing.Poll/20); err != nil {
+			if err := bt.Sleep(ctx, interval.DrainCheck(m.timing)); err != nil {
 				return fmt.Errorf("member %s stays registered, as a write may still be in flight: %w", m.id, err)
 			}
 		}

@@ -7,6 +7,8 @@ import (
 	"time"
 
 	"github.com/btmigrate/btmigrate/config"
+	"github.com/btmigrate/btmigrate/internal/base/interval"
+	"github.com/btmigrate/btmigrate/internal/base/versioned"
 	"github.com/btmigrate/btmigrate/internal/bigtable/bt"
 	"github.com/btmigrate/btmigrate/row"
 	"github.com/btmigrate/btmigrate/tenants"
@@ -34,13 +36,8 @@ func (c *Control) publishMember(ctx context.Context, m tenants.Member) error {
 
 func decodeMember(value []byte) (tenants.Member, error) {
 	var stored storedMember
-	if err := json.Unmarshal(value, &stored); err != nil {
-		return tenants.Member{}, err
-	}
-	if stored.Format != memberFormat {
-		return tenants.Member{}, fmt.Errorf("it has format %d and this release reads format %d: upgrade btmigrate", stored.Format, memberFormat)
-	}
-	return stored.Member, nil
+	err := versioned.Unmarshal(value, &stored, &stored.Format, memberFormat)
+	return stored.Member, err
 }
 
 // Members lists the members that may still be running, by id. It leaves out those that have left or
@@ -154,7 +151,7 @@ func (c *Control) AwaitRead(ctx context.Context, seq int64, at time.Time) error 
 func (c *Control) await(ctx context.Context, at time.Time, patience time.Duration, done func(tenants.Member) bool) error {
 	timing := c.cfg.Timing
 	limit, warned := time.Now().Add(patience), false
-	for pause := bt.NewBackoff(timing.Poll/32, timing.Poll/8); time.Now().Before(limit); {
+	for pause := bt.NewBackoff(interval.AckBackoff(timing)); time.Now().Before(limit); {
 		now := c.cfg.Now()
 		members, err := c.Members(ctx)
 		if err != nil {
@@ -172,7 +169,7 @@ func (c *Control) await(ctx context.Context, at time.Time, patience time.Duratio
 		if len(waiting) == 0 {
 			break
 		}
-		if !warned && now.Sub(at) > 4*timing.Poll {
+		if !warned && now.Sub(at) > interval.Overdue(timing) {
 			warned = true
 			c.cfg.Logger.InfoContext(ctx, "waiting for members to acknowledge", "members", waiting, "at_most", patience)
 		}

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/btmigrate/btmigrate/internal/base/interval"
 	"github.com/btmigrate/btmigrate/internal/base/text"
 	"github.com/btmigrate/btmigrate/internal/bigtable/bt"
 	"github.com/btmigrate/btmigrate/internal/control"
@@ -54,13 +55,13 @@ func (h head) summary() Summary {
 // open finds the command's unfinished job, or creates one.
 func (j *Job) open(ctx context.Context) (h head, resumed bool, err error) {
 	timing := j.Config.Timing
-	for pause := bt.NewBackoff(timing.Poll/32, timing.Poll); ; {
+	for pause := bt.NewBackoff(interval.PlanBackoff(timing)); ; {
 		h, rec, err := get[head](ctx, j.store, headPrefix+j.id)
 		if err != nil {
 			return h, false, err
 		}
 		// Read after the head, so that it is no older than the job, and holds the proofs of one that ended.
-		state, err := j.Control.State(ctx)
+		state, err := j.Tables.Control.State(ctx)
 		if err != nil {
 			return h, false, err
 		}
@@ -137,9 +138,9 @@ func (j *Job) begin(ctx context.Context) (err error) {
 		return err
 	}
 	if j.spec.DryRun {
-		j.Under = j.Member.View().Seq
+		j.Under = j.Member.Lease.View().Seq
 	} else {
-		state, err := j.Control.Update(ctx, func(state *log.State) (*log.Entry, error) {
+		state, err := j.Tables.Control.Update(ctx, func(state *log.State) (*log.Entry, error) {
 			if needed, err := j.spec.Check(state, j.Names); err != nil || !needed {
 				return nil, cmp.Or(err, errMovedOn)
 			}
@@ -257,7 +258,7 @@ func (j *Job) tidy(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	state, err := j.Control.State(ctx)
+	state, err := j.Tables.Control.State(ctx)
 	if err != nil {
 		return err
 	}

@@ -16,18 +16,25 @@ import (
 	"time"
 
 	"github.com/btmigrate/btmigrate/config"
+	"github.com/btmigrate/btmigrate/internal/base/interval"
 	"github.com/btmigrate/btmigrate/internal/bigtable/bt"
 	"github.com/btmigrate/btmigrate/internal/control"
 	"github.com/btmigrate/btmigrate/internal/control/log"
 	"github.com/btmigrate/btmigrate/internal/job/keylist"
-	"github.com/btmigrate/btmigrate/internal/mirror"
+	"github.com/btmigrate/btmigrate/internal/protocol"
+	"github.com/btmigrate/btmigrate/internal/protocol/compare"
+	"github.com/btmigrate/btmigrate/internal/protocol/mapper"
+	"github.com/btmigrate/btmigrate/internal/protocol/marks"
+	"github.com/btmigrate/btmigrate/internal/protocol/reader"
+	"github.com/btmigrate/btmigrate/internal/protocol/rowsync"
+	"github.com/btmigrate/btmigrate/internal/protocol/tables"
 	"github.com/btmigrate/btmigrate/row"
 	"github.com/btmigrate/btmigrate/tenants"
 )
 
 // LevelPage is the log level for what somebody should look at now. Error is for what failed, and
 // Warn for what can wait.
-const LevelPage = mirror.LevelPage
+const LevelPage = tables.LevelPage
 
 // ErrFailedKeys means that the job reached its end but could not deal with some rows.
 var ErrFailedKeys = errors.New("some rows failed")
@@ -62,7 +69,15 @@ type Spec struct {
 
 // Job is one process's part in a job.
 type Job struct {
-	*mirror.Mirror
+	Config config.Config
+	// The parts of the protocol that jobs work with. Member is set once the job has begun.
+	Tables   *tables.Tables
+	Mapper   *mapper.Mapper
+	Reader   *reader.Reader
+	Comparer *compare.Comparer
+	Marks    *marks.Store
+	Member   *protocol.Member
+
 	// Names are the job's tenants, sorted.
 	Names []string
 	// Under is the log entry that the job began under, and AsOf its fixed time.
@@ -70,16 +85,17 @@ type Job struct {
 	AsOf  time.Time
 	Log   *slog.Logger
 
-	spec     Spec
-	id       string // of the command
-	owner    string // this process, in leases
-	store    store
-	round    int
-	plan     plan
-	ranges   map[Side][]row.Range
-	list     keylist.Reader
-	pacer    *pacer
-	failures atomic.Int64 // keys that have failed in this process
+	migration *protocol.Migration
+	spec      Spec
+	id        string // of the command
+	owner     string // this process, in leases
+	store     store
+	round     int
+	plan      plan
+	ranges    map[Side][]row.Range
+	list      keylist.Reader
+	pacer     *pacer
+	failures  atomic.Int64 // keys that have failed in this process
 }
 
 // Run starts, joins or resumes the job, and returns when it has ended or this process must stop.
@@ -105,13 +121,14 @@ func Run(ctx context.Context, cfg config.Config, spec Spec) (Summary, error) {
 }
 
 func attempt(ctx context.Context, cfg config.Config, spec Spec) (Summary, error) {
-	m, err := mirror.Open(ctx, cfg, mirror.Batch)
+	m, err := protocol.Open(ctx, cfg, tables.Batch)
 	if err != nil {
 		return Summary{}, err
 	}
 	j := &Job{
-		Mirror: m, Names: spec.Tenants, Log: cfg.Logger.With("job", string(spec.Kind)),
-		spec: spec, id: spec.id(), owner: control.NewMemberID(), store: m.Control, pacer: newPacer(spec, cfg.Timing),
+		Config: cfg, Tables: m.Tables, Mapper: m.Mapper, Reader: m.Reader, Comparer: m.Comparer, Marks: m.Marks,
+		migration: m, Names: spec.Tenants, Log: cfg.Logger.With("job", string(spec.Kind)),
+		spec: spec, id: spec.id(), owner: control.NewMemberID(), store: m.Tables.Control, pacer: newPacer(spec, cfg.Timing),
 	}
 	defer j.close(ctx)
 	state, needed, err := j.check(ctx)
@@ -119,7 +136,7 @@ func attempt(ctx context.Context, cfg config.Config, spec Spec) (Summary, error)
 		return Summary{Achieved: achievedAlready(spec, err)}, err
 	}
 	if spec.DryRun {
-		j.store, j.Member = newMemory(), control.Alone(state, cfg.Timing)
+		j.store, j.Member = newMemory(), m.Alone(state)
 	}
 	head, resumed, err := j.open(ctx)
 	if err == nil {
@@ -148,14 +165,14 @@ func achievedAlready(spec Spec, err error) []string {
 
 func (j *Job) check(ctx context.Context) (state *log.State, needed bool, err error) {
 	for _, name := range j.Names {
-		if err := j.Tenants.Check(name); err != nil {
+		if err := j.Mapper.Tenants.Check(name); err != nil {
 			return nil, false, fmt.Errorf("%w: %w", config.ErrInvalid, err)
 		}
 	}
-	if state, err = j.Load(ctx); err != nil {
+	if state, err = j.migration.Load(ctx); err != nil {
 		return nil, false, err
 	}
-	if err := j.Control.CheckLayout(state); err != nil {
+	if err := j.Tables.Control.CheckLayout(state); err != nil {
 		return nil, false, err
 	}
 	if needed, err = j.spec.Check(state, j.Names); needed {
@@ -167,11 +184,11 @@ func (j *Job) check(ctx context.Context) (state *log.State, needed bool, err err
 
 // enter joins the migration. That comes after the job's entry, so that no view is older than it: in
 // an older one a tenant could seem to have left a stage that it had yet to reach.
-func (j *Job) enter(ctx context.Context, h head) error {
+func (j *Job) enter(ctx context.Context, h head) (err error) {
 	if j.spec.DryRun {
 		return nil
 	}
-	if err := j.Join(ctx, j.owner, tenants.Worker, control.Hooks{}); err != nil {
+	if j.Member, err = j.migration.Join(ctx, j.owner, tenants.Worker, control.Hooks{}); err != nil {
 		return err
 	}
 	if h.Prepared || j.spec.Prepare == nil {
@@ -180,7 +197,7 @@ func (j *Job) enter(ctx context.Context, h head) error {
 	if err := j.spec.Prepare(ctx, j); err != nil {
 		return err
 	}
-	_, err := j.updateHead(ctx, func(h *head) { h.Prepared = true })
+	_, err = j.updateHead(ctx, func(h *head) { h.Prepared = true })
 	return err
 }
 
@@ -189,11 +206,11 @@ func (j *Job) enter(ctx context.Context, h head) error {
 func (j *Job) close(ctx context.Context) {
 	patience := j.Config.Timing.Settle() + j.Config.Timing.WriteTimeout
 	if ctx.Err() != nil {
-		patience = min(patience, max(2*j.Config.Timing.Poll, time.Second))
+		patience = min(patience, interval.ExitTimeout(j.Config.Timing))
 	}
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), patience)
 	defer cancel()
-	if err := errors.Join(j.closeList(), j.Close(ctx)); err != nil {
+	if err := errors.Join(j.closeList(), j.migration.Close(ctx)); err != nil {
 		j.Log.WarnContext(ctx, "the worker did not leave cleanly", "error", err)
 	}
 }
@@ -211,18 +228,18 @@ func (j *Job) DryRun() bool { return j.spec.DryRun }
 func (j *Job) Leased(ctx context.Context) (*log.State, error) {
 	timing := j.Config.Timing
 	for limit := time.Now().Add(timing.Lease); ; {
-		look, err := j.Member.Look()
+		look, err := j.Member.Lease.Look()
 		switch {
 		case err == nil && look.Outdated:
-			return nil, j.Control.CheckLayout(look.State)
-		case err == nil && !look.Cautious && j.Misrouted() == nil:
+			return nil, j.Tables.Control.CheckLayout(look.State)
+		case err == nil && !look.Cautious && j.Tables.Misrouted() == nil:
 			return look.State, nil
-		case time.Now().After(limit) && j.Misrouted() != nil:
-			return nil, j.Misrouted()
+		case time.Now().After(limit) && j.Tables.Misrouted() != nil:
+			return nil, j.Tables.Misrouted()
 		case time.Now().After(limit):
-			return nil, fmt.Errorf("the control table is out of reach: %w", mirror.ErrLapsed)
+			return nil, fmt.Errorf("the control table is out of reach: %w", rowsync.ErrLapsed)
 		}
-		if err := bt.Sleep(ctx, timing.Poll/4); err != nil {
+		if err := bt.Sleep(ctx, interval.JobTick(timing)); err != nil {
 			return nil, err
 		}
 	}

@@ -96,7 +96,7 @@ func (j *Job) NewSieve() *Sieve { return &Sieve{job: j} }
 
 // Cares reports whether the job deals with a tenant's rows.
 func (s *Sieve) Cares(tenant string) bool {
-	if state := s.job.Member.View().State; state != s.state || tenant != s.tenant {
+	if state := s.job.Member.Lease.View().State; state != s.state || tenant != s.tenant {
 		s.state, s.tenant, s.cares = state, tenant, s.job.Cares(state, tenant)
 	}
 	return s.cares
@@ -104,13 +104,13 @@ func (s *Sieve) Cares(tenant string) bool {
 
 // SourceRanges returns the part of the source that holds the rows of the job's tenants.
 func (j *Job) SourceRanges() []row.Range {
-	return j.Tenants.Ranges(j.Names)
+	return j.Mapper.Tenants.Ranges(j.Names)
 }
 
 // TargetRanges returns a part of the target that holds the rows of the job's tenants, and the most
 // ordered scans that one source range needs. That is zero if the layout has no source order.
 func (j *Job) TargetRanges() (ranges []row.Range, lanes int) {
-	return j.Covers(j.SourceRanges())
+	return j.Mapper.Covers(j.SourceRanges())
 }
 
 // Without returns the names that are not in drop, which must be sorted.
@@ -153,10 +153,10 @@ func (j *Job) Standings(state *log.State) (all []log.Standing) {
 // AwaitMoves returns when the members have acknowledged the latest move of the job's tenants.
 func (j *Job) AwaitMoves(ctx context.Context) error {
 	var latest log.Standing
-	for _, s := range j.Standings(j.Member.View().State) {
+	for _, s := range j.Standings(j.Member.Lease.View().State) {
 		if s.MoveSeq > latest.MoveSeq {
 			latest = s
 		}
 	}
-	return j.Control.Await(ctx, latest.MoveSeq, latest.MovedAt)
+	return j.Tables.Control.Await(ctx, latest.MoveSeq, latest.MovedAt)
 }

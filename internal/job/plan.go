@@ -62,9 +62,9 @@ func (j *Job) makePlan(ctx context.Context) (plan, error) {
 
 func (j *Job) table(side Side) *bt.Table {
 	if side == Target {
-		return j.Target
+		return j.Tables.Target
 	}
-	return j.Source
+	return j.Tables.Source
 }
 
 func (j *Job) points(side Side, samples []bt.Sample) []string {
@@ -97,12 +97,12 @@ func thin(points []string) (kept []string) {
 // align moves a split point back to where the source rows of its target row begin, so that one
 // worker has them all.
 func (j *Job) align(side Side, key string) string {
-	if side != Source || !j.Layout.Shared() {
+	if side != Source || !j.Mapper.Layout.Shared() {
 		return key
 	}
-	slot, err := j.Layout.Locate(key)
+	slot, err := j.Mapper.Layout.Locate(key)
 	for n := 1; err == nil && n < len(key); n++ {
-		if s, err := j.Layout.Locate(key[:n]); err == nil && s.Row == slot.Row {
+		if s, err := j.Mapper.Layout.Locate(key[:n]); err == nil && s.Row == slot.Row {
 			return key[:n]
 		}
 	}

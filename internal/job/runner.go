@@ -9,6 +9,7 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/btmigrate/btmigrate/internal/base/interval"
 	"github.com/btmigrate/btmigrate/internal/control"
 )
 
@@ -70,7 +71,7 @@ func (r *runner) cleanUp(ctx context.Context) {
 
 // loop returns the job's head once it has ended.
 func (r *runner) loop(ctx context.Context) (head, error) {
-	tick := time.NewTicker(max(r.Config.Timing.Poll/4, time.Millisecond))
+	tick := time.NewTicker(max(interval.JobTick(r.Config.Timing), time.Millisecond))
 	defer tick.Stop()
 	for {
 		if h, err := r.look(ctx); err != nil || h.State != Running {
@@ -104,8 +105,8 @@ func (r *runner) look(ctx context.Context) (head, error) {
 	if void(r.spec.Kind, r.Names, r.Under, state) {
 		return r.updateHead(ctx, func(h *head) { h.State, h.Ended, h.Counts = Void, r.Config.Now().UTC(), r.tally.counts })
 	}
-	if time.Since(r.brakeAt) >= 2*r.Config.Timing.Poll {
-		all, err := GetBrakes(ctx, r.Control)
+	if time.Since(r.brakeAt) >= interval.Look(r.Config.Timing) {
+		all, err := GetBrakes(ctx, r.Tables.Control)
 		if err != nil {
 			return head{}, err
 		}
@@ -157,9 +158,9 @@ func (r *runner) interval() time.Duration {
 	affordable := time.Duration(len(r.board.slots)*(len(r.tally.owners)+1)) * time.Second / listedPerSecond
 	affordable = min(affordable, 4*timing.Lease)
 	if r.stale || (len(r.stints) == 0 && !r.brakes.Paused) {
-		return max(affordable, timing.Poll/4)
+		return max(affordable, interval.JobTick(timing))
 	}
-	return max(affordable, 2*timing.Poll)
+	return max(affordable, interval.Look(timing))
 }
 
 // count lays this process's own shards over the board, and gives it its share of the rate.
@@ -227,8 +228,8 @@ func (r *runner) assign(ctx context.Context) error {
 // other processes about those here.
 func (r *runner) share(ctx context.Context, idle int) error {
 	timing := r.Config.Timing
-	patience := 2 * max(r.interval(), 2*timing.Poll)
-	wanted, least := idle, timing.Poll/4
+	patience := 2 * max(r.interval(), interval.Look(timing))
+	wanted, least := idle, interval.JobTick(timing)
 	if idle <= 0 && r.board.listed.Sub(r.board.opening.Idle) < patience {
 		wanted, least = (len(r.stints)+1)/2, patience/2
 	}

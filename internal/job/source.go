@@ -9,19 +9,20 @@ import (
 	pb "cloud.google.com/go/bigtable/apiv2/bigtablepb"
 
 	"github.com/btmigrate/btmigrate/internal/bigtable/bt"
-	"github.com/btmigrate/btmigrate/internal/mirror"
+	"github.com/btmigrate/btmigrate/internal/protocol/meta"
+	"github.com/btmigrate/btmigrate/internal/protocol/reader"
 	"github.com/btmigrate/btmigrate/row"
 )
 
 // RowFault reports whether err may be the fault of one row, so that the job can go on without it.
 // Any other error stops the job, to be resumed.
-func RowFault(err error) bool { return mirror.RowFault(err) }
+func RowFault(err error) bool { return bt.RowFault(err) }
 
 // ScanSource reads ranges of the source. A row that cannot be read, such as one that is too large,
 // comes as an entry with an error, and the scan goes on after it.
-func (j *Job) ScanSource(ctx context.Context, ranges []row.Range, filter *pb.RowFilter) mirror.Rows {
-	s := &sourceRows{ctx: ctx, job: j, read: bt.Read{Ranges: ranges, Filter: filter, ReadOptions: j.Patient()}}
-	s.scanner = j.Source.Scan(ctx, s.read)
+func (j *Job) ScanSource(ctx context.Context, ranges []row.Range, filter *pb.RowFilter) reader.Rows {
+	s := &sourceRows{ctx: ctx, job: j, read: bt.Read{Ranges: ranges, Filter: filter, ReadOptions: j.Tables.Patient()}}
+	s.scanner = j.Tables.Source.Scan(ctx, s.read)
 	return s
 }
 
@@ -30,7 +31,7 @@ type sourceRows struct {
 	job     *Job
 	read    bt.Read
 	scanner *bt.Scanner // nil after a row was read alone
-	entry   mirror.Entry
+	entry   reader.Entry
 }
 
 func (s *sourceRows) Buffered() bool { return s.scanner != nil && s.scanner.Buffered() }
@@ -50,13 +51,13 @@ func (s *sourceRows) rest() []row.Range {
 	return s.read.Ranges
 }
 
-func (s *sourceRows) Next() (*mirror.Entry, error) {
+func (s *sourceRows) Next() (*reader.Entry, error) {
 	if s.scanner == nil {
 		s.read.Ranges = s.rest()
-		s.scanner = s.job.Source.Scan(s.ctx, s.read)
+		s.scanner = s.job.Tables.Source.Scan(s.ctx, s.read)
 	}
 	r, err := s.scanner.Next()
-	for err == nil && mirror.IsOnlyMarker(r) {
+	for err == nil && meta.IsOnlyMarker(r) {
 		r, err = s.scanner.Next()
 	}
 	switch {
@@ -69,24 +70,24 @@ func (s *sourceRows) Next() (*mirror.Entry, error) {
 		s.Close()
 		return s.isolate()
 	}
-	return nil, fmt.Errorf("read %s: %w", s.job.Source.Name, err)
+	return nil, fmt.Errorf("read %s: %w", s.job.Tables.Source.Name, err)
 }
 
 // isolate reads the next row alone. It may be a sound one that shared a response with the culprit.
-func (s *sourceRows) isolate() (*mirror.Entry, error) {
+func (s *sourceRows) isolate() (*reader.Entry, error) {
 	j := s.job
-	key, err := j.EdgeKey(s.ctx, j.Source, s.rest(), false)
+	key, err := j.EdgeKey(s.ctx, j.Tables.Source, s.rest(), false)
 	if err != nil {
 		return nil, err
 	}
 	if key == "" {
 		return nil, io.EOF
 	}
-	rows, err := j.ReadSource(s.ctx, []string{key}, bt.Read{ReadOptions: j.Patient()})
+	rows, err := j.Tables.ReadSource(s.ctx, []string{key}, bt.Read{ReadOptions: j.Tables.Patient()})
 	if err != nil && !RowFault(err) {
-		return nil, fmt.Errorf("read %s: %w", j.Source.Name, err)
+		return nil, fmt.Errorf("read %s: %w", j.Tables.Source.Name, err)
 	}
-	s.entry = mirror.Entry{Row: rows[0], Err: err}
+	s.entry = reader.Entry{Row: rows[0], Err: err}
 	return &s.entry, nil
 }
 
@@ -108,10 +109,10 @@ func (j *Job) validate(ctx context.Context) (err error) {
 	}
 	var sample []row.Row
 	for _, reversed := range []bool{false, true} {
-		read := bt.Read{Ranges: ranges, Reversed: reversed, ReadOptions: j.Patient()}
+		read := bt.Read{Ranges: ranges, Reversed: reversed, ReadOptions: j.Tables.Patient()}
 		read.Page = sampleRows
 		rows, size := 0, 0
-		err := j.Source.Each(ctx, read, func(r row.Row) error {
+		err := j.Tables.Source.Each(ctx, read, func(r row.Row) error {
 			sample, rows, size = append(sample, r.Clone()), rows+1, size+r.Size()
 			if rows == sampleRows || size > sampleBytes {
 				return errEnough
@@ -120,7 +121,7 @@ func (j *Job) validate(ctx context.Context) (err error) {
 		})
 		if !errors.Is(err, errEnough) {
 			if err != nil && !RowFault(err) {
-				return fmt.Errorf("read %s: %w", j.Source.Name, err)
+				return fmt.Errorf("read %s: %w", j.Tables.Source.Name, err)
 			}
 			break
 		}

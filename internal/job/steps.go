@@ -203,7 +203,7 @@ var errEnough = errors.New("enough")
 
 // EdgeKey returns the first or the last key that a table has in ranges, or "" if it has none.
 func (j *Job) EdgeKey(ctx context.Context, table *bt.Table, ranges []row.Range, last bool) (key string, err error) {
-	read := bt.Read{Ranges: ranges, Filter: bt.KeysOnly, Reversed: last, ReadOptions: j.Patient()}
+	read := bt.Read{Ranges: ranges, Filter: bt.KeysOnly, Reversed: last, ReadOptions: j.Tables.Patient()}
 	read.Page = 1
 	err = table.Each(ctx, read, func(r row.Row) error {
 		key = r.Key

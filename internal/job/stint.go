@@ -7,6 +7,8 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/btmigrate/btmigrate/internal/base/interval"
+	"github.com/btmigrate/btmigrate/internal/base/outlast"
 	"github.com/btmigrate/btmigrate/internal/bigtable/bt"
 	"github.com/btmigrate/btmigrate/internal/control"
 )
@@ -117,18 +119,14 @@ func (s *stint) run(ctx context.Context) error {
 // saveAnyway lets a write that has begun outlast ctx a little. If it were cut off, the version of
 // the record would be unknown, and the lease could not be given up.
 func (s *stint) saveAnyway(ctx context.Context) error {
-	lasting, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	lasting, cancel := outlast.By(ctx, s.job.Config.Timing.WriteTimeout)
 	defer cancel()
-	defer context.AfterFunc(ctx, func() {
-		_ = bt.Sleep(lasting, s.job.Config.Timing.WriteTimeout)
-		cancel()
-	})()
 	return s.save(lasting, false, false)
 }
 
 func (s *stint) keep(ctx context.Context) error {
 	for {
-		if err := bt.Sleep(ctx, s.job.Config.Timing.Lease/6); err != nil {
+		if err := bt.Sleep(ctx, interval.Checkpoint(s.job.Config.Timing)); err != nil {
 			return err
 		}
 		if err := s.saveAnyway(ctx); err != nil {

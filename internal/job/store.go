@@ -11,6 +11,7 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/btmigrate/btmigrate/internal/base/versioned"
 	"github.com/btmigrate/btmigrate/internal/control"
 )
 
@@ -64,11 +65,8 @@ func decode[T any](rec control.Record) (T, error) {
 	if rec.Version == "" {
 		return e.Value, nil
 	}
-	if err := json.Unmarshal(rec.Value, &e); err != nil {
-		return e.Value, fmt.Errorf("record %s is malformed: %w", rec.Key, err)
-	}
-	if e.Format != format {
-		return e.Value, fmt.Errorf("record %s has format %d and this release reads format %d: upgrade btmigrate", rec.Key, e.Format, format)
+	if err := versioned.Unmarshal(rec.Value, &e, &e.Format, format); err != nil {
+		return e.Value, fmt.Errorf("read record %s: %w", rec.Key, err)
 	}
 	return e.Value, nil
 }

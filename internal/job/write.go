@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/btmigrate/btmigrate/internal/bigtable/bt"
-	"github.com/btmigrate/btmigrate/internal/mirror"
+	"github.com/btmigrate/btmigrate/internal/protocol/rowsync"
 )
 
 // Batch is unconditional writes to the target, which are safe to repeat. They are made only while
@@ -21,7 +21,7 @@ type Batch struct {
 type label struct{ key, tenant string }
 
 // NewBatch returns an empty batch, to be used again and again.
-func (j *Job) NewBatch() *Batch { return &Batch{Batch: j.Target.NewBatch(), job: j} }
+func (j *Job) NewBatch() *Batch { return &Batch{Batch: j.Tables.Target.NewBatch(), job: j} }
 
 // Label says which row the entry that was just added is for.
 func (b *Batch) Label(key, tenant string) { b.labels = append(b.labels, label{key, tenant}) }
@@ -90,7 +90,7 @@ func (b *Batch) Write(ctx context.Context, p *Piece) (written int64, err error) 
 		return again
 	})
 	if err != nil {
-		return written, fmt.Errorf("write to %s: %w", b.job.Target.Name, err)
+		return written, fmt.Errorf("write to %s: %w", b.job.Tables.Target.Name, err)
 	}
 	return written, nil
 }
@@ -111,13 +111,13 @@ func (b *Batch) attempt(ctx context.Context) ([]error, error) {
 	if _, err := j.Leased(ctx); err != nil {
 		return nil, err
 	}
-	flight, err := j.Member.Begin()
+	flight, err := j.Member.Lease.Begin()
 	if err != nil {
 		return nil, err
 	}
 	defer flight.End()
 	if flight.Cautious || flight.Outdated {
-		return nil, mirror.ErrLapsed
+		return nil, rowsync.ErrLapsed
 	}
 	for i, l := range b.labels {
 		if (i == 0 || l.tenant != b.labels[i-1].tenant) && !j.Cares(flight.State, l.tenant) {

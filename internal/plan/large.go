@@ -11,7 +11,8 @@ import (
 
 	"github.com/btmigrate/btmigrate/config"
 	"github.com/btmigrate/btmigrate/internal/bigtable/bt"
-	"github.com/btmigrate/btmigrate/internal/mirror"
+	"github.com/btmigrate/btmigrate/internal/protocol"
+	"github.com/btmigrate/btmigrate/internal/protocol/tables"
 	"github.com/btmigrate/btmigrate/layout"
 	"github.com/btmigrate/btmigrate/row"
 )
@@ -59,14 +60,14 @@ func FindLarge(ctx context.Context, cfg config.Config) ([]Entity, error) {
 }
 
 func findLarge(ctx context.Context, cfg config.Config, l limits) (_ []Entity, err error) {
-	m, err := mirror.Open(ctx, cfg, mirror.Batch)
+	m, err := protocol.Open(ctx, cfg, tables.Batch)
 	if err != nil {
 		return nil, err
 	}
 	defer func() { err = errors.Join(err, m.Close(ctx)) }()
 	samples, err := describe(ctx, m)
 	if err != nil {
-		return nil, fmt.Errorf("read %s: %w", m.Source.Name, err)
+		return nil, fmt.Errorf("read %s: %w", m.Tables.Source.Name, err)
 	}
 	return newSearch(m, nil, l).run(ctx, samples, []row.Range{{}})
 }
@@ -93,7 +94,7 @@ func (s *search) places(samples []bt.Sample, ranges []row.Range) []place {
 		if i < 0 || sample.Key == "" {
 			continue
 		}
-		slot, err := s.Layout.Locate(sample.Key)
+		slot, err := s.mapper.Layout.Locate(sample.Key)
 		if err == nil && slot.Row == lastRow {
 			splits[len(splits)-1].stored += stored
 			continue
@@ -106,14 +107,14 @@ func (s *search) places(samples []bt.Sample, ranges []row.Range) []place {
 		})
 	}
 	slices.SortStableFunc(splits, func(a, b place) int { return cmp.Compare(b.stored, a.stored) })
-	return append(splits[:min(len(splits), searchedPlaces)], mirror.Spread(ends, searchedPlaces)...)
+	return append(splits[:min(len(splits), searchedPlaces)], tables.Spread(ends, searchedPlaces)...)
 }
 
 func (s *search) run(ctx context.Context, samples []bt.Sample, ranges []row.Range) (large []Entity, err error) {
 	for _, p := range s.places(samples, ranges) {
 		failure := s.lookAt(ctx, p)
 		err = cmp.Or(err, failure)
-		if failure != nil && !mirror.RowFault(failure) {
+		if failure != nil && !bt.RowFault(failure) {
 			break
 		}
 	}

@@ -8,7 +8,7 @@ import (
 	"slices"
 
 	"github.com/btmigrate/btmigrate/internal/bigtable/bt"
-	"github.com/btmigrate/btmigrate/internal/mirror"
+	"github.com/btmigrate/btmigrate/internal/protocol"
 	"github.com/btmigrate/btmigrate/row"
 )
 
@@ -36,7 +36,7 @@ type measured struct {
 	refusal error
 }
 
-func newSearch(m *mirror.Mirror, names []string, l limits) *search {
+func newSearch(m *protocol.Migration, names []string, l limits) *search {
 	return &search{scale: newScale(m, names), limits: l, met: map[string]*measured{}}
 }
 
@@ -53,11 +53,11 @@ func (s *search) measure(ctx context.Context, from *place, read bt.Read) error {
 	if s.read >= s.readAll {
 		return nil
 	}
-	read.ReadOptions = s.Patient()
+	read.ReadOptions = s.tables.Patient()
 	read.Page = 1
 	var e *measured
 	passed := 0
-	err := s.Source.Each(ctx, read, func(r row.Row) error {
+	err := s.tables.Source.Each(ctx, read, func(r row.Row) error {
 		cost := max(r.Size(), leastRowCost)
 		s.read += cost
 		targetRow, wanted := s.targetRow(r.Key)
@@ -73,14 +73,14 @@ func (s *search) measure(ctx context.Context, from *place, read bt.Read) error {
 		}
 		e.read += cost
 		s.add(e, r)
-		if !s.Layout.Shared() {
+		if !s.mapper.Layout.Shared() {
 			return errEnough
 		}
 		e.Partial = e.Partial || e.Bytes > s.row || e.read >= s.readEach || s.read >= s.readAll
 		return stopIf(e.Partial)
 	})
 	if err != nil && !errors.Is(err, errEnough) {
-		return fmt.Errorf("measure the large rows of %s: %w", s.Source.Name, err)
+		return fmt.Errorf("measure the large rows of %s: %w", s.tables.Source.Name, err)
 	}
 	return nil
 }
@@ -94,12 +94,12 @@ func stopIf(enough bool) error {
 
 // targetRow returns where a source row goes, if it is one of those asked about.
 func (s *search) targetRow(key string) (targetRow string, wanted bool) {
-	tenant, fits := s.Tenants.Of(key)
+	tenant, fits := s.mapper.Tenants.Of(key)
 	_, named := slices.BinarySearch(s.names, tenant)
-	if !fits || s.Rules.Key(key) || (len(s.names) > 0 && !named) {
+	if !fits || s.mapper.Rules.Key(key) || (len(s.names) > 0 && !named) {
 		return "", false
 	}
-	slot, err := s.Layout.Locate(key)
+	slot, err := s.mapper.Layout.Locate(key)
 	return slot.Row, err == nil
 }
 

@@ -19,7 +19,8 @@ import (
 
 	"github.com/btmigrate/btmigrate/config"
 	"github.com/btmigrate/btmigrate/internal/bigtable/bt"
-	"github.com/btmigrate/btmigrate/internal/mirror"
+	"github.com/btmigrate/btmigrate/internal/protocol"
+	"github.com/btmigrate/btmigrate/internal/protocol/tables"
 	"github.com/btmigrate/btmigrate/row"
 	"github.com/btmigrate/btmigrate/tenants"
 )
@@ -89,18 +90,18 @@ func Make(ctx context.Context, cfg config.Config, opts Options) (_ Plan, err err
 	if opts.Tenants = slices.Compact(slices.Sorted(slices.Values(opts.Tenants))); slices.Contains(opts.Tenants, tenants.Everyone) {
 		opts.Tenants = nil
 	}
-	m, err := mirror.Open(ctx, cfg, mirror.Batch)
+	m, err := protocol.Open(ctx, cfg, tables.Batch)
 	if err != nil {
 		return Plan{}, err
 	}
 	defer func() { err = errors.Join(err, m.Close(ctx)) }()
-	ranges, narrow, err := rangesOf(m.Tenants, opts.Tenants)
+	ranges, narrow, err := rangesOf(m.Mapper.Tenants, opts.Tenants)
 	if err != nil {
 		return Plan{}, err
 	}
 	samples, err := describe(ctx, m)
 	if err != nil {
-		return Plan{}, fmt.Errorf("read %s: %w", m.Source.Name, err)
+		return Plan{}, fmt.Errorf("read %s: %w", m.Tables.Source.Name, err)
 	}
 	groups := make([][]*probe, len(ranges))
 	reads, readCtx := errgroup.WithContext(ctx)
@@ -112,11 +113,11 @@ func Make(ctx context.Context, cfg config.Config, opts Options) (_ Plan, err err
 		}
 	}
 	if err := reads.Wait(); err != nil {
-		return Plan{}, fmt.Errorf("sample %s: %w", m.Source.Name, err)
+		return Plan{}, fmt.Errorf("sample %s: %w", m.Tables.Source.Name, err)
 	}
 	plan := sum(groups, opts.Tenants, narrow)
 	plan.Large, err = newSearch(m, opts.Tenants, serviceLimits).run(ctx, samples, ranges)
-	if mirror.RowFault(err) {
+	if bt.RowFault(err) {
 		plan.Unmeasured = err
 		return plan, nil
 	}
@@ -141,7 +142,7 @@ func rangesOf(r *tenants.Resolver, names []string) (ranges []row.Range, narrow b
 }
 
 // describe gives m the source's schema, and returns its split points.
-func describe(ctx context.Context, m *mirror.Mirror) (_ []bt.Sample, err error) {
+func describe(ctx context.Context, m *protocol.Migration) (_ []bt.Sample, err error) {
 	admin, err := bt.OpenAdmin(ctx, m.Config, m.Config.Source)
 	if err != nil {
 		return nil, err
@@ -151,10 +152,10 @@ func describe(ctx context.Context, m *mirror.Mirror) (_ []bt.Sample, err error) 
 	if err != nil {
 		return nil, err
 	}
-	if err := m.Assume(schema); err != nil {
+	if err := m.Mapper.Assume(schema); err != nil {
 		return nil, fmt.Errorf("%w: %w", config.ErrInvalid, err)
 	}
-	return bt.Retry(ctx, m.Config.Timing.Settle(), m.Source.Samples)
+	return bt.Retry(ctx, m.Config.Timing.Settle(), m.Tables.Source.Samples)
 }
 
 func sum(groups [][]*probe, names []string, narrow bool) Plan {

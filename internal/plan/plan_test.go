@@ -14,8 +14,9 @@ import (
 	"github.com/btmigrate/btmigrate/cutover"
 	"github.com/btmigrate/btmigrate/internal/bigtable/bt"
 	"github.com/btmigrate/btmigrate/internal/job"
-	"github.com/btmigrate/btmigrate/internal/mirror"
 	"github.com/btmigrate/btmigrate/internal/plan"
+	"github.com/btmigrate/btmigrate/internal/protocol"
+	"github.com/btmigrate/btmigrate/internal/protocol/tables"
 	"github.com/btmigrate/btmigrate/internal/testing/testbed"
 	"github.com/btmigrate/btmigrate/row"
 	"github.com/btmigrate/btmigrate/tenants"
@@ -43,9 +44,9 @@ func truth(b *testbed.Bed, tenant string) (source job.Counts, targetBytes float6
 	b.Advance(tenants.Replicate, tenant)
 	res, err := backfill.Run(b.Ctx, b.Config, backfill.Options{Tenants: []string{tenant}})
 	b.Must(err)
-	m, err := mirror.Open(b.Ctx, b.Config, mirror.Batch)
+	m, err := protocol.Open(b.Ctx, b.Config, tables.Batch)
 	b.Must(err)
-	b.Must(m.Target.Each(b.Ctx, bt.Read{Ranges: []row.Range{{Start: "\x01"}}}, func(r row.Row) error {
+	b.Must(m.Tables.Target.Each(b.Ctx, bt.Read{Ranges: []row.Range{{Start: "\x01"}}}, func(r row.Row) error {
 		targetBytes += float64(r.Size())
 		return nil
 	}))

@@ -8,7 +8,9 @@ import (
 	pb "cloud.google.com/go/bigtable/apiv2/bigtablepb"
 
 	"github.com/btmigrate/btmigrate/internal/bigtable/bt"
-	"github.com/btmigrate/btmigrate/internal/mirror"
+	"github.com/btmigrate/btmigrate/internal/protocol"
+	"github.com/btmigrate/btmigrate/internal/protocol/mapper"
+	"github.com/btmigrate/btmigrate/internal/protocol/tables"
 	"github.com/btmigrate/btmigrate/row"
 )
 
@@ -59,7 +61,7 @@ func (p *probe) keyShare() float64 { return float64(max(p.targetRows, 1)) / floa
 var errEnough = errors.New("enough rows")
 
 // read takes the first rows as they come, which is all of a small tenant, and samples the rest.
-func (p *probe) read(ctx context.Context, m *mirror.Mirror, opts Options) error {
+func (p *probe) read(ctx context.Context, m *protocol.Migration, opts Options) error {
 	s := newScale(m, opts.Tenants)
 	read := bt.Read{Ranges: []row.Range{p.keys}}
 	// A sparse sample is silent for long stretches.
@@ -67,7 +69,7 @@ func (p *probe) read(ctx context.Context, m *mirror.Mirror, opts Options) error 
 	p.tenants = map[string]tally{}
 	var last string
 	targets := map[string]bool{}
-	err := m.Source.Each(ctx, read, func(r row.Row) error {
+	err := m.Tables.Source.Each(ctx, read, func(r row.Row) error {
 		if target := s.weigh(&p.findings, r, 1); target != "" {
 			targets[target] = true
 			p.slots++
@@ -88,7 +90,7 @@ func (p *probe) read(ctx context.Context, m *mirror.Mirror, opts Options) error 
 			read.Filter = &pb.RowFilter{Filter: &pb.RowFilter_RowSampleFilter{RowSampleFilter: chance}}
 		}
 		rest := findings{tenants: map[string]tally{}}
-		err := m.Source.Each(ctx, read, func(r row.Row) error {
+		err := m.Tables.Source.Each(ctx, read, func(r row.Row) error {
 			s.weigh(&rest, r, 1/chance)
 			return nil
 		})
@@ -101,21 +103,22 @@ func (p *probe) read(ctx context.Context, m *mirror.Mirror, opts Options) error 
 
 // scale measures rows with the encoder that a backfill uses.
 type scale struct {
-	*mirror.Mirror
-	encoder *mirror.Encoder
+	tables  *tables.Tables
+	mapper  *mapper.Mapper
+	encoder *mapper.Encoder
 	names   []string // sorted; none means all
 }
 
-func newScale(m *mirror.Mirror, names []string) scale {
-	return scale{m, m.NewEncoder(m.Config.Now()), names}
+func newScale(m *protocol.Migration, names []string) scale {
+	return scale{m.Tables, m.Mapper, m.Mapper.NewEncoder(m.Config.Now()), names}
 }
 
 // weigh counts r as n rows, and returns the key of the target row that it goes to, if any.
 func (s scale) weigh(f *findings, r row.Row, n float64) (target string) {
 	size := Size{Rows: n, Bytes: n * float64(r.Size())}
 	f.scanned.add(size, 1)
-	name, fits := s.Tenants.Of(r.Key)
-	if !fits && !s.Rules.Key(r.Key) {
+	name, fits := s.mapper.Tenants.Of(r.Key)
+	if !fits && !s.mapper.Rules.Key(r.Key) {
 		f.unfit += n
 	}
 	if _, named := slices.BinarySearch(s.names, name); !fits || (len(s.names) > 0 && !named) {
@@ -133,10 +136,10 @@ func (s scale) weigh(f *findings, r row.Row, n float64) (target string) {
 }
 
 func (s scale) store(r row.Row) (row.Row, error) {
-	if s.Rules.Key(r.Key) {
+	if s.mapper.Rules.Key(r.Key) {
 		return row.Row{}, nil
 	}
-	slot, err := s.Layout.Locate(r.Key)
+	slot, err := s.mapper.Layout.Locate(r.Key)
 	if err != nil {
 		return row.Row{}, err
 	}

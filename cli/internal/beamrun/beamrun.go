@@ -19,6 +19,7 @@ import (
 	"github.com/apache/beam/sdks/v2/go/pkg/beam"
 
 	"github.com/btmigrate/btmigrate/config"
+	"github.com/btmigrate/btmigrate/internal/base/interval"
 	"github.com/btmigrate/btmigrate/internal/bigtable/bt"
 	"github.com/btmigrate/btmigrate/internal/control"
 	"github.com/btmigrate/btmigrate/internal/job"
@@ -105,7 +106,7 @@ func watch(ctx context.Context, c *control.Control, o order, t task.Task) (sofar
 	tags := []metrics.Tag{{Key: metrics.TagMigration, Value: cfg.Name}, {Key: metrics.TagJob, Value: string(t.Kind)}}
 	var first job.Status
 	var firstAt, logged time.Time
-	for bt.Sleep(ctx, 4*cfg.Timing.Poll) == nil {
+	for bt.Sleep(ctx, interval.BeamLook(cfg.Timing)) == nil {
 		jobs, err := job.List(ctx, c)
 		if err != nil && ctx.Err() == nil {
 			cfg.Logger.WarnContext(ctx, "the job's progress could not be read", "error", err)

@@ -17,7 +17,7 @@ import (
 	"github.com/apache/beam/sdks/v2/go/pkg/beam/runners/universal/runnerlib"
 
 	"github.com/btmigrate/btmigrate/config"
-	"github.com/btmigrate/btmigrate/internal/bigtable/bt"
+	"github.com/btmigrate/btmigrate/internal/base/outlast"
 	"github.com/btmigrate/btmigrate/internal/task"
 )
 
@@ -33,12 +33,8 @@ func runOnPrism(ctx context.Context, cfg config.Config, t task.Task, on task.Clu
 		neighbours.Store(o.Ticket, neighbour{cfg, t.Local})
 		defer neighbours.Delete(o.Ticket)
 		// The workers would end with the process, so they get time to save their checkpoints.
-		lasting, cancel := context.WithCancel(context.WithoutCancel(ctx))
+		lasting, cancel := outlast.By(ctx, cfg.Timing.Lease)
 		defer cancel()
-		defer context.AfterFunc(ctx, func() {
-			_ = bt.Sleep(lasting, cfg.Timing.Lease) // either way it is time
-			cancel()
-		})()
 		start(cfg.Logger)
 		pool, err := extworker.StartLoopback(lasting, 0)
 		if err == nil {

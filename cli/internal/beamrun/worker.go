@@ -17,6 +17,7 @@ import (
 	"github.com/apache/beam/sdks/v2/go/pkg/beam/register"
 
 	"github.com/btmigrate/btmigrate/config"
+	"github.com/btmigrate/btmigrate/internal/base/interval"
 	"github.com/btmigrate/btmigrate/internal/bigtable/bt"
 	"github.com/btmigrate/btmigrate/internal/control"
 	"github.com/btmigrate/btmigrate/internal/job"
@@ -89,7 +90,7 @@ func (o order) work(ctx context.Context, c *control.Control) error {
 	var watcher sync.WaitGroup
 	watcher.Go(func() {
 		defer stop()
-		for bt.Sleep(working, 4*cfg.Timing.Poll) == nil {
+		for bt.Sleep(working, interval.BeamLook(cfg.Timing)) == nil {
 			// The job itself notices a control table that is out of reach.
 			if now, err := c.Get(working, o.Ticket); err == nil && now.Version == "" {
 				return
@@ -129,7 +130,7 @@ func (o order) wanted(ctx context.Context, c *control.Control) (control.Record, 
 		if wanted := err == nil && rec.Version != "" && tk.End == nil; !wanted || !slices.ContainsFunc(jobs, justEnded) {
 			return rec, wanted, err
 		}
-		if err := bt.Sleep(ctx, 2*cfg.Timing.Poll); err != nil {
+		if err := bt.Sleep(ctx, interval.Look(cfg.Timing)); err != nil {
 			return rec, false, err
 		}
 	}

@@ -9,7 +9,7 @@ import (
 	"github.com/dustin/go-humanize"
 	"github.com/spf13/cobra"
 
-	"github.com/btmigrate/btmigrate/cli/internal/demo"
+	"github.com/btmigrate/btmigrate/internal/testing/demo"
 )
 
 func demoCommand(a *app) *cobra.Command {

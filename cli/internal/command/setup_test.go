@@ -5,7 +5,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/btmigrate/btmigrate/cli/internal/demo"
+	"github.com/btmigrate/btmigrate/internal/testing/demo"
 	"github.com/btmigrate/btmigrate/internal/testing/testbed"
 )
 

@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/btmigrate/btmigrate/config"
+	"github.com/btmigrate/btmigrate/internal/base/interval"
 	"github.com/btmigrate/btmigrate/internal/base/text"
 	"github.com/btmigrate/btmigrate/internal/bigtable/bt"
 	"github.com/btmigrate/btmigrate/internal/control"
@@ -108,7 +109,7 @@ func (w *waiter) run(ctx context.Context, a *app, names []string) error {
 			logged = time.Now()
 			a.log.InfoContext(ctx, "waiting", "until", w.goal(), "tenants", text.Some(left))
 		}
-		_ = bt.Sleep(ctx, 2*timing.Poll) // the next look reports it
+		_ = bt.Sleep(ctx, interval.Look(timing)) // the next look reports it
 	}
 	res := struct {
 		Tenants   []jsonName    `json:"tenants"`

@@ -32,7 +32,7 @@ type vector struct {
 }
 
 func googlesVectors(t *testing.T) []vector {
-	const module, vectors = "cloud.google.com/go/bigtable", "internal/testing/conformance/testdata/readrows.json"
+	const module, vectors = "cloud.google.com/go/bigtable", "internal/conformance/testdata/readrows.json"
 	dir, err := exec.CommandContext(t.Context(), "go", "list", "-m", "-f", "{{.Dir}}", module).Output()
 	if err != nil {
 		t.Fatal(err)

@@ -15,6 +15,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/btmigrate/btmigrate/config"
+	"github.com/btmigrate/btmigrate/internal/base/versioned"
 	"github.com/btmigrate/btmigrate/internal/bigtable/bt"
 	"github.com/btmigrate/btmigrate/row"
 )
@@ -185,8 +186,8 @@ func (c Claims) read(ctx context.Context, t config.Table) ([]Claim, error) {
 	})
 	claims := make([]Claim, len(found.Cells))
 	for i, cell := range found.Cells {
-		if json.Unmarshal(cell.Value, &claims[i]) != nil || claims[i].Format != format {
-			return nil, fmt.Errorf("a claim on %s is malformed, or was written by a later release: upgrade btmigrate", t.Name())
+		if err := versioned.Unmarshal(cell.Value, &claims[i], &claims[i].Format, format); err != nil {
+			return nil, fmt.Errorf("read a claim on %s: %w", t.Name(), err)
 		}
 	}
 	return claims, unlessAbsent(err)

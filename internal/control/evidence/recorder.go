@@ -6,6 +6,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/btmigrate/btmigrate/internal/base/interval"
 	"github.com/btmigrate/btmigrate/internal/control"
 	"github.com/btmigrate/btmigrate/internal/control/log"
 )
@@ -133,9 +134,9 @@ func (r *Recorder) flush(ctx context.Context) error {
 		now = least
 	}
 	r.stamp = now
-	if interval := now.Truncate(max(120*cfg.Timing.Poll, time.Second)); !interval.Equal(r.interval) {
+	if point := now.Truncate(interval.SeriesPoint(cfg.Timing)); !point.Equal(r.interval) {
 		_ = r.sendSeries(ctx) // the series is only for people to look at
-		r.interval, r.series, r.unsent = interval, Counts{}, false
+		r.interval, r.series, r.unsent = point, Counts{}, false
 	}
 	r.mu.Lock()
 	changed := r.changed

@@ -5,11 +5,11 @@ package evidence
 import (
 	"cmp"
 	"encoding/json"
-	"fmt"
 	"slices"
 	"time"
 
 	"github.com/btmigrate/btmigrate/internal/base/text"
+	"github.com/btmigrate/btmigrate/internal/base/versioned"
 )
 
 // Tally is what has been observed about one tenant.
@@ -139,11 +139,6 @@ func encode(t Tally) []byte {
 
 func decode(data []byte) (Tally, error) {
 	var s stored
-	if err := json.Unmarshal(data, &s); err != nil {
-		return Tally{}, err
-	}
-	if s.Format != format {
-		return Tally{}, fmt.Errorf("it has format %d and this release reads format %d: upgrade btmigrate", s.Format, format)
-	}
-	return s.Tally, nil
+	err := versioned.Unmarshal(data, &s, &s.Format, format)
+	return s.Tally, err
 }

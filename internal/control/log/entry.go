@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/btmigrate/btmigrate/internal/base/text"
+	"github.com/btmigrate/btmigrate/internal/base/versioned"
 	"github.com/btmigrate/btmigrate/row"
 	"github.com/btmigrate/btmigrate/tenants"
 )
@@ -135,11 +136,8 @@ func (e Entry) Encode() ([]byte, error) {
 // DecodeEntry is the inverse of [Entry.Encode].
 func DecodeEntry(data []byte) (Entry, error) {
 	var stored storedEntry
-	if err := json.Unmarshal(data, &stored); err != nil {
-		return Entry{}, fmt.Errorf("malformed log entry: %w", err)
-	}
-	if stored.Format < 1 || stored.Format > Protocol {
-		return Entry{}, fmt.Errorf("log entry has format %d and this release reads up to format %d: upgrade btmigrate", stored.Format, Protocol)
+	if err := versioned.Unmarshal(data, &stored, &stored.Format, Protocol); err != nil {
+		return Entry{}, fmt.Errorf("read a log entry: %w", err)
 	}
 	return stored.Entry, nil
 }

@@ -16,6 +16,7 @@ import (
 
 	"github.com/btmigrate/btmigrate/config"
 	"github.com/btmigrate/btmigrate/internal/base/text"
+	"github.com/btmigrate/btmigrate/internal/base/versioned"
 	"github.com/btmigrate/btmigrate/internal/control"
 	"github.com/btmigrate/btmigrate/internal/control/log"
 	"github.com/btmigrate/btmigrate/tenants"
@@ -149,12 +150,10 @@ func encode(r *Roster) ([]byte, error) {
 
 func decode(data []byte) (*Roster, error) {
 	var s stored
-	switch err := json.Unmarshal(data, &s); {
-	case s.Format != format && s.Format != 0:
-		return nil, fmt.Errorf("it has format %d and this release reads format %d: upgrade btmigrate", s.Format, format)
-	case err != nil:
+	if err := versioned.Unmarshal(data, &s, &s.Format, format); err != nil {
 		return nil, err
-	case s.Format == 0 || len(s.Names) != len(s.Bytes):
+	}
+	if len(s.Names) != len(s.Bytes) {
 		return nil, errors.New("it is malformed: replace it with `migratectl tenants`")
 	}
 	r := &Roster{Time: s.Time, Method: s.Method, Tenants: make([]Tenant, len(s.Names))}

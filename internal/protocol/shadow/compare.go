@@ -5,16 +5,18 @@ import (
 	"errors"
 	"time"
 
+	"github.com/btmigrate/btmigrate/internal/base/interval"
 	"github.com/btmigrate/btmigrate/internal/bigtable/bt"
 	"github.com/btmigrate/btmigrate/internal/control/evidence"
 	"github.com/btmigrate/btmigrate/internal/control/log"
-	"github.com/btmigrate/btmigrate/internal/mirror"
+	"github.com/btmigrate/btmigrate/internal/protocol/compare"
+	"github.com/btmigrate/btmigrate/internal/protocol/reader"
 	"github.com/btmigrate/btmigrate/metrics"
 )
 
 // Only the start of a long read is compared.
 const (
-	maxRows  = mirror.LookupBatch
+	maxRows  = reader.LookupBatch
 	maxBytes = 4 << 20
 )
 
@@ -23,59 +25,59 @@ const attempts = 3
 
 // answer is the start of what one side returns.
 type answer struct {
-	entries []mirror.Entry
+	entries []reader.Entry
 	cut     bool // there may be more
 	took    time.Duration
 }
 
-func (s *Shadow) take(ctx context.Context, limit int64, open func(context.Context) (mirror.Rows, error)) (a answer, err error) {
-	ctx, cancel := context.WithTimeout(ctx, s.m.Config.Timing.WriteTimeout)
+func (s *Shadow) take(ctx context.Context, limit int64, open func(context.Context) (reader.Rows, error)) (a answer, err error) {
+	ctx, cancel := context.WithTimeout(ctx, s.cfg.Timing.WriteTimeout)
 	defer cancel()
 	began, size := time.Now(), 0
 	rows, err := open(ctx)
 	if err != nil {
 		return a, err
 	}
-	err = mirror.Each(rows, func(e *mirror.Entry) error {
+	err = reader.Each(rows, func(e *reader.Entry) error {
 		entry := *e
 		entry.Row = e.Clone()
 		a.entries, size = append(a.entries, entry), size+e.Size()
 		if a.cut = int64(len(a.entries)) == limit || size > maxBytes; a.cut {
-			return mirror.ErrStop
+			return bt.ErrStop
 		}
 		return nil
 	})
-	if a.took = time.Since(began); errors.Is(err, mirror.ErrStop) {
+	if a.took = time.Since(began); errors.Is(err, bt.ErrStop) {
 		err = nil
 	}
 	return a, err
 }
 
 func (s *Shadow) compare(ctx context.Context, req request) {
-	state := s.m.Member.View().State
+	state := s.lease.View().State
 	if req.single && !Shadowed(state.Rung(req.tenant)) {
 		return
 	}
 	if req.Page <= 0 || req.Page > maxRows {
 		req.Page = maxRows
 	}
-	source, err := s.take(ctx, req.Page, func(ctx context.Context) (mirror.Rows, error) {
-		return mirror.Plain(s.m.Source.Scan(ctx, req.Read)), nil
+	source, err := s.take(ctx, req.Page, func(ctx context.Context) (reader.Rows, error) {
+		return reader.Plain(s.source.Scan(ctx, req.Read)), nil
 	})
 	if err != nil { // it says nothing about the target
 		return
 	}
 	var target answer
-	for pause, n := bt.NewBackoff(s.m.Config.Timing.Poll/10, s.m.Config.Timing.Poll), 1; ; n++ {
-		target, err = s.take(ctx, req.Page, func(ctx context.Context) (mirror.Rows, error) {
-			return s.m.ReadTarget(ctx, mirror.Query{Read: req.Read})
+	for pause, n := bt.NewBackoff(interval.RecheckBackoff(s.cfg.Timing)), 1; ; n++ {
+		target, err = s.take(ctx, req.Page, func(ctx context.Context) (reader.Rows, error) {
+			return s.reader.Read(ctx, reader.Query{Read: req.Read})
 		})
 		if !bt.Transient(err) || n == attempts || bt.Sleep(ctx, pause.NextBackOff()) != nil {
 			break
 		}
 	}
 	met, suspects := s.differing(state, req, source, target)
-	var verdicts []mirror.Verdict
+	var verdicts []compare.Verdict
 	if err == nil && len(suspects) > 0 {
 		verdicts, err = s.recheck(ctx, req, suspects)
 	}
@@ -83,7 +85,7 @@ func (s *Shadow) compare(ctx context.Context, req request) {
 		return
 	}
 	for i, verdict := range verdicts {
-		if tenant, _ := s.m.Tenants.Of(suspects[i]); verdict.Mismatch() && met[tenant] {
+		if tenant, _ := s.tenants.Of(suspects[i]); verdict.Mismatch() && met[tenant] {
 			delete(met, tenant)
 			s.suspect(mismatch{tenant: tenant, key: suspects[i], verdict: verdict, standing: state.Of(tenant), at: time.Now()})
 		}
@@ -100,21 +102,21 @@ func (s *Shadow) compare(ctx context.Context, req request) {
 const maxFilterChecks = 3
 
 // recheck judges rows whose answers differed. Where the rows are equal, the filter may yet be at fault.
-func (s *Shadow) recheck(ctx context.Context, req request, keys []string) ([]mirror.Verdict, error) {
-	verdicts, err := s.m.Compare(ctx, keys)
+func (s *Shadow) recheck(ctx context.Context, req request, keys []string) ([]compare.Verdict, error) {
+	verdicts, err := s.comparer.Compare(ctx, keys)
 	if err != nil || req.Filter == nil {
 		return verdicts, err
 	}
 	for i, key := range keys[:min(len(keys), maxFilterChecks)] {
-		if verdicts[i] != mirror.Equal {
+		if verdicts[i] != compare.Equal {
 			continue
 		}
-		differs, err := s.m.FilterDiffers(ctx, key, req.Filter)
+		differs, err := s.comparer.FilterDiffers(ctx, key, req.Filter)
 		if err != nil {
 			return nil, err
 		}
 		if differs {
-			verdicts[i] = mirror.Different
+			verdicts[i] = compare.Different
 		}
 	}
 	return verdicts, nil
@@ -126,7 +128,7 @@ func (s *Shadow) differing(state *log.State, req request, source, target answer)
 	if req.single {
 		met[req.tenant] = true
 	}
-	join := mirror.NewJoin(mirror.Slice(source.entries), mirror.Slice(target.entries), req.Reversed)
+	join := reader.NewJoin(reader.Slice(source.entries), reader.Slice(target.entries), req.Reversed)
 	for left, right := len(source.entries), len(target.entries); (left > 0 || !source.cut) && (right > 0 || !target.cut); {
 		src, tgt, err := join.Next()
 		if err != nil {
@@ -138,15 +140,15 @@ func (s *Shadow) differing(state *log.State, req request, source, target answer)
 		if src != nil {
 			left--
 		} else {
-			src = &mirror.Entry{}
+			src = &reader.Entry{}
 			src.Key = tgt.Key
 		}
-		tenant, fits := s.m.Tenants.Of(src.Key)
+		tenant, fits := s.tenants.Of(src.Key)
 		if !fits || !Shadowed(state.Rung(tenant)) {
 			continue
 		}
 		met[tenant] = true
-		if (tgt == nil || !tgt.Dirty) && s.m.Diff(src.Row, tgt).Mismatch() && len(suspects) < maxRows {
+		if (tgt == nil || !tgt.Dirty) && s.comparer.Diff(src.Row, tgt).Mismatch() && len(suspects) < maxRows {
 			suspects = append(suspects, src.Key)
 		}
 	}
@@ -155,7 +157,7 @@ func (s *Shadow) differing(state *log.State, req request, source, target answer)
 
 func (s *Shadow) suspect(p mismatch) {
 	// Just after the move to verify, writes that left no intent are still being copied.
-	cfg := s.m.Config
+	cfg := s.cfg
 	if !p.standing.Swept && cfg.Now().Sub(p.standing.VerifyAt) < cfg.Timing.Settle() {
 		return
 	}
@@ -189,7 +191,7 @@ func (s *Shadow) time(state *log.State, tenant string, source, target time.Durat
 		t.Source.Observe(source)
 		t.Target.Observe(target)
 	})
-	cfg := s.m.Config
+	cfg := s.cfg
 	migration := metrics.Tag{Key: metrics.TagMigration, Value: cfg.Name}
 	cfg.Metrics.Timing(metrics.ShadowLatency, source, migration, metrics.Tag{Key: metrics.TagSide, Value: "source"})
 	cfg.Metrics.Timing(metrics.ShadowLatency, target, migration, metrics.Tag{Key: metrics.TagSide, Value: "target"})

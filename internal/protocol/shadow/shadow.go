@@ -12,10 +12,14 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/btmigrate/btmigrate/config"
 	"github.com/btmigrate/btmigrate/internal/bigtable/bt"
+	"github.com/btmigrate/btmigrate/internal/control"
 	"github.com/btmigrate/btmigrate/internal/control/evidence"
 	"github.com/btmigrate/btmigrate/internal/control/log"
-	"github.com/btmigrate/btmigrate/internal/mirror"
+	"github.com/btmigrate/btmigrate/internal/protocol"
+	"github.com/btmigrate/btmigrate/internal/protocol/compare"
+	"github.com/btmigrate/btmigrate/internal/protocol/reader"
 	"github.com/btmigrate/btmigrate/metrics"
 	"github.com/btmigrate/btmigrate/tenants"
 )
@@ -33,7 +37,12 @@ const (
 
 // Shadow is one proxy's shadow reader. It is safe for concurrent use.
 type Shadow struct {
-	m        *mirror.Mirror
+	cfg      *config.Config
+	source   *bt.Table
+	tenants  *tenants.Resolver
+	reader   *reader.Reader
+	comparer *compare.Comparer
+	lease    *control.Member
 	recorder *evidence.Recorder
 	queue    chan request
 	stop     context.CancelFunc
@@ -57,14 +66,17 @@ type request struct {
 // of a proxy that has already seen a rollback and writes without intents.
 type mismatch struct {
 	tenant, key string
-	verdict     mirror.Verdict
+	verdict     compare.Verdict
 	standing    log.Standing // when the comparison began
 	at          time.Time
 }
 
 // New returns a shadow reader that queues reads until it is started.
-func New(m *mirror.Mirror, recorder *evidence.Recorder) *Shadow {
-	return &Shadow{m: m, recorder: recorder, queue: make(chan request, queueSize)}
+func New(m *protocol.Migration, lease *control.Member, recorder *evidence.Recorder) *Shadow {
+	return &Shadow{
+		cfg: &m.Config, source: m.Tables.Source, tenants: m.Mapper.Tenants, reader: m.Reader, comparer: m.Comparer,
+		lease: lease, recorder: recorder, queue: make(chan request, queueSize),
+	}
 }
 
 // Start starts the workers. The caller must call Close.
@@ -100,7 +112,7 @@ func (s *Shadow) Offer(state *log.State, read bt.Read, tenant string, single boo
 	if single {
 		counter = s.recorder.For(state, tenant)
 	}
-	picked := counter.Shadowed.Load() < firstReads || rand.Float64() < s.m.Config.Shadow.Sample ||
+	picked := counter.Shadowed.Load() < firstReads || rand.Float64() < s.cfg.Shadow.Sample ||
 		(single && state.Rung(tenant) == tenants.RungSwitchRead && s.overdue(counter))
 	if !picked || len(s.queue) == queueSize {
 		return
@@ -122,14 +134,14 @@ func (s *Shadow) Offer(state *log.State, read bt.Read, tenant string, single boo
 // overdue picks a read of a tenant that the sample has passed over for two polls, so that the guard
 // soon hears of wrong answers however quiet the tenant is. It picks a few reads a poll at most.
 func (s *Shadow) overdue(c *evidence.Counter) bool {
-	return s.m.Config.Shadow.Sample > 0 && s.polls.Load()-c.ShadowedAt.Load() >= 2 && s.extra.Add(1) <= extraPerPoll
+	return s.cfg.Shadow.Sample > 0 && s.polls.Load()-c.ShadowedAt.Load() >= 2 && s.extra.Add(1) <= extraPerPoll
 }
 
 // Confirm records the mismatches that the log has since borne out. Call it once a poll.
 func (s *Shadow) Confirm(ctx context.Context) {
 	s.polls.Add(1)
 	s.extra.Store(0)
-	view := s.m.Member.View()
+	view := s.lease.View()
 	var due []mismatch
 	s.mu.Lock()
 	s.pending = slices.DeleteFunc(s.pending, func(p mismatch) bool {
@@ -147,9 +159,9 @@ func (s *Shadow) Confirm(ctx context.Context) {
 			switch {
 			case !p.standing.Swept:
 				t.Unswept++
-			case p.verdict == mirror.Missing:
+			case p.verdict == compare.Missing:
 				t.Missing++
-			case p.verdict == mirror.Extra:
+			case p.verdict == compare.Extra:
 				t.Extra++
 			default:
 				t.Different++
@@ -161,12 +173,12 @@ func (s *Shadow) Confirm(ctx context.Context) {
 		s.count(metrics.ShadowCompared, view.Subject(p.tenant))
 		s.count(metrics.ShadowMismatched, view.Subject(p.tenant), metrics.Tag{Key: metrics.TagKind, Value: p.verdict.String()})
 		if i < 3 { // a few keys a poll are enough to inspect
-			s.m.Config.Logger.ErrorContext(ctx, "a shadow read found a mismatch", "tenant", p.tenant, "key", p.key, "kind", p.verdict.String())
+			s.cfg.Logger.ErrorContext(ctx, "a shadow read found a mismatch", "tenant", p.tenant, "key", p.key, "kind", p.verdict.String())
 		}
 	}
 }
 
 func (s *Shadow) count(name, tenant string, tags ...metrics.Tag) {
-	s.m.Config.Metrics.Count(name, 1, append(tags,
-		metrics.Tag{Key: metrics.TagMigration, Value: s.m.Config.Name}, metrics.Tag{Key: metrics.TagTenant, Value: tenant})...)
+	s.cfg.Metrics.Count(name, 1, append(tags,
+		metrics.Tag{Key: metrics.TagMigration, Value: s.cfg.Name}, metrics.Tag{Key: metrics.TagTenant, Value: tenant})...)
 }

@@ -174,7 +174,7 @@ func (w *world) maybeEpisode(d dice, hot string) {
 	}
 }
 
-var tables = []string{testbed.Source, testbed.Target, testbed.Target, testbed.Control, testbed.Journal, ""}
+var faultyTables = []string{testbed.Source, testbed.Target, testbed.Target, testbed.Control, testbed.Journal, ""}
 
 func (w *world) episode(d dice, length time.Duration) {
 	s, until := pick(d, w.fleet...), time.Now().Add(length)
@@ -184,7 +184,7 @@ func (w *world) episode(d dice, length time.Duration) {
 	w.note(p.name, "episode: %s, for %v", kind, length)
 	switch kind {
 	case "sick table":
-		t := trouble{seat: pick(d, "", s.name), table: pick(d, tables...), share: pick(d, 0.2, 0.5, 1), until: until}
+		t := trouble{seat: pick(d, "", s.name), table: pick(d, faultyTables...), share: pick(d, 0.2, 0.5, 1), until: until}
 		t.mishaps = pick(d, mishaps, []mishap{pick(d, mishaps...)}, []mishap{late, slowRequest}, []mishap{denied})
 		t.method = pick(d, "", "", "ReadRows", "CheckAndMutateRow", "/MutateRow")
 		w.note("network", "%+v", t)

@@ -9,7 +9,7 @@ import (
 
 	"github.com/btmigrate/btmigrate/internal/bigtable/bt"
 	"github.com/btmigrate/btmigrate/internal/control/log"
-	"github.com/btmigrate/btmigrate/internal/mirror"
+	"github.com/btmigrate/btmigrate/internal/protocol/reader"
 	"github.com/btmigrate/btmigrate/internal/testing/testbed"
 	"github.com/btmigrate/btmigrate/tenants"
 )
@@ -79,7 +79,7 @@ func (w *world) damageTarget(d dice) {
 	case targetEmptied:
 		w.must(w.admin.DropAllRows(ctx, testbed.Target))
 	case targetFamilyLost:
-		w.watch.lostFamily = pick(d, w.watch.mirror.Shape().Target.Families...).Name
+		w.watch.lostFamily = pick(d, w.watch.migration.Mapper.Shape().Target.Families...).Name
 		w.must(w.admin.DeleteColumnFamily(ctx, testbed.Target, w.watch.lostFamily))
 	default:
 		rows := []string{w.targetRow(pick(d, keys...)), w.targetRow(pick(d, keys...))}
@@ -99,13 +99,13 @@ func (w *world) damageTarget(d dice) {
 }
 
 func (w *world) targetRow(key string) string {
-	slot, err := w.watch.mirror.Layout.Locate(key)
+	slot, err := w.watch.migration.Mapper.Layout.Locate(key)
 	w.must(err)
 	return slot.Row
 }
 
 // lookAtHarm follows a harmed row until it is mended or lost.
-func (w *world) lookAtHarm(h *harm, state *log.State, target mirror.Entry) {
+func (w *world) lookAtHarm(h *harm, state *log.State, target reader.Entry) {
 	key, now := target.Key, w.now()
 	source, equal := w.compare(target)
 	standing := state.Of(key[:1])
@@ -160,7 +160,7 @@ func (w *world) targetIsBroken() bool {
 		schema := w.schemaOf(w.cfg.Target)
 		return schema.Family(w.watch.lostFamily) == nil
 	}
-	marker, _ := w.watch.mirror.ReadMarker(context.Background(), w.watch.mirror.Target) // a table that is gone has none
+	marker, _ := w.watch.migration.Pairing.ReadMarker(context.Background(), w.watch.migration.Tables.Target) // a table that is gone has none
 	return marker == nil
 }
 

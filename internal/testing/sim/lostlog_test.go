@@ -62,7 +62,7 @@ func (w *world) loseLog(d dice) {
 
 // refold reads the whole of a log that may have gaps, and returns nil if it cannot be followed.
 func (w *world) refold() *log.State {
-	entries, err := w.watch.mirror.Control.History(context.Background())
+	entries, err := w.watch.migration.Tables.Control.History(context.Background())
 	if err != nil {
 		return nil
 	}

@@ -13,7 +13,8 @@ import (
 	"github.com/btmigrate/btmigrate/emulator"
 	"github.com/btmigrate/btmigrate/internal/control"
 	"github.com/btmigrate/btmigrate/internal/control/log"
-	"github.com/btmigrate/btmigrate/internal/mirror"
+	"github.com/btmigrate/btmigrate/internal/protocol"
+	"github.com/btmigrate/btmigrate/internal/protocol/tables"
 	"github.com/btmigrate/btmigrate/internal/testing/testbed"
 	"github.com/btmigrate/btmigrate/row"
 	"github.com/btmigrate/btmigrate/tenants"
@@ -84,9 +85,10 @@ func TestRuleAnAcknowledgementWaitsForTheEvidence(t *testing.T) {
 			}
 			return nil
 		}
-		m, err := mirror.Open(s.Ctx, s.As("unlucky"), mirror.Serving)
+		m, err := protocol.Open(s.Ctx, s.As("unlucky"), tables.Serving)
 		s.Must(err)
-		s.Must(m.Join(s.Ctx, "withholder", tenants.Proxy, control.Hooks{BeforeAck: publish}))
+		_, err = m.Join(s.Ctx, "withholder", tenants.Proxy, control.Hooks{BeforeAck: publish})
+		s.Must(err)
 		s.t.Cleanup(func() { s.check(m.Close(context.Background())) })
 		seq := s.Append(log.Entry{Kind: log.KindMove, Tenants: []string{"acme"}, To: tenants.RungReplicate}).Seq
 		for _, wantBehind := range []int{1, 0} {

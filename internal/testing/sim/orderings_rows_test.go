@@ -13,7 +13,7 @@ import (
 
 	"github.com/btmigrate/btmigrate/cutover"
 	"github.com/btmigrate/btmigrate/emulator"
-	"github.com/btmigrate/btmigrate/internal/mirror"
+	"github.com/btmigrate/btmigrate/internal/protocol/mapper"
 	"github.com/btmigrate/btmigrate/internal/testing/testbed"
 	"github.com/btmigrate/btmigrate/tenants"
 )
@@ -30,7 +30,7 @@ func (s *stage) expectCells(app *testbed.App, family string, want int) {
 
 func TestRuleFinishHearsOfARowThatIsHalfCopied(t *testing.T) {
 	const width = 20
-	defer mirror.NarrowParts(width / 2)()
+	defer mapper.NarrowParts(width / 2)()
 	playUnder(t, "copy", tenants.SwitchRead, func(s *stage) {
 		wide := bigtable.NewMutation()
 		for i := range width {

@@ -85,7 +85,7 @@ func (w *world) changeSchema(d dice) {
 
 // followSchema notes the entry that ends a change.
 func (w *world) followSchema(state *log.State) {
-	w.must(w.watch.mirror.Assume(state.Schema))
+	w.must(w.watch.migration.Mapper.Assume(state.Schema))
 	if !state.Changing && w.upset.changesSchema() && w.schema.followed.Load() == 0 {
 		w.schema.lastBefore.Store(w.lastValueBy(w.now()))
 		w.schema.followed.Store(int64(w.now()))

@@ -10,7 +10,9 @@ import (
 	"github.com/btmigrate/btmigrate/cutover"
 	"github.com/btmigrate/btmigrate/emulator"
 	"github.com/btmigrate/btmigrate/internal/control"
-	"github.com/btmigrate/btmigrate/internal/mirror"
+	"github.com/btmigrate/btmigrate/internal/protocol"
+	"github.com/btmigrate/btmigrate/internal/protocol/rowsync"
+	"github.com/btmigrate/btmigrate/internal/protocol/tables"
 	"github.com/btmigrate/btmigrate/internal/testing/testbed"
 	"github.com/btmigrate/btmigrate/tenants"
 )
@@ -91,11 +93,12 @@ func (s *stage) finish() {
 
 // worker joins under the unlucky proxy's name, and returns a function that syncs the row.
 func (s *stage) worker() (sync func()) {
-	m, err := mirror.Open(s.Ctx, s.As("unlucky"), mirror.Batch)
+	m, err := protocol.Open(s.Ctx, s.As("unlucky"), tables.Batch)
 	s.Must(err)
-	s.Must(m.Join(s.Ctx, control.NewMemberID(), tenants.Worker, control.Hooks{}))
+	member, err := m.Join(s.Ctx, control.NewMemberID(), tenants.Worker, control.Hooks{})
+	s.Must(err)
 	s.t.Cleanup(func() { s.check(m.Close(context.Background())) })
-	return func() { m.Sync(s.Ctx, []mirror.Change{{Key: key}}) }
+	return func() { member.Syncer.Sync(s.Ctx, []rowsync.Change{{Key: key}}) }
 }
 
 // hold starts do, and parks the first call that m matches.

@@ -9,7 +9,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/btmigrate/btmigrate/emulator"
-	"github.com/btmigrate/btmigrate/internal/mirror"
+	"github.com/btmigrate/btmigrate/internal/protocol/meta"
 	"github.com/btmigrate/btmigrate/internal/testing/testbed"
 )
 
@@ -23,7 +23,7 @@ var errRefused = status.Error(codes.FailedPrecondition, refusalText)
 func setsRefusedValue(muts []*pb.Mutation) bool {
 	return slices.ContainsFunc(muts, func(m *pb.Mutation) bool {
 		cell := m.GetSetCell()
-		return cell.GetFamilyName() != mirror.MetaFamily && bytes.Contains(cell.GetValue(), encode(refusedBits)[:5])
+		return cell.GetFamilyName() != meta.Family && bytes.Contains(cell.GetValue(), encode(refusedBits)[:5])
 	})
 }
 

@@ -16,7 +16,9 @@ import (
 
 	"github.com/btmigrate/btmigrate/internal/bigtable/bt"
 	"github.com/btmigrate/btmigrate/internal/control/log"
-	"github.com/btmigrate/btmigrate/internal/mirror"
+	"github.com/btmigrate/btmigrate/internal/protocol"
+	"github.com/btmigrate/btmigrate/internal/protocol/meta"
+	"github.com/btmigrate/btmigrate/internal/protocol/reader"
 	"github.com/btmigrate/btmigrate/internal/testing/testbed"
 	"github.com/btmigrate/btmigrate/row"
 	"github.com/btmigrate/btmigrate/tenants"
@@ -24,11 +26,11 @@ import (
 
 // watch checks the invariants by reading the tables after each write, before any other call lands.
 type watch struct {
-	mirror   *mirror.Mirror
-	request  proto.Message    // of the call that is being applied
-	moved    map[string]bool  // the rows that have been at home in the target
-	provenAt map[string]int64 // the entry since which each tenant has stood proven
-	stopped  map[string]bool  // the tenants that have been at stop-write
+	migration *protocol.Migration
+	request   proto.Message    // of the call that is being applied
+	moved     map[string]bool  // the rows that have been at home in the target
+	provenAt  map[string]int64 // the entry since which each tenant has stood proven
+	stopped   map[string]bool  // the tenants that have been at stop-write
 
 	appendedAt map[int64]time.Duration // by entry
 	// logInDoubt is set from the loss of the log until its rebuild. The rungs then say nothing.
@@ -40,9 +42,9 @@ type watch struct {
 	lostFamily string
 }
 
-func newWatch(m *mirror.Mirror) watch {
+func newWatch(m *protocol.Migration) watch {
 	return watch{
-		mirror: m, moved: map[string]bool{}, provenAt: map[string]int64{}, stopped: map[string]bool{},
+		migration: m, moved: map[string]bool{}, provenAt: map[string]int64{}, stopped: map[string]bool{},
 		appendedAt: map[int64]time.Duration{}, harms: map[string]*harm{}, lost: map[string]bool{},
 	}
 }
@@ -79,7 +81,7 @@ func (w *world) land(c *call) {
 		w.checkRows(keys)
 	case c.table == testbed.Target:
 		held := slices.DeleteFunc(w.keys(), func(key string) bool {
-			slot, err := w.watch.mirror.Layout.Locate(key)
+			slot, err := w.watch.migration.Mapper.Layout.Locate(key)
 			return err != nil || !slices.Contains(keys, slot.Row)
 		})
 		w.leaveTrail(c, held)
@@ -109,7 +111,7 @@ func isPart(req proto.Message) bool {
 	sets := func(prefix string) bool {
 		return slices.ContainsFunc(muts, func(m *pb.Mutation) bool {
 			cell := m.GetSetCell()
-			return cell.GetFamilyName() == mirror.MetaFamily && bytes.HasPrefix(cell.GetColumnQualifier(), []byte(prefix))
+			return cell.GetFamilyName() == meta.Family && bytes.HasPrefix(cell.GetColumnQualifier(), []byte(prefix))
 		})
 	}
 	return sets("i") && sets("t")
@@ -140,7 +142,7 @@ func (w *world) checkRows(keys []string) {
 	if len(keys) == 0 || state.Finished() {
 		return
 	}
-	targets, err := w.watch.mirror.Lookup(context.Background(), keys, mirror.Query{})
+	targets, err := w.watch.migration.Reader.Lookup(context.Background(), keys, reader.Query{})
 	w.must(err)
 	for i, target := range targets {
 		key := keys[i]
@@ -161,8 +163,8 @@ func (w *world) checkRows(keys []string) {
 }
 
 // compare returns the source's cells, and whether the target has the same.
-func (w *world) compare(target mirror.Entry) (source []row.Cell, equal bool) {
-	found, err := w.watch.mirror.Source.Row(context.Background(), target.Key, nil)
+func (w *world) compare(target reader.Entry) (source []row.Cell, equal bool) {
+	found, err := w.watch.migration.Tables.Source.Row(context.Background(), target.Key, nil)
 	w.must(err)
 	source = w.comparable(found.Cells)
 	return source, row.Equal(source, w.comparable(target.Cells))
@@ -170,14 +172,14 @@ func (w *world) compare(target mirror.Entry) (source []row.Cell, equal bool) {
 
 func (w *world) journalled(key string) (found bool) {
 	keys := bt.Points([]string{key})
-	w.must(w.watch.mirror.EachJournalled(context.Background(), keys, func(string, []mirror.Intent) error {
+	w.must(w.watch.migration.Journal.Each(context.Background(), keys, func(string, []meta.Intent) error {
 		found = true
 		return nil
 	}))
 	return found
 }
 
-func (w *world) checkEqual(state *log.State, target mirror.Entry) {
+func (w *world) checkEqual(state *log.State, target reader.Entry) {
 	source, equal := w.compare(target)
 	rung := state.Rung(target.Key[:1])
 	if !equal && (rung >= tenants.RungSwitchRead || !w.journalled(target.Key)) {
@@ -208,7 +210,7 @@ func (w *world) watchControl(c *call, keys []string) {
 }
 
 func (w *world) followLog(by *process, before *log.State, key string) {
-	rec, err := w.watch.mirror.Control.Get(context.Background(), key)
+	rec, err := w.watch.migration.Tables.Control.Get(context.Background(), key)
 	w.must(err)
 	e, err := log.DecodeEntry(rec.Value)
 	w.must(err)

@@ -15,7 +15,9 @@ import (
 	"github.com/btmigrate/btmigrate/emulator"
 	"github.com/btmigrate/btmigrate/internal/bigtable/bt"
 	"github.com/btmigrate/btmigrate/internal/control/log"
-	"github.com/btmigrate/btmigrate/internal/mirror"
+	"github.com/btmigrate/btmigrate/internal/protocol"
+	"github.com/btmigrate/btmigrate/internal/protocol/mapper"
+	"github.com/btmigrate/btmigrate/internal/protocol/tables"
 	"github.com/btmigrate/btmigrate/internal/testing/testbed"
 	"github.com/btmigrate/btmigrate/row"
 	"github.com/btmigrate/btmigrate/tenants"
@@ -83,7 +85,7 @@ func newWorld(t *testing.T, s scenario, r *record) *world {
 	must(err)
 	source := &bigtable.TableConf{TableID: testbed.Source, ColumnFamilies: s.firstFamilies()}
 	must(w.admin.CreateTableFromConf(ctx, source))
-	t.Cleanup(mirror.NarrowParts(s.partSize))
+	t.Cleanup(mapper.NarrowParts(s.partSize))
 
 	s.configure(&w.cfg)
 	w.cfg.Dial = func(context.Context, config.Table) (grpc.ClientConnInterface, error) { return w.direct, nil }
@@ -92,7 +94,7 @@ func newWorld(t *testing.T, s scenario, r *record) *world {
 	must(w.fill(w.table(testbed.Source)))
 	_, err = cutover.Init(ctx, w.cfg)
 	must(err)
-	m, err := mirror.Open(ctx, w.cfg, mirror.Serving)
+	m, err := protocol.Open(ctx, w.cfg, tables.Serving)
 	must(err)
 	state, err := m.Load(ctx)
 	must(err)

@@ -1,0 +1,134 @@
+// Package mapper turns source rows into what the target stores, and back. It knows the layout, the
+// exclusions and the source's families, and does no I/O.
+package mapper
+
+import (
+	"fmt"
+	"slices"
+	"sync/atomic"
+
+	pb "cloud.google.com/go/bigtable/apiv2/bigtablepb"
+
+	"github.com/btmigrate/btmigrate/config"
+	"github.com/btmigrate/btmigrate/internal/bigtable/exclude"
+	"github.com/btmigrate/btmigrate/internal/control/log"
+	"github.com/btmigrate/btmigrate/internal/protocol/meta"
+	"github.com/btmigrate/btmigrate/layout"
+	"github.com/btmigrate/btmigrate/row"
+	"github.com/btmigrate/btmigrate/tenants"
+)
+
+// Mapper maps the rows of one migration. It is safe for concurrent use.
+type Mapper struct {
+	Config  config.Config
+	Layout  *layout.Mapping
+	Rules   *exclude.Rules
+	Tenants *tenants.Resolver
+
+	shape atomic.Pointer[Shape]
+}
+
+// New returns the mapper of cfg, which must be resolved. It knows no family until it follows a log.
+func New(cfg config.Config) (_ *Mapper, err error) {
+	m := &Mapper{Config: cfg}
+	m.shape.Store(&Shape{Data: meta.Data})
+	if m.Layout, err = cfg.Mapping(); err != nil {
+		return nil, err
+	}
+	if m.Rules, err = exclude.New(cfg.Exclude.Spec()); err != nil {
+		return nil, err
+	}
+	if m.Tenants, err = tenants.NewResolver(cfg.Key); err != nil {
+		return nil, err
+	}
+	return m, nil
+}
+
+// Shape is what follows from the source's schema. It never changes once made.
+type Shape struct {
+	// Source is the source's schema, and Kept the same without the excluded families.
+	Source, Kept row.Schema
+	// Target holds the target's data families.
+	Target row.Schema
+	// Keep is the exclusions of cells as a filter, or nil.
+	Keep *pb.RowFilter
+
+	// Order lists the source's families as it returns them, or is nil if that is by name.
+	Order []string
+
+	// Misordered means that a target which holds the same families returns them in another order.
+	Misordered  bool
+	newFamilies []string
+	// dropped lists the families whose cells are hidden in the target, and Data passes all others.
+	dropped []string
+	Data    *pb.RowFilter
+	// Collects means that GC rules are applied here, as Bigtable cannot see the cells.
+	Collects   bool
+	aggregates bool
+}
+
+// Shape returns the schemas as the log last gave them.
+func (m *Mapper) Shape() *Shape { return m.shape.Load() }
+
+// NewShape derives the shape for a source of that schema.
+func (m *Mapper) NewShape(source row.Schema) (_ *Shape, err error) {
+	s := &Shape{Source: source, Kept: m.Rules.Schema(source), Keep: m.Rules.Filter(), Data: meta.Data}
+	if s.Target, err = m.Layout.Schema(s.Kept); err != nil {
+		return nil, err
+	}
+	if source.Family(meta.Family) != nil || s.Target.Family(meta.Family) != nil {
+		return nil, fmt.Errorf("the family name %q is reserved for the migration's own use", meta.Family)
+	}
+	s.aggregates = slices.ContainsFunc(s.Target.Families, func(f row.Family) bool { return f.Aggregate })
+	s.Collects = !m.Layout.Native() && slices.ContainsFunc(s.Kept.Families, func(f row.Family) bool { return !f.GC.IsZero() })
+	return s, nil
+}
+
+// Assume takes the source to have this schema, in place of [Mapper.Follow], so that rows can be
+// encoded before the migration has a log.
+func (m *Mapper) Assume(source row.Schema) error {
+	return m.setFamilies(log.Families{Schema: source})
+}
+
+// Follow takes on the families that the log gives.
+func (m *Mapper) Follow(state *log.State) error {
+	families := state.Families
+	if state.Finished() && m.Layout.Native() { // the target's families are now its owner's affair
+		families.Dropped = nil
+	}
+	return m.setFamilies(families)
+}
+
+func (m *Mapper) setFamilies(families log.Families) error {
+	shape, err := m.NewShape(families.Schema)
+	if err != nil {
+		return err
+	}
+	shape.newFamilies = families.NewFamilies
+	shape.dropped = families.Dropped
+	shape.Misordered = m.Layout.Native() && families.Order.TargetDiffers()
+	if order := families.Order.Families(); !slices.IsSorted(order) {
+		shape.Order = order
+	}
+	shape.Data = exclude.AllBut(append([]string{meta.Family}, families.Dropped...)...)
+	m.shape.Store(shape)
+	return nil
+}
+
+// Knows reports whether cells of a source family can be copied.
+func (s *Shape) Knows(family string) bool {
+	return s.Kept.Family(family) != nil && !slices.Contains(s.newFamilies, family)
+}
+
+// Hides reports whether the application must not reach a family of the target.
+func (s *Shape) Hides(family string) bool {
+	return family == meta.Family || slices.Contains(s.dropped, family)
+}
+
+// withoutDropped removes the cells of dropped families, in place.
+func (s *Shape) withoutDropped(cells []row.Cell) []row.Cell {
+	if len(s.dropped) == 0 {
+		return cells
+	}
+	return slices.DeleteFunc(cells, func(c row.Cell) bool { return s.Hides(c.Family) })
+}

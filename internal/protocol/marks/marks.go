@@ -1,0 +1,170 @@
+package marks
+
+import (
+	"context"
+	"fmt"
+	"math/bits"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/btmigrate/btmigrate/config"
+	"github.com/btmigrate/btmigrate/internal/bigtable/bt"
+	"github.com/btmigrate/btmigrate/internal/control"
+	"github.com/btmigrate/btmigrate/internal/protocol/meta"
+	"github.com/btmigrate/btmigrate/internal/protocol/tables"
+	"github.com/btmigrate/btmigrate/row"
+	"github.com/btmigrate/btmigrate/tenants"
+)
+
+// Store reads and writes the marks of one target. It is safe for concurrent use.
+type Store struct {
+	cfg     *config.Config
+	tables  *tables.Tables
+	tenants *tenants.Resolver
+	strays  sync.Map // tenants that are known to be marked
+	leads   sync.Map // by family, the lead that the target is known to have been told of
+}
+
+// NewStore returns the marks of a migration's target.
+func NewStore(t *tables.Tables, r *tenants.Resolver) *Store {
+	return &Store{cfg: &t.Config, tables: t, tenants: r}
+}
+
+// MarkStray makes one attempt to mark the tenant, if any, among whose rows key lies.
+func (s *Store) MarkStray(ctx context.Context, key string) error {
+	tenant, ok := s.tenants.OfPrefix(key)
+	if !ok {
+		return nil
+	}
+	return s.tables.Target.Mutate(ctx, meta.StrayKey(tenant), bt.Set(meta.Family, []byte(meta.StrayColumn), 0, []byte{meta.Format}))
+}
+
+// MarkStrayOnce is [Store.MarkStray], unless this process knows of the tenant's mark.
+func (s *Store) MarkStrayOnce(ctx context.Context, key string) error {
+	tenant, _ := s.tenants.OfPrefix(key)
+	if s.KnownStrays(tenant) {
+		return nil
+	}
+	err := s.MarkStray(ctx, key)
+	if err == nil {
+		s.strays.Store(tenant, true)
+	}
+	return err
+}
+
+// KnownStrays reports whether this process knows that a tenant is marked.
+func (s *Store) KnownStrays(tenant string) bool {
+	_, marked := s.strays.Load(tenant)
+	return marked
+}
+
+// HasStrays reports whether the source may hold strays among a tenant's rows. via is the target.
+func (s *Store) HasStrays(ctx context.Context, tenant string, via *bt.Table, opts bt.ReadOptions) (has bool, err error) {
+	if s.KnownStrays(tenant) {
+		return true, nil
+	}
+	read := bt.Read{Ranges: []row.Range{row.Point(meta.StrayKey(tenant))}, Filter: bt.Column(meta.Family, meta.StrayColumn), ReadOptions: opts}
+	err = via.Each(ctx, read, func(row.Row) error {
+		has = true
+		s.strays.Store(tenant, true)
+		return nil
+	})
+	return has, err
+}
+
+// raise makes one attempt to put a cell of that timestamp into a meta column, of which only the newest
+// cell counts. So the figure that it stands for never falls, in whatever order requests land.
+func (s *Store) raise(ctx context.Context, key, column string, timestamp int64, note string) error {
+	return s.tables.Target.Mutate(ctx, key,
+		bt.DeleteColumn(meta.Family, []byte(column), 0, timestamp),
+		bt.Set(meta.Family, []byte(column), timestamp, append([]byte{meta.Format}, note...)))
+}
+
+func (s *Store) newest(ctx context.Context, key string) ([]row.Cell, error) {
+	r, err := bt.Retry(ctx, s.cfg.Timing.WriteTimeout, func(ctx context.Context) (row.Row, error) {
+		return s.tables.Target.Row(ctx, key, bt.Chain(meta.Any, bt.Latest))
+	})
+	if err != nil {
+		return nil, fmt.Errorf("read %s: %w", s.tables.Target.Name, err)
+	}
+	if slices.ContainsFunc(r.Cells, func(c row.Cell) bool { return len(c.Value) == 0 || c.Value[0] != meta.Format }) {
+		return nil, meta.ErrMalformed
+	}
+	return r.Cells, nil
+}
+
+// A late write is one that the check of the rows before finishing may have missed, and must not: that of
+// a key which fits no tenant, or one that makes a clean row dirty. Its mark is made before it is sent, so
+// the mark stands whatever becomes of the member.
+const lateKey = meta.MarkerKey + "/late"
+
+// Late is the last such write of one kind.
+type Late struct {
+	Key string
+	// Unfit tells a key that fits no tenant from a row that was made dirty.
+	Unfit bool
+	// Until is when it can no longer land.
+	Until time.Time
+}
+
+// MarkLate makes one attempt to mark a late write, which is to be made as part of flight. Until everyone
+// is at stop-write no mark is needed, as the check waits for the flight itself.
+func (s *Store) MarkLate(ctx context.Context, flight control.Flight, key string) error {
+	if flight.Rung(tenants.Everyone) < tenants.RungStopWrite {
+		return nil
+	}
+	until := s.cfg.Now().Add(time.Until(flight.Deadline) + s.cfg.Timing.Grace)
+	column := meta.UnfitColumn
+	if _, fits := s.tenants.Of(key); fits {
+		column = meta.DirtiedColumn
+	}
+	return s.raise(ctx, lateKey, column, (until.UnixMilli()+1)*1000, key)
+}
+
+// LastLate returns the last late write of each kind.
+func (s *Store) LastLate(ctx context.Context) (writes []Late, err error) {
+	cells, err := s.newest(ctx, lateKey)
+	for _, c := range cells {
+		writes = append(writes, Late{
+			Key: string(c.Value[1:]), Unfit: string(c.Qualifier) == meta.UnfitColumn, Until: time.UnixMicro(c.Timestamp),
+		})
+	}
+	return writes, err
+}
+
+// A family's lead is how far in the future the application stamps its cells, as it may to set their
+// expiry. Only a timestamp beyond that shows that a cell was written after a given moment.
+const leadsKey = meta.MarkerKey + "/leads"
+
+// NoteLeads makes one attempt to tell the target of any lead in cells that it may not know of.
+func (s *Store) NoteLeads(ctx context.Context, cells []row.Cell) error {
+	now, grace := s.cfg.Now().UnixMicro(), s.cfg.Timing.Grace.Microseconds()
+	for i := range cells {
+		c := &cells[i]
+		if c.Timestamp <= now+grace {
+			continue
+		}
+		// Rounding up to a power of two, of at most 139 years, keeps the writes few.
+		lead := int64(1000) << min(bits.Len64(uint64(c.Timestamp-now)/1000), 42)
+		if known, ok := s.leads.Load(c.Family); ok && known.(int64) >= lead {
+			continue
+		}
+		if err := s.raise(ctx, leadsKey, meta.AheadPrefix+c.Family, lead, ""); err != nil {
+			return err
+		}
+		s.leads.Store(c.Family, lead)
+	}
+	return nil
+}
+
+// Leads returns the lead of each family that has one.
+func (s *Store) Leads(ctx context.Context) (map[string]time.Duration, error) {
+	cells, err := s.newest(ctx, leadsKey)
+	leads := map[string]time.Duration{}
+	for _, c := range cells {
+		leads[strings.TrimPrefix(string(c.Qualifier), meta.AheadPrefix)] = time.Duration(c.Timestamp) * time.Microsecond
+	}
+	return leads, err
+}

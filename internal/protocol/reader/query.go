@@ -1,0 +1,198 @@
+// Package reader reads the target in the source's terms: by source key, decoded, and in source order.
+package reader
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"io"
+	"slices"
+
+	pb "cloud.google.com/go/bigtable/apiv2/bigtablepb"
+
+	"github.com/btmigrate/btmigrate/config"
+	"github.com/btmigrate/btmigrate/internal/bigtable/bt"
+	"github.com/btmigrate/btmigrate/internal/bigtable/eval"
+	"github.com/btmigrate/btmigrate/internal/protocol/mapper"
+	"github.com/btmigrate/btmigrate/internal/protocol/meta"
+	"github.com/btmigrate/btmigrate/internal/protocol/tables"
+	"github.com/btmigrate/btmigrate/layout"
+	"github.com/btmigrate/btmigrate/row"
+)
+
+// Reader reads one target. It is safe for concurrent use.
+type Reader struct {
+	cfg    config.Config
+	tables *tables.Tables
+	mapper *mapper.Mapper
+}
+
+// New returns the reader of a migration's target.
+func New(t *tables.Tables, m *mapper.Mapper) *Reader {
+	return &Reader{cfg: t.Config, tables: t, mapper: m}
+}
+
+// LookupBatch is how many keys one request looks up.
+const LookupBatch = 100
+
+// Query is a read of the target in the source's terms: its ranges and its filter are the
+// application's.
+type Query struct {
+	bt.Read
+	// Homes asks for [Entry.Home] even when there is a filter.
+	Homes bool
+	// Finished says that the meta family may be gone, so that no filter may name it.
+	Finished bool
+	// Via, if set, is the target through a caller's app profile.
+	Via *bt.Table
+}
+
+// reading is a query made ready: the filter that Bigtable runs, and the one that runs here.
+type reading struct {
+	Query
+	m      *Reader
+	remote *pb.RowFilter
+	local  *eval.Filter
+}
+
+func (r *reading) target() *bt.Table { return cmp.Or(r.Via, r.m.tables.Target) }
+
+func (m *Reader) prepare(q Query) (r *reading, err error) {
+	r = &reading{Query: q, m: m}
+	if q.Filter == nil {
+		return r, nil
+	}
+	_, usesKey := eval.Shape(q.Filter)
+	shape := m.mapper.Shape()
+	if !m.mapper.Layout.Native() || (usesKey && !m.mapper.Layout.Identity()) || !mapper.Nests(q.Filter, 2, shape.Data) ||
+		(shape.Misordered && eval.UsesOrder(q.Filter).Cells) {
+		r.local, err = m.mapper.Compile(q.Filter)
+		return r, err
+	}
+	// The meta family is kept out of the caller's filter, so that its limits count only data.
+	switch data := bt.Chain(shape.Data, q.Filter); {
+	case q.Finished:
+		r.remote = data
+	case q.Homes:
+		r.remote = bt.Interleave(data, meta.OldestIntent, meta.AnySeal)
+	default:
+		r.remote = bt.Interleave(data, meta.OldestIntent)
+	}
+	return r, nil
+}
+
+// fill makes e the entry for key, whose slot holds stored, decoding into dst.
+func (r *reading) fill(e *Entry, dst []row.Cell, key string, stored []row.Cell, rowMeta *meta.Row) (err error) {
+	*e = Entry{Row: row.Row{Key: key}, Home: rowMeta.Home(key)}
+	if in, ok := rowMeta.IntentFor(key); ok {
+		e.Dirty, e.Expired = true, in.Expired(&r.m.cfg)
+	}
+	e.Cells, e.Err = r.m.mapper.Decode(dst, key, stored)
+	e.Cells = r.m.mapper.Live(e.Cells)
+	if r.local != nil && len(e.Cells) > 0 {
+		e.Cells, err = r.local.Apply(e.Row)
+	}
+	return err
+}
+
+// Read returns the rows of q that the target has cells or an intent for, in source order.
+func (m *Reader) Read(ctx context.Context, q Query) (Rows, error) {
+	r, err := m.prepare(q)
+	if err != nil || len(q.Ranges) == 0 {
+		return Slice(nil), err
+	}
+	if len(q.Ranges) > 1 || !q.Ranges[0].IsPoint() {
+		// If one set of ordered lanes covers all the ranges, each lane is one request.
+		hull := row.Range{Start: q.Ranges[0].Start, End: q.Ranges[len(q.Ranges)-1].End}
+		lanes, err := m.mapper.Layout.Cover(hull)
+		if err == nil && (len(lanes) <= 1 || slices.ContainsFunc(q.Ranges, func(r row.Range) bool { return !r.IsPoint() })) {
+			if rows, err := r.openLanes(ctx, lanes, q.Ranges); err == nil {
+				return rows, nil
+			}
+		}
+		if err := m.mapper.Servable(q.Ranges); err != nil {
+			return nil, err
+		}
+	}
+	return r.piecewise(ctx), nil
+}
+
+// openLanes reads the parts of lanes that hold the rows of ranges, and merges them.
+func (r *reading) openLanes(ctx context.Context, lanes, ranges []row.Range) (Rows, error) {
+	needed, filter := lanes, r.remote
+	if len(ranges) > 1 {
+		var slots []layout.Slot
+		needed = nil
+		for _, keys := range ranges {
+			if keys.IsPoint() {
+				if slot, err := r.m.mapper.Layout.Locate(keys.Start); err == nil {
+					needed, slots = append(needed, row.Point(slot.Row)), append(slots, slot)
+				} else if errors.Is(err, layout.ErrPanic) {
+					return nil, bt.Refusal(err)
+				}
+				continue
+			}
+			cover, err := r.m.mapper.Layout.Cover(keys)
+			if err != nil {
+				return nil, err
+			}
+			needed = append(needed, cover...)
+		}
+		if needed = row.Merge(needed); filter == nil && len(slots) == len(ranges) {
+			filter = r.m.mapper.SlotsFilter(slots) // a list of keys need not fetch their neighbours
+		}
+	}
+	var streams []Rows
+	for _, bounds := range lanes {
+		parts := []row.Range{bounds}
+		if len(ranges) > 1 {
+			parts = row.Clip(needed, bounds)
+		}
+		if len(parts) > 0 {
+			read := bt.Read{Ranges: parts, Filter: filter, Reversed: r.Reversed, Stats: r.Stats, ReadOptions: r.ReadOptions}
+			read.Heartbeats = r.Heartbeats && !r.m.mapper.Layout.Shared() // a shared row's key is no source key
+			streams = append(streams, &lane{reading: r, scanner: r.target().Scan(ctx, read), ranges: ranges})
+		}
+	}
+	if len(streams) == 0 {
+		return Slice(nil), r.checkUnsent()
+	}
+	return merge(streams, r.Reversed), nil
+}
+
+// checkUnsent validates the filter of a read that needs no request, as Bigtable would have.
+func (r *reading) checkUnsent() error {
+	_, err := eval.Compile(r.Filter)
+	return err
+}
+
+// piecewise reads one range, or one batch of keys, after another.
+func (r *reading) piecewise(ctx context.Context) Rows {
+	rest := r.Ranges
+	if r.Reversed {
+		rest = slices.Clone(rest)
+		slices.Reverse(rest)
+	}
+	return Chain(func() (Rows, error) {
+		if len(rest) == 0 {
+			return nil, io.EOF
+		}
+		var keys []string
+		for len(rest) > 0 && rest[0].IsPoint() && len(keys) < LookupBatch {
+			keys, rest = append(keys, rest[0].Start), rest[1:]
+		}
+		if len(keys) > 0 {
+			found, _, err := r.lookup(ctx, keys)
+			return Slice(slices.DeleteFunc(found, func(e Entry) bool { return e.absent() })), err
+		}
+		one := rest[:1]
+		rest = rest[1:]
+		lanes, err := r.m.mapper.Layout.Cover(one[0])
+		if err != nil {
+			return nil, bt.Refusal(err)
+		}
+		return r.openLanes(ctx, lanes, one)
+	})
+}
+
+func (e *Entry) absent() bool { return len(e.Cells) == 0 && !e.Dirty && e.Err == nil }

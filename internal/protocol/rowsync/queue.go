@@ -1,0 +1,288 @@
+package rowsync
+
+import (
+	"context"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/btmigrate/btmigrate/config"
+	"github.com/btmigrate/btmigrate/internal/base/interval"
+	"github.com/btmigrate/btmigrate/internal/bigtable/bt"
+	"github.com/btmigrate/btmigrate/internal/protocol/observe"
+	"github.com/btmigrate/btmigrate/tenants"
+)
+
+const (
+	syncWorkers = 8
+	// maxQueuedBytes bounds the memory of waiting syncs. Past it they are dropped, which is safe:
+	// the row stays dirty, or in the journal, until somebody meets its intent.
+	maxQueuedBytes = 32 << 20
+)
+
+// Queue runs a proxy's background syncs. Changes to one target row are merged while they wait,
+// and each row has at most one sync running. A lone change is synced at once, but changes that come
+// in quick succession are gathered for a hundredth of a poll, so that they share their two reads.
+type Queue struct {
+	cfg      *config.Config
+	syncer   *Syncer // set by Run
+	observer *observe.Observer
+	wake     chan struct{}
+
+	mu       sync.Mutex
+	tasks    map[string]*task // by target row: waiting, running or both
+	queue    []*task          // waiting and not running, oldest first
+	later    []delayed
+	bytes    int
+	draining bool
+	// gatherUntil is when a batch that is not full may next start. One worker waits for that, and
+	// meanwhile gathering is set.
+	gatherUntil time.Time
+	gathering   bool
+}
+
+type task struct {
+	row     string
+	changes []Change // not yet started
+	bytes   int
+	since   time.Time
+	running bool
+}
+
+// delayed is a change whose write has an unknown outcome, and that settles at due.
+type delayed struct {
+	row    string
+	change Change
+	due    time.Time
+}
+
+// NewQueue returns a queue whose syncs wait until [Queue.Run].
+func NewQueue(cfg *config.Config, observer *observe.Observer) *Queue {
+	return &Queue{cfg: cfg, observer: observer, wake: make(chan struct{}, 1), tasks: map[string]*task{}}
+}
+
+// weight estimates the memory that a change holds.
+func weight(c *Change) int {
+	return 256 + 2*len(c.Key) + 48*(len(c.Intents)+len(c.Journal)) + c.Scope.Size()
+}
+
+// Add queues a change of a source row whose target row is row. It never waits.
+func (q *Queue) Add(row string, c Change) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.insert(row, c, time.Now())
+	if !q.gathering || len(q.queue) >= BatchSize {
+		q.signal()
+	}
+}
+
+func (q *Queue) signal() {
+	select {
+	case q.wake <- struct{}{}:
+	default:
+	}
+}
+
+func (q *Queue) insert(row string, c Change, since time.Time) {
+	grown := weight(&c)
+	if q.bytes+grown > maxQueuedBytes {
+		q.observer.SyncDropped()
+		return
+	}
+	t := q.tasks[row]
+	if t == nil {
+		t = &task{row: row}
+		q.tasks[row] = t
+	}
+	if len(t.changes) == 0 && !t.running {
+		q.queue = append(q.queue, t)
+	}
+	if len(t.changes) == 0 || since.Before(t.since) {
+		t.since = since
+	}
+	if i := slices.IndexFunc(t.changes, func(old Change) bool { return old.Key == c.Key }); i >= 0 {
+		grown = -weight(&t.changes[i])
+		t.changes[i].Merge(c)
+		grown += weight(&t.changes[i])
+	} else {
+		t.changes = append(t.changes, c)
+	}
+	t.bytes += grown
+	q.bytes += grown
+}
+
+// AddLater queues a change once due has passed.
+func (q *Queue) AddLater(row string, c Change, due time.Time) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if q.bytes+weight(&c) > maxQueuedBytes/2 {
+		q.observer.SyncDropped()
+		return
+	}
+	q.later, q.bytes = append(q.later, delayed{row, c, due}), q.bytes+weight(&c)
+}
+
+// Release queues the delayed changes that have settled.
+func (q *Queue) Release(now time.Time) {
+	q.mu.Lock()
+	q.later = slices.DeleteFunc(q.later, func(d delayed) bool {
+		if now.After(d.due) {
+			q.bytes -= weight(&d.change)
+			q.insert(d.row, d.change, now)
+		}
+		return now.After(d.due)
+	})
+	q.mu.Unlock()
+	q.signal()
+}
+
+// started is a change that a worker has taken.
+type started struct {
+	task  *task
+	since time.Time
+}
+
+// take returns a batch, or else how long the caller is to wait before it calls take with gathered set.
+func (q *Queue) take(gathered bool) (from []started, changes []Change, wait time.Duration) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.gathering = q.gathering && !gathered
+	now := time.Now()
+	switch {
+	case len(q.queue) >= BatchSize:
+	case len(q.queue) == 0 || q.gathering:
+		return nil, nil, 0
+	case !gathered && now.Before(q.gatherUntil):
+		q.gathering = true
+		return nil, nil, q.gatherUntil.Sub(now)
+	}
+	q.gatherUntil = now.Add(interval.SyncGathering(q.cfg.Timing))
+	for len(q.queue) > 0 && len(changes) < BatchSize {
+		t := q.queue[0]
+		q.queue[0], q.queue = nil, q.queue[1:]
+		for range t.changes {
+			from = append(from, started{t, t.since})
+		}
+		changes = append(changes, t.changes...)
+		q.bytes -= t.bytes
+		t.changes, t.bytes, t.running = nil, 0, true
+	}
+	if len(q.queue) > 0 {
+		q.signal()
+	}
+	return from, changes, 0
+}
+
+// finish puts back what may succeed later, and lets the rows be synced again.
+func (q *Queue) finish(from []started, changes []Change, errs []error) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	for i, err := range errs {
+		switch {
+		case err == nil:
+		case bt.Transient(err) && (!q.draining || err == ErrContended): //nolint:errorlint // never wrapped
+			q.insert(from[i].task.row, changes[i], from[i].since)
+		default:
+			q.observer.SyncDropped()
+		}
+	}
+	for _, f := range from {
+		switch t := f.task; {
+		case !t.running:
+		case len(t.changes) > 0:
+			t.running, q.queue = false, append(q.queue, t)
+		default:
+			t.running = false
+			delete(q.tasks, t.row)
+		}
+	}
+}
+
+// Run syncs what is queued until ctx ends.
+func (q *Queue) Run(ctx context.Context, syncer *Syncer) {
+	q.syncer = syncer
+	var workers sync.WaitGroup
+	for range syncWorkers {
+		workers.Go(func() { q.work(ctx) })
+	}
+	workers.Wait()
+}
+
+func (q *Queue) work(ctx context.Context) {
+	timing := q.cfg.Timing
+	pause := bt.NewBackoff(interval.SyncBackoff(timing))
+	for ctx.Err() == nil {
+		from, changes, wait := q.take(false)
+		if wait > 0 && bt.Sleep(ctx, wait) == nil {
+			from, changes, _ = q.take(true)
+		}
+		if len(changes) == 0 {
+			select {
+			case <-q.wake:
+			case <-ctx.Done():
+			}
+			continue
+		}
+		errs := q.sync(ctx, changes)
+		q.finish(from, changes, errs)
+		if slices.ContainsFunc(errs, func(err error) bool { return bt.Transient(err) && err != ErrContended }) { //nolint:errorlint // never wrapped
+			_ = bt.Sleep(ctx, pause.NextBackOff()) // the loop checks ctx
+		} else {
+			pause.Reset()
+		}
+	}
+}
+
+// sync leaves out tenants that have been rolled back to pending, whose target no longer matters.
+func (q *Queue) sync(ctx context.Context, changes []Change) []error {
+	view, errs := q.syncer.lease.View(), make([]error, len(changes))
+	var wanted []Change
+	var at []int
+	for i, c := range changes {
+		if tenant, fits := q.syncer.mapper.Tenants.Of(c.Key); !fits || view.Rung(tenant) > tenants.RungPending {
+			wanted, at = append(wanted, c), append(at, i)
+		}
+	}
+	for j, err := range q.syncer.Sync(ctx, wanted) {
+		errs[at[j]] = err
+		if Stuck(err) {
+			q.observer.Stuck(view.State, wanted[j].Key, err)
+		}
+		if err != nil && !bt.Transient(err) && ctx.Err() == nil {
+			q.observer.Warn("a row cannot be synced", "key", wanted[j].Key, "error", bt.Message(err))
+		}
+	}
+	return errs
+}
+
+// Drain waits until nothing is queued or running. From now on a sync that fails is dropped.
+func (q *Queue) Drain(ctx context.Context) {
+	timing := q.cfg.Timing
+	ctx, cancel := context.WithTimeout(ctx, timing.Settle()+timing.WriteTimeout)
+	defer cancel()
+	q.mu.Lock()
+	q.draining = true
+	q.mu.Unlock()
+	for pause := bt.NewBackoff(interval.RowBackoff(timing)); q.Queued() > 0; {
+		if bt.Sleep(ctx, pause.NextBackOff()) != nil {
+			return
+		}
+	}
+}
+
+// Queued counts the rows that wait or are being synced.
+func (q *Queue) Queued() int {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	return len(q.tasks) + len(q.later)
+}
+
+// Lag returns how long the sync at the front of the queue has waited.
+func (q *Queue) Lag() time.Duration {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if len(q.queue) == 0 {
+		return 0
+	}
+	return time.Since(q.queue[0].since)
+}

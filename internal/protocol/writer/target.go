@@ -1,0 +1,159 @@
+package writer
+
+import (
+	"context"
+	"time"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/btmigrate/btmigrate/internal/base/interval"
+	"github.com/btmigrate/btmigrate/internal/bigtable/bt"
+	"github.com/btmigrate/btmigrate/internal/control"
+	"github.com/btmigrate/btmigrate/internal/protocol/observe"
+	"github.com/btmigrate/btmigrate/internal/protocol/routing"
+	"github.com/btmigrate/btmigrate/internal/protocol/rowsync"
+)
+
+var errRowBusy = status.Error(codes.Aborted, "btmigrate: the write was not made, as its row stayed busy")
+
+// writeTarget answers writes whose rows are, or are about to be, at home in the target.
+func (wr *Writer) writeTarget(ctx context.Context, writes []*Request) {
+	if len(writes) > 1 && writes[0].route == routing.WriteFinished && wr.mapper.Layout.Native() {
+		wr.writeFinishedBulk(ctx, writes)
+		return
+	}
+	// Entries for one target row go together where one compare-and-set can carry them all.
+	var groups [][]*Request
+	var byRow map[string]int
+	if len(writes) > 1 && !wr.mapper.Layout.Native() {
+		byRow = map[string]int{}
+	}
+	for _, w := range writes {
+		i, ok := byRow[w.slot.Row]
+		if !ok {
+			if i, groups = len(groups), append(groups, nil); byRow != nil {
+				byRow[w.slot.Row] = i
+			}
+		}
+		groups[i] = append(groups[i], w)
+	}
+	eachAtOnce(groups, func(group []*Request) {
+		if err := wr.writeRow(ctx, group); err != nil {
+			for _, w := range group {
+				w.Result = bt.Result{Err: err}
+			}
+		}
+	})
+}
+
+// writeRow tries until the row's intents have cleared and no other writer is in the way. Waiting is
+// not a write in flight: each attempt takes its own view and deadline. If it returns an error,
+// nothing was applied.
+func (wr *Writer) writeRow(ctx context.Context, writes []*Request) error {
+	row := writes[0].slot.Row
+	try := func() (outcome, error) { return wr.attemptHome(ctx, writes) }
+	if !wr.mapper.Layout.Native() {
+		t := &turn{ctx: ctx, writes: writes}
+		if lead, err := wr.rowQueues.wait(row, t); !lead {
+			return bt.Status(err)
+		}
+		defer wr.rowQueues.leave(row)
+		try = func() (outcome, error) { return wr.attemptShared(row, t) }
+	}
+	err := wr.persist(ctx, try, func() error { return wr.settle(ctx, row) })
+	if rowsync.Stuck(err) {
+		return wr.writeStuck(ctx, writes, err)
+	}
+	return err
+}
+
+// persist repeats try until it is done. It calls unblock while the row stays blocked.
+func (wr *Writer) persist(ctx context.Context, try func() (outcome, error), unblock func() error) error {
+	timing := wr.cfg.Timing
+	// Long enough to wait out the intent of a proxy that crashed, and then to write.
+	limit := time.Now().Add(2*timing.Settle() + timing.WriteTimeout)
+	var pause interface{ NextBackOff() time.Duration }
+	for attempts := 0; ; attempts++ {
+		attempt, err := try()
+		if err != nil || attempt == done {
+			return err
+		}
+		if pause == nil {
+			pause = bt.NewBackoff(interval.RowBackoff(timing))
+		}
+		if attempt == blocked && attempts >= 3 { // by now its own proxy should have cleared it
+			if err := unblock(); err != nil {
+				return err
+			}
+		}
+		if time.Now().After(limit) {
+			return errRowBusy
+		}
+		if err := bt.Sleep(ctx, pause.NextBackOff()); err != nil {
+			return bt.Status(err)
+		}
+	}
+}
+
+// settle clears a row's expired intents. It returns an error only if trying again is of no use.
+func (wr *Writer) settle(ctx context.Context, row string) error {
+	if cause := wr.stuckRows.cause(row); cause != nil {
+		return cause
+	}
+	ctx, cancel := context.WithTimeout(ctx, wr.cfg.Timing.WriteTimeout)
+	defer cancel()
+	key, err := wr.syncer.SettleRow(ctx, row)
+	switch {
+	case rowsync.Stuck(err):
+		wr.observer.Stuck(wr.lease.View().State, key, err)
+		if !wr.mapper.Layout.Native() {
+			wr.stuckRows.add(row, err)
+		}
+		return err
+	case bt.Refused(err):
+		return bt.Annotate(err, "the row cannot be moved to the target")
+	}
+	return nil
+}
+
+func (wr *Writer) attemptHome(ctx context.Context, writes []*Request) (outcome, error) {
+	return wr.inFlight(ctx, writes, func(ctx context.Context, flight control.Flight) outcome {
+		return wr.tryHome(ctx, writes, flight.Finished())
+	})
+}
+
+// inFlight makes one attempt at writes, as a write in flight.
+func (wr *Writer) inFlight(ctx context.Context, writes []*Request, try func(context.Context, control.Flight) outcome) (outcome, error) {
+	flight, err := wr.lease.Begin()
+	if err != nil {
+		return done, err
+	}
+	defer flight.End()
+	ctx, cancel := context.WithDeadline(ctx, flight.Deadline)
+	defer cancel()
+	attempt := try(ctx, flight)
+	for _, w := range writes {
+		if attempt == done && !bt.Definite(w.Result.Err) {
+			deadline, _ := ctx.Deadline()
+			flight.Unknown(deadline)
+			wr.observer.TargetFailed(flight.State, observe.Owner{}, observe.Write)
+		}
+	}
+	return attempt, nil
+}
+
+// writeFinishedBulk sends a bulk write on as one, now that no row needs sealing.
+func (wr *Writer) writeFinishedBulk(ctx context.Context, writes []*Request) {
+	var sent []*Request
+	var requests []bt.Write
+	for _, w := range writes {
+		lowered, _, err := wr.lower(w, true)
+		if w.Result.Err = err; err == nil && len(lowered.Mutations) > 0 {
+			sent, requests = append(sent, w), append(requests, lowered)
+		}
+	}
+	for i, res := range wr.tables.Target.ApplyAll(ctx, requests) {
+		sent[i].Result = res
+	}
+}

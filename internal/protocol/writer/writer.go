@@ -1,0 +1,167 @@
+// Package writer takes the application's writes through the protocol, in one direction:
+//
+//  1. classify.go finds each write's tenant and slot, and deals with exclusions and keys that do not fit.
+//  2. The tenant's rung gives its route.
+//  3. For a row at home in the source, intent.go marks the target row as dirty, and source.go sends the
+//     write and queues the row's sync.
+//  4. For a row at home in the target, target.go waits for the row to be clean, and home.go or swap.go
+//     seals it and writes there.
+package writer
+
+import (
+	"context"
+	"time"
+
+	"github.com/btmigrate/btmigrate/config"
+	"github.com/btmigrate/btmigrate/internal/base/outlast"
+	"github.com/btmigrate/btmigrate/internal/bigtable/bt"
+	"github.com/btmigrate/btmigrate/internal/control"
+	"github.com/btmigrate/btmigrate/internal/protocol/journal"
+	"github.com/btmigrate/btmigrate/internal/protocol/mapper"
+	"github.com/btmigrate/btmigrate/internal/protocol/marks"
+	"github.com/btmigrate/btmigrate/internal/protocol/meta"
+	"github.com/btmigrate/btmigrate/internal/protocol/observe"
+	"github.com/btmigrate/btmigrate/internal/protocol/routing"
+	"github.com/btmigrate/btmigrate/internal/protocol/rowsync"
+	"github.com/btmigrate/btmigrate/internal/protocol/tables"
+	"github.com/btmigrate/btmigrate/layout"
+	"github.com/btmigrate/btmigrate/tenants"
+)
+
+// Parts is what a [Writer] works with.
+type Parts struct {
+	Tables   *tables.Tables
+	Mapper   *mapper.Mapper
+	Marks    *marks.Store
+	Lease    *control.Member
+	Syncer   *rowsync.Syncer
+	Queue    *rowsync.Queue
+	Rungs    *routing.Index
+	Health   *routing.Health
+	Observer *observe.Observer
+}
+
+// Writer is one proxy's. It is safe for concurrent use.
+type Writer struct {
+	cfg       config.Config
+	tables    *tables.Tables
+	mapper    *mapper.Mapper
+	marks     *marks.Store
+	journal   *journal.Journal
+	lease     *control.Member
+	syncer    *rowsync.Syncer
+	queue     *rowsync.Queue
+	rungs     *routing.Index
+	health    *routing.Health
+	observer  *observe.Observer
+	rowQueues rowQueues
+	stuckRows stuckRows
+}
+
+// New returns a writer.
+func New(p Parts) *Writer {
+	return &Writer{
+		cfg: p.Tables.Config, tables: p.Tables, mapper: p.Mapper, marks: p.Marks, journal: journal.New(p.Tables),
+		lease: p.Lease, syncer: p.Syncer, queue: p.Queue, rungs: p.Rungs, health: p.Health, observer: p.Observer,
+	}
+}
+
+// Request is one row's write on its way through the proxy.
+type Request struct {
+	bt.Write
+	Result bt.Result
+
+	owner observe.Owner
+	slot  layout.Slot
+	rung  tenants.Rung
+	route routing.WriteRoute
+	// answered is set once Result is final, which may be before any table has been asked.
+	answered bool
+	// slotless is set for a key that has no place in the target. Its intent can only be journalled.
+	slotless bool
+	// unfit is set for a write that may create a row of no tenant, which finish must hear of.
+	unfit bool
+
+	intent               meta.Intent
+	onTarget, journalled bool // where the intent may be
+}
+
+func (w *Request) answer(res bt.Result) { w.Result, w.answered = res, true }
+
+// batch is the writes of one request, under one view of the log and one deadline.
+type batch struct {
+	writer   *Writer
+	flight   control.Flight
+	began    time.Time // by the configured clock
+	deadline time.Time
+	writes   []Request
+}
+
+// Write gives each of writes its result. If there are several, all are plain. own is the source
+// under the caller's app profile, which serves requests that concern only pending tenants.
+func (wr *Writer) Write(ctx context.Context, writes []Request, own *bt.Table) {
+	if err := wr.writeSource(ctx, writes, own); err != nil {
+		for i := range writes {
+			writes[i].Result.Err = err
+		}
+		return
+	}
+	var rest []*Request
+	for i := range writes {
+		if !writes[i].answered {
+			rest = append(rest, &writes[i])
+		}
+	}
+	if len(rest) > 0 {
+		wr.writeTarget(ctx, rest)
+	}
+}
+
+// writeSource answers the writes whose rows are at home in the source.
+func (wr *Writer) writeSource(ctx context.Context, writes []Request, own *bt.Table) error {
+	flight, err := wr.lease.Begin()
+	if err != nil {
+		return err
+	}
+	defer flight.End()
+	if err := wr.rungs.CheckLayout(flight.Look); err != nil {
+		return err
+	}
+	b := batch{writer: wr, flight: flight, deadline: flight.Deadline, writes: writes}
+	if deadline, ok := ctx.Deadline(); ok && deadline.Before(b.deadline) {
+		b.deadline = deadline
+	}
+	var used [routing.WriteFinished + 1]bool
+	migrating := false
+	for i := range writes {
+		b.classify(&writes[i])
+		used[writes[i].route], migrating = true, migrating || writes[i].rung > tenants.RungPending
+	}
+	source := own
+	if migrating {
+		if err := wr.tables.Misrouted(); err != nil {
+			return err
+		}
+		source = wr.tables.Source
+		b.began = wr.cfg.Now()
+	}
+	intends := used[routing.WriteJournalled] || used[routing.WriteIntended] || used[routing.WriteUnlessSealed]
+	if !intends && !used[routing.WriteSource] && !used[routing.WriteThenSync] {
+		return nil
+	}
+	limited, cancel := context.WithDeadline(ctx, b.deadline)
+	defer cancel()
+	b.markUnfit(limited)
+	if intends {
+		b.intend(limited)
+		b.collect(limited)
+		if err := limited.Err(); err != nil { // not sending is a definite outcome
+			b.fail(bt.Status(err))
+			return nil
+		}
+		limited, cancel = outlast.Until(ctx, lingerFor, b.deadline)
+		defer cancel()
+	}
+	b.send(limited, source)
+	return nil
+}
