@@ -108,7 +108,8 @@ func check(state *log.State, names []string) (needed bool, err error) {
 func conclude(kind log.Kind) func(context.Context, *job.Job, *job.Findings) ([]string, error) {
 	return func(ctx context.Context, j *job.Job, found *job.Findings) (clean []string, err error) {
 		_, err = j.Tables.Control.Update(ctx, func(state *log.State) (*log.Entry, error) {
-			if clean = j.Clean(state, found.Failed()); len(clean) == 0 {
+			clean = j.Clean(state, found.Failed())
+			if len(clean) == 0 {
 				return nil, nil
 			}
 			return &log.Entry{Kind: kind, Tenants: clean, Under: j.Under}, nil
@@ -139,7 +140,8 @@ func validate(j *job.Job, sample []row.Row) error {
 }
 
 func try(j *job.Job, r row.Row) error {
-	if r.Cells = j.Mapper.Rules.Keep(nil, r); len(r.Cells) == 0 {
+	r.Cells = j.Mapper.Rules.Keep(nil, r)
+	if len(r.Cells) == 0 {
 		return nil
 	}
 	if _, fits := j.Mapper.Tenants.Of(r.Key); !fits {

@@ -207,7 +207,8 @@ func TestKeyLists(t *testing.T) {
 
 		before := b.Server.Stats(testbed.Source).RowsScanned
 		_, err := backfill.Run(b.Ctx, b.Config, backfill.Options{Tenants: []string{"c"}, Keys: backfill.Keys()})
-		if b.Must(err); b.Server.Stats(testbed.Source).RowsScanned != before {
+		b.Must(err)
+		if b.Server.Stats(testbed.Source).RowsScanned != before {
 			t.Error("an empty list read the source")
 		}
 
@@ -297,11 +298,13 @@ func TestFailedKeysShutOnlyTheirTenantsGate(t *testing.T) {
 			t.Fatal("the wrong gates are open, or the job did not carry on")
 		}
 		readable()
-		if res, err = backfill.Run(b.Ctx, b.Config, of("a", "b", "c")); res.Failed != 1 || !b.State().Of("a").Backfilled {
+		res, err = backfill.Run(b.Ctx, b.Config, of("a", "b", "c"))
+		if res.Failed != 1 || !b.State().Of("a").Backfilled {
 			t.Fatalf("first rerun: %+v, %v", res, err)
 		}
 		writable()
-		if res, err = backfill.Run(b.Ctx, b.Config, of("a", "b", "c")); err != nil || res.Failed != 0 || res.Copied != 15 || res.Rows != 15 {
+		res, err = backfill.Run(b.Ctx, b.Config, of("a", "b", "c"))
+		if err != nil || res.Failed != 0 || res.Copied != 15 || res.Rows != 15 {
 			t.Fatalf("second rerun: %+v, %v", res, err)
 		}
 		wantCopied(b, keys)

@@ -173,7 +173,8 @@ func (c *clearer) clear(ctx context.Context, p *job.Piece) error {
 			}
 			lastTenant = tenant
 		}
-		if last = r.Key; p.Read(r.Size()) {
+		last = r.Key
+		if p.Read(r.Size()) {
 			return flush()
 		}
 		return nil
@@ -192,7 +193,8 @@ func (c *clearer) tenantOf(r row.Row) (string, bool) {
 	for _, cell := range r.Cells {
 		slot := layout.Slot{Row: r.Key}
 		if c.Mapper.Layout.Shared() {
-			if slot.Column = string(cell.Qualifier); cell.Family == meta.Family {
+			slot.Column = string(cell.Qualifier)
+			if cell.Family == meta.Family {
 				continue
 			}
 		}

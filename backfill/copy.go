@@ -47,7 +47,8 @@ func (c *copier) copy(ctx context.Context, p *job.Piece) error {
 		if err := c.add(ctx, p, e, size); err != nil {
 			return err
 		}
-		if c.filling.last = e.Key; !p.Read(size) {
+		c.filling.last = e.Key
+		if !p.Read(size) {
 			return nil
 		}
 		if err := p.Pace(ctx); err != nil {
@@ -73,7 +74,9 @@ func (c *copier) copy(ctx context.Context, p *job.Piece) error {
 
 func (l *load) reset() {
 	l.Discard()
-	l.last, l.counts, l.began = "", job.Counts{}, time.Now()
+	l.last = ""
+	l.counts = job.Counts{}
+	l.began = time.Now()
 	l.laterParts = 0
 }
 
@@ -85,7 +88,9 @@ func (c *copier) add(ctx context.Context, p *job.Piece, e *reader.Entry, size in
 	case fits && !c.sieve.Cares(tenant):
 		return nil
 	case c.Mapper.Rules.Key(e.Key):
-		counts.Excluded, counts.ExcludedCells, counts.ExcludedBytes = 1, int64(len(e.Cells)), int64(size)
+		counts.Excluded = 1
+		counts.ExcludedCells = int64(len(e.Cells))
+		counts.ExcludedBytes = int64(size)
 	case !fits:
 		counts = job.Counts{Unfit: 1}
 	case e.Err != nil:
@@ -102,9 +107,11 @@ func (c *copier) encode(ctx context.Context, p *job.Piece, r row.Row, tenant str
 	if err != nil && len(c.Mapper.Rules.Keep(nil, r)) > 0 {
 		return p.Fail(ctx, r.Key, tenant, err)
 	}
-	c.encoder.Excluded, c.encoder.ExcludedBytes = 0, 0
+	c.encoder.Excluded = 0
+	c.encoder.ExcludedBytes = 0
 	cells, err := c.encoder.Encode(slot, r)
-	counts.ExcludedCells, counts.ExcludedBytes = c.encoder.Excluded, c.encoder.ExcludedBytes
+	counts.ExcludedCells = c.encoder.Excluded
+	counts.ExcludedBytes = c.encoder.ExcludedBytes
 	switch {
 	case err != nil:
 		return p.Fail(ctx, r.Key, tenant, err)
@@ -158,7 +165,8 @@ func (c *copier) await(p *job.Piece) error {
 		return nil
 	}
 	err := <-c.sent
-	if c.sent = nil; err != nil {
+	c.sent = nil
+	if err != nil {
 		return err
 	}
 	return p.Pass(c.sending.last, c.sending.counts)

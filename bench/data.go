@@ -103,7 +103,8 @@ func digestOf(ctx context.Context, table *bigtable.Table, as config.Layout) (d d
 		delete(r, meta.Family)
 		for family, items := range r {
 			for _, item := range items {
-				key, cells := item.Row, []row.Cell{{
+				key := item.Row
+				cells := []row.Cell{{
 					Family: family, Qualifier: []byte(qualifier(family, item)), Timestamp: int64(item.Timestamp), Value: item.Value,
 				}}
 				switch as.Key {

@@ -77,7 +77,8 @@ func (l *lab) backfills(ctx context.Context, w workload) (ours, stock cost, err 
 		}
 		job, layout := stockCopy, copyLayout
 		if w.layout.Kind == packLayout.Kind {
-			job, layout = stockPack, packLayout
+			job = stockPack
+			layout = packLayout
 		}
 		c, err := costOf(ctx, "stock", func(ctx context.Context) error { return job(ctx, l.client.Open(w.source), l.client.Open(target)) })
 		return c, checkAndDrop(target, layout, err)
@@ -95,10 +96,14 @@ func (l *lab) sweeps(ctx context.Context, w workload) (ours, stock cost, err err
 	if err := errors.Join(m.reach(ctx, tenants.Verify), m.prepare(ctx, tenants.SwitchRead)); err != nil {
 		return ours, stock, err
 	}
-	source, target, align, decode := l.client.Open(m.source), l.client.Open(m.target), unaligned, asItIs
+	source := l.client.Open(m.source)
+	target := l.client.Open(m.target)
+	align := unaligned
+	decode := asItIs
 	switch w.layout.Key {
 	case packLayout.Key:
-		align, decode = entity, stockUnpack
+		align = entity
+		decode = stockUnpack
 	case saltedLayout.Key: // the stock sweep knows no salt, and gets the easier job
 		target = source
 	}

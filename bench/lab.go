@@ -58,7 +58,8 @@ func (l *lab) open(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
-	if l.admin, err = bigtable.NewAdminClient(ctx, project, instance, opts...); err == nil { //nolint:staticcheck // as above
+	l.admin, err = bigtable.NewAdminClient(ctx, project, instance, opts...)
+	if err == nil { //nolint:staticcheck // as above
 		l.closers = append(l.closers, l.admin.Close)
 	}
 	return err
@@ -161,7 +162,9 @@ func (l *lab) trafficOf(ctx context.Context, tables []string, f func() error) (t
 	after, err := l.quiet(ctx, tables...)
 	for i := range after {
 		a, b := &after[i], before[i]
-		a.RowsRead, a.RequestBytes, a.ResponseBytes = a.RowsRead-b.RowsRead, a.RequestBytes-b.RequestBytes, a.ResponseBytes-b.ResponseBytes
+		a.RowsRead = a.RowsRead - b.RowsRead
+		a.RequestBytes = a.RequestBytes - b.RequestBytes
+		a.ResponseBytes = a.ResponseBytes - b.ResponseBytes
 		for method, n := range b.Calls {
 			a.Calls[method] -= n
 		}

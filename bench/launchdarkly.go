@@ -57,7 +57,8 @@ func (d *darkly) setStage(stage ldmigration.Stage) {
 // write makes a write at a stage that has both tables written.
 func (d *darkly) write(c call) error {
 	res := d.migrator.Write(migrationFlag, d.tenant, ldmigration.Off, c)
-	first, second := res.GetAuthoritativeResult(), res.GetNonAuthoritativeResult()
+	first := res.GetAuthoritativeResult()
+	second := res.GetNonAuthoritativeResult()
 	if second == nil {
 		return errors.Join(errors.New("LaunchDarkly wrote to one table only"), first.GetError())
 	}

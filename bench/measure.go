@@ -51,10 +51,12 @@ func takeTurns(rounds, sides int, turn func(side int) error) error {
 
 // medianCosts returns each job's median cost.
 func (l *lab) medianCosts(jobs ...func() (cost, error)) ([]cost, error) {
-	cpu, wall := make([][]time.Duration, len(jobs)), make([][]time.Duration, len(jobs))
+	cpu := make([][]time.Duration, len(jobs))
+	wall := make([][]time.Duration, len(jobs))
 	err := takeTurns(l.rounds, len(jobs), func(side int) error {
 		c, err := jobs[side]()
-		cpu[side], wall[side] = append(cpu[side], c.cpu), append(wall[side], c.wall)
+		cpu[side] = append(cpu[side], c.cpu)
+		wall[side] = append(wall[side], c.wall)
 		return err
 	})
 	costs := make([]cost, len(jobs))

@@ -99,7 +99,8 @@ func (l *lab) migrate(ctx context.Context, s setup) (*migration, error) {
 	if _, err := cutover.Init(ctx, m.cfg); err != nil {
 		return nil, err
 	}
-	if m.driver, err = cutover.Open(ctx, m.cfg); err == nil {
+	m.driver, err = cutover.Open(ctx, m.cfg)
+	if err == nil {
 		l.closers = append(l.closers, m.driver.Close)
 	}
 	return m, err
@@ -172,7 +173,8 @@ func (m *migration) reach(ctx context.Context, to tenants.Stage) error {
 		if stage.Rung() <= state.Rung(m.tenants[0]) {
 			continue
 		}
-		if err = m.prepare(ctx, stage); err == nil {
+		err = m.prepare(ctx, stage)
+		if err == nil {
 			_, err = m.driver.Advance(ctx, m.move(stage))
 		}
 	}

@@ -64,8 +64,10 @@ func (r *report) note(format string, args ...any) { r.printf("    "+format+"\n",
 // judge prints our figure beside another, and whether their ratio meets its target.
 func (r *report) judge(measure string, ours, other figure, target bound) {
 	ratio, verdict := ours.value/other.value, "met"
-	if r.judged++; !target.met(ratio) {
-		verdict, r.missed = "NOT MET", append(r.missed, measure)
+	r.judged++
+	if !target.met(ratio) {
+		verdict = "NOT MET"
+		r.missed = append(r.missed, measure)
 	}
 	r.printf("  %-52s %14s  %-26s %5.2fx  %s  %s\n", measure, ours.text, other.text, ratio, target, verdict)
 }

@@ -42,7 +42,8 @@ func (v *service) under(ctx context.Context, f func() error) (ld load, err error
 					err := kinds[client%2](ctx, i/2+client%2*serviceRows.rows/4)
 					mu.Lock()
 					defer mu.Unlock()
-					if ld.latencies = append(ld.latencies, time.Since(began)); err != nil {
+					ld.latencies = append(ld.latencies, time.Since(began))
+					if err != nil {
 						ld.failed++
 					}
 				})
@@ -69,7 +70,8 @@ func (c change) slowdown() float64 { return float64(c.during.p99()) / float64(c.
 func (v *service) changeTo(ctx context.Context, from, to tenants.Stage) (c change, err error) {
 	move := v.driver.Rollback
 	if to.Rung() > from.Rung() {
-		move, err = v.driver.Advance, v.prepare(ctx, to)
+		move = v.driver.Advance
+		err = v.prepare(ctx, to)
 	}
 	if err != nil {
 		return c, err
@@ -107,9 +109,11 @@ func stageChange(ctx context.Context, l *lab) error {
 		l.note("%-11s to %-11s %4d ms, %4d requests, p99 %s; steady p99 %s before and %s after", path[i], to, c.during.took.Milliseconds(),
 			len(c.during.latencies), latency(c.during.p99()).text, latency(c.before.p99()).text, latency(c.after.p99()).text)
 		for _, ld := range []load{c.before, c.during, c.after} {
-			requests, failed = requests+len(ld.latencies), failed+ld.failed
+			requests += len(ld.latencies)
+			failed += ld.failed
 		}
-		if took = append(took, c.during.took); i == 0 || c.slowdown() > worst.slowdown() {
+		took = append(took, c.during.took)
+		if i == 0 || c.slowdown() > worst.slowdown() {
 			worst = c
 		}
 	}

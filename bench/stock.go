@@ -62,7 +62,9 @@ type stockBatch struct {
 }
 
 func (b *stockBatch) add(ctx context.Context, key string, mut *bigtable.Mutation, size int) error {
-	b.keys, b.muts, b.bytes = append(b.keys, key), append(b.muts, mut), b.bytes+size
+	b.keys = append(b.keys, key)
+	b.muts = append(b.muts, mut)
+	b.bytes += size
 	if len(b.keys) < stockBatchRows && b.bytes < stockBatchBytes {
 		return nil
 	}
@@ -74,7 +76,9 @@ func (b *stockBatch) flush(ctx context.Context) error {
 		return nil
 	}
 	errs, err := b.table.ApplyBulk(ctx, b.keys, b.muts)
-	b.keys, b.muts, b.bytes = b.keys[:0], b.muts[:0], 0
+	b.keys = b.keys[:0]
+	b.muts = b.muts[:0]
+	b.bytes = 0
 	return errors.Join(append(errs, err)...)
 }
 

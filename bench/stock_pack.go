@@ -71,7 +71,8 @@ func stockPack(ctx context.Context, source, target *bigtable.Table) error {
 		return err
 	}
 	return inParallel(ctx, source, entity, func(ctx context.Context, shard bigtable.RowRange) error {
-		batch, packer := &stockBatch{table: target}, &stockPacker{small: smallEncoder, large: largeEncoder}
+		batch := &stockBatch{table: target}
+		packer := &stockPacker{small: smallEncoder, large: largeEncoder}
 		err := eachRow(ctx, source, shard, func(r bigtable.Row) error {
 			value, err := packer.pack(r)
 			if err != nil {

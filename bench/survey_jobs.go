@@ -101,7 +101,8 @@ func (l *lab) timeCommands(ctx context.Context, names []string, rows shape, comm
 	for _, command := range commands {
 		began := time.Now()
 		out, err := exec.CommandContext(ctx, l.migratectl, append(strings.Fields(expand.Replace(command)), "-f", m.file)...).CombinedOutput()
-		if took = append(took, time.Since(began)); err != nil {
+		took = append(took, time.Since(began))
+		if err != nil {
 			return nil, fmt.Errorf("%s: %w: %.1000s", command, err, out)
 		}
 		if command == "init" {

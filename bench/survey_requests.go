@@ -72,7 +72,8 @@ func bulk(name string, n, rows int) use {
 	return use{name, func(ctx context.Context, t *bigtable.Table, i int) error {
 		batch := &stockBatch{table: t}
 		for j := range n {
-			batch.keys, batch.muts = append(batch.keys, key(busyTenant, (i*n+j)%rows)), append(batch.muts, setCell(i, 100))
+			batch.keys = append(batch.keys, key(busyTenant, (i*n+j)%rows))
+			batch.muts = append(batch.muts, setCell(i, 100))
 		}
 		return batch.flush(ctx)
 	}}
@@ -164,7 +165,8 @@ func surveyRequests(layout config.Layout) func(context.Context, *lab) error {
 		uses := slices.DeleteFunc(surveyUses(rows), func(u use) bool { return !l.cases.MatchString(u.name) })
 		table := [][]string{{"library / sidecar", "stock"}}
 		for _, stage := range surveyStages {
-			if err = v.reach(ctx, stage); err == nil && stage == tenants.Verify && !l.hurry {
+			err = v.reach(ctx, stage)
+			if err == nil && stage == tenants.Verify && !l.hurry {
 				err = passFirstReads(ctx, migrating, v.ours, sidecar)
 			}
 			if err != nil {
@@ -224,7 +226,8 @@ func surveyOperations(ctx context.Context, l *lab) error {
 			return err
 		}
 		for _, stage := range surveyStages {
-			if err = v.reach(ctx, stage); err == nil && stage == tenants.Verify {
+			err = v.reach(ctx, stage)
+			if err == nil && stage == tenants.Verify {
 				err = passFirstReads(ctx, []string{tenant}, v.ours)
 			}
 			if err != nil {

@@ -41,7 +41,8 @@ func isNull(n *yaml.Node) bool { return n.Kind == yaml.ScalarNode && n.ShortTag(
 
 // follow resolves an alias, and counts the value.
 func (d *decoder) follow(n *yaml.Node, path string) (*yaml.Node, error) {
-	if d.values++; d.values > maxValues {
+	d.values++
+	if d.values > maxValues {
 		return nil, errorAt(n, path, "the file holds more than %d values", maxValues)
 	}
 	if n.Kind == yaml.AliasNode {
@@ -196,11 +197,14 @@ func parseScalar(n *yaml.Node, into any, path string) (err error) {
 	var want string
 	switch into := into.(type) {
 	case *string:
-		if *into, want = n.Value, "base64 after !!binary"; n.ShortTag() == "!!binary" {
+		*into = n.Value
+		want = "base64 after !!binary"
+		if n.ShortTag() == "!!binary" {
 			err = n.Decode(into)
 		}
 	case *bool:
-		want, err = "true or false", n.Decode(into)
+		want = "true or false"
+		err = n.Decode(into)
 	case *int:
 		want = "a whole number"
 		*into, err = strconv.Atoi(n.Value)
@@ -231,7 +235,8 @@ func parseScalar(n *yaml.Node, into any, path string) (err error) {
 
 // parsePercent refuses 0, which a Wave could not tell from no percentage, and so from all tenants.
 func parsePercent(text string, into *float64) (err error) {
-	if *into, err = strconv.ParseFloat(strings.TrimSuffix(text, "%"), 64); err != nil || *into == 0 {
+	*into, err = strconv.ParseFloat(strings.TrimSuffix(text, "%"), 64)
+	if err != nil || *into == 0 {
 		return errors.New("want a percentage above 0, such as 10 or 2.5")
 	}
 	return nil

@@ -65,7 +65,10 @@ func (h Hours) schedule() (schedule, error) {
 	from, fromOK := minuteOfDay(cmp.Or(h.From, "00:00"))
 	to, toOK := minuteOfDay(cmp.Or(h.To, "24:00"))
 	zone, zoneErr := time.LoadLocation(h.Zone)
-	if s.from, s.to, s.zone = from, to, zone; to < from {
+	s.from = from
+	s.to = to
+	s.zone = zone
+	if to < from {
 		s.to += minutesPerDay
 	}
 	return s, cmp.Or(

@@ -52,7 +52,8 @@ func Parse(data []byte) (Config, error) {
 	if err := d.decode(root, reflect.ValueOf(&c).Elem(), ""); err != nil {
 		return Config{}, err
 	}
-	if c, err = c.Resolved(); err == nil {
+	c, err = c.Resolved()
+	if err == nil {
 		// A slip in the year would leave out everything that is being written now.
 		err = check(!c.Exclude.Before.After(time.Now()), "exclude.before", "%s is in the future", c.Exclude.Before.Format(time.RFC3339))
 	}

@@ -84,7 +84,8 @@ func (c *Config) fillProcess() {
 
 func (c Config) resolvedLayout() Layout {
 	l := c.Layout
-	if fill(&l.Kind, "copy"); l.Kind == "copy" {
+	fill(&l.Kind, "copy")
+	if l.Kind == "copy" {
 		fill(&l.Key, c.Key)
 	}
 	return l

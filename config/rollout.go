@@ -74,7 +74,8 @@ func (r Rollout) validate() error {
 	waveOf := make(map[string]string)     // by tenant
 	reached := make(map[[2]Bytes]float64) // the percentage so far, by size bounds
 	for i, w := range r.Waves {
-		path, sizes := fmt.Sprintf("rollout.waves[%d]", i), [2]Bytes{w.MinSize, w.MaxSize}
+		path := fmt.Sprintf("rollout.waves[%d]", i)
+		sizes := [2]Bytes{w.MinSize, w.MaxSize}
 		err := cmp.Or(
 			w.validate(path),
 			check(!names[w.Name], path+".name", "two waves are named %.80q", w.Name),
@@ -86,7 +87,8 @@ func (r Rollout) validate() error {
 		if err != nil {
 			return err
 		}
-		names[w.Name], reached[sizes] = true, max(reached[sizes], w.Percent)
+		names[w.Name] = true
+		reached[sizes] = max(reached[sizes], w.Percent)
 	}
 	return checkCount("rollout.max_in_flight", r.MaxInFlight)
 }

@@ -13,7 +13,8 @@ func suggest(key string, known []string) string {
 			continue
 		}
 		if d := editDistance(strings.ToLower(key), name); d < least && d < len(name) {
-			best, least = name, d
+			best = name
+			least = d
 		}
 	}
 	if best != "" {

@@ -78,7 +78,8 @@ func (s *site) checkRows(ctx context.Context) Check {
 	rest := row.Range{}
 	for _, sample := range append([]bt.Sample{{}}, tables.Spread(samples, places)...) {
 		rest.Start = max(rest.Start, sample.Key)
-		read, n := bt.Read{Ranges: []row.Range{rest}, ReadOptions: s.m.Tables.Patient()}, 0
+		read := bt.Read{Ranges: []row.Range{rest}, ReadOptions: s.m.Tables.Patient()}
+		n := 0
 		read.Page = perPlace
 		err := s.m.Tables.Source.Each(ctx, read, func(r row.Row) error {
 			rest = row.After(r.Key, false)
@@ -86,11 +87,13 @@ func (s *site) checkRows(ctx context.Context) Check {
 				return nil
 			}
 			if _, fits := s.m.Mapper.Tenants.Of(r.Key); fits && broken == nil {
-				fit, broken = fit+1, s.roundTrip(r)
+				fit++
+				broken = s.roundTrip(r)
 			} else if !fits && !s.m.Mapper.Rules.Key(r.Key) {
 				unfit = append(unfit, r.Key)
 			}
-			if n++; n == perPlace {
+			n++
+			if n == perPlace {
 				return bt.ErrStop
 			}
 			return nil
@@ -113,7 +116,8 @@ func (s *site) checkRows(ctx context.Context) Check {
 }
 
 func (s *site) roundTrip(r row.Row) error {
-	if r.Cells = s.m.Mapper.Rules.Keep(nil, r); len(r.Cells) == 0 {
+	r.Cells = s.m.Mapper.Rules.Keep(nil, r)
+	if len(r.Cells) == 0 {
 		return nil
 	}
 	slot, err := s.m.Mapper.Layout.Locate(r.Key)

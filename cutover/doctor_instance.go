@@ -40,7 +40,8 @@ func (s *site) checkBypasses(ctx context.Context) Check {
 				ways = append(ways, fmt.Sprintf("%s view %s", kind, path.Base(view)))
 			}
 		}
-		instances, parent := adminpb.NewBigtableInstanceAdminClient(a), source.InstanceName()
+		instances := adminpb.NewBigtableInstanceAdminClient(a)
+		parent := source.InstanceName()
 		ctx = bt.AdminContext(ctx, "parent", parent)
 		logical, errLogical := instances.ListLogicalViews(ctx, &adminpb.ListLogicalViewsRequest{Parent: parent})
 		for _, view := range logical.GetLogicalViews() {

@@ -43,7 +43,8 @@ func (d *Driver) countJournal(ctx context.Context, state *log.State, limit int) 
 	counts, total := map[string]int{}, 0
 	err := d.m.Journal.Each(ctx, []row.Range{{}}, func(key string, _ []meta.Intent) error {
 		counts[d.journalOwner(state, key)]++
-		if total++; total == limit {
+		total++
+		if total == limit {
 			return bt.ErrStop
 		}
 		return nil
@@ -126,7 +127,8 @@ func (r *run) emptyJournal(ctx context.Context, state *log.State, names []string
 	}
 	var syncer *rowsync.Syncer
 	timing := r.cfg.Timing
-	limit, pause := time.Now().Add(2*timing.Settle()), bt.NewBackoff(interval.JournalBackoff(timing))
+	limit := time.Now().Add(2 * timing.Settle())
+	pause := bt.NewBackoff(interval.JournalBackoff(timing))
 	for {
 		if counts, err = r.countJournal(ctx, state, 0); err != nil {
 			return nil, err

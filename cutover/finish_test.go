@@ -70,7 +70,8 @@ func TestAfterFinishTheTargetStandsAlone(t *testing.T) {
 				if err := translator.Apply(b.Ctx, "settings", testbed.SetValue("v")); status.Code(err) != codes.FailedPrecondition {
 					t.Errorf("a key that fits no tenant gave %v", err)
 				}
-				if cfg.Layout.Key = "{tenant}#{period}#"; name == "pack" {
+				cfg.Layout.Key = "{tenant}#{period}#"
+				if name == "pack" {
 					if _, err := dualwrite.Open(b.Ctx, cfg); !errors.Is(err, config.ErrInvalid) {
 						t.Errorf("a translator with another layout gave %v", err)
 					}

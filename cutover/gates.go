@@ -75,7 +75,8 @@ type gate struct {
 
 func (g gate) describe(f *facts, s *subject) Gate {
 	out := Gate{Name: g.name, Passed: g.open(f, s)}
-	if out.Figure, out.Threshold, out.Next = g.words(f, s); out.Passed {
+	out.Figure, out.Threshold, out.Next = g.words(f, s)
+	if out.Passed {
 		out.Next = ""
 	}
 	return out
@@ -116,7 +117,8 @@ func judge(f *facts, s step) (used []string, refusal *tenants.Refusal) {
 		var first *subject
 		for i := range subjects {
 			if !g.open(f, &subjects[i]) {
-				if shut = append(shut, s.tenants[i]); first == nil {
+				shut = append(shut, s.tenants[i])
+				if first == nil {
 					first = &subjects[i]
 				}
 			}

@@ -22,7 +22,8 @@ func (s *site) readRoutes(ctx context.Context) (err error) {
 	if s.state == nil || s.state.Finished() || len(s.state.Routes) == 0 || s.target == nil {
 		return nil
 	}
-	if s.routes, err = s.probe(ctx, s.m.Tables.OwnRoutes()); err != nil || maps.Equal(s.routes, s.state.Routes) {
+	s.routes, err = s.probe(ctx, s.m.Tables.OwnRoutes())
+	if err != nil || maps.Equal(s.routes, s.state.Routes) {
 		return err
 	}
 	ctx, cancel := context.WithTimeout(ctx, s.cfg.Timing.WriteTimeout)

@@ -76,7 +76,8 @@ func (d *Driver) Inspect(ctx context.Context, key string) (*Inspection, error) {
 		return nil, err
 	}
 	in := &Inspection{Key: key}
-	if in.Tenant, in.Fits = d.m.Mapper.Tenants.Of(key); in.Fits {
+	in.Tenant, in.Fits = d.m.Mapper.Tenants.Of(key)
+	if in.Fits {
 		in.Stage = state.Of(in.Tenant).Stage()
 	}
 	source, err := d.m.Tables.ReadSource(ctx, []string{key}, bt.Read{ReadOptions: d.m.Tables.Patient()})
@@ -85,7 +86,8 @@ func (d *Driver) Inspect(ctx context.Context, key string) (*Inspection, error) {
 	}
 	var target []row.Cell
 	if in.Slot, err = d.m.Mapper.Layout.Locate(key); err != nil {
-		in.Problem, in.Verdict = err.Error(), either(d.m.Mapper.Rules.Key(key), "excluded", "no-slot")
+		in.Problem = err.Error()
+		in.Verdict = either(d.m.Mapper.Rules.Key(key), "excluded", "no-slot")
 	} else if target, err = d.inspectTarget(ctx, in, state.Finished()); err != nil {
 		return nil, fmt.Errorf("read the target: %w", err)
 	}
@@ -108,7 +110,8 @@ func (d *Driver) inspectTarget(ctx context.Context, in *Inspection, finished boo
 		in.Problem = found[0].Err.Error()
 	}
 	if finished {
-		in.AtHome, in.Verdict = true, compare.AtHome.String()
+		in.AtHome = true
+		in.Verdict = compare.AtHome.String()
 		return found[0].Cells, nil
 	}
 	rowMeta, err := meta.Read(ctx, d.m.Tables.Target, in.Slot.Row)
@@ -119,7 +122,10 @@ func (d *Driver) inspectTarget(ctx context.Context, in *Inspection, finished boo
 	if err != nil {
 		return nil, err
 	}
-	in.Sealed, in.AtHome, in.Intents, in.Verdict = rowMeta.Sealed, rowMeta.Home(in.Key), d.intents(rowMeta.Intents), verdicts[0].String()
+	in.Sealed = rowMeta.Sealed
+	in.AtHome = rowMeta.Home(in.Key)
+	in.Intents = d.intents(rowMeta.Intents)
+	in.Verdict = verdicts[0].String()
 	if verdicts[0] == compare.Equal && d.m.Mapper.Rules.Key(in.Key) {
 		in.Verdict = "excluded"
 	}
@@ -136,8 +142,10 @@ func (d *Driver) intents(stored []meta.Intent) []Intent {
 
 func (d *Driver) pairCells(source row.Row, target []row.Cell) []CellPair {
 	kept := d.m.Mapper.Rules.Keep(nil, source)
-	at, schema := d.cfg.Now().Add(d.cfg.Timing.Grace), d.m.Mapper.Shape().Kept
-	liveSource, liveTarget := eval.Collect(nil, kept, schema, at), eval.Collect(nil, target, schema, at)
+	at := d.cfg.Now().Add(d.cfg.Timing.Grace)
+	schema := d.m.Mapper.Shape().Kept
+	liveSource := eval.Collect(nil, kept, schema, at)
+	liveTarget := eval.Collect(nil, target, schema, at)
 	all := slices.Concat(source.Cells, target)
 	row.Sort(all)
 	all = slices.CompactFunc(all, func(a, b row.Cell) bool { return row.Compare(a, b) == 0 })

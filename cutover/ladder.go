@@ -40,7 +40,8 @@ func nextStep(state *log.State, names []string, goal tenants.Rung, up bool) step
 func lastMove(state *log.State, names []string) (seq int64, at time.Time) {
 	for _, name := range names {
 		if s := state.Of(name); max(s.MoveSeq, s.ReplicateSeq) > seq {
-			seq, at = max(s.MoveSeq, s.ReplicateSeq), s.MovedAt
+			seq = max(s.MoveSeq, s.ReplicateSeq)
+			at = s.MovedAt
 		}
 	}
 	return seq, at

@@ -207,7 +207,8 @@ func (r *run) forbidden(state *log.State, up bool) error {
 // append records a move. A dry run only works out where it would lead.
 func (r *run) append(ctx context.Context, state *log.State, entry log.Entry) (next *log.State, err error) {
 	if r.DryRun {
-		entry.Seq, entry.Time = state.Seq+1, r.cfg.Now()
+		entry.Seq = state.Seq + 1
+		entry.Time = r.cfg.Now()
 		next, err = state.Apply(entry)
 	} else if next, err = r.control.Append(ctx, state, entry); err == nil {
 		r.announce(ctx, entry)
@@ -222,7 +223,8 @@ func (r *run) announce(ctx context.Context, entry log.Entry) {
 	if entry.To.Transient() {
 		return
 	}
-	stage, verb := string(entry.To.Stage()), either(entry.Rollback, "rolled back", "moved")
+	stage := string(entry.To.Stage())
+	verb := either(entry.Rollback, "rolled back", "moved")
 	r.cfg.Logger.InfoContext(ctx, verb, "tenants", text.Some(entry.Tenants), "to", stage)
 	tags := []metrics.Tag{{Key: metrics.TagMigration, Value: r.cfg.Name}, {Key: metrics.TagStage, Value: stage}}
 	if len(entry.Tenants) == 1 {

@@ -170,7 +170,8 @@ func TestADriverKilledAtAnyCallIsFinishedByTheNext(t *testing.T) {
 				left := calls
 				b.Server.Intercept(func(c emulator.Call) (f emulator.Fault) {
 					if c.Caller == "doomed" {
-						if left--; left == 0 { // its last call still lands
+						left--
+						if left == 0 { // its last call still lands
 							kill()
 							f.Late = time.Duration(calls%3) * 300 * time.Millisecond
 						} else if left < 0 {

@@ -113,7 +113,9 @@ func (d *Driver) Status(ctx context.Context, names ...string) (_ *Status, err er
 	if drift != nil {
 		s.Drift = drift.Reason
 	}
-	s.Time, s.Members, s.Jobs = f.now.UTC(), memberStatuses(f), jobStatuses(jobs)
+	s.Time = f.now.UTC()
+	s.Members = memberStatuses(f)
+	s.Jobs = jobStatuses(jobs)
 	newAppraisal(f, s).describe(listed)
 	s.Exclusions = exclusions(f, s)
 	s.Next, s.Warnings = lastStep(state), warnings(f, s, unchecked)

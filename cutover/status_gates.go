@@ -104,7 +104,8 @@ func (a *appraisal) tenant(name string, detail bool) TenantStatus {
 		t.BlockedBy = blocker.name
 	}
 	if detail {
-		t.NextStage, t.Next = nextStage(s.Standing), a.next(name, &s, blocker)
+		t.NextStage = nextStage(s.Standing)
+		t.Next = a.next(name, &s, blocker)
 		for _, g := range a.before(&s) {
 			t.Gates = append(t.Gates, g.describe(a.facts, &s))
 		}

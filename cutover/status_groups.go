@@ -117,7 +117,8 @@ func worse(a, b *TenantStatus) bool {
 // describe fills in the status's tenants, and their counts by stage and by group.
 func (a *appraisal) describe(names []string) {
 	s, found := a.status, map[groupKey]*gathering{}
-	s.Everyone, s.Tenants = a.tenant(tenants.Everyone, true), make([]TenantStatus, len(names))
+	s.Everyone = a.tenant(tenants.Everyone, true)
+	s.Tenants = make([]TenantStatus, len(names))
 	for i, name := range names {
 		t := &s.Tenants[i]
 		*t = a.tenant(name, len(names) <= DetailLimit)
@@ -154,6 +155,8 @@ func (a *appraisal) group(key groupKey, found *gathering) Group {
 		gate := blocker.describe(a.facts, &s)
 		g.Gate = &gate
 	}
-	g.Note, g.NextStage, g.Next = s.Note, nextStage(s.Standing), a.next(g.Examples[0], &s, blocker)
+	g.Note = s.Note
+	g.NextStage = nextStage(s.Standing)
+	g.Next = a.next(g.Examples[0], &s, blocker)
 	return g
 }

@@ -45,7 +45,9 @@ func exclusions(f *facts, s *Status) *Exclusions {
 	}
 	for _, j := range s.Jobs {
 		if j.Kind == string(job.Backfill) && j.State != string(job.Void) {
-			e.Rows, e.Cells, e.Bytes = e.Rows+j.Counts.Excluded, e.Cells+j.Counts.ExcludedCells, e.Bytes+j.Counts.ExcludedBytes
+			e.Rows += j.Counts.Excluded
+			e.Cells += j.Counts.ExcludedCells
+			e.Bytes += j.Counts.ExcludedBytes
 		}
 	}
 	return e

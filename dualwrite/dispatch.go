@@ -108,7 +108,9 @@ func (e *engine) writeBulk(ctx context.Context, req *pb.MutateRowsRequest) (repl
 	entries := make([]pb.MutateRowsResponse_Entry, len(writes))
 	res := &pb.MutateRowsResponse{Entries: make([]*pb.MutateRowsResponse_Entry, len(writes))}
 	for i := range writes {
-		entries[i].Index, entries[i].Status, res.Entries[i] = int64(i), succeeded, &entries[i]
+		entries[i].Index = int64(i)
+		entries[i].Status = succeeded
+		res.Entries[i] = &entries[i]
 		if err := writes[i].Result.Err; err != nil {
 			entries[i].Status = status.Convert(bt.Status(err)).Proto()
 		}

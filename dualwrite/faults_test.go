@@ -364,7 +364,8 @@ func TestControlReadsGrowWithNeitherTrafficNorTenants(t *testing.T) {
 			for i := range requests {
 				began := time.Now()
 				b.Set(apps[i%3], names[i%tenantCount]+"#u#p", "v")
-				if b.Get(apps[i%3], names[i%tenantCount]+"#u#p"); time.Since(began) > 0 {
+				b.Get(apps[i%3], names[i%tenantCount]+"#u#p")
+				if time.Since(began) > 0 {
 					t.Fatal("a request waited for the control table")
 				}
 				time.Sleep(10*time.Second/time.Duration(requests) + time.Microsecond)

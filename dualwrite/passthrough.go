@@ -91,7 +91,8 @@ func resourceOf(req proto.Message) (field, resource string) {
 			if f == nil || f.Message() == nil {
 				continue
 			}
-			msg, name = msg.Get(f).Message(), inner
+			msg = msg.Get(f).Message()
+			name = inner
 		}
 		if f := msg.Descriptor().Fields().ByName(protoreflect.Name(name)); f != nil && msg.Has(f) {
 			return field, msg.Get(f).String()
@@ -104,7 +105,8 @@ func resourceOf(req proto.Message) (field, resource string) {
 func first(resource string, n int) string {
 	for i := range len(resource) {
 		if resource[i] == '/' {
-			if n--; n == 0 {
+			n--
+			if n == 0 {
 				return resource[:i]
 			}
 		}

@@ -63,7 +63,8 @@ func (p *Proxy) add(ctx context.Context, cfg config.Config) error {
 	if err != nil {
 		return fmt.Errorf("open migration %q: %w", cfg.Name, err)
 	}
-	p.engines, p.byTable[cfg.Source.Name()] = append(p.engines, e), e
+	p.engines = append(p.engines, e)
+	p.byTable[cfg.Source.Name()] = e
 	return nil
 }
 
@@ -88,7 +89,8 @@ func (p *Proxy) Ready() error {
 
 // enter admits a write, unless the proxy is closed. The caller must call leave if it does.
 func (p *Proxy) enter() bool {
-	if p.writing.Add(1); p.closed.Load() {
+	p.writing.Add(1)
+	if p.closed.Load() {
 		p.leave()
 		return false
 	}

@@ -81,10 +81,13 @@ func (e *engine) plan(look control.Look, via *access, ranges []row.Range, spareT
 		for rung := range tenants.RungFinished + 1 {
 			if rungs.Has(rung) {
 				route := p.routeAt(rung)
-				source, target, p.routes[route] = source || route.UsesSource(), target || route.UsesTarget(), true
+				source = source || route.UsesSource()
+				target = target || route.UsesTarget()
+				p.routes[route] = true
 			}
 		}
-		if p.rungs |= rungs; source {
+		p.rungs |= rungs
+		if source {
 			p.source = appendRange(p.source, ranges, i)
 		} else if !allFit && !look.Finished() {
 			p.unsure = append(p.unsure, unsureRange{r, o.Tenant})
@@ -107,17 +110,20 @@ func appendRange(to, ranges []row.Range, i int) []row.Range {
 // survey finds whose keys a range can hold, and whether all of its keys fit the template.
 func (e *engine) survey(state *log.State, r row.Range) (o observe.Owner, rungs routing.RungSet, allFit bool) {
 	if r.IsPoint() {
-		if o.Tenant, o.Single = e.mapper.Tenants.Of(r.Start); !o.Single {
+		o.Tenant, o.Single = e.mapper.Tenants.Of(r.Start)
+		if !o.Single {
 			return o, routing.Only(unfitRung(state)), false
 		}
 		return o, routing.Only(state.Rung(o.Tenant)), true
 	}
 	prefix := r.CommonPrefix()
 	allFit = e.mapper.Tenants.AllFit(prefix)
-	if o.Tenant, o.Single = e.mapper.Tenants.OfPrefix(prefix); o.Single {
+	o.Tenant, o.Single = e.mapper.Tenants.OfPrefix(prefix)
+	if o.Single {
 		return o, routing.Only(state.Rung(o.Tenant)), allFit
 	}
-	if rungs = e.rungs.At(state).Within(r); !allFit {
+	rungs = e.rungs.At(state).Within(r)
+	if !allFit {
 		rungs |= routing.Only(unfitRung(state))
 	}
 	return o, rungs, allFit

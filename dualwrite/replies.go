@@ -59,7 +59,8 @@ func (o *oneRow) Close()         {}
 
 func (o *oneRow) Next() (row.Row, error) {
 	r := o.row
-	if o.row = (row.Row{}); len(r.Cells) == 0 {
+	o.row = (row.Row{})
+	if len(r.Cells) == 0 {
 		return r, io.EOF
 	}
 	return r, nil

@@ -66,7 +66,8 @@ func TestWritersOfAHotPackedRowShareACompareAndSet(t *testing.T) {
 		for _, done := range writers {
 			b.Must(<-done)
 		}
-		if slices.Sort(counts); !slices.Equal(counts, []uint64{1, 2, 3, 4, 5}) || swaps(b) != before+1 {
+		slices.Sort(counts)
+		if !slices.Equal(counts, []uint64{1, 2, 3, 4, 5}) || swaps(b) != before+1 {
 			t.Errorf("the increments returned %v, in %d writes", counts, swaps(b)-before)
 		}
 	})
@@ -78,7 +79,8 @@ func TestServerTimeWritesTakeTurns(t *testing.T) {
 		mut.Set("d", "c", bigtable.ServerTime, nil)
 		one, two, before := queued(b.Ctx, app, key, mut), queued(b.Ctx, app, key, mut), swaps(b)
 		release()
-		if b.Must(errors.Join(<-one, <-two)); swaps(b) != before+2 {
+		b.Must(errors.Join(<-one, <-two))
+		if swaps(b) != before+2 {
 			t.Errorf("they took %d writes", swaps(b)-before)
 		}
 	})
@@ -95,7 +97,8 @@ func TestAWriterThatGivesUpHarmsNoOther(t *testing.T) {
 		leader := queued(late, app, "acme#u1#leader", testbed.SetValue("x"))
 		impatient := queued(hurried, app, "acme#u1#impatient", testbed.SetValue("x"))
 		rider := queued(b.Ctx, app, key, testbed.SetValue("rider"))
-		if cancelEarly(); <-gone == nil {
+		cancelEarly()
+		if <-gone == nil {
 			t.Error("a cancelled write succeeded")
 		}
 		release()
@@ -149,7 +152,8 @@ func TestAWriteThatTheLayoutRefusesFailsAlone(t *testing.T) {
 		good := queued(b.Ctx, app, key, testbed.SetValue("good"))
 		bad := queued(b.Ctx, app, key, testbed.SetValue("bad"))
 		release()
-		if b.Must(<-good); <-bad == nil || b.Get(app, key) != "good" {
+		b.Must(<-good)
+		if <-bad == nil || b.Get(app, key) != "good" {
 			t.Errorf("the bad write succeeded, or the row holds %q", b.Get(app, key))
 		}
 	})

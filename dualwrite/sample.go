@@ -23,7 +23,8 @@ func (e *engine) either(source, target func() error) error {
 	if look.Rung(tenants.Everyone) >= tenants.RungStopWrite {
 		return target()
 	}
-	if err = source(); err != nil && e.rungs.At(look.State).All.Has(tenants.RungStopWrite) && target() == nil {
+	err = source()
+	if err != nil && e.rungs.At(look.State).All.Has(tenants.RungStopWrite) && target() == nil {
 		return nil
 	}
 	return err
@@ -68,13 +69,17 @@ func (e *engine) sample(ctx context.Context, req *pb.SampleRowKeysRequest) (repl
 		if last {
 			s.Key = strings.TrimSuffix(bounds.End, "\x00")
 		}
-		if messages = append(messages, &pb.SampleRowKeysResponse{RowKey: []byte(s.Key), OffsetBytes: s.Offset - before}); last {
+		messages = append(messages, &pb.SampleRowKeysResponse{RowKey: []byte(s.Key), OffsetBytes: s.Offset - before})
+		if last {
 			break
 		}
 	}
 	return &listed[*pb.SampleRowKeysResponse]{
 		messages: messages,
-		move:     func(to, from *pb.SampleRowKeysResponse) { to.RowKey, to.OffsetBytes = from.RowKey, from.OffsetBytes },
+		move: func(to, from *pb.SampleRowKeysResponse) {
+			to.RowKey = from.RowKey
+			to.OffsetBytes = from.OffsetBytes
+		},
 	}, nil
 }
 
@@ -88,7 +93,8 @@ func (e *engine) inSourceOrder(samples []bt.Sample) []bt.Sample {
 	var previous int64
 	for _, s := range samples {
 		if key, err := e.mapper.Layout.Source(layout.Slot{Row: s.Key}); err == nil && s.Key != "" {
-			out, previous = append(out, bt.Sample{Key: key, Offset: s.Offset - previous}), s.Offset
+			out = append(out, bt.Sample{Key: key, Offset: s.Offset - previous})
+			previous = s.Offset
 		}
 	}
 	slices.SortFunc(out, func(a, b bt.Sample) int { return strings.Compare(a.Key, b.Key) })

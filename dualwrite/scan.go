@@ -54,7 +54,9 @@ func (s *scan) open() (err error) {
 		return reader.TargetError{Err: errTargetSick}
 	}
 	ofSource, ofTarget := s.read, s.read
-	ofSource.Ranges, ofTarget.Ranges, s.local = p.source, p.target, nil
+	ofSource.Ranges = p.source
+	ofTarget.Ranges = p.target
+	s.local = nil
 	if e.mapper.Hides() && (p.routes[routing.ReadFallback] || p.routes[routing.ReadHome]) {
 		if s.local, err = e.mapper.Compile(s.read.Filter); err != nil {
 			return err
@@ -63,7 +65,8 @@ func (s *scan) open() (err error) {
 	}
 	if p.routes[routing.ReadSwitched] {
 		// A filter can keep a healthy scan silent for a while.
-		if ofTarget.Stall = routing.Patience(s.ctx, &e.cfg.Timing, routing.ReadPatience); s.read.Filter != nil {
+		ofTarget.Stall = routing.Patience(s.ctx, &e.cfg.Timing, routing.ReadPatience)
+		if s.read.Filter != nil {
 			ofTarget.Stall = routing.Patience(s.ctx, &e.cfg.Timing, e.cfg.Timing.WriteTimeout)
 		}
 	}
@@ -141,7 +144,8 @@ func (s *scan) Next() (row.Row, error) {
 		case !s.e.holds(&s.plan): // even the target's silence about a row may be out of date
 			err = s.restart(false)
 		case err == nil:
-			if s.last = key; len(found.Cells) > 0 {
+			s.last = key
+			if len(found.Cells) > 0 {
 				return found, nil
 			}
 			if s.read.Heartbeats && time.Since(s.spoke) >= heartbeatEvery {

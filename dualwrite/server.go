@@ -88,7 +88,8 @@ func (p *Proxy) handle(name string, m method, stream grpc.ServerStream) error {
 		if !relayed {
 			reply = m.reply.New().Interface()
 		}
-		if err = answer.RecvMsg(reply); err == nil {
+		err = answer.RecvMsg(reply)
+		if err == nil {
 			err = stream.SendMsg(reply)
 		}
 	}

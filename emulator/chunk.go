@@ -29,7 +29,8 @@ func (b *chunker) add(r row) {
 		if i == 0 || !c.sameColumn(r.cells[i-1]) {
 			head.Qualifier = wrapperspb.Bytes(c.qualifier)
 		}
-		head.TimestampMicros, head.Labels = c.timestamp, c.labels
+		head.TimestampMicros = c.timestamp
+		head.Labels = c.labels
 		b.addValue(head, c.value)
 	}
 	b.chunks[len(b.chunks)-1].RowStatus = commitRow
@@ -41,7 +42,9 @@ func (b *chunker) add(r row) {
 func (b *chunker) addValue(chunk *btpb.ReadRowsResponse_CellChunk, value []byte) {
 	size := int32(len(value))
 	for len(value) > chunkBytes {
-		chunk.Value, chunk.ValueSize, value = value[:chunkBytes], size, value[chunkBytes:]
+		chunk.Value = value[:chunkBytes]
+		chunk.ValueSize = size
+		value = value[chunkBytes:]
 		b.chunks = append(b.chunks, chunk)
 		chunk = &btpb.ReadRowsResponse_CellChunk{}
 	}

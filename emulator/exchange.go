@@ -79,7 +79,8 @@ func (x *exchange) next() (proto.Message, error) {
 		if err != nil {
 			return nil, err
 		}
-		x.outcome, x.pending = out, nil
+		x.outcome = out
+		x.pending = nil
 	}
 	if err := x.server.alive(x.ctx); err != nil {
 		return nil, err

@@ -173,7 +173,8 @@ func (rs *ruleSet) planFor(c Call) plan {
 		rowLatency += f.RowLatency
 		rateLimit = cmp.Or(rateLimit, f.RateLimit)
 		if f.decidesOutcome() {
-			p.Fault, p.unhang = f, r.removed
+			p.Fault = f
+			p.unhang = r.removed
 		}
 	}
 	p.Latency = latency

@@ -104,7 +104,8 @@ func TestBrokenScan(t *testing.T) {
 		remove := f.Inject(emulator.Fault{AfterRows: 4, Hang: true})
 		rows := 0
 		f.ok(f.table.ReadRows(f.ctx, bigtable.InfiniteRange(""), func(bigtable.Row) bool {
-			if rows++; rows == 4 {
+			rows++
+			if rows == 4 {
 				f.equal(f.Stats("t").RowsRead, 3+10+4)
 				remove()
 			}

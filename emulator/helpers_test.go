@@ -159,7 +159,8 @@ func drain[M any](stream interface{ Recv() (M, error) }, err error) ([]M, error)
 	var msgs []M
 	for err == nil {
 		var msg M
-		if msg, err = stream.Recv(); err == nil {
+		msg, err = stream.Recv()
+		if err == nil {
 			msgs = append(msgs, msg)
 		}
 	}

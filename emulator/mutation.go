@@ -126,7 +126,8 @@ func (t *table) resolveTimestamps(muts []*btpb.Mutation) []*btpb.Mutation {
 			continue
 		}
 		if resolved == nil {
-			resolved, now = slices.Clone(muts), t.now()
+			resolved = slices.Clone(muts)
+			now = t.now()
 		}
 		if c.timestamp == serverTime {
 			c.timestamp = now

@@ -57,12 +57,15 @@ func (t *table) splitTablets() {
 	var rows, size int
 	t.index.Ascend(func(e entry) bool {
 		for len(old) > 0 && bytes.Compare(old[0], e.key) <= 0 {
-			splits, old = append(splits, old[0]), old[1:]
-			rows, size = 0, 0
+			splits = append(splits, old[0])
+			old = old[1:]
+			rows = 0
+			size = 0
 		}
 		if rows >= tabletRows || size >= tabletBytes {
 			splits = append(splits, e.key)
-			rows, size = 0, 0
+			rows = 0
+			size = 0
 		}
 		rows++
 		size += e.size

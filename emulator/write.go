@@ -131,7 +131,8 @@ func (t *table) modify(r row, rule *btpb.ReadModifyWriteRule, now int64) (cell, 
 	exists := i < len(r.cells) && r.cells[i].sameColumn(c)
 	c.timestamp = now
 	if exists {
-		c.timestamp, c.value = max(now, r.cells[i].timestamp), r.cells[i].value
+		c.timestamp = max(now, r.cells[i].timestamp)
+		c.value = r.cells[i].value
 	}
 	switch op := rule.Rule.(type) {
 	case *btpb.ReadModifyWriteRule_AppendValue:

@@ -49,7 +49,8 @@ type span struct {
 // false if no key of the range can have a slot.
 func (s *span) settle() bool {
 	for s.prefix = s.source.Lead(); ; s.fixed++ {
-		if s.r = s.r.Intersect(row.Prefix(s.prefix)); s.r.Empty() {
+		s.r = s.r.Intersect(row.Prefix(s.prefix))
+		if s.r.Empty() {
 			return false
 		}
 		if s.fixed == len(s.to) {
@@ -98,7 +99,8 @@ func (s *span) translate(first int, salt string) (row.Range, bool) {
 	}
 	t := row.Range{Start: start}
 	if rest, inside := strings.CutPrefix(s.r.End, s.prefix); inside && s.r.End != "" {
-		if t.End, endless = s.bound(rest, salt, true); !endless && t.End == "" {
+		t.End, endless = s.bound(rest, salt, true)
+		if !endless && t.End == "" {
 			return row.Range{}, false
 		}
 	} else {
@@ -115,7 +117,8 @@ func (s *span) bound(rest, salt string, upper bool) (key string, endless bool) {
 	i := s.fixed
 	for ; i < len(s.to) && s.to[i] >= 0; i++ {
 		j := s.to[i]
-		after, targetAfter := s.source.Parts()[i].After, s.target.Parts()[j].After
+		after := s.source.Parts()[i].After
+		targetAfter := s.target.Parts()[j].After
 		// One terminator starts with the other, so the lesser is the shorter, and it ends the value.
 		n := valueLen(rest, s.width(i), min(after, targetAfter))
 		if n < 0 && after == "" && s.width(i) == 0 {
@@ -124,7 +127,8 @@ func (s *span) bound(rest, salt string, upper bool) (key string, endless bool) {
 		if n < 0 {
 			return s.targetPrefix(j, salt) + rest, false
 		}
-		s.values[i], rest = rest[:n], rest[n:]
+		s.values[i] = rest[:n]
+		rest = rest[n:]
 		switch {
 		case strings.HasPrefix(rest, after):
 			rest = rest[len(after):]

@@ -122,7 +122,8 @@ func checkCover(k layout.Keys, table []placed, r row.Range, ranges []row.Range, 
 				continue
 			}
 			reads[i]++
-			if needed[p.Row] = needed[p.Row] || r.Contains(p.key); !r.Contains(p.key) {
+			needed[p.Row] = needed[p.Row] || r.Contains(p.key)
+			if !r.Contains(p.key) {
 				continue
 			}
 			if p.key <= last {
@@ -136,7 +137,8 @@ func checkCover(k layout.Keys, table []placed, r row.Range, ranges []row.Range, 
 		}
 		for targetRow, ok := range needed {
 			if !ok && tight {
-				if spare--; spare < 0 {
+				spare--
+				if spare < 0 {
 					return fmt.Errorf("row %q is read needlessly", targetRow)
 				}
 			}

@@ -22,7 +22,8 @@ type guard struct {
 func newGuard(f Factory, spec Spec, k Keys) (g *guard, err error) {
 	defer func() {
 		if p := recover(); p != nil {
-			g, err = nil, fmt.Errorf("factory: %w: %v", ErrPanic, p)
+			g = nil
+			err = fmt.Errorf("factory: %w: %v", ErrPanic, p)
 		}
 	}()
 	inner, err := f(spec, k)

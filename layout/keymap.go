@@ -51,7 +51,8 @@ func newKeyMap(sourceKey, targetKey string) (*keyMap, error) {
 		k.from = append(k.from, source.Index(p.Name))
 	}
 	for i, p := range source.Parts() {
-		if k.to = append(k.to, target.Index(p.Name)); k.to[i] < 0 {
+		k.to = append(k.to, target.Index(p.Name))
+		if k.to[i] < 0 {
 			k.dropped = append(k.dropped, i)
 		}
 	}
@@ -174,9 +175,12 @@ func (k *keyMap) Source(slot Slot) (string, error) {
 	var buf keyBuffer
 	b, column := append(buf[:0], k.source.Lead()...), slot.Column
 	for i, j := range k.to {
-		p, value, ok := &k.source.Parts()[i], "", false
+		p := &k.source.Parts()[i]
+		value := ""
+		ok := false
 		if j >= 0 {
-			value, ok = kept[j], p.Holds(kept[j])
+			value = kept[j]
+			ok = p.Holds(kept[j])
 		} else {
 			value, column, ok = p.Cut(column)
 		}

@@ -29,10 +29,12 @@ func (m *message) next() bool {
 		if b := m.rest; len(b) >= 2 && b[1] < 0x80 && 2+int(b[1]) <= len(b) {
 			switch end := 2 + int(b[1]); b[0] {
 			case tagContents:
-				m.contents, m.rest = b[2:end], b[end:]
+				m.contents = b[2:end]
+				m.rest = b[end:]
 				return true
 			case tagName:
-				m.name, m.rest = b[2:end], b[end:]
+				m.name = b[2:end]
+				m.rest = b[end:]
 				continue
 			}
 		}
@@ -42,10 +44,12 @@ func (m *message) next() bool {
 			n = m.field(tag)
 		}
 		if n < 0 {
-			m.rest, m.bad = nil, true
+			m.rest = nil
+			m.bad = true
 			return false
 		}
-		if m.rest = m.rest[n:]; tag == uint64(tagContents) {
+		m.rest = m.rest[n:]
+		if tag == uint64(tagContents) {
 			return true
 		}
 	}
@@ -80,7 +84,8 @@ func countCells(b []byte, depth int) (n int, ok bool) {
 	for n <= MaxPackedCells && m.next() {
 		inside := 1
 		if depth > 0 {
-			if inside, ok = countCells(m.contents, depth-1); !ok {
+			inside, ok = countCells(m.contents, depth-1)
+			if !ok {
 				return 0, false
 			}
 		}
@@ -105,7 +110,8 @@ func parseRow(dst []row.Cell, content []byte) ([]row.Cell, error) {
 	for r := (message{rest: content}); r.next(); {
 		first, family := len(out), message{rest: r.contents}
 		for family.next() {
-			if out, ok = parseColumn(out, family.contents); !ok {
+			out, ok = parseColumn(out, family.contents)
+			if !ok {
 				return nil, errWire
 			}
 		}
@@ -150,7 +156,8 @@ func (c nameCache) intern(b []byte) string {
 	if ok {
 		return name
 	}
-	if name = string(b); len(name) <= maxLength {
+	name = string(b)
+	if len(name) <= maxLength {
 		if len(c) == maxNames {
 			clear(c)
 		}

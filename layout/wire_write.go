@@ -45,7 +45,8 @@ func (w *rowWriter) measure(cells []row.Cell) int {
 			column := sizeOptional(len(cells[i].Qualifier))
 			for next := false; !next; {
 				column += sizeField(sizeCell(&cells[i]))
-				if i++; i == len(cells) {
+				i++
+				if i == len(cells) {
 					break
 				}
 				_, next = opens(cells, i)
@@ -66,10 +67,12 @@ func (w *rowWriter) append(b []byte, cells []row.Cell) []byte {
 		c := &cells[i]
 		family, column := opens(cells, i)
 		if family {
-			b, sizes = appendOptional(appendHeader(b, tagContents, sizes[0]), tagName, c.Family), sizes[1:]
+			b = appendOptional(appendHeader(b, tagContents, sizes[0]), tagName, c.Family)
+			sizes = sizes[1:]
 		}
 		if column {
-			b, sizes = appendOptional(appendHeader(b, tagContents, sizes[0]), tagName, c.Qualifier), sizes[1:]
+			b = appendOptional(appendHeader(b, tagContents, sizes[0]), tagName, c.Qualifier)
+			sizes = sizes[1:]
 		}
 		b = appendHeader(b, tagContents, sizeCell(c))
 		if c.Timestamp != 0 {

@@ -134,10 +134,12 @@ func blockCapacity(b []byte) (most uint64, ok bool) {
 		case blockCompressed:
 			content = maxBlockContent
 		}
-		if b = b[blockHeaderSize:]; stored > len(b) {
+		b = b[blockHeaderSize:]
+		if stored > len(b) {
 			break
 		}
-		b, most = b[stored:], most+uint64(min(content, maxBlockContent))
+		b = b[stored:]
+		most += uint64(min(content, maxBlockContent))
 		if last := header&1 == 1; last {
 			return most, len(b) == checksumSize
 		}

@@ -127,7 +127,8 @@ func (g *guard) run(ctx context.Context) (err error) {
 		case err == nil && finished:
 			return nil
 		case err == nil:
-			if saw = time.Now(); blind {
+			saw = time.Now()
+			if blind {
 				g.cfg.Logger.InfoContext(ctx, "the guard can see again")
 			}
 			blind = false
@@ -176,7 +177,8 @@ func (g *guard) look(ctx context.Context) (finished bool, err error) {
 		key := batch{cause: Unfinished, moveSeq: state.Of(name).MoveSeq}
 		due[key] = append(due[key], name)
 	}
-	if err = g.judge(ctx, state, switched); err == nil {
+	err = g.judge(ctx, state, switched)
+	if err == nil {
 		for _, name := range switched {
 			if cause := g.tracks[name].verdict.cause; cause != "" {
 				key := batch{cause: cause}
@@ -231,7 +233,9 @@ func (g *guard) judge(ctx context.Context, state *log.State, switched []string) 
 	if err != nil {
 		return err
 	}
-	now, limits, sickness := time.Now(), limitsOf(g.cfg), g.probe.verdict()
+	now := time.Now()
+	limits := limitsOf(g.cfg)
+	sickness := g.probe.verdict()
 	tracks := make(map[string]*track, len(switched))
 	for _, name := range switched {
 		s, t := state.Of(name), g.tracks[name]
@@ -242,7 +246,8 @@ func (g *guard) judge(ctx context.Context, state *log.State, switched []string) 
 		if state.FailoverSeq > s.SwitchSeq && !s.Swept && t.verdict.cause == "" {
 			t.verdict = verdict{Failover, "a table was reached in another cluster, so the target may lack writes"}
 		}
-		if tracks[name] = t; t.verdict.cause == "" {
+		tracks[name] = t
+		if t.verdict.cause == "" {
 			t.verdict = t.judge(now, limits, sickness)
 		}
 	}

@@ -252,7 +252,8 @@ func TestGuardDryRunAndSelection(t *testing.T) {
 			t.Errorf("would roll back %q", r.Tenants)
 		}
 		wantNoRollback(t, rollbacks, 10*time.Second)
-		if wantStage(t, b, tenants.SwitchRead, "acme", "other"); len(p.all()) > 0 {
+		wantStage(t, b, tenants.SwitchRead, "acme", "other")
+		if len(p.all()) > 0 {
 			t.Errorf("alerts: %q", p.all())
 		}
 	})

@@ -99,11 +99,13 @@ func startTraffic(b *testbed.Bed, app *testbed.App, keys []string, callers, writ
 					err = app.Apply(request, key, testbed.SetValue(fmt.Sprint(n)))
 				} else {
 					var r bigtable.Row
-					if r, err = app.ReadRow(request, key); err == nil && len(r) == 0 {
+					r, err = app.ReadRow(request, key)
+					if err == nil && len(r) == 0 {
 						err = errors.New("the row is missing")
 					}
 				}
-				if tr.requests.Add(1); err != nil && ctx.Err() == nil {
+				tr.requests.Add(1)
+				if err != nil && ctx.Err() == nil {
 					tr.failures.Add(1)
 				}
 				cancel()

@@ -23,18 +23,21 @@ const reasonPrefix = "guard: "
 func (g *guard) start(ctx context.Context, state *log.State, cause Cause, names []string) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if names = slices.DeleteFunc(names, func(name string) bool { return g.busy[name] }); len(names) == 0 {
+	names = slices.DeleteFunc(names, func(name string) bool { return g.busy[name] })
+	if len(names) == 0 {
 		return
 	}
 	slices.Sort(names)
 	rb := Rollback{Tenants: names, Cause: cause, Reason: state.Of(names[0]).Note}
 	if cause != Unfinished {
-		if rb.Reason = reasonPrefix + g.tracks[names[0]].verdict.figure; len(names) > 1 {
+		rb.Reason = reasonPrefix + g.tracks[names[0]].verdict.figure
+		if len(names) > 1 {
 			rb.Reason += fmt.Sprintf(" (%s, and likewise %d more)", text.Show(names[0]), len(names)-1)
 		}
 	}
 	for _, name := range names {
-		if g.busy[name] = true; g.opts.DryRun {
+		g.busy[name] = true
+		if g.opts.DryRun {
 			delete(g.tracks, name) // it is judged afresh
 		}
 	}
@@ -71,7 +74,8 @@ func (g *guard) rollBack(ctx context.Context, rb Rollback) {
 }
 
 func (g *guard) report(rb Rollback) {
-	if rb.Time = g.cfg.Now(); g.opts.OnRollback != nil {
+	rb.Time = g.cfg.Now()
+	if g.opts.OnRollback != nil {
 		g.reporting <- struct{}{}
 		defer func() { <-g.reporting }()
 		g.opts.OnRollback(rb)

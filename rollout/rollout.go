@@ -86,7 +86,8 @@ func Run(ctx context.Context, cfg config.Config, opts Options) (Report, error) {
 		return Report{}, err
 	}
 	if opts.Confirm != "" {
-		if r.goal = tenants.StopWrite; opts.Confirm != cfg.Name {
+		r.goal = tenants.StopWrite
+		if opts.Confirm != cfg.Name {
 			return Report{}, &tenants.Refusal{
 				Gate: "confirm", Reason: fmt.Sprintf("the confirmation is %s, needs the migration's name", text.Show(opts.Confirm)),
 				Next: text.Command("rollout", nil, "--confirm "+text.Arg(cfg.Name)),
@@ -122,7 +123,8 @@ func (r *runner) load(ctx context.Context) (err error) {
 		return err
 	}
 	stored := false
-	if r.known, stored, err = roster.LoadOrDiscover(ctx, r.control); err != nil || stored || r.opts.DryRun || len(r.known.Tenants) == 0 {
+	r.known, stored, err = roster.LoadOrDiscover(ctx, r.control)
+	if err != nil || stored || r.opts.DryRun || len(r.known.Tenants) == 0 {
 		return err
 	}
 	r.cfg.Logger.InfoContext(ctx, "storing the tenants", "count", len(r.known.Tenants), "from", r.known.Method)
@@ -139,7 +141,8 @@ func (r *runner) report() Report {
 			Done: len(w.members) - len(todo) - len(parked), Parked: parked, Rest: w.Rest,
 		}
 		if everyone := r.state.Of(tenants.Everyone); w.Rest {
-			if out.Everyone = everyone.Stage(); everyone.Parked() && everyone.Rung < r.goal.Rung() {
+			out.Everyone = everyone.Stage()
+			if everyone.Parked() && everyone.Rung < r.goal.Rung() {
 				out.Parked = append(out.Parked, tenants.Everyone)
 			}
 		}
@@ -199,7 +202,8 @@ func (r *runner) halted(ctx context.Context, err error) error {
 	if r.step.Wave != "" {
 		err = fmt.Errorf("wave %s: %w", text.Show(r.step.Wave), err)
 	}
-	if err = fmt.Errorf("the rollout halted: %w", err); !errors.Is(err, config.ErrInvalid) {
+	err = fmt.Errorf("the rollout halted: %w", err)
+	if !errors.Is(err, config.ErrInvalid) {
 		r.raise(ctx, "rollout", err.Error(), map[string]string{"wave": r.step.Wave, "step": string(r.step.Action), "tenants": text.Some(r.step.Tenants)})
 	}
 	return err

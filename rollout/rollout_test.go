@@ -59,7 +59,8 @@ func TestThousandTenantsInFourWavesKilledOnTheWay(t *testing.T) {
 			ctx, cancel := context.WithCancel(b.Ctx)
 			_, err := rollout.Run(ctx, b.As("rollout"), rollout.Options{Confirm: "users", OnStep: func(s rollout.Step) {
 				if s.Action == kill.action && s.To == kill.to {
-					if kill.after--; kill.after == 0 {
+					kill.after--
+					if kill.after == 0 {
 						delay := time.Millisecond
 						if s.Action != rollout.Advance {
 							delay = 1500 * time.Millisecond
@@ -68,7 +69,8 @@ func TestThousandTenantsInFourWavesKilledOnTheWay(t *testing.T) {
 					}
 				}
 			}})
-			if cancel(); !errors.Is(err, context.Canceled) {
+			cancel()
+			if !errors.Is(err, context.Canceled) {
 				t.Fatalf("killed during %s to %s: %v", kill.action, kill.to, err)
 			}
 		}
@@ -292,7 +294,8 @@ func TestStoppedMidSwitchLeavesWritesIndependentOfTheTarget(t *testing.T) {
 		if _, err := rollout.Run(ctx, b.Config, rollout.Options{}); err == nil || len(entries(b, movesTo(tenants.RungStrict))) != 1 {
 			t.Fatalf("got %v, want a stop on the way to switch-read", err)
 		}
-		if wantStage(t, b, tenants.Verify, "acme"); b.State().Of("acme").Parked() {
+		wantStage(t, b, tenants.Verify, "acme")
+		if b.State().Of("acme").Parked() {
 			t.Error("a rerun would pass it by")
 		}
 		write.Release()

@@ -52,7 +52,8 @@ func (r *runner) drive(ctx context.Context) error {
 		if failingSince.IsZero() || time.Since(lastFailure) > timing.MaxStale {
 			failingSince = time.Now()
 		}
-		if lastFailure = time.Now(); time.Since(failingSince) >= patience {
+		lastFailure = time.Now()
+		if time.Since(failingSince) >= patience {
 			return err
 		}
 		r.cfg.Logger.WarnContext(ctx, "trying again", "wave", r.step.Wave, "step", string(r.step.Action), "error", err)
@@ -105,7 +106,8 @@ func (r *runner) turn(ctx context.Context) (done bool, err error) {
 		}
 	}
 	if !reflect.DeepEqual(step, r.step) {
-		if r.step = step; r.opts.OnStep != nil {
+		r.step = step
+		if r.opts.OnStep != nil {
 			r.opts.OnStep(step)
 		}
 	}

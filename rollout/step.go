@@ -114,7 +114,8 @@ func sliceStep(gates config.Gates, state *log.State, slice []string, now time.Ti
 func withinHours(hours *config.Hours, step Step, now time.Time) Step {
 	if hours != nil && (step.Action == Advance || (step.Action == Sweep && step.To == tenants.StopWrite)) {
 		if opens := hours.Next(now); opens.After(now) {
-			step.Action, step.Until = AwaitHours, opens
+			step.Action = AwaitHours
+			step.Until = opens
 		}
 	}
 	return step
@@ -126,7 +127,8 @@ func watchStep(cfg config.Config, w *wave, state *log.State) Step {
 	step := Step{Action: Watch, To: tenants.SwitchRead}
 	watch := func(name string) {
 		if s := state.Of(name); s.Rung == tenants.RungSwitchRead {
-			step.Tenants, step.Until = append(step.Tenants, name), later(step.Until, s.SwitchAt.Add(min(cfg.Guard.Window, cfg.Gates.Soak)))
+			step.Tenants = append(step.Tenants, name)
+			step.Until = later(step.Until, s.SwitchAt.Add(min(cfg.Guard.Window, cfg.Gates.Soak)))
 		}
 	}
 	for _, name := range w.members {

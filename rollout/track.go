@@ -79,7 +79,8 @@ func (t *track) observe(now time.Time, shadowSeq int64, counts evidence.Counts, 
 			return
 		}
 	}
-	t.shadowSeq, t.readings = shadowSeq, append(t.readings, reading{now, counts})
+	t.shadowSeq = shadowSeq
+	t.readings = append(t.readings, reading{now, counts})
 	// Keep what the bursts need, and a few older ones, so that memory per tenant is small and fixed.
 	t.readings = slices.Delete(t.readings, 0, t.before(now.Add(-l.Window)))
 	if i := t.before(now.Add(-l.bursts[2])) - 1; i > 0 && t.readings[i+1].at.Sub(t.readings[i-1].at) < l.Window/8 {

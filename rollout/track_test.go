@@ -17,7 +17,8 @@ func TestTrackForgetsWhatIsOlderThanTheWindow(t *testing.T) {
 	poll := func(mismatches int64) Cause {
 		now = now.Add(cfg.Timing.Poll)
 		counts.Requests, counts.Different = counts.Requests+100, counts.Different+mismatches
-		if tr.observe(now, 1, counts, l); len(tr.readings) > 30 {
+		tr.observe(now, 1, counts, l)
+		if len(tr.readings) > 30 {
 			t.Fatalf("%d readings are kept", len(tr.readings))
 		}
 		return tr.judge(now, l, verdict{}).cause

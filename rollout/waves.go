@@ -57,7 +57,9 @@ func assign(cfg config.Config, specs []config.Wave, known *roster.Roster, state 
 	places := map[string]float64{}
 	add := func(w *wave, name string) {
 		size, _ := known.Size(name)
-		w.members, w.bytes, places[name] = append(w.members, name), w.bytes+size, roster.Place(cfg.Name, name)
+		w.members = append(w.members, name)
+		w.bytes += size
+		places[name] = roster.Place(cfg.Name, name)
 	}
 	for i, spec := range specs {
 		waves[i].Wave = spec

@@ -91,7 +91,8 @@ func Merge(ranges []Range) []Range {
 func Clip(ranges []Range, bounds Range) []Range {
 	var out []Range
 	for _, r := range ranges {
-		if r = r.Intersect(bounds); !r.Empty() {
+		r = r.Intersect(bounds)
+		if !r.Empty() {
 			out = append(out, r)
 		}
 	}

@@ -93,7 +93,9 @@ func (r Row) Clone() Row {
 	cells := slices.Clone(r.Cells)
 	for i := range cells {
 		c := &cells[i]
-		c.Qualifier, c.Value, c.Labels = keep(c.Qualifier), keep(c.Value), slices.Clone(c.Labels)
+		c.Qualifier = keep(c.Qualifier)
+		c.Value = keep(c.Value)
+		c.Labels = slices.Clone(c.Labels)
 	}
 	return Row{Key: r.Key, Cells: cells}
 }

@@ -61,7 +61,8 @@ func (t *Test) reach(ctx context.Context) error {
 // check runs the migrations beside each other and the assumptions, as they mostly wait. The
 // measurements then have the instance to themselves.
 func (t *Test) check(ctx context.Context, report func(Result)) error {
-	assumptions, measurements := t.probes(Assumption), t.probes(Measurement)
+	assumptions := t.probes(Assumption)
+	measurements := t.probes(Measurement)
 	var site *probe.Site
 	if len(assumptions)+len(measurements) > 0 {
 		setup, cancel := scratch.Outlast(ctx)

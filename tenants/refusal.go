@@ -22,7 +22,8 @@ func (r *Refusal) Error() string {
 	if len(r.Tenants) > 0 {
 		msg += " for " + text.Some(r.Tenants)
 	}
-	if msg += ": " + r.Reason; r.Next != "" {
+	msg += ": " + r.Reason
+	if r.Next != "" {
 		msg += fmt.Sprintf("; next: %s", r.Next)
 	}
 	return msg

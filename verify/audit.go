@@ -52,7 +52,9 @@ func (r AuditResult) Clean() bool { return r.Unfit == 0 && r.Differences() == 0 
 //
 // It always covers the whole table, so of opts it ignores Tenants, NoRepair, Keys and Sample.
 func Audit(ctx context.Context, cfg config.Config, opts Options) (AuditResult, error) {
-	opts.Tenants, opts.Keys, opts.KeysArePrefixes = []string{tenants.Everyone}, nil, false
+	opts.Tenants = []string{tenants.Everyone}
+	opts.Keys = nil
+	opts.KeysArePrefixes = false
 	a, pr := &audit{report: newSweep(opts)}, &pairing{}
 	s, err := job.Run(ctx, cfg, job.Spec{
 		Kind: job.Audit, Options: opts.job(),
@@ -174,7 +176,8 @@ func (a *audit) resolve(ctx context.Context, w *walker, keys []string) error {
 	for i, v := range verdicts {
 		reason := string(kinds[v])
 		if v == compare.AtHome && targets[i].Home && writtenLate(w, sources[i], &targets[i], excused) {
-			v, reason = compare.Different, "the source was written after stop-write"
+			v = compare.Different
+			reason = "the source was written after stop-write"
 		}
 		switch count(&w.counts, v); {
 		case v.Mismatch():
@@ -225,7 +228,8 @@ func (a *audit) settle(ctx context.Context, w *walker, keys []string) ([]reader.
 		if i := slices.IndexFunc(errs, func(err error) bool { return err != nil }); i >= 0 {
 			err = readError{fmt.Errorf("it cannot be moved to the target, so delete or replace it through the proxy: %w", errs[i])}
 		}
-		if w.counts.Settled += int64(len(expired)); err == nil && len(expired) == 0 {
+		w.counts.Settled += int64(len(expired))
+		if err == nil && len(expired) == 0 {
 			err = bt.Sleep(ctx, timing.Poll)
 		}
 		if err != nil {

@@ -19,7 +19,8 @@ func (w *walker) lookUp(ctx context.Context) error {
 	)
 	flush := func() error {
 		err := w.visitAll(ctx, held)
-		if held = held[:0]; err != nil {
+		held = held[:0]
+		if err != nil {
 			return err
 		}
 		return w.pass(ctx, last)
@@ -28,7 +29,8 @@ func (w *walker) lookUp(ctx context.Context) error {
 		if tenant, fits := w.Mapper.Tenants.Of(e.Key); !fits || w.sieve.Cares(tenant) {
 			held = append(held, reader.Entry{Row: e.Clone(), Err: e.Err})
 		}
-		if last = e.Key; w.piece.Read(e.Size()) {
+		last = e.Key
+		if w.piece.Read(e.Size()) {
 			return flush()
 		}
 		return nil
@@ -69,7 +71,9 @@ func (w *walker) extras(ctx context.Context) error {
 	)
 	flush := func() error {
 		err := w.checkExtras(ctx, held)
-		if held, due = held[:0], false; err != nil {
+		held = held[:0]
+		due = false
+		if err != nil {
 			return err
 		}
 		return w.pass(ctx, last)

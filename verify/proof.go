@@ -174,7 +174,8 @@ func drain(ctx context.Context, j *job.Job, state *log.State, clean []string) er
 func restarting(ctx context.Context, j *job.Job, state *log.State, clean []string) (restart, notes []string, err error) {
 	err = j.Lasting(repairedTopic).Each(ctx, func(n job.Note) {
 		if subjects := j.Subjects(state, n.Key); len(subjects) > 0 && len(job.Without(subjects, clean)) == 0 {
-			restart, notes = append(restart, subjects...), append(notes, n.Key)
+			restart = append(restart, subjects...)
+			notes = append(notes, n.Key)
 		}
 	})
 	if err != nil {

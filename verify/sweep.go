@@ -172,7 +172,8 @@ func (s *sweep) compare(ctx context.Context, w *walker, keys []string) ([]compar
 		for i, key := range keys {
 			tenant, _ := w.Mapper.Tenants.Of(key)
 			if verdicts[i] == compare.InFlight && (!s.repairs() || w.Member.Lease.View().Rung(tenant) >= tenants.RungSwitchRead) {
-				again, at = append(again, key), append(at, i)
+				again = append(again, key)
+				at = append(at, i)
 			}
 		}
 		if len(again) == 0 {
@@ -248,7 +249,8 @@ func (s *sweep) repair(ctx context.Context, w *walker, found []Difference, other
 			if errs[i] == nil && v.Mismatch() {
 				errs[i] = errLossy
 			}
-			if found[i].Repaired = errs[i] == nil; found[i].Repaired {
+			found[i].Repaired = errs[i] == nil
+			if found[i].Repaired {
 				w.counts.Repaired++
 			}
 		}

@@ -32,7 +32,8 @@ func TestSmallTenantsShareTheirRequests(t *testing.T) {
 				b.Set(source, moving[150]+"#new#p", "missing")
 				b.Advance(tenants.Verify, moving...)
 				res, err := verify.Sweep(b.Ctx, b.Config, verify.Options{Tenants: moving, Workers: 1})
-				if b.Must(err); res.Extra != 5 || res.Missing != 1 || res.Matching != 245 || len(res.Proven) != 250 {
+				b.Must(err)
+				if res.Extra != 5 || res.Missing != 1 || res.Matching != 245 || len(res.Proven) != 250 {
 					t.Errorf("the sweep proved %d tenants, with %+v", len(res.Proven), res.Counts)
 				}
 			})

@@ -159,10 +159,12 @@ func Sweep(ctx context.Context, cfg config.Config, opts Options) (Result, error)
 	for sweeps := 1; ; sweeps++ {
 		s, err := job.Run(ctx, cfg, newSweep(opts).spec())
 		res.add(s, sweeps == 1)
-		if err = errors.Join(err, remaining(opts, s, err)); err != nil || !opts.proves() {
+		err = errors.Join(err, remaining(opts, s, err))
+		if err != nil || !opts.proves() {
 			return res, err
 		}
-		if opts.Tenants = job.Without(opts.Tenants, s.Achieved); len(opts.Tenants) == 0 {
+		opts.Tenants = job.Without(opts.Tenants, s.Achieved)
+		if len(opts.Tenants) == 0 {
 			return res, nil
 		}
 		if sweeps == maxSweeps {
@@ -173,14 +175,17 @@ func Sweep(ctx context.Context, cfg config.Config, opts Options) (Result, error)
 
 func (r *Result) add(s job.Summary, first bool) {
 	if first {
-		r.Counts, r.Resumed = s.Counts, s.Resumed
+		r.Counts = s.Counts
+		r.Resumed = s.Resumed
 	} else {
 		r.Add(s.News())
 		r.Failed = s.Failed
 	}
 	r.Proven = slices.Sorted(slices.Values(append(r.Proven, s.Achieved...)))
-	r.Bypassed, r.FailedKeys = append(r.Bypassed, s.Notes[bypassedTopic]...), s.FailedKeys
-	r.Under, r.Elapsed = s.Under, r.Elapsed+s.Elapsed
+	r.Bypassed = append(r.Bypassed, s.Notes[bypassedTopic]...)
+	r.FailedKeys = s.FailedKeys
+	r.Under = s.Under
+	r.Elapsed += s.Elapsed
 }
 
 // remaining returns the error for differences that a sweep which reached its end has left.

@@ -101,7 +101,8 @@ func overwrite(b *testbed.Bed, m *protocol.Migration, side, key string, cells ..
 		b.Must(err)
 		cells, err = m.Mapper.NewEncoder(time.Now()).Encode(slot, row.Row{Key: key, Cells: cells})
 		b.Must(err)
-		if table, key = m.Tables.Target, slot.Row; m.Mapper.Layout.Shared() {
+		table, key = m.Tables.Target, slot.Row
+		if m.Mapper.Layout.Shared() {
 			muts[0] = bt.DeleteColumn(m.Mapper.Shape().Target.Families[0].Name, []byte(slot.Column), 0, 0)
 		}
 	}
@@ -147,7 +148,8 @@ func detect(t *testing.T, b *testbed.Bed, users int) {
 	for _, repair := range []bool{false, true} {
 		got := map[string]verify.Kind{}
 		res, err := verify.Sweep(b.Ctx, b.Config, verify.Options{Tenants: []string{"a"}, NoRepair: !repair, OnDifference: func(d verify.Difference) {
-			if got[d.Key] = d.Kind; d.Repaired != repair || d.Tenant != "a" {
+			got[d.Key] = d.Kind
+			if d.Repaired != repair || d.Tenant != "a" {
 				t.Errorf("difference %+v", d)
 			}
 		}})
@@ -172,7 +174,8 @@ func TestFindsWhatAKeyListMissed(t *testing.T) {
 		var list []string
 		for i := range 40 {
 			key := fmt.Sprintf("%02x#%c#u%d", i*37%256, 'a'+i%2, i)
-			if b.Set(b.Table(testbed.Source), key, "v"); i%2 == 0 && i%10 != 0 {
+			b.Set(b.Table(testbed.Source), key, "v")
+			if i%2 == 0 && i%10 != 0 {
 				list = append(list, key)
 			}
 		}
@@ -246,7 +249,8 @@ func TestRepairNeverUndoesALaterWrite(t *testing.T) {
 		time.Sleep(time.Second)
 		hold.Release()
 		_, err := wait()
-		if b.Must(err); b.Get(b.Table(testbed.Target), key) != "v2" {
+		b.Must(err)
+		if b.Get(b.Table(testbed.Target), key) != "v2" {
 			t.Error("the target does not hold the later write")
 		}
 	})

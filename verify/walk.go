@@ -34,7 +34,8 @@ type pairing struct {
 }
 
 func (pr *pairing) ranges(j *job.Job) (source, target []row.Range) {
-	if pr.joined = pr.sample == 0 && joinable(j); !pr.joined && pr.sample == 0 {
+	pr.joined = pr.sample == 0 && joinable(j)
+	if !pr.joined && pr.sample == 0 {
 		target, _ = j.TargetRanges()
 	}
 	return j.SourceRanges(), target
@@ -98,7 +99,9 @@ func (pr *pairing) worker(jd judge) func(*job.Job) func(context.Context, *job.Pi
 }
 
 func (w *walker) walk(ctx context.Context, p *job.Piece) error {
-	w.piece, w.counts, w.suspects = p, job.Counts{}, w.suspects[:0]
+	w.piece = p
+	w.counts = job.Counts{}
+	w.suspects = w.suspects[:0]
 	switch {
 	case p.Side == job.Target:
 		return w.extras(ctx)
@@ -127,7 +130,8 @@ func (w *walker) pass(ctx context.Context, key string) error {
 		}
 	}
 	counts := w.counts
-	w.counts, w.suspects = job.Counts{}, w.suspects[:0]
+	w.counts = job.Counts{}
+	w.suspects = w.suspects[:0]
 	return w.piece.Pass(key, counts)
 }
 
@@ -138,7 +142,8 @@ func (w *walker) resolve(ctx context.Context, keys []string) error {
 	if !errors.As(err, new(readError)) {
 		return err
 	}
-	if w.counts = before; len(keys) == 1 {
+	w.counts = before
+	if len(keys) == 1 {
 		return w.judge.fail(ctx, w, keys[0], err)
 	}
 	for i := range keys {
@@ -212,10 +217,12 @@ func (w *walker) join(ctx context.Context, ranges []row.Range) (last string, err
 		if e == nil {
 			e = target
 		}
-		if err = w.visit(ctx, source, target); err == nil && w.piece.Read(e.Size()) {
+		err = w.visit(ctx, source, target)
+		if err == nil && w.piece.Read(e.Size()) {
 			err = w.pass(ctx, e.Key)
 		}
-		if last = e.Key; err != nil {
+		last = e.Key
+		if err != nil {
 			return last, err
 		}
 	}
@@ -276,7 +283,8 @@ func (w *walker) count(r row.Row) (excluded bool) {
 		kept.Key = ""
 	}
 	w.counts.ExcludedBytes += int64(size - kept.Size())
-	if excluded = kept.Key == "" || (len(kept.Cells) == 0 && len(r.Cells) > 0); excluded {
+	excluded = kept.Key == "" || (len(kept.Cells) == 0 && len(r.Cells) > 0)
+	if excluded {
 		w.counts.Excluded++
 	}
 	return excluded

@@ -97,7 +97,8 @@ func (s *shell) serve(args ...string) (_ *process, addr string) {
 	p := s.start(append([]string{args[0], "--json", "--listen", "127.0.0.1:0"}, args[1:]...)...)
 	p.await("its address", func() bool { return strings.HasSuffix(p.stdout.String(), "\n") })
 	var serving struct{ Address string }
-	if p.decode(&serving); serving.Address == "" {
+	p.decode(&serving)
+	if serving.Address == "" {
 		p.fatalf("it does not serve")
 	}
 	return p, serving.Address

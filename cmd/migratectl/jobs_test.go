@@ -54,7 +54,8 @@ func newJobSite(t *testing.T) *jobSite {
 // job returns the latest job as its checkpoints have it.
 func (s *jobSite) job() job.Status {
 	jobs, err := job.List(s.bed.Ctx, s.bed.Control())
-	if s.bed.Must(err); len(jobs) == 0 {
+	s.bed.Must(err)
+	if len(jobs) == 0 {
 		return job.Status{}
 	}
 	return jobs[0]
@@ -97,7 +98,8 @@ type jobResult struct {
 // backfilled checks the result of a process, and that the tables are equal.
 func (s *jobSite) backfilled(p *process) (res jobResult) {
 	s.t.Helper()
-	if p.exits(0).decode(&res); res.Counts.Copied != jobRows || !slices.Equal(res.Achieved, []string{"acme"}) {
+	p.exits(0).decode(&res)
+	if res.Counts.Copied != jobRows || !slices.Equal(res.Achieved, []string{"acme"}) {
 		p.fatalf("want each of %d rows counted once", jobRows)
 	}
 	all := bigtable.PrefixRange("acme#")
@@ -160,7 +162,8 @@ func TestJobsCompleteOnPrism(t *testing.T) {
 	s.bed.Delete(s.bed.Table(testbed.Target), "acme#u0007#p03")
 	s.run(4, "verify", "acme", "--runner", "prism", "--no-repair", "--verbose").says("1 missing", "from=beam")
 	var res jobResult
-	if s.run(0, "verify", "acme", "--runner", "prism", "--json").decode(&res); res.Counts.Repaired != 1 || !s.bed.State().Of("acme").Swept {
+	s.run(0, "verify", "acme", "--runner", "prism", "--json").decode(&res)
+	if res.Counts.Repaired != 1 || !s.bed.State().Of("acme").Swept {
 		t.Errorf("the sweep gave %+v, and should have repaired one row and proven acme", res)
 	}
 

@@ -55,7 +55,8 @@ func TestMigration(t *testing.T) {
 				{3, "rollback acme --to verify", "no-return"},
 				{3, "finish", "stop-write"},
 			} {
-				if s.run(step.code, strings.Fields(step.line)...).says(step.says); step.code == 0 {
+				s.run(step.code, strings.Fields(step.line)...).says(step.says)
+				if step.code == 0 {
 					s.dwell(w)
 				}
 			}

@@ -96,7 +96,8 @@ func (s *site) checkFilled(table *bigtable.Table) {
 	s.t.Helper()
 	for key, want := range s.filled {
 		r, err := table.ReadRow(s.t.Context(), key)
-		if s.must(err); len(r["d"]) != 1 || string(r["d"][0].Value) != want {
+		s.must(err)
+		if len(r["d"]) != 1 || string(r["d"][0].Value) != want {
 			s.t.Fatalf("row %s is %v, want the value %q", key, r, want)
 		}
 	}

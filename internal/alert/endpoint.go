@@ -62,7 +62,8 @@ func (e *endpoint) post(ctx context.Context, message any) error {
 	limited, cancel := context.WithTimeout(ctx, totalTimeout)
 	defer cancel()
 	pace := backoff.NewExponentialBackOff()
-	pace.InitialInterval, pace.Multiplier = e.firstPause, 2
+	pace.InitialInterval = e.firstPause
+	pace.Multiplier = 2
 	_, err = backoff.Retry(limited, func() (struct{}, error) { return struct{}{}, e.try(limited, body) },
 		backoff.WithBackOff(pace), backoff.WithMaxTries(maxTries), backoff.WithMaxElapsedTime(totalTimeout))
 	switch {

@@ -120,7 +120,8 @@ func (c *Control) entries(ctx context.Context, read bt.Read) (entries []log.Entr
 		if err != nil {
 			return fmt.Errorf("%s: %w", rec.Key, err)
 		}
-		entries, version = append(entries, entry), rec.Version
+		entries = append(entries, entry)
+		version = rec.Version
 		return nil
 	})
 	return entries, version, err
@@ -177,7 +178,8 @@ func (c *Control) Update(ctx context.Context, decide func(*log.State) (*log.Entr
 		if err != nil || entry == nil {
 			return state, err
 		}
-		if state, err = c.Append(ctx, state, *entry); !errors.Is(err, ErrConflict) {
+		state, err = c.Append(ctx, state, *entry)
+		if !errors.Is(err, ErrConflict) {
 			return state, err
 		}
 	}

@@ -106,7 +106,8 @@ func (m *Member) run(ctx context.Context) {
 		}
 		step := m.acknowledge
 		if !time.Now().Before(next) {
-			step, next = m.poll, time.Now().Add(m.timing.Poll)
+			step = m.poll
+			next = time.Now().Add(m.timing.Poll)
 		}
 		stepCtx, cancel := context.WithTimeout(ctx, interval.PollTimeout(m.timing))
 		err := step(stepCtx)
@@ -153,7 +154,8 @@ func (m *Member) poll(ctx context.Context) error {
 
 func (m *Member) heartbeat(ctx context.Context, ack int64) error {
 	began, info := time.Now(), m.info
-	info.Ack, info.Seen = ack, m.stamp()
+	info.Ack = ack
+	info.Seen = m.stamp()
 	if v := m.View(); v != nil {
 		info.Read = v.Seq
 	}
@@ -169,7 +171,8 @@ func (m *Member) heartbeat(ctx context.Context, ack int64) error {
 	if err := m.control.publishMember(ctx, info); err != nil {
 		return err
 	}
-	m.info, m.registered = info, began
+	m.info = info
+	m.registered = began
 	return nil
 }
 
@@ -193,7 +196,8 @@ func (m *Member) install(state *log.State, began time.Time) error {
 	}
 	v := &View{State: state, Renewed: began, Outdated: m.control.CheckLayout(state) != nil}
 	if !state.Finished() {
-		v.leaseEnd, v.staleAt = m.registered.Add(m.timing.Lease), m.registered.Add(m.timing.MaxStale)
+		v.leaseEnd = m.registered.Add(m.timing.Lease)
+		v.staleAt = m.registered.Add(m.timing.MaxStale)
 	}
 	m.info.Outdated = v.Outdated
 	m.view.Store(v)
@@ -224,7 +228,8 @@ func (m *Member) acknowledge(ctx context.Context) error {
 			ack = min(ack, v.Seq-1)
 		}
 	}
-	if ack = max(ack, m.info.Ack); current.Outdated {
+	ack = max(ack, m.info.Ack)
+	if current.Outdated {
 		ack = m.info.Ack
 	}
 	if ack == m.info.Ack && current.Seq == m.info.Read {
@@ -274,6 +279,7 @@ func (m *Member) Leave(ctx context.Context) error {
 
 func (m *Member) deregister(ctx context.Context) error {
 	info := m.info
-	info.Left, info.Seen = true, m.stamp()
+	info.Left = true
+	info.Seen = m.stamp()
 	return m.control.publishMember(ctx, info)
 }

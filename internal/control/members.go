@@ -113,7 +113,9 @@ func (c *Control) Evict(ctx context.Context, m tenants.Member) error {
 	if err := bt.Sleep(ctx, c.cfg.Timing.Settle()); err != nil {
 		return err
 	}
-	m.Left, m.Seen, m.Lapsed = true, m.Seen.Add(time.Millisecond), c.cfg.Now().UTC()
+	m.Left = true
+	m.Seen = m.Seen.Add(time.Millisecond)
+	m.Lapsed = c.cfg.Now().UTC()
 	return c.retry(ctx, func(ctx context.Context) error { return c.publishMember(ctx, m) })
 }
 

@@ -79,7 +79,9 @@ func (c *Control) Swap(ctx context.Context, old Record, value []byte) (Record, e
 	}
 	write := bt.Write{Kind: bt.Conditional, Key: old.Key, Predicate: versionOnly, Else: muts}
 	if old.Version != "" {
-		write.Predicate, write.Mutations, write.Else = bt.Chain(versionOnly, bt.ValueIs([]byte(old.Version))), muts, nil
+		write.Predicate = bt.Chain(versionOnly, bt.ValueIs([]byte(old.Version)))
+		write.Mutations = muts
+		write.Else = nil
 	}
 	unsure := false // an earlier attempt may have landed
 	err := c.retry(ctx, func(ctx context.Context) error {

@@ -61,7 +61,8 @@ func (c *Control) Reports(ctx context.Context, q ReportQuery, visit func(Report)
 	var filters []*pb.RowFilter
 	size := 0
 	for _, column := range q.Columns {
-		if size += 2*len(column) + 16; size > bt.MaxFilterSize/2 {
+		size += 2*len(column) + 16
+		if size > bt.MaxFilterSize/2 {
 			filters = nil
 			break
 		}

@@ -84,7 +84,8 @@ func (j *Job) open(ctx context.Context) (h head, resumed bool, err error) {
 
 // resume fails with [control.ErrConflict] if the head must be read again.
 func (j *Job) resume(ctx context.Context, h head, rec control.Record) (head, error) {
-	j.Under, j.AsOf = h.Under, h.Started
+	j.Under = h.Under
+	j.AsOf = h.Started
 	p, planned, err := get[plan](ctx, j.store, j.key(planName))
 	if err == nil && planned.Version != "" {
 		err = j.openList(ctx, p.List)
@@ -92,14 +93,18 @@ func (j *Job) resume(ctx context.Context, h head, rec control.Record) (head, err
 	switch {
 	case errors.Is(err, keylist.ErrExpired), err == nil && planned.Version == "":
 		j.Log.WarnContext(ctx, "the job cannot be resumed, so it starts again", "error", err)
-		h.State, h.Ended = Void, j.Config.Now().UTC()
+		h.State = Void
+		h.Ended = j.Config.Now().UTC()
 		_, err = swap(ctx, j.store, rec, h)
 		return h, cmp.Or(err, control.ErrConflict)
 	case err == nil && h.State == Failed:
-		h.State, h.Ended, h.Round = Running, time.Time{}, h.Round+1
+		h.State = Running
+		h.Ended = time.Time{}
+		h.Round++
 		_, err = swap(ctx, j.store, rec, h)
 	}
-	j.plan, j.round = p, h.Round
+	j.plan = p
+	j.round = h.Round
 	return h, err
 }
 
@@ -119,14 +124,19 @@ func (j *Job) create(ctx context.Context, old control.Record) (head, error) {
 	if err != nil {
 		return h, err
 	}
-	if err = j.begin(ctx); err == nil {
-		h.State, h.Under, j.AsOf, j.round = Running, j.Under, h.Started, 0
+	err = j.begin(ctx)
+	if err == nil {
+		h.State = Running
+		h.Under = j.Under
+		j.AsOf = h.Started
+		j.round = 0
 		_, err = swap(ctx, j.store, claim, h)
 	}
 	if err != nil {
 		ctx, cancel := j.afterwards(ctx)
 		defer cancel()
-		h.State, h.Ended = Void, h.Started
+		h.State = Void
+		h.Ended = h.Started
 		_, _ = swap(ctx, j.store, claim, h) // best effort: a claim also runs out by itself
 	}
 	return h, err
@@ -185,7 +195,8 @@ func (j *Job) openList(ctx context.Context, state []byte) (err error) {
 
 func (j *Job) closeList() error {
 	list := j.list
-	if j.list = nil; list == nil {
+	j.list = nil
+	if list == nil {
 		return nil
 	}
 	return list.Close()
@@ -266,12 +277,15 @@ func (j *Job) tidy(ctx context.Context) error {
 	for _, h := range all {
 		switch {
 		case h.unfinished() && void(h.Kind, h.Tenants, h.Under, state):
-			h.State, h.Ended = Void, j.Config.Now().UTC()
-			if _, err = swap(ctx, j.store, h.rec, h.head); err == nil {
+			h.State = Void
+			h.Ended = j.Config.Now().UTC()
+			_, err = swap(ctx, j.store, h.rec, h.head)
+			if err == nil {
 				err = erase(ctx, j.store, h.id, h.Under)
 			}
 		case h.State == Done || h.State == Void:
-			if ended++; ended > keptSummaries {
+			ended++
+			if ended > keptSummaries {
 				err = cmp.Or(erase(ctx, j.store, h.id, h.Under), j.store.Delete(ctx, h.rec.Key))
 			}
 		}

@@ -62,7 +62,8 @@ func TestStoredFormats(t *testing.T) {
 		t.Error("a later format was accepted")
 	}
 	var sum Counts
-	if sum.Add(counts); sum != counts {
+	sum.Add(counts)
+	if sum != counts {
 		t.Errorf("Add leaves a field out: %+v", sum)
 	}
 }
@@ -112,7 +113,8 @@ func TestColdTargetIsRampedUp(t *testing.T) {
 		send := func(bytes int) time.Duration {
 			from := time.Now()
 			for range bytes >> 20 {
-				if p.set(false, Rate{}, 1); p.wait(t.Context(), 1, 1<<20) != nil {
+				p.set(false, Rate{}, 1)
+				if p.wait(t.Context(), 1, 1<<20) != nil {
 					t.Fatal("cancelled")
 				}
 			}

@@ -136,7 +136,8 @@ func attempt(ctx context.Context, cfg config.Config, spec Spec) (Summary, error)
 		return Summary{Achieved: achievedAlready(spec, err)}, err
 	}
 	if spec.DryRun {
-		j.store, j.Member = newMemory(), m.Alone(state)
+		j.store = newMemory()
+		j.Member = m.Alone(state)
 	}
 	head, resumed, err := j.open(ctx)
 	if err == nil {
@@ -147,7 +148,9 @@ func attempt(ctx context.Context, cfg config.Config, spec Spec) (Summary, error)
 	}
 	j.Log.InfoContext(ctx, "job started", "tenants", len(j.Names), "entry", j.Under, "resumed", resumed, "dry_run", spec.DryRun)
 	summary, err := newRunner(j).run(ctx)
-	summary.Under, summary.AsOf, summary.Resumed = j.Under, j.AsOf, resumed
+	summary.Under = j.Under
+	summary.AsOf = j.AsOf
+	summary.Resumed = resumed
 	if err == nil && summary.Failed > 0 {
 		first := summary.FailedKeys[0]
 		err = fmt.Errorf("%w: %d in all, such as %q: %s; the same command retries them", ErrFailedKeys, summary.Failed, first.Key, first.Reason)
@@ -175,7 +178,8 @@ func (j *Job) check(ctx context.Context) (state *log.State, needed bool, err err
 	if err := j.Tables.Control.CheckLayout(state); err != nil {
 		return nil, false, err
 	}
-	if needed, err = j.spec.Check(state, j.Names); needed {
+	needed, err = j.spec.Check(state, j.Names)
+	if needed {
 		source, target := j.spec.Ranges(j)
 		j.ranges = map[Side][]row.Range{Source: source, Target: target}
 	}

@@ -102,7 +102,8 @@ func (f *fleet) finish() int {
 func (f *fleet) status() job.Status {
 	f.T.Helper()
 	list, err := job.List(f.Ctx, f.Control())
-	if f.Must(err); len(list) != 1 {
+	f.Must(err)
+	if len(list) != 1 {
 		f.T.Fatalf("jobs: %+v", list)
 	}
 	return list[0]
@@ -239,7 +240,8 @@ func TestBacksOffWhenTheTargetSlows(t *testing.T) {
 		f.locked(func() { f.latency = time.Second })
 		time.Sleep(5 * time.Second)
 		before := f.written()
-		if time.Sleep(20 * time.Second); f.written()-before > 12 {
+		time.Sleep(20 * time.Second)
+		if f.written()-before > 12 {
 			t.Errorf("%d writes of a second each in 20 seconds", f.written()-before)
 		}
 		f.locked(func() { f.latency = 100 * time.Millisecond })

@@ -97,7 +97,9 @@ func (j *Job) NewSieve() *Sieve { return &Sieve{job: j} }
 // Cares reports whether the job deals with a tenant's rows.
 func (s *Sieve) Cares(tenant string) bool {
 	if state := s.job.Member.Lease.View().State; state != s.state || tenant != s.tenant {
-		s.state, s.tenant, s.cares = state, tenant, s.job.Cares(state, tenant)
+		s.state = state
+		s.tenant = tenant
+		s.cares = s.job.Cares(state, tenant)
 	}
 	return s.cares
 }

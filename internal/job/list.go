@@ -75,7 +75,8 @@ func List(ctx context.Context, c *control.Control) ([]Status, error) {
 		case h.unfinished() && void(h.Kind, h.Tenants, h.Under, state):
 			s.State = Void
 		case h.State == Done || h.State == Failed:
-			s.Fraction, s.Heartbeat = 1, h.Ended
+			s.Fraction = 1
+			s.Heartbeat = h.Ended
 		case h.State == Starting && c.Config().Now().Sub(h.Started) > c.Config().Timing.Lease:
 			s.State = Stopped
 		case h.State == Running:
@@ -89,7 +90,9 @@ func List(ctx context.Context, c *control.Control) ([]Status, error) {
 
 // fill adds what the shards of a running job say.
 func (s *Status) fill(ctx context.Context, c *control.Control, h namedHead) error {
-	prefix, timing, now := runPrefix(h.id, h.Under), c.Config().Timing, c.Config().Now()
+	prefix := runPrefix(h.id, h.Under)
+	timing := c.Config().Timing
+	now := c.Config().Now()
 	p, _, err := get[plan](ctx, c, prefix+planName)
 	if err != nil {
 		return err
@@ -99,7 +102,10 @@ func (s *Status) fill(ctx context.Context, c *control.Control, h namedHead) erro
 		return err
 	}
 	t := b.tally(timing.Lease)
-	s.Counts, s.Fraction, s.Workers, s.Processes = t.counts, t.fraction(), t.leased, len(t.owners)
+	s.Counts = t.counts
+	s.Fraction = t.fraction()
+	s.Workers = t.leased
+	s.Processes = len(t.owners)
 	if t.heartbeat.After(s.Heartbeat) {
 		s.Heartbeat = t.heartbeat
 	}
@@ -111,7 +117,8 @@ func (s *Status) fill(ctx context.Context, c *control.Control, h namedHead) erro
 	case t.leased == 0 && !preparing && !between && b.open.Version != "":
 		s.State = Stopped
 	}
-	if s.FailedKeys = nil; s.Failed > 0 {
+	s.FailedKeys = nil
+	if s.Failed > 0 {
 		f, err := readFindings(ctx, c, prefix+noteFolder)
 		s.FailedKeys = head{Notes: f.listed}.summary().FailedKeys
 		return err

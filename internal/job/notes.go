@@ -65,7 +65,8 @@ func (b Notebook) Put(ctx context.Context, n Note) error {
 
 func (b Notebook) put(ctx context.Context, n storedNote) (isNew bool, err error) {
 	key := b.key(string(n.Key))
-	if _, err = swap(ctx, b.store, control.Record{Key: key}, n); !errors.Is(err, control.ErrConflict) {
+	_, err = swap(ctx, b.store, control.Record{Key: key}, n)
+	if !errors.Is(err, control.ErrConflict) {
 		return err == nil, err
 	}
 	_, err = update(ctx, b.store, key, func(old *storedNote) error {

@@ -73,7 +73,8 @@ func (o Options) resolved() (Options, error) {
 	}
 	o.Tenants = slices.Compact(slices.Sorted(slices.Values(o.Tenants)))
 	o.Workers = cmp.Or(o.Workers, DefaultWorkers)
-	o.BatchRows, o.BatchBytes = cmp.Or(o.BatchRows, DefaultBatchRows), cmp.Or(o.BatchBytes, DefaultBatchBytes)
+	o.BatchRows = cmp.Or(o.BatchRows, DefaultBatchRows)
+	o.BatchBytes = cmp.Or(o.BatchBytes, DefaultBatchBytes)
 	return o, cmp.Or(
 		checkCount("the number of workers", o.Workers, maxWorkers),
 		checkCount("the number of rows in a batch", o.BatchRows, maxBatchRows),

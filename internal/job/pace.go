@@ -101,7 +101,8 @@ func (p *pacer) pay() {
 		}
 		return max(owed-rate*now.Sub(p.paidAt).Seconds(), -rate*batchSeconds)
 	}
-	p.owed, p.paidAt = Rate{Rows: pay(p.owed.Rows, p.rate.Rows), Bytes: pay(p.owed.Bytes, p.rate.Bytes)}, now
+	p.owed = Rate{Rows: pay(p.owed.Rows, p.rate.Rows), Bytes: pay(p.owed.Bytes, p.rate.Bytes)}
+	p.paidAt = now
 }
 
 func (p *pacer) batch() (rows, bytes int) {
@@ -117,7 +118,8 @@ func (p *pacer) wait(ctx context.Context, rows, bytes int) error {
 		if err := bt.Sleep(ctx, pause); err != nil {
 			return err
 		}
-		if pause = p.take(rows, bytes); pause == 0 {
+		pause = p.take(rows, bytes)
+		if pause == 0 {
 			return nil
 		}
 	}

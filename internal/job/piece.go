@@ -54,7 +54,9 @@ func (p *Piece) Pace(ctx context.Context) error {
 	pacer := p.stint.job.pacer
 	pacer.observe(reading, time.Since(p.resumed), false)
 	err := pacer.wait(ctx, p.rows, p.bytes)
-	p.rows, p.bytes, p.resumed = 0, 0, time.Now()
+	p.rows = 0
+	p.bytes = 0
+	p.resumed = time.Now()
 	p.MaxRows, p.MaxBytes = pacer.batch()
 	return err
 }
@@ -64,11 +66,14 @@ func (p *Piece) Pace(ctx context.Context) error {
 func (p *Piece) Pass(key string, counts Counts) error {
 	s := p.stint
 	if p.retry {
-		counts.Rows, counts.Bytes = 0, 0
+		counts.Rows = 0
+		counts.Bytes = 0
 	}
 	s.change(func(sh *shard) {
-		if sh.Counts.Add(counts); key != "" && !p.retry {
-			sh.Next.Key, s.gauge.first = text.Bytes(key+"\x00"), cmp.Or(s.gauge.first, key)
+		sh.Counts.Add(counts)
+		if key != "" && !p.retry {
+			sh.Next.Key = text.Bytes(key + "\x00")
+			s.gauge.first = cmp.Or(s.gauge.first, key)
 		}
 	})
 	s.job.metric(metrics.JobRows, counts.Rows)

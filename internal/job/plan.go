@@ -35,7 +35,8 @@ type plan struct {
 func (j *Job) makePlan(ctx context.Context) (plan, error) {
 	p := plan{Points: map[Side]text.List{}}
 	if j.list != nil {
-		p.List, p.Shards = j.list.State(), cutList(j.list.Len(), j.spec.Workers)
+		p.List = j.list.State()
+		p.Shards = cutList(j.list.Len(), j.spec.Workers)
 	}
 	for _, side := range []Side{Source, Target} {
 		if j.list != nil || len(j.ranges[side]) == 0 {
@@ -131,7 +132,8 @@ func cutList(keys int64, n int) []shard {
 	parts := min(int64(n), (keys+listChunk-1)/listChunk)
 	shards := make([]shard, parts)
 	for i := range parts {
-		start, end := position{Index: i * keys / parts}, position{Index: (i + 1) * keys / parts}
+		start := position{Index: i * keys / parts}
+		end := position{Index: (i + 1) * keys / parts}
 		shards[i] = shard{Side: list, Start: start, Next: start, End: end, Left: 1}
 	}
 	return shards
@@ -143,7 +145,8 @@ func within(points []string, from, end string) []string {
 	if found {
 		i++
 	}
-	if points = points[i:]; end != "" {
+	points = points[i:]
+	if end != "" {
 		n, _ := slices.BinarySearch(points, end)
 		points = points[:n]
 	}

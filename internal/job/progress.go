@@ -22,7 +22,9 @@ type meter struct {
 func (m *meter) update(p Progress, window time.Duration) Progress {
 	now := time.Now()
 	if m.began.IsZero() {
-		m.began, m.logged, m.firstFraction = now, now, p.Fraction
+		m.began = now
+		m.logged = now
+		m.firstFraction = p.Fraction
 	} else if p.RowsPerSecond, p.BytesPerSecond = m.last.RowsPerSecond, m.last.BytesPerSecond; now.After(m.reported) {
 		seconds := now.Sub(m.reported).Seconds()
 		m.weight = m.weight*math.Exp(-seconds/window.Seconds()) + seconds
@@ -34,7 +36,8 @@ func (m *meter) update(p Progress, window time.Duration) Progress {
 		const longest = 100 * 365 * 24 * time.Hour
 		p.ETA = time.Duration(min(float64(now.Sub(m.began))*(1-p.Fraction)/gained, float64(longest)))
 	}
-	m.last, m.reported = p, now
+	m.last = p
+	m.reported = now
 	return p
 }
 
@@ -45,7 +48,8 @@ func (r *runner) report(ctx context.Context, final bool) {
 		return
 	}
 	p := Progress{Counts: r.tally.counts, Fraction: r.tally.fraction(), Workers: r.tally.leased, Paused: r.brakes.Paused && !final}
-	if p = r.meter.update(p, timing.Lease); r.spec.OnProgress != nil {
+	p = r.meter.update(p, timing.Lease)
+	if r.spec.OnProgress != nil {
 		r.spec.OnProgress(p)
 	}
 	if !r.spec.DryRun {
@@ -78,11 +82,15 @@ func (j *Job) logEnd(ctx context.Context, s Summary, err error) {
 	attrs := []any{"rows", s.Rows, "bytes", s.Bytes, "excluded", s.Excluded, "unfit", s.Unfit, "failed", s.Failed}
 	switch {
 	case errors.Is(err, errMovedOn):
-		level, what = slog.LevelWarn, "job replaced"
+		level = slog.LevelWarn
+		what = "job replaced"
 	case err != nil && ctx.Err() != nil:
-		level, what = slog.LevelWarn, "job stopped; the same command resumes it"
+		level = slog.LevelWarn
+		what = "job stopped; the same command resumes it"
 	case err != nil:
-		level, what, attrs = slog.LevelError, "job failed", append(attrs, "error", err)
+		level = slog.LevelError
+		what = "job failed"
+		attrs = append(attrs, "error", err)
 	}
 	j.Log.Log(ctx, level, what, attrs...)
 }

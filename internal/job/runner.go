@@ -103,7 +103,11 @@ func (r *runner) look(ctx context.Context) (head, error) {
 		return head{}, err
 	}
 	if void(r.spec.Kind, r.Names, r.Under, state) {
-		return r.updateHead(ctx, func(h *head) { h.State, h.Ended, h.Counts = Void, r.Config.Now().UTC(), r.tally.counts })
+		return r.updateHead(ctx, func(h *head) {
+			h.State = Void
+			h.Ended = r.Config.Now().UTC()
+			h.Counts = r.tally.counts
+		})
 	}
 	if time.Since(r.brakeAt) >= interval.Look(r.Config.Timing) {
 		all, err := GetBrakes(ctx, r.Tables.Control)
@@ -120,12 +124,14 @@ func (r *runner) look(ctx context.Context) (head, error) {
 	if err != nil {
 		return head{}, err
 	}
-	r.listAt, r.stale = time.Now(), false
+	r.listAt = time.Now()
+	r.stale = false
 	if b.open.Version == "" {
 		return r.whyEnded(ctx, true)
 	}
 	r.board = b
-	if r.count(); r.tally.pending == 0 {
+	r.count()
+	if r.tally.pending == 0 {
 		return r.whyEnded(ctx, false)
 	}
 	return head{State: Running}, nil
@@ -135,7 +141,10 @@ func (r *runner) look(ctx context.Context) (head, error) {
 func (r *runner) whyEnded(ctx context.Context, gone bool) (head, error) {
 	h, _, err := get[head](ctx, r.store, headPrefix+r.id)
 	if err == nil && gone && h.State == Running {
-		_, err = r.updateHead(ctx, func(h *head) { h.State, h.Ended = Void, r.Config.Now().UTC() })
+		_, err = r.updateHead(ctx, func(h *head) {
+			h.State = Void
+			h.Ended = r.Config.Now().UTC()
+		})
 		return h, cmp.Or(err, errMovedOn)
 	}
 	if err == nil && (h.Under != r.Under || h.Round != r.round) {
@@ -149,7 +158,8 @@ func (r *runner) setBrakes(ctx context.Context, b Brakes) {
 		r.Log.WarnContext(ctx, "the brakes have changed", "paused", b.Paused,
 			"rows_per_second", b.Rate.Rows, "bytes_per_second", b.Rate.Bytes, "workers", b.Workers)
 	}
-	r.brakes, r.brakeAt = b, time.Now()
+	r.brakes = b
+	r.brakeAt = time.Now()
 }
 
 // interval is the time between listings. A process with nothing to do looks as often as it may.
@@ -179,8 +189,11 @@ func (r *runner) collect(s *stint) error {
 	last := s.snapshot()
 	delete(r.stints, last.ID)
 	if errors.Is(s.err, control.ErrConflict) { // somebody else has it
-		last.Owner, last.Seen, last.Done = "another", r.Config.Now(), false
-		r.stale, s.err = true, nil
+		last.Owner = "another"
+		last.Seen = r.Config.Now()
+		last.Done = false
+		r.stale = true
+		s.err = nil
 	}
 	r.board.put(last)
 	r.count()
@@ -231,7 +244,8 @@ func (r *runner) share(ctx context.Context, idle int) error {
 	patience := 2 * max(r.interval(), interval.Look(timing))
 	wanted, least := idle, interval.JobTick(timing)
 	if idle <= 0 && r.board.listed.Sub(r.board.opening.Idle) < patience {
-		wanted, least = (len(r.stints)+1)/2, patience/2
+		wanted = (len(r.stints) + 1) / 2
+		least = patience / 2
 	}
 	largest := slices.SortedFunc(maps.Keys(r.stints), func(a, b string) int {
 		return cmp.Compare(r.board.slots[b].Left, r.board.slots[a].Left)

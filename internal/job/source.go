@@ -62,7 +62,8 @@ func (s *sourceRows) Next() (*reader.Entry, error) {
 	}
 	switch {
 	case err == nil:
-		s.entry.Row, s.entry.Err = r, nil
+		s.entry.Row = r
+		s.entry.Err = nil
 		return &s.entry, nil
 	case errors.Is(err, io.EOF):
 		return nil, io.EOF
@@ -113,7 +114,9 @@ func (j *Job) validate(ctx context.Context) (err error) {
 		read.Page = sampleRows
 		rows, size := 0, 0
 		err := j.Tables.Source.Each(ctx, read, func(r row.Row) error {
-			sample, rows, size = append(sample, r.Clone()), rows+1, size+r.Size()
+			sample = append(sample, r.Clone())
+			rows++
+			size += r.Size()
 			if rows == sampleRows || size > sampleBytes {
 				return errEnough
 			}

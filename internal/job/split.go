@@ -23,7 +23,8 @@ func (s *stint) split() (ok bool) {
 	s.change(func(sh *shard) {
 		s.measure()
 		var at position
-		if at, ok = s.middle(sh); ok {
+		at, ok = s.middle(sh)
+		if ok {
 			sh.Left /= 2
 			sh.Gave = append(slices.Clip(sh.Gave), shard{
 				ID:   digest(sh.ID, fmt.Sprint(len(sh.Gave))),
@@ -77,7 +78,8 @@ func (s *stint) measure() {
 		if passed < len(points) {
 			high = min(high, points[passed])
 		}
-		if done = float64(passed); g.first != "" {
+		done = float64(passed)
+		if g.first != "" {
 			done += between(low, high, string(sh.Next.Key))
 		}
 		done /= float64(len(points) + 1)

@@ -60,7 +60,9 @@ func (sc *scan) step(ctx context.Context) (finished bool, err error) {
 	sc.stretches = sc.stretches[:len(sc.stretches)-1]
 	// A split may have left the shard shorter than the stretch.
 	if final := rest[len(rest)-1].End; end == "" || (final != "" && final <= end) {
-		sc.stretches, end, finished = nil, final, true
+		sc.stretches = nil
+		end = final
+		finished = true
 	}
 	if end != "" {
 		sc.change(func(sh *shard) { sh.Next.Key = text.Bytes(end) })
@@ -81,11 +83,13 @@ func (sc *scan) read(ctx context.Context, side Side, ranges []row.Range) error {
 	if err != nil || last == "" {
 		return err
 	}
-	st.last, ranges = last, row.Clip(ranges, row.Range{End: last + "\x00"})
+	st.last = last
+	ranges = row.Clip(ranges, row.Range{End: last + "\x00"})
 	sc.change(func(*shard) { sc.gauge.last = max(sc.gauge.last, last) })
 	p := sc.newPiece(side, ranges)
 	p.due = time.Now().Add(2 * sc.job.Config.Timing.Lease)
-	if err = sc.do(ctx, p); err != nil && time.Now().After(p.due) {
+	err = sc.do(ctx, p)
+	if err != nil && time.Now().After(p.due) {
 		next := string(sc.snapshot().Next.Key)
 		if left := row.Clip(ranges, row.Range{Start: next}); len(left) > 1 {
 			sc.stretches = append(sc.stretches, stretch{end: left[0].End})
@@ -113,7 +117,8 @@ func (s *stint) stepList(ctx context.Context, do worker) (finished bool, err err
 	if err != nil {
 		return false, err
 	}
-	if ranges = row.Clip(ranges, row.Range{Start: string(sh.Next.Key)}); len(ranges) > 0 {
+	ranges = row.Clip(ranges, row.Range{Start: string(sh.Next.Key)})
+	if len(ranges) > 0 {
 		p := s.newPiece(Source, ranges)
 		p.Listed = true
 		if err := do(ctx, p); err != nil {
@@ -153,7 +158,8 @@ func (s *stint) retry(ctx context.Context, do worker) error {
 	}
 	for _, n := range failed {
 		p := s.newPiece(n.Side, []row.Range{row.Point(string(n.Key))})
-		p.Listed, p.retry = true, true
+		p.Listed = true
+		p.retry = true
 		if err := do(ctx, p); err != nil {
 			return err
 		}
@@ -187,9 +193,13 @@ func (s *stint) conclude(ctx context.Context) error {
 		}
 	}
 	h, err = j.updateHead(ctx, func(h *head) {
-		h.State, h.Ended, h.Achieved, h.Notes = Done, j.Config.Now().UTC(), achieved, findings.listed
+		h.State = Done
+		h.Ended = j.Config.Now().UTC()
+		h.Achieved = achieved
+		h.Notes = findings.listed
 		h.Counts = s.totals
-		if h.Counts.Failed = findings.failed; findings.failed > 0 {
+		h.Counts.Failed = findings.failed
+		if findings.failed > 0 {
 			h.State = Failed
 		}
 	})

@@ -42,7 +42,9 @@ type stint struct {
 }
 
 func newStint(j *Job, s slot, totals Counts) *stint {
-	s.Owner, s.Seen, s.Rate = j.owner, j.Config.Now().UTC(), j.spec.Rate
+	s.Owner = j.owner
+	s.Seen = j.Config.Now().UTC()
+	s.Rate = j.spec.Rate
 	st := &stint{job: j, slot: s, gave: len(s.Gave), totals: totals, saving: make(chan struct{}, 1)}
 	st.gauge.reset(s.shard)
 	return st
@@ -77,7 +79,9 @@ func (s *stint) save(ctx context.Context, final, done bool) error {
 	s.measure()
 	next := s.slot
 	s.mu.Unlock()
-	if next.Seen, next.Done = s.job.Config.Now().UTC(), done; final {
+	next.Seen = s.job.Config.Now().UTC()
+	next.Done = done
+	if final {
 		next.Owner = ""
 	}
 	rec, err := swap(ctx, s.job.store, next.rec, next.shard)
@@ -86,7 +90,11 @@ func (s *stint) save(ctx context.Context, final, done bool) error {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.slot.rec, s.slot.Owner, s.slot.Seen, s.slot.Done, s.gave = rec, next.Owner, next.Seen, done, len(next.Gave)
+	s.slot.rec = rec
+	s.slot.Owner = next.Owner
+	s.slot.Seen = next.Seen
+	s.slot.Done = done
+	s.gave = len(next.Gave)
 	return nil
 }
 

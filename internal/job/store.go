@@ -72,7 +72,8 @@ func decode[T any](rec control.Record) (T, error) {
 }
 
 func get[T any](ctx context.Context, s store, key string) (value T, rec control.Record, err error) {
-	if rec, err = s.Get(ctx, key); err == nil {
+	rec, err = s.Get(ctx, key)
+	if err == nil {
 		value, err = decode[T](rec)
 	}
 	return value, rec, err

@@ -86,8 +86,10 @@ func Make(ctx context.Context, cfg config.Config, opts Options) (_ Plan, err err
 	if opts.Tablets < 0 || opts.Rows < 0 {
 		return Plan{}, fmt.Errorf("%w: the size of a sample cannot be negative", config.ErrInvalid)
 	}
-	opts.Tablets, opts.Rows = cmp.Or(opts.Tablets, DefaultTablets), cmp.Or(opts.Rows, DefaultRows)
-	if opts.Tenants = slices.Compact(slices.Sorted(slices.Values(opts.Tenants))); slices.Contains(opts.Tenants, tenants.Everyone) {
+	opts.Tablets = cmp.Or(opts.Tablets, DefaultTablets)
+	opts.Rows = cmp.Or(opts.Rows, DefaultRows)
+	opts.Tenants = slices.Compact(slices.Sorted(slices.Values(opts.Tenants)))
+	if slices.Contains(opts.Tenants, tenants.Everyone) {
 		opts.Tenants = nil
 	}
 	m, err := protocol.Open(ctx, cfg, tables.Batch)
@@ -174,7 +176,9 @@ func sum(groups [][]*probe, names []string, narrow bool) Plan {
 	}
 	for i, name := range names {
 		e := estimate(groups[min(i, len(groups)-1)], func(p *probe) tally { return p.tenants[name] })
-		if e.Tenant, e.Scanned = name, plan.Total.Scanned; narrow {
+		e.Tenant = name
+		e.Scanned = plan.Total.Scanned
+		if narrow {
 			e.Scanned = e.Size
 		}
 		plan.Tenants = append(plan.Tenants, e)
@@ -192,7 +196,8 @@ func estimate(probes []*probe, of func(*probe) tally) Estimate {
 		t := of(p)
 		e.add(t.Size, p.weight)
 		e.TargetBytes += (t.cellBytes + t.keyBytes*p.keyShare()) * p.weight
-		e.Sampled, e.Refused = e.Sampled+t.sampled, e.Refused+t.refused
+		e.Sampled += t.sampled
+		e.Refused += t.refused
 		e.Exact = e.Exact && p.whole && p.weight == 1
 		variance += t.variance * p.weight * p.weight
 		if p.weight > 1 {

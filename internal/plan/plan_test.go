@@ -56,7 +56,8 @@ func truth(b *testbed.Bed, tenant string) (source job.Counts, targetBytes float6
 
 func near(t *testing.T, what string, got, want, tolerance float64) {
 	t.Helper()
-	if t.Logf("%s: %.0f for %.0f", what, got, want); math.Abs(got-want) > tolerance*want {
+	t.Logf("%s: %.0f for %.0f", what, got, want)
+	if math.Abs(got-want) > tolerance*want {
 		t.Errorf("%s is estimated at %.0f, and is %.0f", what, got, want)
 	}
 }

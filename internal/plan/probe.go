@@ -65,7 +65,9 @@ func (p *probe) read(ctx context.Context, m *protocol.Migration, opts Options) e
 	s := newScale(m, opts.Tenants)
 	read := bt.Read{Ranges: []row.Range{p.keys}}
 	// A sparse sample is silent for long stretches.
-	read.Retry, read.Stall, read.Page = true, 10*m.Config.Timing.Settle(), int64(opts.Rows)
+	read.Retry = true
+	read.Stall = 10 * m.Config.Timing.Settle()
+	read.Page = int64(opts.Rows)
 	p.tenants = map[string]tally{}
 	var last string
 	targets := map[string]bool{}
@@ -74,19 +76,23 @@ func (p *probe) read(ctx context.Context, m *protocol.Migration, opts Options) e
 			targets[target] = true
 			p.slots++
 		}
-		if last = r.Key; p.scanned.Rows >= float64(opts.Rows) {
+		last = r.Key
+		if p.scanned.Rows >= float64(opts.Rows) {
 			return errEnough
 		}
 		return nil
 	})
-	if p.targetRows = len(targets); !errors.Is(err, errEnough) {
+	p.targetRows = len(targets)
+	if !errors.Is(err, errEnough) {
 		p.whole = true
 		return err
 	}
-	read.Ranges, read.Page = row.Clip(read.Ranges, row.After(last, false)), 0
+	read.Ranges = row.Clip(read.Ranges, row.After(last, false))
+	read.Page = 0
 	// A tenant may have little of its tablet, so a sample that turns out thin is taken again.
 	for chance := min(1, p.scanned.Bytes/p.stored); ; chance = min(1, 8*chance) {
-		if read.Filter = nil; chance < 1 {
+		read.Filter = nil
+		if chance < 1 {
 			read.Filter = &pb.RowFilter{Filter: &pb.RowFilter_RowSampleFilter{RowSampleFilter: chance}}
 		}
 		rest := findings{tenants: map[string]tally{}}
@@ -94,7 +100,8 @@ func (p *probe) read(ctx context.Context, m *protocol.Migration, opts Options) e
 			s.weigh(&rest, r, 1/chance)
 			return nil
 		})
-		if p.whole = chance == 1; err != nil || p.whole || rest.scanned.Rows*chance >= float64(opts.Rows)/4 {
+		p.whole = chance == 1
+		if err != nil || p.whole || rest.scanned.Rows*chance >= float64(opts.Rows)/4 {
 			p.merge(rest)
 			return err
 		}
@@ -129,9 +136,11 @@ func (s scale) weigh(f *findings, r row.Row, n float64) (target string) {
 		t.refused = 1
 	} else if len(stored.Cells) > 0 {
 		target = stored.Key
-		t.keyBytes, t.cellBytes = n*float64(len(target)), n*float64(stored.Size()-len(target))
+		t.keyBytes = n * float64(len(target))
+		t.cellBytes = n * float64(stored.Size()-len(target))
 	}
-	f.total, f.tenants[name] = f.total.plus(t), f.tenants[name].plus(t)
+	f.total = f.total.plus(t)
+	f.tenants[name] = f.tenants[name].plus(t)
 	return target
 }
 

@@ -40,7 +40,8 @@ func median(group []*probe) *probe {
 	}
 	p := group[0]
 	for _, p = range group {
-		if passed += p.stored; passed >= total/2 {
+		passed += p.stored
+		if passed >= total/2 {
 			break
 		}
 	}

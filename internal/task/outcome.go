@@ -41,7 +41,8 @@ func (o *Outcome) Add(part Outcome) {
 	o.Achieved = append(o.Achieved, part.Achieved...)
 	o.FailedKeys = append(o.FailedKeys, part.FailedKeys[:min(len(part.FailedKeys), job.MaxListed-len(o.FailedKeys))]...)
 	o.Bypassed = append(o.Bypassed, part.Bypassed...)
-	o.Ran, o.Resumed = o.Ran || part.Ran, o.Resumed || part.Resumed
+	o.Ran = o.Ran || part.Ran
+	o.Resumed = o.Resumed || part.Resumed
 }
 
 // ReachedEnd reports whether err is about the rows of a job that otherwise went well.

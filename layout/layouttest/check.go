@@ -75,7 +75,8 @@ func (c *checker) checkRow(r row.Row) error {
 	if err := fits(r.Cells, c.source); err != nil {
 		return fmt.Errorf("the source could not hold it: %w", err)
 	}
-	if r.Cells = c.rules.Keep(nil, r); len(r.Cells) == 0 {
+	r.Cells = c.rules.Keep(nil, r)
+	if len(r.Cells) == 0 {
 		return nil
 	}
 	slot, err := c.place(r.Key)
@@ -113,7 +114,8 @@ func (c *checker) place(key string) (layout.Slot, error) {
 	if other, taken := c.owners[slot.Row]; taken && other != tenant {
 		return slot, fmt.Errorf("target row %q would hold both tenant %q and tenant %q", slot.Row, other, tenant)
 	}
-	c.owners[slot.Row], c.placed = tenant, append(c.placed, placement{key, slot})
+	c.owners[slot.Row] = tenant
+	c.placed = append(c.placed, placement{key, slot})
 	return slot, nil
 }
 

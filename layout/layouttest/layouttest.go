@@ -47,7 +47,8 @@ func (f Fixture) open(ctx context.Context) (_ *site, err error) {
 	if s.server, err = emulator.Start(emulator.Options{InMemory: true}); err != nil {
 		return nil, err
 	}
-	if s.cfg, err = confine(f.Config, s.server).Resolved(); err == nil {
+	s.cfg, err = confine(f.Config, s.server).Resolved()
+	if err == nil {
 		s.cfg.Gates = config.Gates{MinMatchRate: 1, MaxLatencyRatio: s.cfg.Gates.MaxLatencyRatio}
 		s.schema, err = s.createSource(ctx, f.Families)
 	}
@@ -67,9 +68,12 @@ func (f Fixture) open(ctx context.Context) (_ *site, err error) {
 // confine sends every table of cfg to server, and names what has no name.
 func confine(cfg config.Config, server *emulator.Server) config.Config {
 	const name = "test"
-	cfg.Name, cfg.Finished = cmp.Or(cfg.Name, name), false
+	cfg.Name = cmp.Or(cfg.Name, name)
+	cfg.Finished = false
 	for id, t := range map[string]*config.Table{"source": &cfg.Source, "target": &cfg.Target} {
-		t.Project, t.Instance, t.Table = cmp.Or(t.Project, name), cmp.Or(t.Instance, name), cmp.Or(t.Table, id)
+		t.Project = cmp.Or(t.Project, name)
+		t.Instance = cmp.Or(t.Instance, name)
+		t.Table = cmp.Or(t.Table, id)
 	}
 	cfg.Dial = func(context.Context, config.Table) (grpc.ClientConnInterface, error) { return server.Conn(""), nil }
 	return cfg

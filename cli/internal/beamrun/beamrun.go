@@ -93,7 +93,10 @@ func launch(ctx context.Context, cfg config.Config, t task.Task, run submit) (_ 
 
 // rehearse runs t over no rows, writing nothing.
 func rehearse(ctx context.Context, cfg config.Config, t task.Task) (task.Outcome, error) {
-	t.DryRun, t.Query, t.Sample, t.Local = true, task.Query{}, 0, task.Local{Keys: job.Keys()}
+	t.DryRun = true
+	t.Query = task.Query{}
+	t.Sample = 0
+	t.Local = task.Local{Keys: job.Keys()}
 	cfg.Logger = nil
 	outcome, err := task.Run(ctx, cfg, t)
 	outcome.Ran = outcome.Ran && err == nil
@@ -116,10 +119,13 @@ func watch(ctx context.Context, c *control.Control, o order, t task.Task) (sofar
 			continue
 		}
 		if firstAt.IsZero() {
-			first, firstAt, logged = jobs[i], time.Now(), time.Now()
+			first = jobs[i]
+			firstAt = time.Now()
+			logged = time.Now()
 		}
 		p := progress(first, jobs[i], time.Since(firstAt))
-		if sofar = (task.Outcome{Counts: p.Counts, Ran: true, Resumed: first.Under <= o.Seq}); t.OnProgress != nil {
+		sofar = (task.Outcome{Counts: p.Counts, Ran: true, Resumed: first.Under <= o.Seq})
+		if t.OnProgress != nil {
 			t.OnProgress(p)
 		}
 		cfg.Metrics.Gauge(metrics.JobProgress, p.Fraction, tags...)
@@ -139,7 +145,8 @@ func progress(first, now job.Status, elapsed time.Duration) job.Progress {
 	p := job.Progress{Counts: now.Counts, Fraction: now.Fraction, Workers: now.Workers, Paused: now.State == job.Paused}
 	if gained := now.Fraction - first.Fraction; gained > 0 {
 		const longest = 100 * 365 * 24 * time.Hour
-		p.RowsPerSecond, p.BytesPerSecond = float64(now.Rows-first.Rows)/elapsed.Seconds(), float64(now.Bytes-first.Bytes)/elapsed.Seconds()
+		p.RowsPerSecond = float64(now.Rows-first.Rows) / elapsed.Seconds()
+		p.BytesPerSecond = float64(now.Bytes-first.Bytes) / elapsed.Seconds()
 		p.ETA = time.Duration(min(float64(elapsed)*(1-now.Fraction)/gained, float64(longest)))
 	}
 	return p

@@ -153,7 +153,8 @@ func TestDataflowIsAwaitedThroughErrors(t *testing.T) {
 					return nil, errors.New("unavailable")
 				}
 				state := states[0]
-				if states = states[1:]; state == "" {
+				states = states[1:]
+				if state == "" {
 					return nil, errors.New("unavailable")
 				}
 				return &df.Job{CurrentState: state}, nil

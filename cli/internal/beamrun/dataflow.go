@@ -76,7 +76,8 @@ func checkCluster(cfg config.Config, on task.Cluster) (_ task.Cluster, err error
 func checkBinary(path, machineType string) error {
 	arch, machine := "amd64", elf.EM_X86_64
 	if armMachine.MatchString(machineType) {
-		arch, machine = "arm64", elf.EM_AARCH64
+		arch = "arm64"
+		machine = elf.EM_AARCH64
 	}
 	if _, err := os.Stat(path); err != nil {
 		return fmt.Errorf("the worker binary: %w", err)
@@ -149,7 +150,8 @@ func awaitDataflow(ctx context.Context, get func() (*df.Job, error)) error {
 		}
 		j, err := get()
 		if err != nil {
-			if failures++; failures == maxPollFailures {
+			failures++
+			if failures == maxPollFailures {
 				return err
 			}
 			continue

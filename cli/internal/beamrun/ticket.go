@@ -138,7 +138,8 @@ func writeTicket(ctx context.Context, c *control.Control, old control.Record, en
 
 // readTicket returns a record with no version if the ticket has been withdrawn.
 func readTicket(ctx context.Context, c *control.Control, key string) (t ticket, rec control.Record, err error) {
-	if rec, err = c.Get(ctx, key); err != nil || rec.Version == "" {
+	rec, err = c.Get(ctx, key)
+	if err != nil || rec.Version == "" {
 		return t, rec, err
 	}
 	if err := json.Unmarshal(rec.Value, &t); err != nil {

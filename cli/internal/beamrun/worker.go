@@ -146,8 +146,11 @@ type neighbour struct {
 }
 
 func (n neighbour) lend(cfg *config.Config, t *task.Task) {
-	cfg.Logger, cfg.Metrics, cfg.ClientOptions = n.cfg.Logger, n.cfg.Metrics, n.cfg.ClientOptions
-	t.Keys, t.OnDifference = n.local.Keys, n.local.OnDifference
+	cfg.Logger = n.cfg.Logger
+	cfg.Metrics = n.cfg.Metrics
+	cfg.ClientOptions = n.cfg.ClientOptions
+	t.Keys = n.local.Keys
+	t.OnDifference = n.local.OnDifference
 }
 
 // beamWriter passes a text logger's lines to the runner's logs.

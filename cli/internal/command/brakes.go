@@ -70,7 +70,10 @@ func throttleCommand(a *app) *cobra.Command {
 		case set == job.Brakes{}:
 			return nil, nil
 		}
-		return func(b *job.Brakes) { b.Rate, b.Workers = cmp.Or(set.Rate, b.Rate), cmp.Or(set.Workers, b.Workers) }, nil
+		return func(b *job.Brakes) {
+			b.Rate = cmp.Or(set.Rate, b.Rate)
+			b.Workers = cmp.Or(set.Workers, b.Workers)
+		}, nil
 	})
 }
 
@@ -78,11 +81,13 @@ func throttleCommand(a *app) *cobra.Command {
 func (a *app) brakesCommand(cmd *cobra.Command, asked func() (func(*job.Brakes), error)) *cobra.Command {
 	var dryRun bool
 	addDryRun(cmd, &dryRun)
-	cmd.Args, cmd.ValidArgs = cobra.MaximumNArgs(1), jobNames
+	cmd.Args = cobra.MaximumNArgs(1)
+	cmd.ValidArgs = jobNames
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		var kind job.Kind
 		if len(args) > 0 {
-			if kind = jobKind(args[0]); !slices.Contains(jobNames, args[0]) {
+			kind = jobKind(args[0])
+			if !slices.Contains(jobNames, args[0]) {
 				return usagef("%q is not a kind of job: give backfill, sweep, audit or reset, or nothing for all. Brakes are not set by tenant", args[0])
 			}
 		}
@@ -146,7 +151,8 @@ func (a *app) printBrakes(all map[job.Kind]job.Brakes, dryRun bool) error {
 			}
 			t.row(b.Job, paused, cmp.Or((*rateFlag)(&b.Rate).String(), own), workers)
 		}
-		if t.flush(); dryRun {
+		t.flush()
+		if dryRun {
 			fmt.Fprintln(w, "Dry run: nothing was changed.")
 		}
 	})

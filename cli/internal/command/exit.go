@@ -84,7 +84,10 @@ func (a *app) fail(ctx context.Context, cmd *cobra.Command, err error) int {
 	}
 	refusal, refused := errors.AsType[*tenants.Refusal](err)
 	if refused {
-		f.Gate, f.Tenants, f.Figure, f.Next = refusal.Gate, jsonNames(refusal.Tenants), refusal.Reason, a.suggest(refusal.Next)
+		f.Gate = refusal.Gate
+		f.Tenants = jsonNames(refusal.Tenants)
+		f.Figure = refusal.Reason
+		f.Next = a.suggest(refusal.Next)
 	}
 	switch {
 	case a.running && a.logFormat == "json":

@@ -44,7 +44,8 @@ data that stay behind. It is safe to repeat, and deletes nothing from the source
 
 func (a *app) runFinish(ctx context.Context, opts cutover.FinishOptions) error {
 	bar := newProgressBar(a, job.Audit)
-	a.log, opts.OnProgress = bar.logger(a.log), bar.show
+	a.log = bar.logger(a.log)
+	opts.OnProgress = bar.show
 	d, err := a.steppingDriver(ctx)
 	if err != nil {
 		return err
@@ -55,7 +56,8 @@ func (a *app) runFinish(ctx context.Context, opts cutover.FinishOptions) error {
 		return err
 	}
 	res := newFinishResult(finished, opts.DryRun)
-	if res.Finished = err == nil && !opts.DryRun; res.Finished {
+	res.Finished = err == nil && !opts.DryRun
+	if res.Finished {
 		res.Next = wayOut(*a.loaded, finished)
 	}
 	return a.conclude(err, res, func(w io.Writer) { res.render(w, err == nil) })
@@ -119,7 +121,8 @@ func (r finishResult) render(w io.Writer, passed bool) {
 	for _, row := range r.Rows[:min(len(r.Rows), most)] {
 		t.row("  "+text.Show(string(row.Key)), row.Reason)
 	}
-	if t.flush(); len(r.Rows) > most {
+	t.flush()
+	if len(r.Rows) > most {
 		fmt.Fprintln(w, "  and more, which --json lists")
 	}
 	if len(r.Skipped)+len(r.Excluded) > 0 {

@@ -40,7 +40,8 @@ migration has finished. Run it for as long as any tenant is at switch-read.`,
 		if err != nil {
 			return err
 		}
-		if opts.Tenants = picked.Names; picked.Given && len(picked.Names) == 0 {
+		opts.Tenants = picked.Names
+		if picked.Given && len(picked.Names) == 0 {
 			return usagef("no tenant is selected, so there is nobody to guard")
 		}
 		return a.runGuard(cmd.Context(), opts)
@@ -80,7 +81,8 @@ func (a *app) runGuard(ctx context.Context, opts rollout.GuardOptions) error {
 	bounds := cfg.Guard
 	a.log.InfoContext(ctx, "guarding", "window", bounds.Window, "max_error_rate", bounds.MaxErrorRate, "max_mismatches", bounds.MaxMismatches,
 		"max_latency_ratio", bounds.MaxLatencyRatio, "min_requests", bounds.MinRequests)
-	if err = rollout.Guard(ctx, cfg, opts); errors.Is(err, context.Canceled) {
+	err = rollout.Guard(ctx, cfg, opts)
+	if errors.Is(err, context.Canceled) {
 		return nil
 	}
 	return err

@@ -71,7 +71,8 @@ func (a *app) printHistory(entries []log.Entry) error {
 		list[i] = historyEntry{Seq: e.Seq, Time: e.Time.UTC(), Who: e.Who, Kind: e.Kind, What: entryInWords(e),
 			Tenants: jsonNames(e.Tenants), Rollback: e.Rollback, Overrides: e.Overrides, Reason: e.Reason}
 		if e.Kind == log.KindMove {
-			list[i].Stage, list[i].Rung = e.To.Stage(), &e.To
+			list[i].Stage = e.To.Stage()
+			list[i].Rung = &e.To
 		}
 	}
 	return a.print(map[string]any{"entries": list}, func(w io.Writer) {

@@ -44,7 +44,8 @@ func (in inspected) render(w io.Writer) {
 	in.intentRows(t, "intents", in.Intents)
 	in.intentRows(t, "journal", in.Journal)
 	t.flush()
-	if fmt.Fprintln(w); len(in.Cells) == 0 {
+	fmt.Fprintln(w)
+	if len(in.Cells) == 0 {
 		fmt.Fprintln(w, "Neither table has a cell of this row.")
 		return
 	}

@@ -66,7 +66,8 @@ func newAlarm(a *app, cfg config.Config, dryRun bool) (*alarm, error) {
 	}
 	al := &alarm{notifier: notifier, log: a.log, cfg: cfg, etas: make(chan time.Duration, 1)}
 	if dryRun {
-		al.notifier, al.log = nil, slog.New(slog.DiscardHandler)
+		al.notifier = nil
+		al.log = slog.New(slog.DiscardHandler)
 	}
 	return al, nil
 }

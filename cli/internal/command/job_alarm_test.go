@@ -60,7 +60,8 @@ func TestJobAlertsAreDeliveredAndResolved(t *testing.T) {
 		}
 		mu.Lock()
 		defer mu.Unlock()
-		if delete(open, event.Key); event.Action == "trigger" {
+		delete(open, event.Key)
+		if event.Action == "trigger" {
 			open[event.Key] = path.Base(event.Key) + " " + event.Payload.Severity
 		}
 		w.WriteHeader(http.StatusAccepted)
@@ -84,7 +85,8 @@ func TestJobAlertsAreDeliveredAndResolved(t *testing.T) {
 			"BTMIGRATE_PAGERDUTY_URL": pagerDuty.URL, "BTMIGRATE_PAGERDUTY_KEY": secret, "BTMIGRATE_SLACK_WEBHOOK": pagerDuty.URL + "/" + secret,
 		}[name]
 	}
-	if h.run("backfill", "acme").exits(exitRefused); incidents() != nil {
+	h.run("backfill", "acme").exits(exitRefused)
+	if incidents() != nil {
 		t.Errorf("a refusal raised %q", incidents())
 	}
 	b.Advance(tenants.Replicate, "acme")
@@ -98,7 +100,8 @@ func TestJobAlertsAreDeliveredAndResolved(t *testing.T) {
 	if got := incidents(); !slices.Contains(got, "failed critical") || !slices.Contains(got, "overdue critical") {
 		t.Errorf("the incidents are %q", got)
 	}
-	if h.ok("backfill", "acme"); incidents() != nil {
+	h.ok("backfill", "acme")
+	if incidents() != nil {
 		t.Errorf("%q stay open", incidents())
 	}
 }

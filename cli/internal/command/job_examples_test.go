@@ -60,7 +60,8 @@ func TestJobExamplesUseRealFlags(t *testing.T) {
 				used = append(used, cmd.Name())
 			}
 		}
-		if slices.Sort(used); !slices.Equal(slices.Compact(used), want) {
+		slices.Sort(used)
+		if !slices.Equal(slices.Compact(used), want) {
 			t.Errorf("%s runs %q, want %q", path, used, want)
 		}
 	}

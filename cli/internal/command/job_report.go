@@ -144,7 +144,8 @@ func printNotes(w io.Writer, title string, notes []task.Note, total int64) {
 	for _, n := range notes[:min(len(notes), shownKeys)] {
 		t.row("  "+text.Show(string(n.Key)), n.Reason)
 	}
-	if t.flush(); total > shownKeys {
+	t.flush()
+	if total > shownKeys {
 		fmt.Fprintf(w, "  and %s more; --json lists up to %s\n", humanize.Comma(total-shownKeys), humanize.Comma(job.MaxListed))
 	}
 }

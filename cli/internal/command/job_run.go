@@ -62,7 +62,8 @@ func (r *jobRun) run(cmd *cobra.Command, args []string) (err error) {
 	}
 	r.task.Tenants = slices.Sorted(slices.Values(args)) // until the selection is resolved, which may fail and must then alert
 	var outcome task.Outcome
-	if err = r.prepare(ctx, args); err == nil && len(r.task.Tenants) > 0 {
+	err = r.prepare(ctx, args)
+	if err == nil && len(r.task.Tenants) > 0 {
 		outcome, err = r.execute(ctx)
 	}
 	if err == nil || outcome.Ran {
@@ -103,8 +104,11 @@ func (r *jobRun) prepare(ctx context.Context, args []string) error {
 		return err
 	}
 	t, source := &r.task, r.cfg.Source.Project
-	t.Tenants, t.BatchBytes, t.OnDifference = picked.Names, int(r.batchBytes), r.found.add
-	t.Query.Project, t.Query.MaxBytes = cmp.Or(t.Query.Project, source), int64(r.maxBilled)
+	t.Tenants = picked.Names
+	t.BatchBytes = int(r.batchBytes)
+	t.OnDifference = r.found.add
+	t.Query.Project = cmp.Or(t.Query.Project, source)
+	t.Query.MaxBytes = int64(r.maxBilled)
 	r.cluster.Project = cmp.Or(r.cluster.Project, source)
 	if r.keysFile != "" {
 		if t.Keys, err = keylist.File(r.keysFile, r.a.env.Stdin, keylist.Encoding(r.keysEncoding)); err != nil {
@@ -132,7 +136,8 @@ func (r *jobRun) execute(ctx context.Context) (total task.Outcome, err error) {
 	for _, part := range parts {
 		outcome, err := r.runPart(ctx, part)
 		total.Add(outcome)
-		if errs = append(errs, err); err != nil && !task.ReachedEnd(err) {
+		errs = append(errs, err)
+		if err != nil && !task.ReachedEnd(err) {
 			break
 		}
 	}
@@ -173,7 +178,9 @@ func (r *jobRun) runPart(ctx context.Context, t task.Task) (task.Outcome, error)
 			r.billed = new(int64)
 		}
 		// Running the query would cost what the dry run is there to show. The rest is still checked.
-		*r.billed, t.Query, t.Keys = *r.billed+bytes, task.Query{}, job.Keys()
+		*r.billed = *r.billed + bytes
+		t.Query = task.Query{}
+		t.Keys = job.Keys()
 	}
 	cfg, bar := r.cfg, newProgressBar(r.a, t.Kind)
 	defer bar.close()

@@ -64,7 +64,8 @@ func TestBackfillVerifyAndReset(t *testing.T) {
 		h.run("backfill", "globex").exits(exitRefused).says("migratectl advance globex --to replicate")
 		h.run("verify", "acme").exits(exitRefused).says("migratectl backfill acme")
 		h.run("reset", "acme").exits(exitRefused).says("migratectl rollback acme --to pending")
-		if h.ok("backfill", "acme", "--dry-run").prints("95 would be copied", "nothing was written"); copied() != 0 {
+		h.ok("backfill", "acme", "--dry-run").prints("95 would be copied", "nothing was written")
+		if copied() != 0 {
 			t.Fatal("a dry run wrote rows")
 		}
 		h.ok("backfill", "acme").prints("Read 100 rows", "95 copied, 0 failed", "Excluded 5 whole rows", "Next: migratectl advance acme --to verify").
@@ -84,7 +85,8 @@ func TestBackfillVerifyAndReset(t *testing.T) {
 
 		b.Rollback(tenants.Pending, "acme")
 		h.ok("reset", "acme", "--dry-run").prints("95 would be deleted")
-		if h.ok("reset", "acme").prints("Cleared from the target: acme"); copied() != 0 {
+		h.ok("reset", "acme").prints("Cleared from the target: acme")
+		if copied() != 0 {
 			t.Error("rows are left")
 		}
 	})
@@ -96,7 +98,8 @@ func TestSweepRepairsWhatABigQueryListMissed(t *testing.T) {
 	for i := range 90 {
 		tenant := []string{"acme", "globex", "other"}[i%3]
 		key := fmt.Sprintf("%02x#%s#u%d", i*37%256, tenant, i)
-		if b.Set(b.Table(testbed.Source), key, key); i >= 9 {
+		b.Set(b.Table(testbed.Source), key, key)
+		if i >= 9 {
 			listed[tenant] = append(listed[tenant], []any{key})
 		}
 	}
@@ -108,15 +111,18 @@ func TestSweepRepairsWhatABigQueryListMissed(t *testing.T) {
 
 	h.run(append([]string{"backfill", "*"}, query...)...).exits(exitUsage).says("needs tenants by name")
 	h.run(append(backfill, "--dry-run", "--keys-max-bytes", "1MB")...).exits(exitFailed)
-	if h.ok(append(backfill, "--dry-run")...).prints("would bill 21 MB"); server.Queries() != 0 {
+	h.ok(append(backfill, "--dry-run")...).prints("would bill 21 MB")
+	if server.Queries() != 0 {
 		t.Error("a dry run paid for a query")
 	}
 	scanned := b.Server.Stats(testbed.Source).RowsScanned
 	h.ok(backfill...).prints("54 copied", "Backfilled: acme, globex")
-	if h.ok(backfill...).prints("Already"); server.Queries() != 2 {
+	h.ok(backfill...).prints("Already")
+	if server.Queries() != 2 {
 		t.Errorf("%d queries ran for two tenants", server.Queries())
 	}
-	if scanned = b.Server.Stats(testbed.Source).RowsScanned - scanned; scanned >= 2*90 {
+	scanned = b.Server.Stats(testbed.Source).RowsScanned - scanned
+	if scanned >= 2*90 {
 		t.Errorf("the lists did not spare the scans: %d rows were looked at", scanned)
 	}
 
@@ -190,7 +196,8 @@ func TestBrakesReachARunningJob(t *testing.T) {
 		if n := copiedIn(time.Minute); n != 0 {
 			t.Errorf("%d rows while paused", n)
 		}
-		if h.ok("resume"); copiedIn(20*time.Second) < 36 {
+		h.ok("resume")
+		if copiedIn(20*time.Second) < 36 {
 			t.Error("the new rate does not hold")
 		}
 		h.ok("throttle", "verify", "--clear").prints("sweep     no      its own")

@@ -91,7 +91,8 @@ func (m *marker) command(cmd *cobra.Command) *cobra.Command {
 	sel := m.addSelection(cmd)
 	sel.addAllowUnknown(&m.AllowUnknown)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		open, opts := m.driver, selectOptions{IncludeParked: true, Everyone: anywhere}
+		open := m.driver
+		opts := selectOptions{IncludeParked: true, Everyone: anywhere}
 		if m.final {
 			open = m.steppingDriver
 			opts.Everyone = nil

@@ -38,7 +38,8 @@ func TestMembersAreListedAndEvicted(t *testing.T) {
 		h.typing("yes\n").run("members", "evict", dead.ID).exits(exitRefused).says("can lose writes")
 		h.ok("members").prints("1 silent")
 		h.typing("users\n").ok("members", "evict", dead.ID).prints("evicted " + dead.ID)
-		if h.ok("members", "--json").decode(&got); len(got.Members) != 1 {
+		h.ok("members", "--json").decode(&got)
+		if len(got.Members) != 1 {
 			t.Errorf("members after the eviction: %+v", got.Members)
 		}
 	})

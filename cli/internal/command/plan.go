@@ -155,7 +155,8 @@ func (res planResult) printTable(w io.Writer, most int) {
 		add(text.Show(string(l.ID)), l)
 	}
 	add("(total)", res.Total)
-	if t.flush(); len(res.Tenants) > most {
+	t.flush()
+	if len(res.Tenants) > most {
 		fmt.Fprintf(w, "These are the largest of %s in the sample; --json lists them all.\n", counted(len(res.Tenants), "tenant"))
 	}
 	if res.Total.AddedOps > 0 {

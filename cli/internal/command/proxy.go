@@ -102,14 +102,16 @@ func (a *app) serveProxy(ctx context.Context, f proxyFlags, tlsConfig *tls.Confi
 	if op, ok := errors.AsType[*net.OpError](err); ok && op.Op == "listen" {
 		return listenError(err)
 	}
-	if err = cmp.Or(err, printErr); err == nil {
+	err = cmp.Or(err, printErr)
+	if err == nil {
 		a.log.Info("drained and deregistered")
 	}
 	return err
 }
 
 func (a *app) printServing(res serving, addr net.Addr) error {
-	if res.Address = addr.String(); addr.Network() == "unix" {
+	res.Address = addr.String()
+	if addr.Network() == "unix" {
 		res.Address = "unix:" + res.Address
 	}
 	return a.print(res, func(w io.Writer) {

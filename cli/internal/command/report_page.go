@@ -48,7 +48,8 @@ func excerptOf[T any](items []T, most int) excerpt[T] {
 
 func newReportPage(s *cutover.Status, samples []cutover.Sample, history []log.Entry, picked bool) *reportPage {
 	p := &reportPage{Status: s, Picked: picked, Verdict: verdictOn(s), WorstTenants: excerptOf(worstTenants(s), reportedRows)}
-	p.MatchRate, p.Latency = matchRateChart(samples), latencyChart(samples)
+	p.MatchRate = matchRateChart(samples)
+	p.Latency = latencyChart(samples)
 	for _, sample := range samples {
 		p.Reads.Compared += sample.Compared
 		p.Reads.Mismatched += sample.Mismatched

@@ -117,7 +117,8 @@ func (a *app) prepare(cmd *cobra.Command) {
 		return
 	}
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		a.running, a.json = true, a.json && cmd.Flags().Changed("json")
+		a.running = true
+		a.json = a.json && cmd.Flags().Changed("json")
 		if err := a.startLogging(); err != nil {
 			return err
 		}

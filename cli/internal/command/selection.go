@@ -61,7 +61,8 @@ func (a *app) addSelection(cmd *cobra.Command) *selection {
 	s.file.addFlags(cmd)
 	flags.BoolVar(&s.all, "all", false,
 		"select every known tenant; '*' too on rollback, hold, release, reset and guard")
-	if s.stageFlag = "stage"; cmd.Name() == "wait" { // its own --stage is what it waits for
+	s.stageFlag = "stage"
+	if cmd.Name() == "wait" { // its own --stage is what it waits for
 		s.stageFlag = "at-stage"
 	}
 	flags.StringSliceVar(&s.stages, s.stageFlag, nil, "select only tenants at `STAGE`")
@@ -73,7 +74,8 @@ func (a *app) addSelection(cmd *cobra.Command) *selection {
 	}
 	completeWith(cmd, s.stageFlag, stages...)
 	_ = cmd.RegisterFlagCompletionFunc("except", a.completeTenants) // fails only for an unknown flag
-	cmd.Args, cmd.ValidArgsFunction = cobra.ArbitraryArgs, a.completeTenants
+	cmd.Args = cobra.ArbitraryArgs
+	cmd.ValidArgsFunction = a.completeTenants
 	return s
 }
 
@@ -210,7 +212,8 @@ func (s *selection) exceptions(candidates []string, state *log.State) map[string
 			names = strings.Split(value, ",")
 		}
 		for _, name := range names {
-			if except[name] = true; !known(name) && !everyone {
+			except[name] = true
+			if !known(name) && !everyone {
 				s.a.notef("--except %s leaves nobody out: no such tenant is among those selected.", text.Show(name))
 			}
 		}
@@ -248,7 +251,8 @@ func (s *selection) checkEveryone(state *log.State, names []string, filter roste
 			followers = append(followers, name)
 		}
 	}
-	if slices.Sort(followers); len(followers) == 0 {
+	slices.Sort(followers)
+	if len(followers) == 0 {
 		return nil
 	}
 	return &tenants.Refusal{

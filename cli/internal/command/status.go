@@ -77,7 +77,8 @@ func (q *statusQuery) read(ctx context.Context) (*cutover.Status, error) {
 	case !q.picked.Given:
 		suggestSelectors(s)
 	case len(q.picked.Names) == 0: // selectors that match nobody must not come to mean everybody
-		s.Tenants, s.Groups = s.Tenants[:0], s.Groups[:0]
+		s.Tenants = s.Tenants[:0]
+		s.Groups = s.Groups[:0]
 		for i := range s.Stages {
 			s.Stages[i].Tenants = 0
 		}

@@ -36,7 +36,8 @@ func (a *app) prepareStatusJSON(s *cutover.Status) {
 	for i := range s.Groups {
 		g := &s.Groups[i]
 		names(&g.Examples)
-		if g.Next = a.suggest(g.Next); g.Gate != nil {
+		g.Next = a.suggest(g.Next)
+		if g.Gate != nil {
 			g.Gate.Next = a.suggest(g.Gate.Next)
 		}
 	}

@@ -21,7 +21,8 @@ func (s *watchScreen) draw(frame string) error {
 	const enter, home, noWrap, wrap, clearLine, clearBelow = "\x1b[?1049h", "\x1b[H", "\x1b[?7l", "\x1b[?7h", "\x1b[2K", "\x1b[J"
 	columns, height, err := s.size()
 	if err != nil || columns == 0 || height == 0 {
-		columns, height = 80, 24
+		columns = 80
+		height = 24
 	}
 	var b strings.Builder
 	if !s.entered {
@@ -96,7 +97,8 @@ func fittingPrefix(line string, columns int) int {
 		if kind := width.LookupRune(r).Kind(); kind == width.EastAsianWide || kind == width.EastAsianFullwidth {
 			columns--
 		}
-		if columns--; columns < 0 {
+		columns--
+		if columns < 0 {
 			return i
 		}
 	}

@@ -94,7 +94,8 @@ func TestStatusKeepsNamesAsText(t *testing.T) {
 		bed.Append(log.Entry{Kind: log.KindHold, Tenants: markupTenants[:2], Reason: "why\n! forged\x1b[m"})
 		for _, args := range [][]string{{"status"}, append([]string{"status"}, markupTenants...)} {
 			out := h.ok(args...).prints(`"two\nlines"`, `"not\xffutf8"`).stdout
-			if onlyPrintable(t, out); strings.Contains(out, "\n! forged") {
+			onlyPrintable(t, out)
+			if strings.Contains(out, "\n! forged") {
 				t.Errorf("a reason began a line of its own:\n%s", out)
 			}
 		}
@@ -120,7 +121,8 @@ func TestWatchOutlastsAnOutage(t *testing.T) {
 			t.Errorf("%d lines of JSON, want one for each of 5 looks", got)
 		}
 		heal := bed.Server.Inject(emulator.Fault{Match: emulator.Match{Table: testbed.Control}, Err: status.Error(codes.Unavailable, "down")})
-		if time.Sleep(8 * time.Second); !strings.Contains(text.stderr.String(), "retrying") {
+		time.Sleep(8 * time.Second)
+		if !strings.Contains(text.stderr.String(), "retrying") {
 			t.Error("the outage should show within seconds")
 		}
 		time.Sleep(2 * time.Minute)

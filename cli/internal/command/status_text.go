@@ -185,9 +185,13 @@ func (v statusView) table(w io.Writer) {
 	fmt.Fprintln(w)
 	rows := newTable(w, "  TENANT", "STAGE", "FOR", "CONDITION", "GATE", "MATCH", "READS", "P95 SOURCE/TARGET")
 	for i := range v.Tenants {
-		t, rate, reads, latency := &v.Tenants[i], "-", "-", "-"
+		t := &v.Tenants[i]
+		rate := "-"
+		reads := "-"
+		latency := "-"
 		if s := t.Shadow; s != nil {
-			rate, reads = phrase.Rate(s.MatchRate), humanize.Comma(s.Compared)
+			rate = phrase.Rate(s.MatchRate)
+			reads = humanize.Comma(s.Compared)
 			latency = phrase.Latency(s.SourceP95) + "/" + phrase.Latency(s.TargetP95)
 		}
 		rows.row(markIf(t.Condition().Trouble())+text.Show(t.ID), t.Stage, phrase.Age(v.Time, t.Since), t.Condition(), phrase.Cell(t.BlockedBy), rate, reads, latency)

@@ -137,7 +137,8 @@ func (r *rosterCommand) discover(ctx context.Context, cfg config.Config) (*roste
 		if err != nil {
 			return nil, err
 		}
-		if opts.Origin = "a BigQuery query"; len(rows) == 0 {
+		opts.Origin = "a BigQuery query"
+		if len(rows) == 0 {
 			return &roster.Roster{Time: cfg.Now().UTC(), Method: opts.Origin}, nil
 		}
 		for _, row := range rows {
@@ -165,7 +166,8 @@ type rosterTenant struct {
 func newRosterResult(list *roster.Roster, state *log.State, dryRun bool) rosterResult {
 	res := rosterResult{DryRun: dryRun, Time: list.Time, Method: list.Method, Tenants: make([]rosterTenant, len(list.Tenants))}
 	for i, t := range list.Tenants {
-		res.Tenants[i], res.Bytes = rosterTenant{jsonName(t.Name), t.Bytes, state.Rung(t.Name).Stage()}, res.Bytes+t.Bytes
+		res.Tenants[i] = rosterTenant{jsonName(t.Name), t.Bytes, state.Rung(t.Name).Stage()}
+		res.Bytes += t.Bytes
 	}
 	slices.SortStableFunc(res.Tenants, func(a, b rosterTenant) int { return cmp.Compare(b.Bytes, a.Bytes) })
 	return res

@@ -55,7 +55,8 @@ skipped, 4 differences remain, 5 timed out.`,
 	cmd.MarkFlagsMutuallyExclusive("stage", "job", "final-soak")
 	completeWith(cmd, "job", string(job.Backfill), string(job.Sweep))
 	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
-		if w.kind = jobKind(kind); flags.Changed("stage") {
+		w.kind = jobKind(kind)
+		if flags.Changed("stage") {
 			if w.stage, err = tenants.ParseStage(stage); err != nil {
 				return usageError{err}
 			}
@@ -102,7 +103,8 @@ func (w *waiter) run(ctx context.Context, a *app, names []string) error {
 		} else if err != nil {
 			return err
 		}
-		if left = now; len(left) == 0 {
+		left = now
+		if len(left) == 0 {
 			break
 		}
 		if time.Since(logged) >= timing.Lease {

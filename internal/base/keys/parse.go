@@ -56,7 +56,8 @@ func (p *parser) template() (*Template, error) {
 			return nil, err
 		}
 		if part.IsSalt() {
-			t.salt, saltPos = len(t.parts), p.pos
+			t.salt = len(t.parts)
+			saltPos = p.pos
 		}
 		p.pos += size
 		if part.After, err = p.literal(); err != nil {
@@ -69,7 +70,8 @@ func (p *parser) template() (*Template, error) {
 	}
 	if t.HasSalt() {
 		name := t.parts[t.salt].Name
-		if t.salted = t.Index(name); t.salted < 0 {
+		t.salted = t.Index(name)
+		if t.salted < 0 {
 			p.pos = saltPos
 			return nil, fmt.Errorf("the salt hashes {%s}, which is not in this template", name)
 		}
@@ -122,7 +124,8 @@ func (p *parser) literal() (string, error) {
 			if len(b) != 1 || rest[1] != 'x' {
 				return "", errors.New(`bad escape; write \xNN for a byte and \\ for a backslash`)
 			}
-			c, size = b[0], 4
+			c = b[0]
+			size = 4
 		}
 		out = append(out, c)
 		p.pos += size

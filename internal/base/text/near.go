@@ -13,7 +13,8 @@ func Nearest(name string, candidates []string) string {
 		}
 		slips := editDistance(name, strings.ToLower(candidate))
 		if slips < fewest && 2*slips <= len(candidate) {
-			best, fewest = candidate, slips
+			best = candidate
+			fewest = slips
 		}
 	}
 	return best

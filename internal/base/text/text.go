@@ -105,7 +105,8 @@ func Arg(s string) string {
 func Command(verb string, tenants []string, flags ...string) string {
 	words := []string{"migratectl", verb}
 	if slices.ContainsFunc(tenants, func(t string) bool { return strings.HasPrefix(t, "-") }) {
-		words, flags = append(append(words, flags...), "--"), nil
+		words = append(append(words, flags...), "--")
+		flags = nil
 	}
 	if len(tenants) > 10 {
 		return strings.Join(append(append(words, "TENANT..."), flags...), " ")

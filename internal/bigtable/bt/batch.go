@@ -54,7 +54,11 @@ func (b *Batch) Size() int { return len(b.wire) }
 func (b *Batch) Mutations() int { return b.mutations }
 
 // Reset empties the batch.
-func (b *Batch) Reset() { b.wire, b.entries, b.mutations = b.wire[:b.header], b.entries[:0], 0 }
+func (b *Batch) Reset() {
+	b.wire = b.wire[:b.header]
+	b.entries = b.entries[:0]
+	b.mutations = 0
+}
 
 // tag is the first byte of a length-delimited field.
 func tag(num byte) byte { return num<<3 | byte(protowire.BytesType) }

@@ -94,8 +94,12 @@ func Set(family string, qualifier []byte, timestamp int64, value []byte) *pb.Mut
 		kind     pb.Mutation_SetCell_
 		set      pb.Mutation_SetCell
 	}{}
-	m.set.FamilyName, m.set.ColumnQualifier, m.set.TimestampMicros, m.set.Value = family, qualifier, timestamp, value
-	m.kind.SetCell, m.mutation.Mutation = &m.set, &m.kind
+	m.set.FamilyName = family
+	m.set.ColumnQualifier = qualifier
+	m.set.TimestampMicros = timestamp
+	m.set.Value = value
+	m.kind.SetCell = &m.set
+	m.mutation.Mutation = &m.kind
 	return &m.mutation
 }
 

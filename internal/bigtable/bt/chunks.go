@@ -90,9 +90,11 @@ func (c *chunk) parse(b []byte) (err error) {
 		case 7:
 			c.valueSize = f.value
 		case 8:
-			c.reset, c.commit = f.value != 0, false
+			c.reset = f.value != 0
+			c.commit = false
 		case 9:
-			c.reset, c.commit = false, f.value != 0
+			c.reset = false
+			c.commit = f.value != 0
 		}
 	}
 	return err
@@ -118,7 +120,8 @@ func (p *chunkParser) add(c *chunk) error {
 		if !p.inRow || c.startsCell() || len(c.value) > 0 || c.valueSize > 0 {
 			return fmt.Errorf("%w: a reset is outside a row, or comes with data", errMalformed)
 		}
-		p.inRow, p.inCell = false, false
+		p.inRow = false
+		p.inCell = false
 		return nil
 	case p.inCell:
 		if c.startsCell() {
@@ -135,7 +138,10 @@ func (p *chunkParser) add(c *chunk) error {
 		if len(c.key) == 0 || !c.hasFamily || !c.hasQualifier {
 			return fmt.Errorf("%w: a row starts without its key or column", errMalformed)
 		}
-		p.row.Key, p.row.Cells, p.inRow, p.unsorted = string(c.key), p.row.Cells[:0], true, false
+		p.row.Key = string(c.key)
+		p.row.Cells = p.row.Cells[:0]
+		p.inRow = true
+		p.unsorted = false
 		p.joined = p.joined[:0]
 		p.addCell(c)
 	}
@@ -157,7 +163,11 @@ func (p *chunkParser) addCell(c *chunk) {
 	n := len(p.row.Cells)
 	p.row.Cells = slices.Grow(p.row.Cells, 1)[:n+1]
 	cell := &p.row.Cells[n] // filled in place, as copying a cell costs as much as parsing it
-	cell.Family, cell.Qualifier, cell.Timestamp, cell.Value, cell.Labels = "", c.qualifier, c.timestamp, c.value, c.labels
+	cell.Family = ""
+	cell.Qualifier = c.qualifier
+	cell.Timestamp = c.timestamp
+	cell.Value = c.value
+	cell.Labels = c.labels
 	if n > 0 {
 		last := &p.row.Cells[n-1]
 		cell.Family = last.Family
@@ -216,12 +226,16 @@ func AppendChunks(dst []*pb.ReadRowsResponse_CellChunk, r row.Row) []*pb.ReadRow
 	}, len(r.Cells))
 	for i := range r.Cells {
 		c, p := &r.Cells[i], &parts[i]
-		p.chunk.TimestampMicros, p.chunk.Value, p.chunk.Labels = c.Timestamp, c.Value, c.Labels
+		p.chunk.TimestampMicros = c.Timestamp
+		p.chunk.Value = c.Value
+		p.chunk.Labels = c.Labels
 		if i == 0 || c.Family != r.Cells[i-1].Family {
-			p.family.Value, p.chunk.FamilyName = c.Family, &p.family
+			p.family.Value = c.Family
+			p.chunk.FamilyName = &p.family
 		}
 		if i == 0 || !row.SameColumn(*c, r.Cells[i-1]) {
-			p.qualifier.Value, p.chunk.Qualifier = c.Qualifier, &p.qualifier
+			p.qualifier.Value = c.Qualifier
+			p.chunk.Qualifier = &p.qualifier
 		}
 		dst = append(dst, &p.chunk)
 	}

@@ -129,7 +129,11 @@ func (s *Scanner) Close() {
 	if s.page != nil {
 		<-s.page.done
 	}
-	s.stream, s.page, s.unhook, s.cancel, s.stall = nil, nil, nil, nil, nil
+	s.stream = nil
+	s.page = nil
+	s.unhook = nil
+	s.cancel = nil
+	s.stall = nil
 }
 
 // isAhead reports whether the scan has yet to pass key.
@@ -177,8 +181,12 @@ func (s *Scanner) open() (err error) {
 	req.Rows, s.asked = rowSet(s.read.Ranges, s.read.Reversed)
 	var ctx context.Context
 	ctx, s.cancel = context.WithCancel(s.ctx)
-	s.got, s.limit = 0, req.RowsLimit
-	s.parser.rest, s.parser.scanned, s.parser.inRow, s.parser.inCell = nil, nil, false, false
+	s.got = 0
+	s.limit = req.RowsLimit
+	s.parser.rest = nil
+	s.parser.scanned = nil
+	s.parser.inRow = false
+	s.parser.inCell = false
 	if s.read.Stall > 0 {
 		s.stall = time.AfterFunc(s.read.Stall, s.cancel)
 		defer s.stall.Stop()

@@ -31,7 +31,8 @@ func TestAScanResumesWithoutRepeatingOrSkipping(t *testing.T) {
 			for _, reversed := range []bool{false, true} {
 				heal := b.Server.Inject(fault)
 				got, err := keysOf(b, bt.Read{Ranges: bt.Points(keys), Reversed: reversed, ReadOptions: bt.ReadOptions{Page: 3, Retry: true, Stall: time.Second}})
-				if heal(); reversed {
+				heal()
+				if reversed {
 					slices.Reverse(got)
 				}
 				if err != nil || !slices.Equal(got, keys) {

@@ -74,10 +74,12 @@ func (f *field) next(b []byte) ([]byte, error) {
 		f.num = protowire.Number(b[0] >> 3)
 		switch typ, end := protowire.Type(b[0]&7), 2+int(b[1]); {
 		case typ == protowire.BytesType && end <= len(b):
-			f.value, f.bytes = 0, b[2:end:end]
+			f.value = 0
+			f.bytes = b[2:end:end]
 			return b[end:], nil
 		case typ == protowire.VarintType:
-			f.value, f.bytes = uint64(b[1]), nil
+			f.value = uint64(b[1])
+			f.bytes = nil
 			return b[2:], nil
 		}
 	}
@@ -87,7 +89,9 @@ func (f *field) next(b []byte) ([]byte, error) {
 	}
 	b = b[n:]
 	num, typ := protowire.DecodeTag(tag)
-	f.num, f.value, f.bytes = num, 0, nil
+	f.num = num
+	f.value = 0
+	f.bytes = nil
 	switch typ {
 	case protowire.VarintType:
 		f.value, n = protowire.ConsumeVarint(b)

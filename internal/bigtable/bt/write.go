@@ -78,7 +78,9 @@ func (t *Table) ApplyAll(ctx context.Context, writes []Write) []Result {
 	entries := make([]pb.MutateRowsRequest_Entry, len(writes))
 	for i, w := range writes {
 		e := &entries[i]
-		e.RowKey, e.Mutations, e.Idempotency = []byte(w.Key), w.Mutations, w.Idempotency
+		e.RowKey = []byte(w.Key)
+		e.Mutations = w.Mutations
+		e.Idempotency = w.Idempotency
 		req.Entries[i] = e
 	}
 	results := make([]Result, len(writes))
@@ -99,7 +101,8 @@ func (t *Table) mutateRows(ctx context.Context, req any, n int) bulkStatuses {
 	stream, err := OpenStream(ctx, t.through(t.pool), pb.Bigtable_MutateRows_FullMethodName, req, RawCodec)
 	for err == nil {
 		var msg Raw
-		if err = stream.RecvMsg(&msg); err == nil {
+		err = stream.RecvMsg(&msg)
+		if err == nil {
 			err = statuses.parse(msg.Bytes)
 		}
 	}

@@ -23,7 +23,10 @@ func Collect(dst, cells []row.Cell, s row.Schema, now time.Time) []row.Cell {
 		c := &cells[i]
 		switch {
 		case i == 0 || c.Family != family:
-			family, qualifier, newer, rule = c.Family, c.Qualifier, 0, nil
+			family = c.Family
+			qualifier = c.Qualifier
+			newer = 0
+			rule = nil
 			if f := s.Family(family); f != nil && !f.GC.IsZero() {
 				rule = &f.GC
 			}
@@ -31,11 +34,13 @@ func Collect(dst, cells []row.Cell, s row.Schema, now time.Time) []row.Cell {
 		case bytes.Equal(c.Qualifier, qualifier):
 			newer++
 		default:
-			qualifier, newer = c.Qualifier, 0
+			qualifier = c.Qualifier
+			newer = 0
 		}
 		switch drop := rule != nil && collects(rule, newer, c.Timestamp, micros); {
 		case drop && !dropped:
-			dst, dropped = append(dst, cells[:i]...), true
+			dst = append(dst, cells[:i]...)
+			dropped = true
 		case !drop && dropped:
 			dst = append(dst, *c)
 		}

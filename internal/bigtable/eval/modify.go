@@ -28,9 +28,12 @@ func ReadModifyWrite(cells []row.Cell, rules []*pb.ReadModifyWriteRule, s row.Sc
 		if !exists {
 			c := row.Cell{Family: family, Qualifier: qualifier, Timestamp: now.UnixMilli() * millisecond}
 			if last := newest(cells, family, qualifier); last != nil {
-				c.Timestamp, c.Value, exists = max(c.Timestamp, last.Timestamp), slices.Clone(last.Value), true
+				c.Timestamp = max(c.Timestamp, last.Timestamp)
+				c.Value = slices.Clone(last.Value)
+				exists = true
 			}
-			i, changed = len(changed), append(changed, c)
+			i = len(changed)
+			changed = append(changed, c)
 			index[col] = i
 		}
 		if err := modify(&changed[i], exists, rule, s); err != nil {

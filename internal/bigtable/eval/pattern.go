@@ -48,7 +48,8 @@ func (ps *patterns) compile(field string, expr []byte) (*pattern, error) {
 	if err != nil {
 		return nil, badPattern(field, err)
 	}
-	if ps.instructions += instructions(tree); ps.instructions > maxInstructions {
+	ps.instructions += instructions(tree)
+	if ps.instructions > maxInstructions {
 		return nil, invalid("filter: %s: the regex is too large once its repetitions are expanded", field)
 	}
 	if literal, ok := literalOf(tree); ok {

@@ -104,7 +104,8 @@ func (b *binder) bind(f *pb.RowFilter) *pb.RowFilter {
 	switch f := f.GetFilter().(type) {
 	case *pb.RowFilter_RowKeyRegexFilter:
 		var p *pattern
-		if p, b.err = b.patterns.rowKey(f.RowKeyRegexFilter); b.err == nil && p.matchString(b.key) {
+		p, b.err = b.patterns.rowKey(f.RowKeyRegexFilter)
+		if b.err == nil && p.matchString(b.key) {
 			return &pb.RowFilter{Filter: &pb.RowFilter_PassAllFilter{PassAllFilter: true}}
 		}
 		return &pb.RowFilter{Filter: &pb.RowFilter_BlockAllFilter{BlockAllFilter: true}}

@@ -106,15 +106,18 @@ func (v *interval) contains(b []byte) bool {
 func successor(b []byte) []byte { return append(slices.Clip(b), 0) }
 
 func columnRange(r *pb.ColumnRange) step {
-	family, v := r.GetFamilyName(), interval{start: r.GetStartQualifierClosed()}
+	family := r.GetFamilyName()
+	v := interval{start: r.GetStartQualifierClosed()}
 	if open, ok := r.GetStartQualifier().(*pb.ColumnRange_StartQualifierOpen); ok {
 		v.start = successor(open.StartQualifierOpen)
 	}
 	switch end := r.GetEndQualifier().(type) {
 	case *pb.ColumnRange_EndQualifierOpen:
-		v.end, v.bounded = end.EndQualifierOpen, true
+		v.end = end.EndQualifierOpen
+		v.bounded = true
 	case *pb.ColumnRange_EndQualifierClosed:
-		v.end, v.bounded = successor(end.EndQualifierClosed), true
+		v.end = successor(end.EndQualifierClosed)
+		v.bounded = true
 	}
 	return cellsWhere(func(c *row.Cell) bool { return c.Family == family && v.contains(c.Qualifier) })
 }
@@ -126,9 +129,11 @@ func valueRange(r *pb.ValueRange) step {
 	}
 	switch end := r.GetEndValue().(type) {
 	case *pb.ValueRange_EndValueOpen:
-		v.end, v.bounded = end.EndValueOpen, true
+		v.end = end.EndValueOpen
+		v.bounded = true
 	case *pb.ValueRange_EndValueClosed:
-		v.end, v.bounded = successor(end.EndValueClosed), true
+		v.end = successor(end.EndValueClosed)
+		v.bounded = true
 	}
 	return cellsWhere(func(c *row.Cell) bool { return v.contains(c.Value) })
 }

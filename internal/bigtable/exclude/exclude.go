@@ -51,10 +51,12 @@ func New(spec Spec) (*Rules, error) {
 		if t.HasSalt() {
 			return nil, fmt.Errorf("keys: %q has a salt, which only a target key may have", text)
 		}
-		r.templates, r.keys = append(r.templates, t), append(r.keys, t.String())
+		r.templates = append(r.templates, t)
+		r.keys = append(r.keys, t.String())
 	}
 	if t := spec.Before; !t.IsZero() {
-		if r.before = t.UnixMicro(); r.before <= 0 || t.Year() > 9999 || t.Nanosecond()%int(time.Millisecond) != 0 {
+		r.before = t.UnixMicro()
+		if r.before <= 0 || t.Year() > 9999 || t.Nanosecond()%int(time.Millisecond) != 0 {
 			return nil, fmt.Errorf("before: %s is not a whole millisecond between 1970 and 9999", t.Format(time.RFC3339Nano))
 		}
 	}

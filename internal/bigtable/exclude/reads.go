@@ -31,7 +31,8 @@ func (r *Rules) reads(f *pb.RowFilter, families []string, depth int) bool {
 	case *pb.RowFilter_ColumnRangeFilter:
 		return r.boundedByColumn(f.ColumnRangeFilter)
 	case *pb.RowFilter_TimestampRangeFilter:
-		start, end := f.TimestampRangeFilter.GetStartTimestampMicros(), f.TimestampRangeFilter.GetEndTimestampMicros()
+		start := f.TimestampRangeFilter.GetStartTimestampMicros()
+		end := f.TimestampRangeFilter.GetEndTimestampMicros()
 		return (start > 0 && start < r.before) || (end > 0 && end <= r.before)
 	case *pb.RowFilter_Chain_:
 		children = f.Chain.GetFilters()
@@ -85,11 +86,13 @@ func listed(regex string) []string {
 		switch c := regex[i]; c {
 		case '^', '$':
 		case '|':
-			names, name = append(names, string(name)), name[:0]
+			names = append(names, string(name))
+			name = name[:0]
 		case '*', '+', '?', '(', ')', '[', '{':
 			return nil
 		case '\\':
-			if i++; i == len(regex) || isAlphanumeric(regex[i]) {
+			i++
+			if i == len(regex) || isAlphanumeric(regex[i]) {
 				return nil
 			}
 			name = append(name, regex[i])

@@ -45,7 +45,8 @@ func (h Histogram) Count() (n int64) {
 func (h Histogram) Quantile(q float64) time.Duration {
 	rank := int64(q * float64(h.Count()-1))
 	for _, b := range h {
-		if rank -= b.count; rank < 0 {
+		rank -= b.count
+		if rank < 0 {
 			return time.Duration(math.Exp2(float64(b.index)/8) * float64(time.Microsecond))
 		}
 	}

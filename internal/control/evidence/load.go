@@ -54,7 +54,8 @@ func Load(ctx context.Context, c *control.Control, state *log.State, names []str
 		seen := map[string]bool{tenants.Everyone: true}
 		for _, name := range names {
 			if subject := state.Subject(name); !seen[subject] {
-				seen[subject], q.Columns = true, append(q.Columns, columnOf(subject))
+				seen[subject] = true
+				q.Columns = append(q.Columns, columnOf(subject))
 			}
 		}
 	}
@@ -65,7 +66,8 @@ func Load(ctx context.Context, c *control.Control, state *log.State, names []str
 	var batch []control.Report
 	start := func(reports []control.Report) { decoders.Go(func() error { return b.enter(reports) }) }
 	err := c.Reports(ctx, q, func(r control.Report) error {
-		if batch = append(batch, r); len(batch) == perWrite {
+		batch = append(batch, r)
+		if len(batch) == perWrite {
 			start(batch)
 			batch = make([]control.Report, 0, perWrite)
 		}
@@ -88,7 +90,8 @@ func (b *Book) enter(reports []control.Report) error {
 			t.Counts = Counts{}
 		}
 		if b.now.Sub(t.ExcludedAt) > excludedMemory {
-			t.ExcludedReads, t.ExcludedWrites = 0, 0
+			t.ExcludedReads = 0
+			t.ExcludedWrites = 0
 		}
 		b.loading.Lock()
 		if sum, ok := b.tallies[r.Column]; ok {
@@ -137,7 +140,8 @@ func (b *Book) Of(tenant string) Tally {
 		if standing.ShadowSeq != b.state.Of(tenants.Everyone).ShadowSeq {
 			inherited.Counts = Counts{}
 		}
-		inherited.Requests, inherited.Failures = 0, 0
+		inherited.Requests = 0
+		inherited.Failures = 0
 		t = add(t, inherited)
 	}
 	if all := b.Table().Unservable; all.Seq > t.Unservable.Seq {
@@ -150,7 +154,8 @@ func (b *Book) Of(tenant string) Tally {
 	t.Stuck = slices.DeleteFunc(slices.Clone(t.Stuck), func(r StuckRow) bool {
 		return standing.VerifySeq == 0 || r.Seq < max(standing.VerifySeq, standing.SweptUnder)
 	})
-	if t.Window = standing.ShadowSeq; standing.Swept {
+	t.Window = standing.ShadowSeq
+	if standing.Swept {
 		t.Unswept = 0
 	}
 	return t

@@ -56,7 +56,8 @@ type Counter struct {
 // publishes nothing.
 func NewRecorder(c *control.Control, member string) *Recorder {
 	r := &Recorder{control: c, member: member, flushing: make(chan struct{}, 1)}
-	r.table.recorder, r.table.column = r, tableColumn
+	r.table.recorder = r
+	r.table.column = tableColumn
 	return r
 }
 
@@ -75,7 +76,9 @@ func (r *Recorder) For(state *log.State, tenant string) *Counter {
 		c.mu.Lock()
 		defer c.mu.Unlock()
 		if window > c.tally.Window {
-			c.tally.Window, c.tally.Counts, c.sent = window, Counts{}, Counts{}
+			c.tally.Window = window
+			c.tally.Counts = Counts{}
+			c.sent = Counts{}
 			c.Shadowed.Store(0)
 			c.window.Store(window)
 		}
@@ -136,7 +139,9 @@ func (r *Recorder) flush(ctx context.Context) error {
 	r.stamp = now
 	if point := now.Truncate(interval.SeriesPoint(cfg.Timing)); !point.Equal(r.interval) {
 		_ = r.sendSeries(ctx) // the series is only for people to look at
-		r.interval, r.series, r.unsent = point, Counts{}, false
+		r.interval = point
+		r.series = Counts{}
+		r.unsent = false
 	}
 	r.mu.Lock()
 	changed := r.changed
@@ -184,9 +189,11 @@ func (r *Recorder) reports(counters []*Counter) []control.Report {
 		c.mu.Lock()
 		reports[i] = control.Report{Key: tallyPrefix + r.member, Column: c.column, Time: r.stamp, Value: encode(c.tally)}
 		news := c.tally.Plus(c.sent, -1)
-		c.sent, c.listed = c.tally.Plus(Counts{}, 1), false
+		c.sent = c.tally.Plus(Counts{}, 1)
+		c.listed = false
 		c.mu.Unlock()
-		r.series, r.unsent = r.series.Plus(news, 1), true
+		r.series = r.series.Plus(news, 1)
+		r.unsent = true
 	}
 	return reports
 }

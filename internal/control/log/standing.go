@@ -89,14 +89,17 @@ func (s Standing) apply(e *Entry) (Standing, error) {
 		s.VoidSeq = e.Seq
 		s.SchemaChanged = s.Rung >= tenants.RungVerify
 	case KindHold:
-		s.Held, s.Note = true, e.Reason
+		s.Held = true
+		s.Note = e.Reason
 	case KindRelease:
-		s.Held, s.RolledBack = false, false
+		s.Held = false
+		s.RolledBack = false
 		if !s.Skipped {
 			s.Note = ""
 		}
 	case KindSkip:
-		s.Skipped, s.Note = true, e.Reason
+		s.Skipped = true
+		s.Note = e.Reason
 	case KindUnskip:
 		s.Skipped = false
 		if !s.Held && !s.RolledBack {
@@ -107,10 +110,13 @@ func (s Standing) apply(e *Entry) (Standing, error) {
 			return s, fmt.Errorf("the layout cannot change at %s", s.Stage())
 		}
 		if s.Rung == tenants.RungReplicate {
-			s.Backfilled, s.ReplicateSeq = false, e.Seq
+			s.Backfilled = false
+			s.ReplicateSeq = e.Seq
 		}
 	case KindFinish:
-		s.Rung, s.MoveSeq, s.MovedAt = tenants.RungFinished, e.Seq, e.Time
+		s.Rung = tenants.RungFinished
+		s.MoveSeq = e.Seq
+		s.MovedAt = e.Time
 	}
 	return s, nil
 }
@@ -162,35 +168,48 @@ func (s Standing) move(e *Entry) (Standing, error) {
 	default:
 		return s, fmt.Errorf("no move leads from rung %d to rung %d", s.Rung, e.To)
 	}
-	s.Rung, s.MoveSeq, s.MovedAt = e.To, e.Seq, e.Time
+	s.Rung = e.To
+	s.MoveSeq = e.Seq
+	s.MovedAt = e.Time
 	return s, nil
 }
 
 func (s *Standing) up(e *Entry) {
-	s.RolledBack, s.Note = false, ""
+	s.RolledBack = false
+	s.Note = ""
 	switch e.To {
 	case tenants.RungReplicate:
 		s.ReplicateSeq = e.Seq
 	case tenants.RungVerify:
-		s.VerifySeq, s.VerifyAt, s.ShadowSeq = e.Seq, e.Time, e.Seq
+		s.VerifySeq = e.Seq
+		s.VerifyAt = e.Time
+		s.ShadowSeq = e.Seq
 	case tenants.RungSwitchRead:
-		s.SwitchSeq, s.SwitchAt = e.Seq, e.Time
+		s.SwitchSeq = e.Seq
+		s.SwitchAt = e.Time
 		s.startSoak(e)
 	}
 }
 
 func (s *Standing) down(e *Entry) {
 	if e.Rollback {
-		s.RolledBack, s.Note = true, e.Reason
+		s.RolledBack = true
+		s.Note = e.Reason
 	}
 	switch e.To {
 	case tenants.RungStrict:
-		s.SwitchSeq, s.SwitchAt, s.SweptAtSwitch = 0, time.Time{}, false
+		s.SwitchSeq = 0
+		s.SwitchAt = time.Time{}
+		s.SweptAtSwitch = false
 		s.SoakAt = time.Time{}
 	case tenants.RungReplicate:
-		s.VerifySeq, s.VerifyAt, s.ShadowSeq, s.Swept = 0, time.Time{}, 0, false
+		s.VerifySeq = 0
+		s.VerifyAt = time.Time{}
+		s.ShadowSeq = 0
+		s.Swept = false
 		s.SchemaChanged = false
 	case tenants.RungPending:
-		s.ReplicateSeq, s.Backfilled = 0, false
+		s.ReplicateSeq = 0
+		s.Backfilled = false
 	}
 }

@@ -129,7 +129,8 @@ func (s *State) Apply(entries ...Entry) (*State, error) {
 	}
 	next := *s
 	next.everyone = s.lookup(tenants.Everyone)
-	if next.named = maps.Clone(s.named); next.named == nil {
+	next.named = maps.Clone(s.named)
+	if next.named == nil {
 		next.named = map[string]*Standing{}
 	}
 	for i := range entries {
@@ -155,7 +156,9 @@ func (s *State) apply(e *Entry) error {
 		if e.Identity == nil || e.Schema == nil {
 			return errors.New("it has no identity or no schema")
 		}
-		s.Identity, s.Schema, s.LayoutVersion = *e.Identity, *e.Schema, e.LayoutVersion
+		s.Identity = *e.Identity
+		s.Schema = *e.Schema
+		s.LayoutVersion = e.LayoutVersion
 		s.Protocol = max(1, e.Protocol)
 		s.Required = s.Protocol
 		s.Routes = e.Routes

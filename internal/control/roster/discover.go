@@ -150,7 +150,8 @@ func search(ctx context.Context, cfg config.Config, resolver *tenants.Resolver, 
 // LoadOrDiscover returns the stored roster. If there is none it discovers one, which it does not
 // store, or fails with [ErrCostly] if that cannot be done in a few seconds.
 func LoadOrDiscover(ctx context.Context, c *control.Control) (r *Roster, stored bool, err error) {
-	if r, err = Load(ctx, c); err != nil || len(r.Tenants) > 0 {
+	r, err = Load(ctx, c)
+	if err != nil || len(r.Tenants) > 0 {
 		return r, err == nil, err
 	}
 	quick, cancel := context.WithTimeout(ctx, quickTime)

@@ -31,11 +31,13 @@ func TestStoredFormat(t *testing.T) {
 		c := b.Control()
 		b.Must(roster.Save(b.Ctx, c, want))
 		rec, err := c.Get(b.Ctx, "roster")
-		if b.Must(err); string(rec.Value) != string(golden) {
+		b.Must(err)
+		if string(rec.Value) != string(golden) {
 			t.Errorf("stored as %s", rec.Value)
 		}
 		got, err := roster.Load(b.Ctx, c)
-		if b.Must(err); !cmp.Equal(got, want) {
+		b.Must(err)
+		if !cmp.Equal(got, want) {
 			t.Error(cmp.Diff(want, got))
 		}
 		for value, want := range map[string]string{`{"format":2,"names":{}}`: "upgrade", `{"format":1,"names":["a"]}`: "malformed", `{`: "JSON"} {
@@ -101,7 +103,8 @@ func TestTenantInsideTheKey(t *testing.T) {
 		b.Fill(1000, 2, "y")
 		for sample, method := range map[float64]string{0: "every key", 0.5: "50% sample"} {
 			r, err := roster.Discover(b.Ctx, b.Config, roster.Options{Sample: sample})
-			if b.Must(err); len(r.Tenants) != 2 || !strings.Contains(r.Method, method) {
+			b.Must(err)
+			if len(r.Tenants) != 2 || !strings.Contains(r.Method, method) {
 				t.Errorf("found %q by %s", r.Names(), r.Method)
 			}
 			wantSize(t, r, "p00", 2000*rowBytes("x"), 0.01+sample/2)
@@ -114,7 +117,8 @@ func TestDiscoveryInPassing(t *testing.T) {
 	testbed.Run(t, testbed.Options{}, func(t *testing.T, b *testbed.Bed) {
 		b.Fill(1, 1, "acme")
 		r, stored, err := roster.LoadOrDiscover(b.Ctx, b.Control())
-		if b.Must(err); stored || len(r.Tenants) != 1 {
+		b.Must(err)
+		if stored || len(r.Tenants) != 1 {
 			t.Fatalf("got %+v", r)
 		}
 		b.Server.Inject(emulator.Fault{Match: emulator.Match{Table: testbed.Source, Method: "ReadRows"}, Latency: 20 * time.Second})
@@ -122,7 +126,8 @@ func TestDiscoveryInPassing(t *testing.T) {
 			t.Errorf("got %v", err)
 		}
 		b.Must(roster.Save(b.Ctx, b.Control(), r))
-		if _, stored, err = roster.LoadOrDiscover(b.Ctx, b.Control()); err != nil || !stored {
+		_, stored, err = roster.LoadOrDiscover(b.Ctx, b.Control())
+		if err != nil || !stored {
 			t.Errorf("stored: %v, error: %v", stored, err)
 		}
 	})

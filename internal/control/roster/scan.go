@@ -78,10 +78,12 @@ func (f *finder) skipThrough(ctx context.Context, ranges []row.Range) (seen []si
 			seen = append(seen, sighting{Tenant: Tenant{Name: strings.Clone(tenant)}, rest: row.Range{Start: strings.Clone(r.Key), End: own.End}})
 		}
 		s := &seen[len(seen)-1]
-		if s.large = (s.rows >= rowsPerTenant || s.Bytes >= bytesPerTenant) && s.rest.End != ""; s.large {
+		s.large = (s.rows >= rowsPerTenant || s.Bytes >= bytesPerTenant) && s.rest.End != ""
+		if s.large {
 			return errSkip
 		}
-		s.rows, s.Bytes = s.rows+1, s.Bytes+int64(r.Size())
+		s.rows++
+		s.Bytes += int64(r.Size())
 		return nil
 	}
 	const perRequest = 100
@@ -140,7 +142,8 @@ func (f *finder) scanKeys(ctx context.Context, share float64) ([]Tenant, error) 
 			all.of[tenant] = count{all.of[tenant].rows + c.rows, all.of[tenant].keyBytes + c.keyBytes}
 		}
 	}
-	list, perRow := make([]Tenant, 0, len(all.of)), float64(f.tablets.total())/float64(max(all.rows, 1))
+	list := make([]Tenant, 0, len(all.of))
+	perRow := float64(f.tablets.total()) / float64(max(all.rows, 1))
 	for tenant, c := range all.of {
 		// Split points lag behind a new table's data, and a tenant is at least its keys.
 		list = append(list, Tenant{Name: tenant, Bytes: max(int64(float64(c.rows)*perRow), c.keyBytes)})

@@ -20,7 +20,8 @@ func tabletsOf(samples []bt.Sample) (all tablets) {
 	var last bt.Sample
 	for _, s := range samples {
 		all = append(all, tablet{row.Range{Start: last.Key, End: s.Key}, max(0, s.Offset-last.Offset)})
-		if last = s; s.Key == "" {
+		last = s
+		if s.Key == "" {
 			return all
 		}
 	}

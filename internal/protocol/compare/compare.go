@@ -81,12 +81,14 @@ func (c *Comparer) Diff(source row.Row, target *reader.Entry) Verdict {
 		return !found || !bytes.Equal(want[i].Value, cell.Value)
 	})
 	now, schema := c.cfg.Now(), c.mapper.Shape().Kept
-	want, have = eval.Collect(nil, want, schema, now), eval.Collect(nil, have, schema, now)
+	want = eval.Collect(nil, want, schema, now)
+	have = eval.Collect(nil, have, schema, now)
 	surplus = surplus || !c.mapper.Layout.Equal(want, have)
 	// Either table may or may not have collected a cell. One time, no earlier than any clock that
 	// could have, decides for both.
 	at := now.Add(c.cfg.Timing.Grace)
-	want, have = eval.Collect(nil, want, schema, at), eval.Collect(nil, have, schema, at)
+	want = eval.Collect(nil, want, schema, at)
+	have = eval.Collect(nil, have, schema, at)
 	switch equal := c.mapper.Layout.Equal(want, have); {
 	case equal && surplus:
 		return Surplus
@@ -122,7 +124,8 @@ func (c *Comparer) Compare(ctx context.Context, keys []string) ([]Verdict, error
 		case before[i].Dirty:
 			verdicts[i] = InFlight
 		default:
-			suspects, at = append(suspects, keys[i]), append(at, i)
+			suspects = append(suspects, keys[i])
+			at = append(at, i)
 		}
 	}
 	if len(suspects) == 0 {

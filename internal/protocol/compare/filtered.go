@@ -19,7 +19,8 @@ func (c *Comparer) FilterDiffers(ctx context.Context, key string, filter *pb.Row
 	if eval.Random(filter) {
 		return false, nil
 	}
-	keys, whole := []string{key}, bt.Read{ReadOptions: c.tables.Patient()}
+	keys := []string{key}
+	whole := bt.Read{ReadOptions: c.tables.Patient()}
 	look := func(filter *pb.RowFilter) (source row.Row, target reader.Entry, token string, err error) {
 		read := whole
 		read.Filter = filter

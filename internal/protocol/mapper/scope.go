@@ -132,7 +132,8 @@ func (s *Scope) add(sp span) {
 	if sp.wholeFamily {
 		s.spans = slices.DeleteFunc(s.spans, func(old span) bool { return old.family == sp.family })
 	}
-	if s.spans = append(s.spans, sp); len(s.spans) > maxSpans || size > maxSpanBytes {
+	s.spans = append(s.spans, sp)
+	if len(s.spans) > maxSpans || size > maxSpanBytes {
 		*s = Scope{}
 	}
 }

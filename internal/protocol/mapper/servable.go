@@ -34,7 +34,8 @@ func (m *Mapper) Covers(source []row.Range) (ranges []row.Range, lanes int) {
 		if err != nil {
 			return []row.Range{{}}, 0
 		}
-		ranges, lanes = append(ranges, cover...), max(lanes, len(cover), 1)
+		ranges = append(ranges, cover...)
+		lanes = max(lanes, len(cover), 1)
 	}
 	return row.Merge(ranges), lanes
 }

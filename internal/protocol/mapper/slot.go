@@ -41,7 +41,8 @@ func (e *Encoder) Encode(slot layout.Slot, r row.Row) (_ []row.Cell, err error) 
 	if !m.Rules.Empty() {
 		before := r
 		e.kept = slices.Grow(e.kept[:0], len(r.Cells))
-		if r.Cells = m.Rules.Keep(e.kept, r); len(r.Cells) < len(before.Cells) {
+		r.Cells = m.Rules.Keep(e.kept, r)
+		if len(r.Cells) < len(before.Cells) {
 			e.Excluded += int64(len(before.Cells) - len(r.Cells))
 			e.ExcludedBytes += int64(before.Size() - r.Size())
 		}

@@ -132,7 +132,8 @@ func (p *Pairing) SwapMarker(ctx context.Context, old *Marker, marker Marker, sn
 	write := bt.Write{Kind: bt.Conditional, Key: meta.MarkerKey, Predicate: bt.Column(meta.Family, meta.MarkerColumn), Else: set}
 	if old != nil {
 		write.Predicate = bt.Chain(write.Predicate, stillIs(old.stored))
-		write.Mutations, write.Else = set, nil
+		write.Mutations = set
+		write.Else = nil
 	}
 	matched, err := bt.Retry(ctx, p.cfg.Timing.WriteTimeout, func(ctx context.Context) (bool, error) {
 		res := p.tables.Target.Apply(ctx, write)

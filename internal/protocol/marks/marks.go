@@ -140,7 +140,8 @@ const leadsKey = meta.MarkerKey + "/leads"
 
 // NoteLeads makes one attempt to tell the target of any lead in cells that it may not know of.
 func (s *Store) NoteLeads(ctx context.Context, cells []row.Cell) error {
-	now, grace := s.cfg.Now().UnixMicro(), s.cfg.Timing.Grace.Microseconds()
+	now := s.cfg.Now().UnixMicro()
+	grace := s.cfg.Timing.Grace.Microseconds()
 	for i := range cells {
 		c := &cells[i]
 		if c.Timestamp <= now+grace {

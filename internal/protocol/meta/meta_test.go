@@ -57,7 +57,8 @@ func TestOnlyTheMetaFamilyIsHidden(t *testing.T) {
 	for i := 0; len(names[i]) < 5; i++ {
 		for _, c := range "_btmx" {
 			name := names[i] + string(c)
-			if names = append(names, name); data.MatchString(name) == (name == Family) {
+			names = append(names, name)
+			if data.MatchString(name) == (name == Family) {
 				t.Errorf("the filter is wrong about %q", name)
 			}
 		}

@@ -152,7 +152,8 @@ func (o *Observer) Stuck(state *log.State, key string, cause error) {
 func (o *Observer) UsedExcluded(state *log.State, who Owner, op Op) {
 	o.counters.excluded[op].Add(1)
 	o.counter(state, who).Record(func(t *evidence.Tally) {
-		if t.ExcludedAt = o.cfg.Now().UTC(); op == Read {
+		t.ExcludedAt = o.cfg.Now().UTC()
+		if op == Read {
 			t.ExcludedReads++
 		} else {
 			t.ExcludedWrites++

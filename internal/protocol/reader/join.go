@@ -28,7 +28,8 @@ func (j *Join) Next() (source, target *Entry, err error) {
 	if err := j.source.fill(); err != nil {
 		return nil, nil, err
 	}
-	source, target = j.source.head, j.target.head
+	source = j.source.head
+	target = j.target.head
 	switch {
 	case source == nil && target == nil:
 		return nil, nil, io.EOF
@@ -38,7 +39,8 @@ func (j *Join) Next() (source, target *Entry, err error) {
 	default:
 		source = nil
 	}
-	j.source.taken, j.target.taken = source != nil, target != nil
+	j.source.taken = source != nil
+	j.target.taken = target != nil
 	return source, target, nil
 }
 

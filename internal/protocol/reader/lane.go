@@ -75,7 +75,8 @@ func (l *lane) load(found row.Row) (err error) {
 	if l.rowMeta, data, err = meta.Split(found.Cells); err != nil {
 		return err
 	}
-	l.slots, l.next = l.slots[:0], 0
+	l.slots = l.slots[:0]
+	l.next = 0
 	if len(found.Cells) == 0 { // a heartbeat
 		key, err := l.m.mapper.Layout.Source(layout.Slot{Row: found.Key})
 		if err == nil && row.Covers(l.ranges, key) {

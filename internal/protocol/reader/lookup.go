@@ -30,13 +30,17 @@ func (m *Reader) LookupTokens(ctx context.Context, keys []string, q Query) ([]En
 
 func (r *reading) lookup(ctx context.Context, keys []string) (entries []Entry, tokens []string, err error) {
 	m := r.m
-	entries, tokens = make([]Entry, len(keys)), make([]string, len(keys))
-	slots, order := make([]layout.Slot, len(keys)), make([]int, 0, len(keys))
+	entries = make([]Entry, len(keys))
+	tokens = make([]string, len(keys))
+	slots := make([]layout.Slot, len(keys))
+	order := make([]int, 0, len(keys))
 	ranges := make([]row.Range, 0, len(keys))
 	for i, key := range keys {
 		entries[i].Key = key
-		if slots[i], err = m.mapper.Layout.Locate(key); err == nil {
-			order, ranges = append(order, i), append(ranges, row.Point(slots[i].Row))
+		slots[i], err = m.mapper.Layout.Locate(key)
+		if err == nil {
+			order = append(order, i)
+			ranges = append(ranges, row.Point(slots[i].Row))
 		} else if errors.Is(err, layout.ErrPanic) {
 			return nil, nil, bt.Refusal(err)
 		}
@@ -46,7 +50,8 @@ func (r *reading) lookup(ctx context.Context, keys []string) (entries []Entry, t
 	}
 	sortBy(order, func(i int) string { return slots[i].Row })
 	read := bt.Read{Ranges: row.Merge(ranges), Filter: r.remote, Stats: r.Stats, ReadOptions: r.ReadOptions}
-	read.Keep, read.Page = true, 0
+	read.Keep = true
+	read.Page = 0
 	if read.Filter == nil {
 		read.Filter = m.mapper.SlotsFilter(slots)
 	}

@@ -85,7 +85,8 @@ func (m *Reader) prepare(q Query) (r *reading, err error) {
 func (r *reading) fill(e *Entry, dst []row.Cell, key string, stored []row.Cell, rowMeta *meta.Row) (err error) {
 	*e = Entry{Row: row.Row{Key: key}, Home: rowMeta.Home(key)}
 	if in, ok := rowMeta.IntentFor(key); ok {
-		e.Dirty, e.Expired = true, in.Expired(&r.m.cfg)
+		e.Dirty = true
+		e.Expired = in.Expired(&r.m.cfg)
 	}
 	e.Cells, e.Err = r.m.mapper.Decode(dst, key, stored)
 	e.Cells = r.m.mapper.Live(e.Cells)
@@ -126,7 +127,8 @@ func (r *reading) openLanes(ctx context.Context, lanes, ranges []row.Range) (Row
 		for _, keys := range ranges {
 			if keys.IsPoint() {
 				if slot, err := r.m.mapper.Layout.Locate(keys.Start); err == nil {
-					needed, slots = append(needed, row.Point(slot.Row)), append(slots, slot)
+					needed = append(needed, row.Point(slot.Row))
+					slots = append(slots, slot)
 				} else if errors.Is(err, layout.ErrPanic) {
 					return nil, bt.Refusal(err)
 				}
@@ -138,7 +140,8 @@ func (r *reading) openLanes(ctx context.Context, lanes, ranges []row.Range) (Row
 			}
 			needed = append(needed, cover...)
 		}
-		if needed = row.Merge(needed); filter == nil && len(slots) == len(ranges) {
+		needed = row.Merge(needed)
+		if filter == nil && len(slots) == len(ranges) {
 			filter = r.m.mapper.SlotsFilter(slots) // a list of keys need not fetch their neighbours
 		}
 	}
@@ -179,7 +182,8 @@ func (r *reading) piecewise(ctx context.Context) Rows {
 		}
 		var keys []string
 		for len(rest) > 0 && rest[0].IsPoint() && len(keys) < LookupBatch {
-			keys, rest = append(keys, rest[0].Start), rest[1:]
+			keys = append(keys, rest[0].Start)
+			rest = rest[1:]
 		}
 		if len(keys) > 0 {
 			found, _, err := r.lookup(ctx, keys)

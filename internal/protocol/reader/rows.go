@@ -121,8 +121,10 @@ type cursor struct {
 
 func (c *cursor) fill() (err error) {
 	if c.taken {
-		if c.head, err = c.Next(); errors.Is(err, io.EOF) {
-			c.head, err = nil, nil
+		c.head, err = c.Next()
+		if errors.Is(err, io.EOF) {
+			c.head = nil
+			err = nil
 		}
 		c.taken = err != nil
 	}

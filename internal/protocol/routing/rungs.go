@@ -58,7 +58,8 @@ func (x *Index) At(state *log.State) *RungMap {
 	}
 	c := &RungMap{seq: state.Seq, everyone: Only(state.Rung(tenants.Everyone)), leads: true}
 	for tenant, standing := range state.All() {
-		if c.All |= Only(standing.Rung); c.everyone.Has(standing.Rung) || !c.leads {
+		c.All |= Only(standing.Rung)
+		if c.everyone.Has(standing.Rung) || !c.leads {
 			continue
 		}
 		var keys row.Range

@@ -39,7 +39,8 @@ func planReads(rows []*rowSync) (reads []*sourceRead) {
 				return read.scope.Partial() == slot.Scope.Partial() && read.scope.Union(slot.Scope).Partial() == slot.Scope.Partial()
 			})
 			if at < 0 {
-				at, reads = len(reads), append(reads, &sourceRead{scope: slot.Scope, wants: map[string]want{}})
+				at = len(reads)
+				reads = append(reads, &sourceRead{scope: slot.Scope, wants: map[string]want{}})
 			}
 			reads[at].scope = reads[at].scope.Union(slot.Scope)
 			reads[at].wants[slot.Key] = want{r, slot}

@@ -31,7 +31,9 @@ func (s *Syncer) writeParts(ctx context.Context, r *rowSync, muts []*pb.Mutation
 		token := meta.NewToken()
 		write, matched := meta.IfToken(r.key, r.token, append(rest[:n:n], meta.SetTokenTo(token)))
 		res := s.tables.Target.Apply(ctx, write)
-		r.token, rest, first = string(token), rest[n:], nil
+		r.token = string(token)
+		rest = rest[n:]
+		first = nil
 		return res.Err == nil && res.Matched == matched, res.Err
 	}
 	applied, err := s.sendFirstPart(ctx, r, send)

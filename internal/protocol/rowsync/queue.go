@@ -119,7 +119,8 @@ func (q *Queue) AddLater(row string, c Change, due time.Time) {
 		q.observer.SyncDropped()
 		return
 	}
-	q.later, q.bytes = append(q.later, delayed{row, c, due}), q.bytes+weight(&c)
+	q.later = append(q.later, delayed{row, c, due})
+	q.bytes += weight(&c)
 }
 
 // Release queues the delayed changes that have settled.
@@ -165,7 +166,9 @@ func (q *Queue) take(gathered bool) (from []started, changes []Change, wait time
 		}
 		changes = append(changes, t.changes...)
 		q.bytes -= t.bytes
-		t.changes, t.bytes, t.running = nil, 0, true
+		t.changes = nil
+		t.bytes = 0
+		t.running = true
 	}
 	if len(q.queue) > 0 {
 		q.signal()
@@ -240,7 +243,8 @@ func (q *Queue) sync(ctx context.Context, changes []Change) []error {
 	var at []int
 	for i, c := range changes {
 		if tenant, fits := q.syncer.mapper.Tenants.Of(c.Key); !fits || view.Rung(tenant) > tenants.RungPending {
-			wanted, at = append(wanted, c), append(at, i)
+			wanted = append(wanted, c)
+			at = append(at, i)
 		}
 	}
 	for j, err := range q.syncer.Sync(ctx, wanted) {

@@ -109,11 +109,15 @@ func (r *rowSync) add(c Change, slot layout.Slot) {
 		r.slots[i].Merge(c)
 		return
 	}
-	c.Intents, c.Journal = slices.Clip(c.Intents), slices.Clip(c.Journal)
+	c.Intents = slices.Clip(c.Intents)
+	c.Journal = slices.Clip(c.Journal)
 	r.slots = append(r.slots, slotSync{Change: c, slot: slot})
 }
 
-func (r *rowSync) finish(err error) { r.err, r.settled = err, true }
+func (r *rowSync) finish(err error) {
+	r.err = err
+	r.settled = true
+}
 
 // Sync makes the target hold what the source holds, for each change, and returns an error for each.
 // The rows share their reads. All of it runs under one deadline.
@@ -195,7 +199,8 @@ func (s *Syncer) groupChanges(ctx context.Context, changes []Change, errs []erro
 		r := byKey[slot.Row]
 		if r == nil {
 			r = &rowSync{key: slot.Row}
-			byKey[slot.Row], rows = r, append(rows, r)
+			byKey[slot.Row] = r
+			rows = append(rows, r)
 		}
 		r.asked = append(r.asked, i)
 		r.add(c, slot)
@@ -232,7 +237,8 @@ func (s *Syncer) syncRows(ctx context.Context, rows []*rowSync) {
 		if failed == nil {
 			continue
 		}
-		if err = failed; len(rows) > 1 && !bt.Transient(err) && ctx.Err() == nil {
+		err = failed
+		if len(rows) > 1 && !bt.Transient(err) && ctx.Err() == nil {
 			for i := range rows { // one row, perhaps too large to read, must not fail the others
 				s.syncRows(ctx, rows[i:i+1])
 			}
@@ -256,10 +262,15 @@ func (s *Syncer) syncRound(ctx context.Context, rows []*rowSync) error {
 // readTokens notes each row'slot token and takes on its expired intents, before the source is read. It
 // leaves out slots that are at home in the target.
 func (s *Syncer) readTokens(ctx context.Context, rows []*rowSync) error {
-	keys, byKey := make([]string, len(rows)), make(map[string]*rowSync, len(rows))
+	keys := make([]string, len(rows))
+	byKey := make(map[string]*rowSync, len(rows))
 	for i, r := range rows {
-		keys[i], byKey[r.key] = r.key, r
-		r.token, r.dirty, r.muts, r.size = "", false, nil, 0
+		keys[i] = r.key
+		byKey[r.key] = r
+		r.token = ""
+		r.dirty = false
+		r.muts = nil
+		r.size = 0
 	}
 	return s.tables.Target.Each(ctx, bt.Read{Ranges: bt.Points(keys), Filter: meta.Any}, func(found row.Row) error {
 		r := byKey[found.Key]

@@ -41,13 +41,16 @@ func (s *Shadow) take(ctx context.Context, limit int64, open func(context.Contex
 	err = reader.Each(rows, func(e *reader.Entry) error {
 		entry := *e
 		entry.Row = e.Clone()
-		a.entries, size = append(a.entries, entry), size+e.Size()
-		if a.cut = int64(len(a.entries)) == limit || size > maxBytes; a.cut {
+		a.entries = append(a.entries, entry)
+		size += e.Size()
+		a.cut = int64(len(a.entries)) == limit || size > maxBytes
+		if a.cut {
 			return bt.ErrStop
 		}
 		return nil
 	})
-	if a.took = time.Since(began); errors.Is(err, bt.ErrStop) {
+	a.took = time.Since(began)
+	if errors.Is(err, bt.ErrStop) {
 		err = nil
 	}
 	return a, err

@@ -122,7 +122,8 @@ func (s *Shadow) Offer(state *log.State, read bt.Read, tenant string, single boo
 	} else if n > 0 {
 		read.Ranges = read.Ranges[:maxRows]
 	}
-	read.Ranges, read.Filter = slices.Clone(read.Ranges), proto.CloneOf(read.Filter)
+	read.Ranges = slices.Clone(read.Ranges)
+	read.Filter = proto.CloneOf(read.Filter)
 	select {
 	case s.queue <- request{Read: read, tenant: tenant, single: single}:
 		counter.Shadowed.Add(1)

@@ -123,7 +123,8 @@ func probe(ctx context.Context, table *bt.Table, profile string) (log.Route, err
 // Probe makes one attempt to learn where the profiles of routes lead now. A table that does not answer is
 // left without a cluster, and its error is returned.
 func (t *Tables) Probe(ctx context.Context, routes log.Routes) (log.Routes, error) {
-	found, errs := make([]log.Route, len(tables)), make([]error, len(tables))
+	found := make([]log.Route, len(tables))
+	errs := make([]error, len(tables))
 	var probes sync.WaitGroup
 	for i, table := range tables {
 		if route, ok := routes[table]; ok {

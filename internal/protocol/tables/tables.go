@@ -79,7 +79,8 @@ func (t *Tables) dial(ctx context.Context, traffic Traffic) (err error) {
 		}
 		return bt.NewTable(conn, table.Name(), table.AppProfile)
 	}
-	source, target := open(cfg.Source, bt.Data), open(cfg.Target, bt.Data)
+	source := open(cfg.Source, bt.Data)
+	target := open(cfg.Target, bt.Data)
 	if err != nil {
 		return err
 	}

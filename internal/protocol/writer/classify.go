@@ -28,7 +28,8 @@ func (b *batch) classify(w *Request) {
 		w.answer(bt.Result{Err: err})
 		return
 	}
-	if w.owner.Tenant, w.owner.Single = wr.mapper.Tenants.Of(w.Key); w.owner.Single {
+	w.owner.Tenant, w.owner.Single = wr.mapper.Tenants.Of(w.Key)
+	if w.owner.Single {
 		w.rung = state.Rung(w.owner.Tenant)
 		w.route = routing.Of(b.flight.Look, w.rung).Write
 	} else {
@@ -47,7 +48,9 @@ func (b *batch) classify(w *Request) {
 	}
 	var err error
 	if w.slot, err = wr.mapper.Layout.Locate(w.Key); err != nil {
-		w.slotless, w.slot.Row, err = true, w.Key, bt.Refusal(fmt.Errorf("row %q has no place in the target: %w", w.Key, err))
+		w.slotless = true
+		w.slot.Row = w.Key
+		err = bt.Refusal(fmt.Errorf("row %q has no place in the target: %w", w.Key, err))
 	} else if w.Kind == bt.Conditional {
 		err = wr.mapper.CheckPredicate(w.Predicate)
 	}
@@ -88,7 +91,8 @@ func (b *batch) classifyUnfit(w *Request) {
 	if wr.marks.KnownStrays(tenant) {
 		return
 	}
-	w.slotless, w.slot.Row = true, w.Key
+	w.slotless = true
+	w.slot.Row = w.Key
 	if route := routing.Of(b.flight.Look, w.rung).Write; route >= routing.WriteJournalled {
 		w.route = min(route, routing.WriteIntended)
 	}

@@ -52,7 +52,8 @@ func (wr *Writer) tryHome(ctx context.Context, writes []*Request, finished bool)
 		if res.Err == nil && res.Matched {
 			return blocked
 		}
-		if w.Result = (bt.Result{Err: res.Err}); res.Err != nil || inOne {
+		w.Result = (bt.Result{Err: res.Err})
+		if res.Err != nil || inOne {
 			return done
 		}
 	}

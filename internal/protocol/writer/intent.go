@@ -96,7 +96,8 @@ func (b *batch) placeOrJournal(ctx context.Context, writes []*Request) (failed [
 	}
 	intents := make([]meta.Intent, len(writes))
 	for i, w := range writes {
-		intents[i], w.journalled = w.intent, true
+		intents[i] = w.intent
+		w.journalled = true
 	}
 	ctx, cancel := context.WithTimeout(ctx, time.Until(b.deadline)/2)
 	defer cancel()
@@ -118,14 +119,16 @@ func (b *batch) place(ctx context.Context, writes []*Request) (failed []*Request
 	var intents []meta.Placed
 	for _, w := range writes {
 		if !w.slotless {
-			placing, intents = append(placing, w), append(intents, meta.Placed{Intent: w.intent, Row: w.slot.Row})
+			placing = append(placing, w)
+			intents = append(intents, meta.Placed{Intent: w.intent, Row: w.slot.Row})
 		} else if w.Result.Err = b.markStray(ctx, w); w.Result.Err != nil {
 			failed = append(failed, w)
 		}
 	}
 	healthy := false
 	for i, res := range meta.Place(ctx, b.writer.tables.Target, intents) {
-		if healthy = healthy || res.Err == nil; !b.placed(ctx, placing[i], res.Err) {
+		healthy = healthy || res.Err == nil
+		if !b.placed(ctx, placing[i], res.Err) {
 			failed = append(failed, placing[i])
 		}
 	}
@@ -142,7 +145,8 @@ func (b *batch) placed(ctx context.Context, w *Request, err error) bool {
 		deadline, _ := ctx.Deadline()
 		b.flight.Unknown(deadline)
 	}
-	w.onTarget, w.Result.Err = w.onTarget || err == nil || !bt.Definite(err), err
+	w.onTarget = w.onTarget || err == nil || !bt.Definite(err)
+	w.Result.Err = err
 	return err == nil
 }
 
@@ -151,7 +155,8 @@ func (b *batch) placeUnlessSealed(ctx context.Context, writes []*Request) (faile
 		sealed, err := meta.PlaceUnlessSealed(ctx, b.writer.tables.Target, meta.Placed{Intent: w.intent, Row: w.slot.Row})
 		if sealed {
 			b.abandon(w) // an earlier attempt may have landed
-			w.route, w.Result.Err = routing.WriteHome, nil
+			w.route = routing.WriteHome
+			w.Result.Err = nil
 			return
 		}
 		b.placed(ctx, w, err)

@@ -139,7 +139,8 @@ func share(turns []*turn, deadline time.Time) (_ context.Context, writes []*Requ
 		if own, bounded := t.ctx.Deadline(); bounded && own.Before(deadline) {
 			deadline = own
 		}
-		writes, stops[i] = append(writes, t.writes...), context.AfterFunc(t.ctx, giveUp)
+		writes = append(writes, t.writes...)
+		stops[i] = context.AfterFunc(t.ctx, giveUp)
 	}
 	ctx, cancel := outlast.Until(anyone, lingerFor, deadline)
 	return ctx, writes, func() {

@@ -94,7 +94,8 @@ func (b *batch) send(ctx context.Context, source *bt.Table) {
 	var requests []bt.Write
 	for i := range b.writes {
 		if w := &b.writes[i]; w.sourceBound() {
-			bound, requests = append(bound, w), append(requests, w.Write)
+			bound = append(bound, w)
+			requests = append(requests, w.Write)
 		}
 	}
 	for i, res := range source.ApplyAll(ctx, requests) {

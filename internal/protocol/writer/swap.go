@@ -41,7 +41,8 @@ func (wr *Writer) swap(ctx context.Context, writes []*Request, finished bool) ou
 	if len(muts) == 0 { // nothing changes, and a clean row reads the same wherever its home is
 		return done
 	}
-	if muts = append(muts, meta.SetToken()); !rowMeta.Sealed && !finished {
+	muts = append(muts, meta.SetToken())
+	if !rowMeta.Sealed && !finished {
 		muts = append(muts, meta.SetSeal)
 	}
 	return wr.writeUnless(ctx, writes, bt.Interleave(meta.AnyIntent, meta.TokenChanged(rowMeta.Token)), muts)
@@ -106,7 +107,8 @@ func (wr *Writer) applyAll(writes []*Request, before func(*Request) edit) (muts 
 				if after, more, err := wr.applyToSlot(e, same[i:i+1]); err != nil {
 					w.Result = bt.Result{Err: err}
 				} else if len(more) > 0 {
-					e, stored = after, more
+					e = after
+					stored = more
 				}
 			}
 		}
@@ -120,7 +122,8 @@ func byKey(writes []*Request) (groups [][]*Request) {
 	for _, w := range writes {
 		i := slices.IndexFunc(groups, func(same []*Request) bool { return same[0].Key == w.Key })
 		if i < 0 {
-			i, groups = len(groups), append(groups, nil)
+			i = len(groups)
+			groups = append(groups, nil)
 		}
 		groups[i] = append(groups[i], w)
 	}
@@ -161,7 +164,8 @@ func (wr *Writer) apply(e *edit, w *Request) (res bt.Result) {
 		after = eval.Overlay(before, changed)
 	} else {
 		var muts []*pb.Mutation
-		if muts, res = wr.choose(seen, &w.Write, schema); len(muts) == 0 {
+		muts, res = wr.choose(seen, &w.Write, schema)
+		if len(muts) == 0 {
 			return res
 		}
 		after, res.Err = eval.Mutate(before, muts, schema, now, wr.cfg.Timing.Grace)
@@ -169,7 +173,9 @@ func (wr *Writer) apply(e *edit, w *Request) (res bt.Result) {
 	if res.Err != nil {
 		return bt.Result{Err: res.Err}
 	}
-	e.Cells, e.err, e.changed = wr.mapper.Rules.Keep(nil, row.Row{Key: e.Key, Cells: after}), nil, true
+	e.Cells = wr.mapper.Rules.Keep(nil, row.Row{Key: e.Key, Cells: after})
+	e.err = nil
+	e.changed = true
 	return res
 }
 

@@ -32,7 +32,9 @@ func (wr *Writer) writeTarget(ctx context.Context, writes []*Request) {
 	for _, w := range writes {
 		i, ok := byRow[w.slot.Row]
 		if !ok {
-			if i, groups = len(groups), append(groups, nil); byRow != nil {
+			i = len(groups)
+			groups = append(groups, nil)
+			if byRow != nil {
 				byRow[w.slot.Row] = i
 			}
 		}
@@ -149,8 +151,10 @@ func (wr *Writer) writeFinishedBulk(ctx context.Context, writes []*Request) {
 	var requests []bt.Write
 	for _, w := range writes {
 		lowered, _, err := wr.lower(w, true)
-		if w.Result.Err = err; err == nil && len(lowered.Mutations) > 0 {
-			sent, requests = append(sent, w), append(requests, lowered)
+		w.Result.Err = err
+		if err == nil && len(lowered.Mutations) > 0 {
+			sent = append(sent, w)
+			requests = append(requests, lowered)
 		}
 	}
 	for i, res := range wr.tables.Target.ApplyAll(ctx, requests) {

@@ -86,7 +86,10 @@ type Request struct {
 	onTarget, journalled bool // where the intent may be
 }
 
-func (w *Request) answer(res bt.Result) { w.Result, w.answered = res, true }
+func (w *Request) answer(res bt.Result) {
+	w.Result = res
+	w.answered = true
+}
 
 // batch is the writes of one request, under one view of the log and one deadline.
 type batch struct {
@@ -135,7 +138,8 @@ func (wr *Writer) writeSource(ctx context.Context, writes []Request, own *bt.Tab
 	migrating := false
 	for i := range writes {
 		b.classify(&writes[i])
-		used[writes[i].route], migrating = true, migrating || writes[i].rung > tenants.RungPending
+		used[writes[i].route] = true
+		migrating = migrating || writes[i].rung > tenants.RungPending
 	}
 	source := own
 	if migrating {

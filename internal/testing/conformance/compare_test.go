@@ -185,7 +185,8 @@ func (w *world) compare(proxy *table, req proto.Message, want, got answer) {
 			return
 		}
 	}
-	if w.tally.Compared++; want.err != nil {
+	w.tally.Compared++
+	if want.err != nil {
 		w.tally.Errors++
 	}
 	if !want.equal(got) {

@@ -185,7 +185,8 @@ func (g *generator) rowSet() *pb.RowSet {
 	case 4, 5:
 		keys = pick(g, 2, 5, 20, 300)
 	case 6, 7:
-		keys, ranges = g.IntN(4), 1+g.IntN(3)
+		keys = g.IntN(4)
+		ranges = 1 + g.IntN(3)
 	default:
 		ranges = 1
 	}

@@ -69,13 +69,20 @@ func (d Data) Rows() iter.Seq[row.Row] {
 func (d Data) Row(tenant string, user, period int) row.Row {
 	r := row.Row{Key: Key(tenant, user, period)}
 	rng := rand.New(rand.NewPCG(d.Seed, xxhash.Sum64String(r.Key)))
-	v, at, sessions, spent := newVisit(rng), month(period), 1, 0
+	v := newVisit(rng)
+	at := month(period)
+	sessions := 1
+	spent := 0
 	for range 5 + rng.IntN(9) {
-		if at = at.Add(time.Duration(1+rng.IntN(90_000)) * time.Millisecond); rng.IntN(4) == 0 {
-			v.session, sessions, at = rng.Uint64(), sessions+1, at.Add(time.Duration(rng.IntN(48))*time.Hour)
+		at = at.Add(time.Duration(1+rng.IntN(90_000)) * time.Millisecond)
+		if rng.IntN(4) == 0 {
+			v.session = rng.Uint64()
+			sessions++
+			at = at.Add(time.Duration(rng.IntN(48)) * time.Hour)
 		}
 		cell, duration := v.event(rng, at)
-		r.Cells, spent = append(r.Cells, cell), spent+duration
+		r.Cells = append(r.Cells, cell)
+		spent += duration
 	}
 	events := len(r.Cells)
 	for name, value := range map[string]int{"events": events, "sessions": sessions, "active_ms": spent, "last_seen": int(at.Unix())} {
@@ -122,7 +129,8 @@ func (d Data) Fill(ctx context.Context, table bigtable.TableAPI) error {
 	var muts []*bigtable.Mutation
 	flush := func() error {
 		errs, err := table.ApplyBulk(ctx, keys, muts)
-		keys, muts = nil, nil
+		keys = nil
+		muts = nil
 		return errors.Join(append(errs, err)...)
 	}
 	for r := range d.Rows() {
@@ -131,7 +139,8 @@ func (d Data) Fill(ctx context.Context, table bigtable.TableAPI) error {
 				return err
 			}
 		}
-		keys, muts = append(keys, r.Key), append(muts, setCells(r.Cells...))
+		keys = append(keys, r.Key)
+		muts = append(muts, setCells(r.Cells...))
 	}
 	if len(keys) == 0 {
 		return nil

@@ -116,7 +116,8 @@ func Run(ctx context.Context, opts Options) (Result, error) {
 	defer d.driver.Close()
 	err = d.serve(ctx)
 	traffic, flaw := d.score.read()
-	d.result.Traffic, d.result.Elapsed = traffic, time.Since(began)
+	d.result.Traffic = traffic
+	d.result.Elapsed = time.Since(began)
 	if ctx.Err() != nil {
 		return d.result, ctx.Err()
 	}
@@ -125,7 +126,9 @@ func Run(ctx context.Context, opts Options) (Result, error) {
 
 func (d *demo) configure() (config.Config, error) {
 	cfg := config.Default()
-	cfg.Name, cfg.Key, cfg.Layout = "analytics", SourceKey, config.Layout{Kind: "pack", Key: PackedKey}
+	cfg.Name = "analytics"
+	cfg.Key = SourceKey
+	cfg.Layout = config.Layout{Kind: "pack", Key: PackedKey}
 	// The endpoint is never dialled. It marks the tables as emulated, whatever the environment says.
 	cfg.Source = config.Table{Project: place, Instance: place, Table: sourceTable, Endpoint: "127.0.0.1:1"}
 	cfg.Target = cfg.Source
@@ -133,10 +136,15 @@ func (d *demo) configure() (config.Config, error) {
 	cfg.Dial = func(context.Context, config.Table) (grpc.ClientConnInterface, error) { return d.server.Conn(""), nil }
 	// The first sweep waits out a write timeout, so that is the one timing that costs time. It is
 	// still long enough for a machine that is busy with other things.
-	cfg.Timing.Poll, cfg.Timing.WriteTimeout, cfg.Timing.Grace = 50*time.Millisecond, 4*time.Second, 500*time.Millisecond
+	cfg.Timing.Poll = 50 * time.Millisecond
+	cfg.Timing.WriteTimeout = 4 * time.Second
+	cfg.Timing.Grace = 500 * time.Millisecond
 	// An emulator's latency is the scheduler's, and says nothing about either table.
-	cfg.Gates.Soak, cfg.Gates.FinalSoak, cfg.Gates.MaxLatencyRatio = 0, 0, 1e6
-	cfg.Shadow.Sample, cfg.Logger = 1, d.Logger
+	cfg.Gates.Soak = 0
+	cfg.Gates.FinalSoak = 0
+	cfg.Gates.MaxLatencyRatio = 1e6
+	cfg.Shadow.Sample = 1
+	cfg.Logger = d.Logger
 	return cfg.Resolved()
 }
 
@@ -195,7 +203,8 @@ func (d *demo) serve(ctx context.Context) (err error) {
 	}
 	err = d.migrate(ctx)
 	cancel()
-	if running.Wait(); err != nil {
+	running.Wait()
+	if err != nil {
 		return err
 	}
 	return d.readBack(ctx, app)

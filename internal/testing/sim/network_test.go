@@ -156,7 +156,8 @@ func (c *call) exchange() {
 	stream, err := bt.OpenStream(metadata.NewOutgoingContext(context.Background(), md), c.server, c.method, &bt.Raw{Bytes: c.request}, bt.RawCodec)
 	for err == nil {
 		var reply bt.Raw
-		if err = stream.RecvMsg(&reply); err == nil {
+		err = stream.RecvMsg(&reply)
+		if err == nil {
 			c.replies = append(c.replies, reply.Bytes)
 		}
 	}

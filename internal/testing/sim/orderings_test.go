@@ -182,7 +182,8 @@ func TestRuleAReadThatOutlivesARollbackStartsAgain(t *testing.T) {
 		})
 		s.Rollback(tenants.Replicate, tenants.Everyone)
 		s.Delete(s.Table(testbed.Target), s.targetRow()) // below verify, the target may hold anything
-		if release(); got != "first" {
+		release()
+		if got != "first" {
 			s.t.Errorf("the scan gave %q", got)
 		}
 	})
@@ -210,7 +211,8 @@ func TestRuleACautiousReadThatOutlivesTheSealsStartsAgain(t *testing.T) {
 		reconnect()
 		s.pause()
 		s.finish()
-		if release(); len(got["d"]) == 0 || string(got["d"][0].Value) != "second" {
+		release()
+		if len(got["d"]) == 0 || string(got["d"][0].Value) != "second" {
 			s.t.Errorf("the read gave %s", testbed.Format(got))
 		}
 	})

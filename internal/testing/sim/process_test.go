@@ -81,7 +81,8 @@ func (w *world) startProxy(s *seat) {
 		p := w.newProcess(s)
 		var client *bigtable.Client
 		var err error
-		if p.proxy, err = dualwrite.Open(p.alive, p.cfg); err == nil {
+		p.proxy, err = dualwrite.Open(p.alive, p.cfg)
+		if err == nil {
 			client, err = p.proxy.Client(p.alive)
 		}
 		if err == nil {

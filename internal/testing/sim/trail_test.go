@@ -27,7 +27,8 @@ func (w *world) leaveTrail(c *call, keys []string) {
 			continue
 		}
 		l := t[key]
-		if l.from, l.to = cmp.Or(l.from, w.now()), w.now(); c.sent >= l.sent {
+		l.from, l.to = cmp.Or(l.from, w.now()), w.now()
+		if c.sent >= l.sent {
 			l.sent, l.landed = c.sent, w.now()
 		}
 		t[key] = l
@@ -73,7 +74,8 @@ func (w *world) recordWrites() {
 		mayRide := w.layout == "pack" && wr.step.verb == increment
 		switch {
 		case wr.step.unknown && !landed:
-			if allowed, landed = w.carried(wr); !landed {
+			allowed, landed = w.carried(wr)
+			if !landed {
 				continue
 			}
 			likely = allowed

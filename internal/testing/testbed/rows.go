@@ -53,7 +53,8 @@ func (b *Bed) Fill(users, periods int, tenants ...string) (keys []string) {
 		for user := range users {
 			for period := range periods {
 				key := fmt.Sprintf("%s#u%04d#p%02d", tenant, user, period)
-				keys, muts = append(keys, key), append(muts, SetValue(key))
+				keys = append(keys, key)
+				muts = append(muts, SetValue(key))
 			}
 		}
 	}

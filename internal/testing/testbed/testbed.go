@@ -93,10 +93,14 @@ func start(t testing.TB, opts Options, virtual bool) *Bed {
 	b.CreateTable(Source, opts.Families)
 
 	cfg := &b.Config
-	cfg.Name, cfg.Key, cfg.Layout = "users", "{tenant}#{user}#{period}", opts.Layout
+	cfg.Name = "users"
+	cfg.Key = "{tenant}#{user}#{period}"
+	cfg.Layout = opts.Layout
 	cfg.Source = config.Table{Project: "demo", Instance: "demo", Table: Source, Endpoint: b.Server.Addr()}
 	cfg.Target = config.Table{Project: "demo", Instance: "demo", Table: Target, Endpoint: b.Server.Addr()}
-	cfg.Gates.Soak, cfg.Gates.FinalSoak, cfg.Gates.MaxLatencyRatio = 0, 0, 1000
+	cfg.Gates.Soak = 0
+	cfg.Gates.FinalSoak = 0
+	cfg.Gates.MaxLatencyRatio = 1000
 	if virtual {
 		*cfg = b.As("test")
 	} else {

@@ -23,7 +23,9 @@ type reply struct {
 var rowModel = porcupine.Model{
 	Init: func() any { return rowState{} },
 	Step: func(state, input, output any) (bool, any) {
-		s, c, got := state.(rowState), input.(call), output.(reply)
+		s := state.(rowState)
+		c := input.(call)
+		got := output.(reply)
 		switch c.kind {
 		case "read":
 			return got.rowState == s, s

@@ -49,7 +49,9 @@ func consistencyToken(t *trial) {
 	// Replication may take minutes without being broken.
 	const patience, poll = time.Minute, time.Second
 	t.write("row", set("c", 1000, "x"))
-	client, ctx, name := t.scratch.Client, t.scratch.Routed(t.ctx), t.table.Name
+	client := t.scratch.Client
+	ctx := t.scratch.Routed(t.ctx)
+	name := t.table.Name
 	began := time.Now()
 	var token string
 	t.must("asking for a token", bt.Do(ctx, patience, func(ctx context.Context) error {

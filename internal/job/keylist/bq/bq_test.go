@@ -108,7 +108,8 @@ func TestResumeAfterAFailedPage(t *testing.T) {
 	pages := 0
 	s.SetFault(func(c bqtest.Call) int {
 		if c == bqtest.Page {
-			if pages++; pages == 3 {
+			pages++
+			if pages == 3 {
 				return http.StatusForbidden
 			}
 		}

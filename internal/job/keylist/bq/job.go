@@ -72,7 +72,8 @@ func (c *conn) run(ctx context.Context) (*result, error) {
 			if past {
 				continue
 			}
-			if runs++; runs < maxRuns && transient(failure) {
+			runs++
+			if runs < maxRuns && transient(failure) {
 				continue
 			}
 			return nil, fmt.Errorf("BigQuery job %s failed: %w", job.ID(), failure)
