@@ -46,6 +46,8 @@ type Config struct {
 	// else the program's name, and DD_VERSION.
 	Service string `yaml:"-"`
 	Version string `yaml:"-"`
+	// File, if set, is given with -f in the migratectl commands that messages suggest.
+	File string `yaml:"-"`
 	// Logger and Metrics discard everything by default.
 	Logger  *slog.Logger `yaml:"-"`
 	Metrics metrics.Sink `yaml:"-"`

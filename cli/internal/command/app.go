@@ -149,6 +149,9 @@ func (a *app) brakeConfig() (config.Config, error) {
 // equip gives cfg the logger and the metrics of this run.
 func (a *app) equip(cfg config.Config) config.Config {
 	cfg.Logger = a.log
+	if len(a.files) == 1 && a.file() != defaultFile {
+		cfg.File = a.file()
+	}
 	if cfg.Version == "" {
 		cfg.Version = buildVersion().Version
 	}
