@@ -8,8 +8,7 @@ import (
 
 // Refusal is the error for a step that a gate or a rule does not allow.
 type Refusal struct {
-	// Gate names the gate or rule.
-	Gate    string
+	Gate    Gate
 	Tenants []string
 	// Reason gives the gate's figure beside its threshold, for the first of Tenants.
 	Reason string
@@ -18,7 +17,7 @@ type Refusal struct {
 }
 
 func (r *Refusal) Error() string {
-	msg := "refused by " + r.Gate
+	msg := "refused by " + string(r.Gate)
 	if len(r.Tenants) > 0 {
 		msg += " for " + text.Some(r.Tenants)
 	}
