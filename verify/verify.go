@@ -178,7 +178,10 @@ func (r *Result) add(s job.Summary, first bool) {
 		r.Counts = s.Counts
 		r.Resumed = s.Resumed
 	} else {
-		r.Add(s.News())
+		// Rows that are visited again count only for what is newly found.
+		r.Add(Counts{
+			Missing: s.Missing, Extra: s.Extra, Different: s.Different, Repaired: s.Repaired, Settled: s.Settled,
+		})
 		r.Failed = s.Failed
 	}
 	r.Proven = slices.Sorted(slices.Values(append(r.Proven, s.Achieved...)))

@@ -10,16 +10,6 @@ import (
 	"github.com/btmigrate/btmigrate/internal/control"
 )
 
-// Brakes are what an operator has set for every job of one kind, running or yet to start. They take
-// the place of a job's own options until they are cleared.
-type Brakes struct {
-	Paused bool `json:"paused,omitempty"`
-	// Rate, unless it is zero, is for each job as a whole.
-	Rate Rate `json:"rate,omitzero"`
-	// Workers, unless it is zero, is for each process.
-	Workers int `json:"workers,omitempty"`
-}
-
 // GetBrakes returns the brakes by kind. A kind that has none is absent.
 func GetBrakes(ctx context.Context, c *control.Control) (map[Kind]Brakes, error) {
 	all, _, err := get[map[Kind]Brakes](ctx, c, brakesKey)
@@ -39,7 +29,7 @@ func SetBrakes(ctx context.Context, c *control.Control, kind Kind, change func(*
 			if kind == "" || kind == k {
 				change(&b)
 			}
-			if err := cmp.Or(b.Rate.check(), checkCount("the number of workers", b.Workers, maxWorkers)); err != nil {
+			if err := cmp.Or(checkRate(b.Rate), checkCount("the number of workers", b.Workers, maxWorkers)); err != nil {
 				return err
 			}
 			if b != (Brakes{}) {

@@ -41,7 +41,11 @@ func golden[T any](t *testing.T, name string, value T) {
 
 func TestStoredFormats(t *testing.T) {
 	at := time.Date(2026, 1, 2, 3, 4, 5, 0, time.UTC)
-	counts := Counts{1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17}
+	counts := Counts{
+		Rows: 1, Bytes: 2, Copied: 3, Deleted: 4, Matching: 5, Missing: 6, Extra: 7, Different: 8, Repaired: 9,
+		InFlight: 10, AtHome: 11, Settled: 12, Excluded: 13, ExcludedCells: 14, ExcludedBytes: 15,
+		Unfit: 16, Failed: 17,
+	}
 	note := Note{Key: "a#\xff", Tenant: "a", Reason: "too large"}.stored(Source)
 	far := shard{ID: "1", Side: Source, Start: position{Key: "m"}, Next: position{Key: "m"}, Left: 0.25}
 	golden(t, "note", note)

@@ -9,23 +9,9 @@ import (
 	"github.com/btmigrate/btmigrate/tenants"
 )
 
-// Kind says what a job does.
-type Kind string
-
-// The kinds of job.
-const (
-	Backfill Kind = "backfill"
-	Sweep    Kind = "sweep"
-	Audit    Kind = "audit" // the check before a migration is finished
-	Clear    Kind = "reset"
-)
-
-// Kinds lists every kind.
-func Kinds() []Kind { return []Kind{Backfill, Sweep, Audit, Clear} }
-
 // holds reports whether a tenant has stayed, since entry under, where a job of this kind needs it.
 // Once false it stays false, so a job that has dropped some of a tenant's rows never proves it.
-func (k Kind) holds(s log.Standing, under int64) bool {
+func holds(k Kind, s log.Standing, under int64) bool {
 	switch k {
 	case Backfill:
 		return s.Rung == tenants.RungReplicate && s.ReplicateSeq <= under
@@ -45,13 +31,13 @@ func (h head) resumable(state *log.State) bool {
 	}
 	return !slices.ContainsFunc(h.Tenants, func(name string) bool {
 		s := state.Of(name)
-		return !h.Kind.holds(s, h.Under) || (h.Kind == Sweep && (s.SwitchSeq > h.Under || s.VoidSeq > h.Under))
+		return !holds(h.Kind, s, h.Under) || (h.Kind == Sweep && (s.SwitchSeq > h.Under || s.VoidSeq > h.Under))
 	})
 }
 
 // void reports whether a job is of no more use to any of its tenants.
 func void(k Kind, names []string, under int64, state *log.State) bool {
-	return !slices.ContainsFunc(names, func(name string) bool { return k.holds(state.Of(name), under) })
+	return !slices.ContainsFunc(names, func(name string) bool { return holds(k, state.Of(name), under) })
 }
 
 // Subjects returns those of the job's names that stand for a tenant: its own, "*", both or none.
@@ -80,7 +66,7 @@ func (j *Job) Cares(state *log.State, tenant string) bool {
 	if j.spec.Kind == Audit {
 		return !state.Of(tenant).Skipped
 	}
-	return (j.names(tenant) || j.inherits(state, tenant)) && j.spec.Kind.holds(state.Of(tenant), j.Under)
+	return (j.names(tenant) || j.inherits(state, tenant)) && holds(j.spec.Kind, state.Of(tenant), j.Under)
 }
 
 // Sieve is [Job.Cares] under the member's latest view, made cheap for runs of one tenant's rows.

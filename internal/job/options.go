@@ -44,13 +44,7 @@ type Options struct {
 	OnProgress func(Progress)
 }
 
-// Rate is a limit in rows and bytes a second. A zero field sets none.
-type Rate struct {
-	Rows  float64 `json:"rows,omitempty"`
-	Bytes float64 `json:"bytes,omitempty"`
-}
-
-func (r Rate) check() error {
+func checkRate(r Rate) error {
 	if !(r.Rows >= 0 && r.Bytes >= 0) || math.IsInf(r.Rows+r.Bytes, 0) {
 		return fmt.Errorf("%w: a rate must be a finite number, and not negative", config.ErrInvalid)
 	}
@@ -79,7 +73,7 @@ func (o Options) resolved() (Options, error) {
 		checkCount("the number of workers", o.Workers, maxWorkers),
 		checkCount("the number of rows in a batch", o.BatchRows, maxBatchRows),
 		checkCount("the number of bytes in a batch", o.BatchBytes, maxBatchBytes),
-		o.Rate.check(),
+		checkRate(o.Rate),
 	)
 }
 
