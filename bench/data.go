@@ -92,7 +92,9 @@ type digest struct{ cells, sum uint64 }
 func (d *digest) add(key string, c row.Cell) {
 	d.cells++
 	sum := uint64(c.Timestamp)
-	for _, part := range []uint64{xxhash.Sum64String(key), xxhash.Sum64String(c.Family), xxhash.Sum64(c.Qualifier), xxhash.Sum64(c.Value)} {
+	for _, part := range []uint64{
+		xxhash.Sum64String(key), xxhash.Sum64String(c.Family), xxhash.Sum64(c.Qualifier), xxhash.Sum64(c.Value),
+	} {
 		sum = (sum ^ sum>>31 ^ part) * 0x9e3779b97f4a7c15
 	}
 	d.sum += sum

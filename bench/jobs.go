@@ -22,7 +22,9 @@ type workload struct {
 	holds digest
 }
 
-func (l *lab) newWorkload(ctx context.Context, layout config.Layout, names []string, rows iter.Seq[row.Row]) (w workload, err error) {
+func (l *lab) newWorkload(
+	ctx context.Context, layout config.Layout, names []string, rows iter.Seq[row.Row],
+) (w workload, err error) {
 	w.setup = setup{tenants: names, layout: layout}
 	if w.source, err = l.newTable(ctx, rows); err != nil {
 		return w, err
@@ -80,7 +82,9 @@ func (l *lab) backfills(ctx context.Context, w workload) (ours, stock cost, err 
 			job = stockPack
 			layout = packLayout
 		}
-		c, err := costOf(ctx, "stock", func(ctx context.Context) error { return job(ctx, l.client.Open(w.source), l.client.Open(target)) })
+		c, err := costOf(ctx, "stock", func(ctx context.Context) error {
+			return job(ctx, l.client.Open(w.source), l.client.Open(target))
+		})
 		return c, checkAndDrop(target, layout, err)
 	})
 	return costs[0], costs[1], err
@@ -124,7 +128,9 @@ func (l *lab) sweeps(ctx context.Context, w workload) (ours, stock cost, err err
 type jobPair func(context.Context, workload) (ours, stock cost, err error)
 
 // compareJobs judges a job by its rows per CPU second.
-func (l *lab) compareJobs(ctx context.Context, measure string, jobs jobPair, layout config.Layout, rows iter.Seq[row.Row], factor float64) error {
+func (l *lab) compareJobs(
+	ctx context.Context, measure string, jobs jobPair, layout config.Layout, rows iter.Seq[row.Row], factor float64,
+) error {
 	w, err := l.newWorkload(ctx, layout, []string{tenant}, rows)
 	if err != nil {
 		return err
@@ -160,7 +166,9 @@ func sweep(ctx context.Context, l *lab) error {
 
 // scaleOut times whole backfills with 20 ms on every table. The table grows with the workers, so
 // each run should take as long. It returns their rows a second.
-func (l *lab) scaleOut(ctx context.Context, workerCounts []int, rowsPerWorker, batchRows int) (rates []float64, err error) {
+func (l *lab) scaleOut(
+	ctx context.Context, workerCounts []int, rowsPerWorker, batchRows int,
+) (rates []float64, err error) {
 	for _, workers := range workerCounts {
 		w, err := l.newWorkload(ctx, copyLayout, []string{tenant}, shape{workers * rowsPerWorker, 1, 1000}.of(tenant))
 		if err != nil {
@@ -180,12 +188,15 @@ func (l *lab) scaleOut(ctx context.Context, workerCounts []int, rowsPerWorker, b
 			})
 			return errors.Join(err, errBefore, l.emulator.Call("Child.CPU", true, &after))
 		})
-		if err := errors.Join(err, m.checkCopied(ctx), l.admin.DeleteTable(ctx, m.source), l.admin.DeleteTable(ctx, m.target)); err != nil {
+		if err := errors.Join(err, m.checkCopied(ctx),
+			l.admin.DeleteTable(ctx, m.source), l.admin.DeleteTable(ctx, m.target)); err != nil {
 			return nil, err
 		}
 		rates = append(rates, float64(w.rows)/c.wall.Seconds())
-		l.note("%2d workers: %6.0f rows/s, %3.0f%% of linear, CPUs %2.0f%% busy with the emulator", workers, rates[len(rates)-1],
-			100*rates[len(rates)-1]/rates[0]/float64(workers), 100*(c.cpu+after-before).Seconds()/c.wall.Seconds()/float64(runtime.NumCPU()))
+		l.note("%2d workers: %6.0f rows/s, %3.0f%% of linear, CPUs %2.0f%% busy with the emulator",
+			workers, rates[len(rates)-1],
+			100*rates[len(rates)-1]/rates[0]/float64(workers),
+			100*(c.cpu+after-before).Seconds()/c.wall.Seconds()/float64(runtime.NumCPU()))
 	}
 	return rates, nil
 }
@@ -194,7 +205,8 @@ func (l *lab) scaleOut(ctx context.Context, workerCounts []int, rowsPerWorker, b
 func scaling(ctx context.Context, l *lab) error {
 	rates, err := l.scaleOut(ctx, []int{1, 4, 16}, l.scaled(10_000), 20)
 	if err == nil {
-		l.judge("backfill, 20 ms, 16 workers, batches of 20", amount(rates[2], "rows/s"), amount(16*rates[0], "rows/s").of("linear"), atLeast(0.9))
+		l.judge("backfill, 20 ms, 16 workers, batches of 20",
+			amount(rates[2], "rows/s"), amount(16*rates[0], "rows/s").of("linear"), atLeast(0.9))
 	}
 	return err
 }

@@ -74,7 +74,8 @@ func (l *lab) close() (err error) {
 
 // dial gives a stock client the connection that it would make to an emulator itself.
 func dial(addr string) ([]option.ClientOption, error) {
-	conn, err := grpc.NewClient("passthrough:///"+addr, grpc.WithNoProxy(), grpc.WithTransportCredentials(insecure.NewCredentials()),
+	conn, err := grpc.NewClient("passthrough:///"+addr,
+		grpc.WithNoProxy(), grpc.WithTransportCredentials(insecure.NewCredentials()),
 		grpc.WithDefaultCallOptions(grpc.MaxCallSendMsgSize(bt.MaxMessage), grpc.MaxCallRecvMsgSize(bt.MaxMessage)))
 	return []option.ClientOption{option.WithGRPCConn(conn), option.WithoutAuthentication()}, err
 }

@@ -81,7 +81,9 @@ func (v *service) race() race {
 }
 
 // compare judges our p50 against a peer's.
-func (v *service) compare(ctx context.Context, measure string, delays latencies, ours request, peer string, theirs request, limit float64) error {
+func (v *service) compare(
+	ctx context.Context, measure string, delays latencies, ours request, peer string, theirs request, limit float64,
+) error {
 	l := v.lab
 	return l.with(delays, func() error {
 		p50, err := l.p50s(ctx, v.race(), ours, theirs)
@@ -119,7 +121,9 @@ func dualWrite(ctx context.Context, l *lab) error {
 		ours   tenants.Stage
 		theirs ldmigration.Stage
 		limit  float64
-	}{{tenants.Replicate, ldmigration.DualWrite, 0.55}, {tenants.Verify, ldmigration.Shadow, 1.1}, {tenants.SwitchRead, ldmigration.Live, 1.1}} {
+	}{{
+		tenants.Replicate, ldmigration.DualWrite, 0.55,
+	}, {tenants.Verify, ldmigration.Shadow, 1.1}, {tenants.SwitchRead, ldmigration.Live, 1.1}} {
 		if err := v.reach(ctx, step.ours); err != nil {
 			return err
 		}
@@ -151,7 +155,8 @@ func shadowedRead(ctx context.Context, l *lab) error {
 	}
 	delays := latencies{v.source: injected, v.twin: injected, v.target: 10 * time.Millisecond}
 	shadows, err := l.trafficOf(ctx, []string{v.target}, func() error {
-		return v.compare(ctx, "shadowed read, source 2 ms, target 10 ms", delays, ours, "source alone", readRow(v.stock), 1.05)
+		return v.compare(ctx, "shadowed read, source 2 ms, target 10 ms",
+			delays, ours, "source alone", readRow(v.stock), 1.05)
 	})
 	l.note("%d reads, and %d shadow reads of the target", reads, shadows.calls())
 	return err
@@ -187,7 +192,8 @@ func (v *service) conditionalCost(ctx context.Context) error {
 	}
 	p50, err := v.lab.p50s(ctx, v.race(), writeRow(v.ours), conditional)
 	if err == nil {
-		v.lab.note("on loopback that write takes %s, and the same conditional write from the stock client %s", latency(p50[0]).text, latency(p50[1]).text)
+		v.lab.note("on loopback that write takes %s, and the same conditional write from the stock client %s",
+			latency(p50[0]).text, latency(p50[1]).text)
 	}
 	return err
 }
@@ -199,7 +205,8 @@ func (v *service) oneRoundTrip(ctx context.Context, measure string, on func(*big
 		return err
 	}
 	// A sampled read is repeated on both tables, in the background.
-	v.lab.judge(measure+", calls", amount(float64(used.calls()), "calls"), amount(float64(n), "requests"), atMost(1+4*defaultSample))
+	v.lab.judge(measure+", calls", amount(float64(used.calls()), "calls"),
+		amount(float64(n), "requests"), atMost(1+4*defaultSample))
 	return errors.Join(
 		v.compare(ctx, measure+", 2 ms", each(injected, v.source, v.target, v.twin), on(v.ours), "stock", on(v.stock), 1.1),
 		v.compare(ctx, measure+", loopback", nil, on(v.ours), "stock", on(v.stock), 1.1))

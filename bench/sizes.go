@@ -12,7 +12,9 @@ import (
 )
 
 // scanRows fails unless a read gives want rows.
-func scanRows(ctx context.Context, table *bigtable.Table, want int, keys bigtable.RowSet, opts ...bigtable.ReadOption) error {
+func scanRows(
+	ctx context.Context, table *bigtable.Table, want int, keys bigtable.RowSet, opts ...bigtable.ReadOption,
+) error {
 	got := 0
 	err := table.ReadRows(ctx, keys, func(bigtable.Row) bool {
 		got++
@@ -43,8 +45,10 @@ func packedRead(ctx context.Context, l *lab) error {
 	if err := errors.Join(err, errSource, errTarget); err != nil {
 		return err
 	}
-	l.judge("reading a user's 12 periods under pack, rows read", amount(float64(used[0].RowsRead+used[1].RowsRead), "rows"), amount(float64(users), "users"), atMost(1))
-	l.judge("stored under pack, the demo's rows", amount(float64(target.Bytes), "B"), amount(float64(source.Bytes), "B").of("source"), atMost(0.5))
+	l.judge("reading a user's 12 periods under pack, rows read",
+		amount(float64(used[0].RowsRead+used[1].RowsRead), "rows"), amount(float64(users), "users"), atMost(1))
+	l.judge("stored under pack, the demo's rows",
+		amount(float64(target.Bytes), "B"), amount(float64(source.Bytes), "B").of("source"), atMost(0.5))
 	return nil
 }
 

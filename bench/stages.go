@@ -91,12 +91,14 @@ func (v *service) changeTo(ctx context.Context, from, to tenants.Stage) (c chang
 }
 
 func stageChange(ctx context.Context, l *lab) error {
-	v, err := l.newService(ctx, setup{layout: copyLayout, timing: defaultTiming, sample: defaultSample}, serviceRows.of(tenant))
+	v, err := l.newService(ctx,
+		setup{layout: copyLayout, timing: defaultTiming, sample: defaultSample}, serviceRows.of(tenant))
 	if err != nil {
 		return err
 	}
 	path := []tenants.Stage{
-		tenants.Pending, tenants.Replicate, tenants.Verify, tenants.SwitchRead, tenants.Verify, tenants.SwitchRead, tenants.StopWrite,
+		tenants.Pending, tenants.Replicate, tenants.Verify,
+		tenants.SwitchRead, tenants.Verify, tenants.SwitchRead, tenants.StopWrite,
 	}
 	var took []time.Duration
 	var worst change
@@ -106,7 +108,8 @@ func stageChange(ctx context.Context, l *lab) error {
 		if err != nil {
 			return fmt.Errorf("%s to %s: %w", path[i], to, err)
 		}
-		l.note("%-11s to %-11s %4d ms, %4d requests, p99 %s; steady p99 %s before and %s after", path[i], to, c.during.took.Milliseconds(),
+		l.note("%-11s to %-11s %4d ms, %4d requests, p99 %s; steady p99 %s before and %s after",
+			path[i], to, c.during.took.Milliseconds(),
 			len(c.during.latencies), latency(c.during.p99()).text, latency(c.before.p99()).text, latency(c.after.p99()).text)
 		for _, ld := range []load{c.before, c.during, c.after} {
 			requests += len(ld.latencies)
@@ -117,8 +120,11 @@ func stageChange(ctx context.Context, l *lab) error {
 			worst = c
 		}
 	}
-	l.judge("stage change under load, the longest", latency(slices.Max(took)), latency(2*time.Second).of("limit"), atMost(1))
-	l.judge("stage change under load, failed requests", amount(float64(failed), ""), amount(float64(requests), "requests"), atMost(0))
-	l.judge("stage change under load, the worst p99", latency(worst.during.p99()), latency(worst.steady()).of("steady"), atMost(2))
+	l.judge("stage change under load, the longest",
+		latency(slices.Max(took)), latency(2*time.Second).of("limit"), atMost(1))
+	l.judge("stage change under load, failed requests",
+		amount(float64(failed), ""), amount(float64(requests), "requests"), atMost(0))
+	l.judge("stage change under load, the worst p99",
+		latency(worst.during.p99()), latency(worst.steady()).of("steady"), atMost(2))
 	return nil
 }

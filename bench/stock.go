@@ -27,7 +27,9 @@ const (
 func qualifier(family string, item bigtable.ReadItem) string { return item.Column[len(family)+1:] }
 
 // inParallel cuts a table at its sampled keys, each moved back by align, into a shard for each worker.
-func inParallel(ctx context.Context, table *bigtable.Table, align func(string) string, work func(context.Context, bigtable.RowRange) error) error {
+func inParallel(ctx context.Context, table *bigtable.Table, align func(
+	string,
+) string, work func(context.Context, bigtable.RowRange) error) error {
 	samples, err := table.SampleRowKeys(ctx)
 	if err != nil {
 		return err
@@ -46,7 +48,9 @@ func inParallel(ctx context.Context, table *bigtable.Table, align func(string) s
 
 func unaligned(key string) string { return key }
 
-func eachRow(ctx context.Context, table *bigtable.Table, keys bigtable.RowSet, visit func(bigtable.Row) error) (failure error) {
+func eachRow(
+	ctx context.Context, table *bigtable.Table, keys bigtable.RowSet, visit func(bigtable.Row) error,
+) (failure error) {
 	err := table.ReadRows(ctx, keys, func(r bigtable.Row) bool {
 		failure = visit(r)
 		return failure == nil
@@ -101,7 +105,9 @@ func stockCopy(ctx context.Context, source, target *bigtable.Table) error {
 
 // stockSweep scans both tables side by side, and returns how many rows it found equal. It fails at
 // the first difference. decode gives the source rows that a target row holds.
-func stockSweep(ctx context.Context, source, target *bigtable.Table, align func(string) string, decode func(bigtable.Row, func(bigtable.Row) error) error) (int64, error) {
+func stockSweep(ctx context.Context, source, target *bigtable.Table, align func(
+	string,
+) string, decode func(bigtable.Row, func(bigtable.Row) error) error) (int64, error) {
 	var equal atomic.Int64
 	err := inParallel(ctx, source, align, func(ctx context.Context, shard bigtable.RowRange) error {
 		wanted := make(chan bigtable.Row, stockBatchRows)

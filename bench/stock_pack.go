@@ -107,7 +107,9 @@ func stockUnpack(packed bigtable.Row, visit func(bigtable.Row) error) error {
 			for _, column := range family.Columns {
 				name := family.Name + ":" + string(column.Qualifier)
 				for _, cell := range column.Cells {
-					items = append(items, bigtable.ReadItem{Row: key, Column: name, Timestamp: bigtable.Timestamp(cell.TimestampMicros), Value: cell.Value})
+					items = append(items, bigtable.ReadItem{
+						Row: key, Column: name, Timestamp: bigtable.Timestamp(cell.TimestampMicros), Value: cell.Value,
+					})
 				}
 			}
 			r[family.Name] = items

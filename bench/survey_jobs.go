@@ -15,7 +15,9 @@ import (
 // surveyJobs prints the jobs' speed on tables that the targets do not use.
 func surveyJobs(ctx context.Context, l *lab) error {
 	single, many := []string{tenant}, manyTenants(l.scaled(2000))
-	table := [][]string{{"rows per CPU second", "backfill", "times stock", "wall time", "sweep", "times stock", "wall time"}}
+	table := [][]string{
+		{"rows per CPU second", "backfill", "times stock", "wall time", "sweep", "times stock", "wall time"},
+	}
 	for _, c := range []struct {
 		name    string
 		layout  config.Layout
@@ -65,9 +67,11 @@ func surveyCommands(ctx context.Context, l *lab) error {
 		return nil
 	}
 	commands := []string{
-		"version", "init", "doctor", "plan ALL", "advance ALL --to replicate", "backfill ALL", "advance ALL --to verify", "verify ALL",
+		"version", "init", "doctor", "plan ALL", "advance ALL --to replicate",
+		"backfill ALL", "advance ALL --to verify", "verify ALL",
 		"verify ALL --no-repair", "advance ALL --to switch-read", "status", "status --json", "history", "tenants", "members",
-		"rollback ALL --to verify", "advance ALL --to switch-read", "verify ALL", "advance ALL --to stop-write --confirm NAME",
+		"rollback ALL --to verify", "advance ALL --to switch-read",
+		"verify ALL", "advance ALL --to stop-write --confirm NAME",
 	}
 	table := [][]string{{"command"}}
 	for _, command := range commands {
@@ -88,7 +92,9 @@ func surveyCommands(ctx context.Context, l *lab) error {
 	return nil
 }
 
-func (l *lab) timeCommands(ctx context.Context, names []string, rows shape, commands []string) (took []time.Duration, err error) {
+func (l *lab) timeCommands(
+	ctx context.Context, names []string, rows shape, commands []string,
+) (took []time.Duration, err error) {
 	source, err := l.newTable(ctx, rows.of(names...))
 	if err != nil {
 		return nil, err
@@ -100,7 +106,8 @@ func (l *lab) timeCommands(ctx context.Context, names []string, rows shape, comm
 	expand := strings.NewReplacer("ALL", strings.Join(names, " "), "NAME", m.cfg.Name)
 	for _, command := range commands {
 		began := time.Now()
-		out, err := exec.CommandContext(ctx, l.migratectl, append(strings.Fields(expand.Replace(command)), "-f", m.file)...).CombinedOutput()
+		out, err := exec.CommandContext(ctx, l.migratectl,
+			append(strings.Fields(expand.Replace(command)), "-f", m.file)...).CombinedOutput()
 		took = append(took, time.Since(began))
 		if err != nil {
 			return nil, fmt.Errorf("%s: %w: %.1000s", command, err, out)

@@ -25,7 +25,9 @@ const (
 	busyTenant, stayingTenant          = "busy", "zulu"
 )
 
-var surveyStages = []tenants.Stage{tenants.Pending, tenants.Replicate, tenants.Verify, tenants.SwitchRead, tenants.StopWrite}
+var surveyStages = []tenants.Stage{
+	tenants.Pending, tenants.Replicate, tenants.Verify, tenants.SwitchRead, tenants.StopWrite,
+}
 
 // use is one way to use a table.
 type use struct {
@@ -81,7 +83,8 @@ func bulk(name string, n, rows int) use {
 
 func conditional(rows int) use {
 	return use{"conditional write", func(ctx context.Context, t *bigtable.Table, i int) error {
-		return t.Apply(ctx, key(busyTenant, scattered(i, rows)), bigtable.NewCondMutation(bigtable.ColumnFilter(column(1)), setCell(i, 100), nil))
+		return t.Apply(ctx, key(busyTenant, scattered(i, rows)),
+			bigtable.NewCondMutation(bigtable.ColumnFilter(column(1)), setCell(i, 100), nil))
 	}}
 }
 
@@ -114,7 +117,8 @@ func surveyUses(rows int) []use {
 		reading("read 4 MB", 1, one(hugeTenant, 2)),
 		reading("read 5,000 cells", 1, one(wideTenant, 2)),
 		reading("read a missing row", 0, always(bigtable.SingleRow(key(tenant, rows)))),
-		reading("read one column", 1, one(tenant, rows), bigtable.RowFilter(bigtable.ChainFilters(bigtable.ColumnFilter(column(3)), bigtable.LatestNFilter(1)))),
+		reading("read one column", 1, one(tenant, rows),
+			bigtable.RowFilter(bigtable.ChainFilters(bigtable.ColumnFilter(column(3)), bigtable.LatestNFilter(1)))),
 		reading("read 100 keys", 100, always(hundred)),
 		atOnce("read 32 rows at once", 32, reading("", 1, one(tenant, rows))),
 		reading("scan a user", demo.Periods, always(bigtable.PrefixRange(demo.Prefix(tenant, 1)))),
@@ -182,7 +186,8 @@ func surveyRequests(layout config.Layout) func(context.Context, *lab) error {
 				if stage == tenants.Pending {
 					table = append(table, []string{u.name, latency(p50[0]).text})
 				}
-				table[i+1] = append(table[i+1], fmt.Sprintf("%.1f / %.1f", float64(p50[1])/float64(p50[0]), float64(p50[2])/float64(p50[0])))
+				table[i+1] = append(table[i+1],
+					fmt.Sprintf("%.1f / %.1f", float64(p50[1])/float64(p50[0]), float64(p50[2])/float64(p50[0])))
 			}
 		}
 		l.table(table)
@@ -221,7 +226,8 @@ func surveyOperations(ctx context.Context, l *lab) error {
 	}
 	table := [][]string{{"layout", "stage", "request", "calls to the source and the target"}}
 	for _, layout := range []config.Layout{copyLayout, packLayout} {
-		v, err := l.newService(ctx, setup{layout: layout, tenants: []string{tenant, busyTenant}}, shape{rows, 2, 100}.of(tenant, busyTenant))
+		v, err := l.newService(ctx, setup{layout: layout, tenants: []string{tenant, busyTenant}},
+			shape{rows, 2, 100}.of(tenant, busyTenant))
 		if err != nil {
 			return err
 		}

@@ -75,7 +75,8 @@ func (h Hours) schedule() (schedule, error) {
 		check(fromOK && from < minutesPerDay, path+".from", "%.80q is not a time from 00:00 to 23:59", h.From),
 		check(toOK, path+".to", "%.80q is not a time from 00:00 to 24:00", h.To),
 		check(from != to, path+".to", "is the same as from; leave both out for the whole day"),
-		check(zoneErr == nil, path+".zone", "%.80q is not a time zone known here: use a name such as Europe/Paris or UTC", h.Zone),
+		check(zoneErr == nil, path+".zone", "%.80q is not a time zone known here: use a name such as Europe/Paris or UTC",
+			h.Zone),
 	)
 }
 

@@ -55,7 +55,8 @@ func Parse(data []byte) (Config, error) {
 	c, err = c.Resolved()
 	if err == nil {
 		// A slip in the year would leave out everything that is being written now.
-		err = check(!c.Exclude.Before.After(time.Now()), "exclude.before", "%s is in the future", c.Exclude.Before.Format(time.RFC3339))
+		err = check(!c.Exclude.Before.After(time.Now()), "exclude.before",
+			"%s is in the future", c.Exclude.Before.Format(time.RFC3339))
 	}
 	if p, ok := errors.AsType[*problem](err); ok {
 		p.line = d.lineOf(p.path)
@@ -82,7 +83,9 @@ func document(data []byte) (*yaml.Node, error) {
 			return nil, syntaxError(err, data)
 		case len(doc.Content) == 0 || isNull(doc.Content[0]): // a stray "---"
 		case root != nil:
-			return nil, &problem{line: doc.Line, err: errors.New("a second YAML document starts here; a file describes one migration")}
+			return nil, &problem{
+				line: doc.Line, err: errors.New("a second YAML document starts here; a file describes one migration"),
+			}
 		default:
 			root = doc.Content[0]
 		}

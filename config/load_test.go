@@ -41,10 +41,14 @@ func parse(t testing.TB, text string) config.Config {
 
 func TestEveryKeyIsRead(t *testing.T) {
 	want := config.Config{
-		Name:         "users",
-		Source:       config.Table{Project: "acme", Instance: "main", Table: "users_v1", AppProfile: "live", BatchAppProfile: "batch"},
-		Target:       config.Table{Project: "acme", Instance: "next", Table: "users_v2", Endpoint: "127.0.0.1:8086"},
-		Control:      config.Table{Project: "acme", Instance: "main", Table: "moves", AppProfile: "live", BatchAppProfile: "live"},
+		Name: "users",
+		Source: config.Table{
+			Project: "acme", Instance: "main", Table: "users_v1", AppProfile: "live", BatchAppProfile: "batch",
+		},
+		Target: config.Table{Project: "acme", Instance: "next", Table: "users_v2", Endpoint: "127.0.0.1:8086"},
+		Control: config.Table{
+			Project: "acme", Instance: "main", Table: "moves", AppProfile: "live", BatchAppProfile: "live",
+		},
 		ReadProfiles: map[string]config.ReadProfile{"analytics": {Target: "analytics-v2"}},
 		Key:          "{tenant}#{user}#{period}",
 		Layout:       config.Layout{Kind: "pack", Key: "{tenant}#{user}#"},
@@ -52,9 +56,12 @@ func TestEveryKeyIsRead(t *testing.T) {
 			Families: []string{"debug"}, Columns: []string{"stats:légacy"}, Keys: []string{"{tenant}#tmp#{rest}"},
 			Before: time.Date(2024, 1, 31, 0, 0, 0, 0, time.UTC),
 		},
-		Timing: config.Timing{Poll: time.Second, Lease: time.Minute, WriteTimeout: 5 * time.Second, Grace: 15 * time.Second, MaxStale: 2 * time.Hour},
-		Gates:  config.Gates{FinalSoak: 48 * time.Hour, MinMatchRate: 0.999, MaxLatencyRatio: 1.5, Services: []string{"api", "ingest"}},
-		Guard:  config.Guard{Window: time.Minute, MaxErrorRate: 0.05, MaxMismatches: 2, MaxLatencyRatio: 5, MinRequests: 10},
+		Timing: config.Timing{Poll: time.Second, Lease: time.Minute, WriteTimeout: 5 *
+			time.Second, Grace: 15 * time.Second, MaxStale: 2 * time.Hour},
+		Gates: config.Gates{
+			FinalSoak: 48 * time.Hour, MinMatchRate: 0.999, MaxLatencyRatio: 1.5, Services: []string{"api", "ingest"},
+		},
+		Guard: config.Guard{Window: time.Minute, MaxErrorRate: 0.05, MaxMismatches: 2, MaxLatencyRatio: 5, MinRequests: 10},
 		Rollout: config.Rollout{
 			MaxInFlight: 50,
 			Hours:       &config.Hours{Days: []string{"mon", "Friday"}, From: "9:00", To: "17:30", Zone: "UTC"},
@@ -120,21 +127,23 @@ func TestErrorsNameTheKeyAndLine(t *testing.T) {
 		"shadow: {sample: 1%}":                 "line 5: shadow.sample: cannot read",
 		"guard: {min_requests: 1.5}":           "want a whole number",
 		"finished: maybe":                      "want true or false",
-		"control: {table: users_v2}":           "line 3: target.table: projects/demo/instances/demo/tables/users_v2 is also the control table",
-		"control: {instance: a/b}":             `line 5: control.instance: "a/b" is not valid`,
-		"control: {endpoint: http://x:80}":     "line 5: control.endpoint:",
-		"layout: {kind: zip}":                  "line 5: layout:",
-		"layout: {key: '{tenant'}":             "line 5: layout.key:",
-		"exclude:\n  columns: [stats]":         `line 6: exclude.columns: "stats" is not of the form family:qualifier`,
-		"exclude: {before: 01/02/2024}":        "want a date",
-		"exclude: {before: 2924-01-31}":        "line 5: exclude.before: 2924-01-31T00:00:00Z is in the future",
-		"timing: &t {<<: *t}":                  "nested more than",
-		"rollout: {hours: {days: [Mo]}}":       "line 5: rollout.hours.days:",
-		"rollout: {hours: {from: 9am}}":        "line 5: rollout.hours.from:",
-		"rollout: {hours: {zone: Nowhere}}":    "line 5: rollout.hours.zone:",
+		"control: {table: users_v2}": "line 3: target.table: " +
+			"projects/demo/instances/demo/tables/users_v2 is also the control table",
+		"control: {instance: a/b}":          `line 5: control.instance: "a/b" is not valid`,
+		"control: {endpoint: http://x:80}":  "line 5: control.endpoint:",
+		"layout: {kind: zip}":               "line 5: layout:",
+		"layout: {key: '{tenant'}":          "line 5: layout.key:",
+		"exclude:\n  columns: [stats]":      `line 6: exclude.columns: "stats" is not of the form family:qualifier`,
+		"exclude: {before: 01/02/2024}":     "want a date",
+		"exclude: {before: 2924-01-31}":     "line 5: exclude.before: 2924-01-31T00:00:00Z is in the future",
+		"timing: &t {<<: *t}":               "nested more than",
+		"rollout: {hours: {days: [Mo]}}":    "line 5: rollout.hours.days:",
+		"rollout: {hours: {from: 9am}}":     "line 5: rollout.hours.from:",
+		"rollout: {hours: {zone: Nowhere}}": "line 5: rollout.hours.zone:",
 
-		"control: {table: " + strings.Repeat("c", 45) + "}":         "line 5: control.table: is too long",
-		"rollout:\n  waves:\n  - percent: 20\n  - percent: 10":      "line 8: rollout.waves[1].percent: percentages are cumulative",
+		"control: {table: " + strings.Repeat("c", 45) + "}": "line 5: control.table: is too long",
+		"rollout:\n  waves:\n  - percent: 20\n  - percent: 10": "line 8: rollout.waves[1].percent: " +
+			"percentages are cumulative",
 		"rollout:\n  waves:\n  - rest: true\n  - percent: 10":       "line 7: rollout.waves[0].rest:",
 		"rollout:\n  waves:\n  - name: a":                           "line 7: rollout.waves[0]: selects no tenants",
 		"rollout: {waves: [{tenants: [a], rest: true}]}":            "more than one way",
@@ -153,7 +162,8 @@ func TestErrorsNameTheKeyAndLine(t *testing.T) {
 }
 
 func TestLimits(t *testing.T) {
-	aliases := fmt.Sprintf("rollout: {waves: [&w {tenants: [%s]}, %s]}", strings.Repeat("a,", 5000), strings.Repeat("*w,", 5000))
+	aliases := fmt.Sprintf("rollout: {waves: [&w {tenants: [%s]}, %s]}",
+		strings.Repeat("a,", 5000), strings.Repeat("*w,", 5000))
 	for text, want := range map[string]string{
 		"# nothing":                    "empty",
 		strings.Repeat("#", 4<<20+1):   "larger than 4 MiB",

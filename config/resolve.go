@@ -93,14 +93,16 @@ func (c Config) resolvedLayout() Layout {
 
 func (c Config) validateLayout() error {
 	if c.Key == "" {
-		return problemf("key", `is required: give the source's row key as a template in quotes, such as "{tenant}#{rest}", or "{row}" to move the table as a whole`)
+		return problemf("key", `is required: give the source's row key as a template in quotes, `+
+			`such as "{tenant}#{rest}", or "{row}" to move the table as a whole`)
 	}
 	t, err := keys.Parse(c.Key)
 	if err != nil {
 		return &problem{path: "key", err: err}
 	}
 	if t.HasSalt() {
-		return problemf("key", "only the target's key (layout.key) may have a salt; match a salt that the source already has with a plain field")
+		return problemf("key",
+			"only the target's key (layout.key) may have a salt; match a salt that the source already has with a plain field")
 	}
 	if c.Layout.Key != "" {
 		if _, err := keys.Parse(c.Layout.Key); err != nil {
@@ -126,7 +128,8 @@ func (t Timing) validate() error {
 		checkPositive("timing.write_timeout", t.WriteTimeout),
 		checkPositive("timing.grace", t.Grace),
 		checkPositive("timing.max_stale", t.MaxStale),
-		check(2*t.Poll <= t.Lease, "timing.lease", "%v must be at least twice timing.poll (%v), or one slow poll would end it", t.Lease, t.Poll),
+		check(2*t.Poll <= t.Lease, "timing.lease",
+			"%v must be at least twice timing.poll (%v), or one slow poll would end it", t.Lease, t.Poll),
 		check(t.Lease <= t.MaxStale, "timing.max_stale", "%v must be at least timing.lease (%v)", t.MaxStale, t.Lease),
 	)
 }

@@ -34,7 +34,8 @@ func TestDefaults(t *testing.T) {
 	want := literal()
 	want.Control = config.Table{Project: "demo", Instance: "demo", Table: "users_control"}
 	want.Layout = config.Layout{Kind: "copy", Key: want.Key}
-	want.Timing = config.Timing{Poll: 500 * time.Millisecond, Lease: 30 * time.Second, WriteTimeout: 10 * time.Second, Grace: 20 * time.Second, MaxStale: time.Hour}
+	want.Timing = config.Timing{Poll: 500 * time.Millisecond, Lease: 30 *
+		time.Second, WriteTimeout: 10 * time.Second, Grace: 20 * time.Second, MaxStale: time.Hour}
 	want.Gates = config.Gates{Soak: 10 * time.Minute, FinalSoak: 24 * time.Hour, MinMatchRate: 1, MaxLatencyRatio: 2}
 	want.Shadow.Sample = 0.01
 	want.Guard = config.Guard{Window: 30 * time.Second, MaxErrorRate: 0.01, MaxLatencyRatio: 4, MinRequests: 20}
@@ -42,7 +43,8 @@ func TestDefaults(t *testing.T) {
 		if d := diff(want, got); d != "" {
 			t.Error(d)
 		}
-		if got.Service != "api" || got.Version != "1.2" || got.Logger == nil || got.Metrics == nil || got.Timing.Settle() != 30*time.Second {
+		if got.Service != "api" || got.Version != "1.2" || got.Logger == nil || got.Metrics == nil ||
+			got.Timing.Settle() != 30*time.Second {
 			t.Errorf("got %+v", got)
 		}
 	}
@@ -71,7 +73,8 @@ func TestControlAndJournalFollowTheSource(t *testing.T) {
 		c := literal()
 		c.Source.AppProfile, c.Source.Endpoint, c.Control = "live", "localhost:8086", tc.control
 		got := resolve(t, c).Journal()
-		if got.Name() != tc.journal || got.AppProfile != tc.profile || got.Emulator() != "localhost:8086" || got != c.Journal() {
+		if got.Name() != tc.journal || got.AppProfile != tc.profile ||
+			got.Emulator() != "localhost:8086" || got != c.Journal() {
 			t.Errorf("control %+v: journal %+v", tc.control, got)
 		}
 	}
@@ -79,7 +82,8 @@ func TestControlAndJournalFollowTheSource(t *testing.T) {
 
 func TestEmulator(t *testing.T) {
 	t.Setenv("BIGTABLE_EMULATOR_HOST", "localhost:1")
-	if own, shared := (config.Table{Endpoint: "localhost:2"}).Emulator(), (config.Table{}).Emulator(); own != "localhost:2" || shared != "localhost:1" {
+	if own, shared := (config.Table{Endpoint: "localhost:2"}).Emulator(), (config.Table{}).Emulator(); own !=
+		"localhost:2" || shared != "localhost:1" {
 		t.Errorf("got %q and %q", own, shared)
 	}
 }

@@ -80,7 +80,8 @@ func (t Table) validate(path string) error {
 		checkID(path+".table", t.Table, idSyntax, idRule),
 		checkID(path+".app_profile", cmp.Or(t.AppProfile, "default"), idSyntax, idRule),
 		checkID(path+".batch_app_profile", cmp.Or(t.BatchAppProfile, "default"), idSyntax, idRule),
-		check(t.Endpoint == "" || isHostPort(t.Endpoint), path+".endpoint", "%.80q is not an emulator's host:port, such as 127.0.0.1:8086", t.Endpoint),
+		check(t.Endpoint == "" || isHostPort(t.Endpoint), path+".endpoint",
+			"%.80q is not an emulator's host:port, such as 127.0.0.1:8086", t.Endpoint),
 	)
 }
 
@@ -109,7 +110,8 @@ func (c Config) validateTables() error {
 		check(c.Control.Table != c.Name+controlSuffix || idSyntax.MatchString(c.Control.Table), "name",
 			"is too long to name the table %q (50 characters at most): shorten it or set control.table", c.Control.Table),
 		c.Control.validate("control"),
-		check(idSyntax.MatchString(journal.Table), "control.table", "is too long to name the table %q (50 characters at most)", journal.Table),
+		check(idSyntax.MatchString(journal.Table), "control.table",
+			"is too long to name the table %q (50 characters at most)", journal.Table),
 	)
 	if err != nil {
 		return err

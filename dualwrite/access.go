@@ -76,10 +76,14 @@ func (e *engine) callerProfiles() (uses []tenants.ProfileUse) {
 	for _, caller := range slices.Sorted(maps.Keys(all)) {
 		a := all[caller]
 		if a.source != e.tables.Source {
-			uses = append(uses, tenants.ProfileUse{Table: tenants.SourceTable, Profile: a.source.Profile, Caller: caller, Writes: a.wrote.Load()})
+			uses = append(uses, tenants.ProfileUse{
+				Table: tenants.SourceTable, Profile: a.source.Profile, Caller: caller, Writes: a.wrote.Load(),
+			})
 		}
 		if a.target != e.tables.Target {
-			uses = append(uses, tenants.ProfileUse{Table: tenants.TargetTable, Profile: a.target.Profile, Caller: caller, Writes: a.wrote.Load()})
+			uses = append(uses, tenants.ProfileUse{
+				Table: tenants.TargetTable, Profile: a.target.Profile, Caller: caller, Writes: a.wrote.Load(),
+			})
 		}
 	}
 	return uses

@@ -29,7 +29,8 @@ func (p *Proxy) ClientFor(ctx context.Context, project, instance, appProfile str
 		return nil, err
 	}
 	client, err := bigtable.NewClientWithConfig(context.WithoutCancel(ctx), project, instance, bigtable.ClientConfig{
-		AppProfile: appProfile, MetricsProvider: bigtable.NoopMetricsProvider{}, DisableDirectAccess: true, DisableSession: true,
+		AppProfile: appProfile, MetricsProvider: bigtable.NoopMetricsProvider{},
+		DisableDirectAccess: true, DisableSession: true,
 	}, option.WithGRPCConn(conn), option.WithoutAuthentication())
 	if err != nil {
 		return nil, fmt.Errorf("create the client: %w", err)
@@ -64,11 +65,15 @@ func (p *Proxy) own(closer func() error) error {
 	return nil
 }
 
-func (p *Proxy) interceptUnary(ctx context.Context, method string, req, reply any, _ *grpc.ClientConn, _ grpc.UnaryInvoker, _ ...grpc.CallOption) error {
+func (p *Proxy) interceptUnary(
+	ctx context.Context, method string, req, reply any, _ *grpc.ClientConn, _ grpc.UnaryInvoker, _ ...grpc.CallOption,
+) error {
 	return p.unary(ctx, method, req.(proto.Message), reply.(proto.Message))
 }
 
-func (p *Proxy) interceptStream(ctx context.Context, desc *grpc.StreamDesc, _ *grpc.ClientConn, method string, _ grpc.Streamer, _ ...grpc.CallOption) (grpc.ClientStream, error) {
+func (p *Proxy) interceptStream(
+	ctx context.Context, desc *grpc.StreamDesc, _ *grpc.ClientConn, method string, _ grpc.Streamer, _ ...grpc.CallOption,
+) (grpc.ClientStream, error) {
 	if desc.ClientStreams {
 		return nil, errSessions
 	}

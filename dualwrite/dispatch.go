@@ -101,7 +101,8 @@ func (e *engine) writeBulk(ctx context.Context, req *pb.MutateRowsRequest) (repl
 		mutations += len(entry.GetMutations())
 	}
 	if len(writes) == 0 || mutations > bt.MaxMutations {
-		return nil, status.Errorf(codes.InvalidArgument, "btmigrate: a bulk write needs an entry and at most %d mutations; this one has %d entries and %d mutations",
+		return nil, status.Errorf(codes.InvalidArgument,
+			"btmigrate: a bulk write needs an entry and at most %d mutations; this one has %d entries and %d mutations",
 			bt.MaxMutations, len(writes), mutations)
 	}
 	e.write(ctx, writes, req.AppProfileId)

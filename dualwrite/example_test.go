@@ -41,7 +41,9 @@ func newMigration(ctx context.Context) (cfg config.Config, stop func()) {
 	check(err)
 	admin, err := server.AdminClient(ctx, "demo", "demo")
 	check(err)
-	check(admin.CreateTableFromConf(ctx, &bigtable.TableConf{TableID: "users_v1", ColumnFamilies: map[string]bigtable.Family{"d": {}}}))
+	check(admin.CreateTableFromConf(ctx, &bigtable.TableConf{
+		TableID: "users_v1", ColumnFamilies: map[string]bigtable.Family{"d": {}},
+	}))
 	cfg = config.Config{
 		Name:   "users",
 		Source: config.Table{Project: "demo", Instance: "demo", Table: "users_v1", Endpoint: server.Addr()},

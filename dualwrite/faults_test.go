@@ -66,7 +66,9 @@ func TestAMoveWaitsForAWriteBegunBeforeIt(t *testing.T) {
 func TestAMoveWaitsOutAWriteOfUnknownOutcome(t *testing.T) {
 	testbed.Run(t, testbed.Options{}, func(t *testing.T, b *testbed.Bed) {
 		app, late := b.App("app"), b.Config.Timing.Settle()-time.Second
-		b.Server.Inject(emulator.Fault{Match: emulator.Match{Table: testbed.Source, Method: "ReadModifyWriteRow"}, Late: late, Times: 1})
+		b.Server.Inject(emulator.Fault{
+			Match: emulator.Match{Table: testbed.Source, Method: "ReadModifyWriteRow"}, Late: late, Times: 1,
+		})
 		rmw := bigtable.NewReadModifyWrite()
 		rmw.AppendValue("d", "c", []byte("late"))
 		if _, err := app.ApplyReadModifyWrite(b.Ctx, key, rmw); err == nil {
@@ -99,13 +101,16 @@ func TestATargetOutageAtVerifyIsJournalledAndRepaired(t *testing.T) {
 				if got := b.Dump(b.Table(testbed.Journal), bigtable.InfiniteRange("")); len(got) != 10 {
 					t.Fatalf("the journal has %d rows, want 10", len(got))
 				}
-				if refusal := wantRefusal(t, b.TryAdvance(tenants.SwitchRead, "acme"), "journal"); !strings.Contains(refusal.Reason, "10 rows") {
+				if refusal := wantRefusal(t, b.TryAdvance(tenants.SwitchRead, "acme"),
+					"journal"); !strings.Contains(refusal.Reason, "10 rows") {
 					t.Errorf("the refusal does not give the figure: %v", refusal)
 				}
 
 				heal()
 				b.Advance(tenants.SwitchRead, "acme")
-				b.Server.Inject(emulator.Fault{Match: emulator.Match{Table: testbed.Source}, Err: status.Error(codes.NotFound, "off")})
+				b.Server.Inject(emulator.Fault{
+					Match: emulator.Match{Table: testbed.Source}, Err: status.Error(codes.NotFound, "off"),
+				})
 				for i := range 10 {
 					if got := b.Get(app, fmt.Sprintf("acme#u%d#p1", i)); got != "new" {
 						t.Errorf("row %d reads %q from the target", i, got)
@@ -160,8 +165,12 @@ func TestAStalledSyncDoesNotBringBackADeletedRow(t *testing.T) {
 		<-stalled.Arrived()
 		// It lands as late as the assumptions allow, and its proxy never tries again.
 		time.AfterFunc(b.Config.Timing.Settle()-time.Millisecond, stalled.Release)
-		b.Server.Inject(emulator.Fault{Match: emulator.Match{Table: testbed.Target, Caller: "first"}, Err: status.Error(codes.PermissionDenied, "no")})
-		heal := b.Server.Inject(emulator.Fault{Match: emulator.Match{Table: testbed.Target, Caller: "second"}, Err: status.Error(codes.PermissionDenied, "no")})
+		b.Server.Inject(emulator.Fault{
+			Match: emulator.Match{Table: testbed.Target, Caller: "first"}, Err: status.Error(codes.PermissionDenied, "no"),
+		})
+		heal := b.Server.Inject(emulator.Fault{
+			Match: emulator.Match{Table: testbed.Target, Caller: "second"}, Err: status.Error(codes.PermissionDenied, "no"),
+		})
 		b.Delete(second, key)
 		synctest.Wait() // its sync has been dropped
 		heal()
@@ -180,10 +189,11 @@ func TestAStalledScanSurvivesARollbackAndANewBackfill(t *testing.T) {
 		app := b.App("app")
 		b.Migrate(tenants.SwitchRead, "acme")
 		// A filter lets the scan wait for the target for longer.
-		stalled := b.Server.Hold(emulator.Match{Table: testbed.Target, Method: "ReadRows", Caller: "app", When: func(m proto.Message) bool {
-			req := m.(*pb.ReadRowsRequest)
-			return len(req.GetRows().GetRowRanges()) > 0 && req.RowsLimit == 0 // its shadow has a limit
-		}})
+		stalled := b.Server.Hold(emulator.Match{Table: testbed.Target,
+			Method: "ReadRows", Caller: "app", When: func(m proto.Message) bool {
+				req := m.(*pb.ReadRowsRequest)
+				return len(req.GetRows().GetRowRanges()) > 0 && req.RowsLimit == 0 // its shadow has a limit
+			}})
 		var got []string
 		scanned := inBackground(func() error {
 			return app.ReadRows(b.Ctx, bigtable.PrefixRange("acme#"), func(r bigtable.Row) bool {
@@ -219,44 +229,49 @@ func TestAStalledScanSurvivesARollbackAndANewBackfill(t *testing.T) {
 }
 
 func TestTheProxyNeverAppliesAWriteTwice(t *testing.T) {
-	sum := bigtable.Family{ValueType: bigtable.AggregateType{Input: bigtable.Int64Type{}, Aggregator: bigtable.SumAggregator{}}}
-	testbed.Run(t, testbed.Options{Families: map[string]bigtable.Family{"d": {}, "sum": sum}}, func(t *testing.T, b *testbed.Bed) {
-		app := b.App("app")
-		for i, stage := range []tenants.Stage{tenants.Replicate, tenants.Verify, tenants.SwitchRead, tenants.StopWrite} {
-			b.Migrate(stage, "acme")
-			// The set at server time keeps the client itself from retrying.
-			add := bigtable.NewMutation()
-			add.AddIntToCell("sum", "n", 0, 5)
-			add.Set("d", "c", bigtable.ServerTime, nil)
-			adds := func(m proto.Message) bool { return strings.Contains(fmt.Sprint(m), "add_to_cell") }
-			heal := b.Server.Inject(emulator.Fault{Match: emulator.Match{When: adds}, LoseReply: true})
-			if err := app.Apply(b.Ctx, key, add); status.Code(err) != codes.Unavailable {
-				t.Fatalf("%s: a lost reply gave %v", stage, err)
-			}
-			errs, err := app.ApplyBulk(b.Ctx, []string{key, "acme#u2#p1"}, []*bigtable.Mutation{add, add})
-			if err != nil || len(errs) != 2 || errs[0] == nil || errs[1] == nil {
-				t.Fatalf("%s: a lost bulk reply gave %v and %v, want an error for each entry", stage, err, errs)
-			}
-			heal()
-			time.Sleep(2 * b.Config.Timing.Settle())
-			for key, each := range map[string]int{key: 10, "acme#u2#p1": 5} {
-				for _, table := range []testbed.Table{app, b.Table(testbed.Target)} {
-					r, err := table.ReadRow(b.Ctx, key)
-					b.Must(err)
-					if got := binary.BigEndian.Uint64(r["sum"][0].Value); got != uint64(each*(i+1)) {
-						t.Errorf("%s: %s sums to %d, want %d", stage, key, got, each*(i+1))
+	sum := bigtable.Family{
+		ValueType: bigtable.AggregateType{Input: bigtable.Int64Type{}, Aggregator: bigtable.SumAggregator{}},
+	}
+	testbed.Run(t, testbed.Options{Families: map[string]bigtable.Family{"d": {}, "sum": sum}},
+		func(t *testing.T, b *testbed.Bed) {
+			app := b.App("app")
+			for i, stage := range []tenants.Stage{tenants.Replicate, tenants.Verify, tenants.SwitchRead, tenants.StopWrite} {
+				b.Migrate(stage, "acme")
+				// The set at server time keeps the client itself from retrying.
+				add := bigtable.NewMutation()
+				add.AddIntToCell("sum", "n", 0, 5)
+				add.Set("d", "c", bigtable.ServerTime, nil)
+				adds := func(m proto.Message) bool { return strings.Contains(fmt.Sprint(m), "add_to_cell") }
+				heal := b.Server.Inject(emulator.Fault{Match: emulator.Match{When: adds}, LoseReply: true})
+				if err := app.Apply(b.Ctx, key, add); status.Code(err) != codes.Unavailable {
+					t.Fatalf("%s: a lost reply gave %v", stage, err)
+				}
+				errs, err := app.ApplyBulk(b.Ctx, []string{key, "acme#u2#p1"}, []*bigtable.Mutation{add, add})
+				if err != nil || len(errs) != 2 || errs[0] == nil || errs[1] == nil {
+					t.Fatalf("%s: a lost bulk reply gave %v and %v, want an error for each entry", stage, err, errs)
+				}
+				heal()
+				time.Sleep(2 * b.Config.Timing.Settle())
+				for key, each := range map[string]int{key: 10, "acme#u2#p1": 5} {
+					for _, table := range []testbed.Table{app, b.Table(testbed.Target)} {
+						r, err := table.ReadRow(b.Ctx, key)
+						b.Must(err)
+						if got := binary.BigEndian.Uint64(r["sum"][0].Value); got != uint64(each*(i+1)) {
+							t.Errorf("%s: %s sums to %d, want %d", stage, key, got, each*(i+1))
+						}
 					}
 				}
 			}
-		}
-	})
+		})
 }
 
 func TestALostReplyUnderPackIsAnErrorAndNotRetried(t *testing.T) {
 	testbed.Run(t, testbed.Options{Layout: testbed.Pack}, func(t *testing.T, b *testbed.Bed) {
 		app := b.App("app")
 		b.Migrate(tenants.StopWrite, "acme")
-		b.Server.Inject(emulator.Fault{Match: emulator.Match{Table: testbed.Target, Method: "CheckAndMutateRow"}, LoseReply: true, Times: 1})
+		b.Server.Inject(emulator.Fault{
+			Match: emulator.Match{Table: testbed.Target, Method: "CheckAndMutateRow"}, LoseReply: true, Times: 1,
+		})
 		rmw := bigtable.NewReadModifyWrite()
 		rmw.Increment("e", "n", 1)
 		if _, err := app.ApplyReadModifyWrite(b.Ctx, key, rmw); err == nil {
@@ -306,10 +321,12 @@ func TestAProxyCutOffFromTheControlTableStaysRight(t *testing.T) {
 		b.Delete(other, keys[1])
 		b.Set(cut, keys[3], "from the cautious one")
 		increment(b, cut, keys[0])
-		if got := increment(b, other, keys[0]); got != 2 || b.Get(cut, keys[0]) != "at home" || b.Get(other, keys[3]) != "from the cautious one" {
+		if got := increment(b, other, keys[0]); got != 2 || b.Get(cut, keys[0]) != "at home" ||
+			b.Get(other, keys[3]) != "from the cautious one" {
 			t.Errorf("the two proxies disagree: the counter is %d", got)
 		}
-		if got, want := b.Dump(cut, bigtable.PrefixRange("acme#")), b.Dump(other, bigtable.PrefixRange("acme#")); !slices.Equal(got, want) || len(want) != 3 {
+		if got, want := b.Dump(cut, bigtable.PrefixRange("acme#")), b.Dump(other,
+			bigtable.PrefixRange("acme#")); !slices.Equal(got, want) || len(want) != 3 {
 			t.Errorf("the cautious proxy scans %q, the other %q", got, want)
 		}
 
@@ -331,7 +348,9 @@ func TestTheIntentOfACrashedProxyIsWaitedOutOnce(t *testing.T) {
 		doomed, app := b.App("doomed"), b.App("app")
 		b.Migrate(tenants.SwitchRead, "acme")
 		b.Sweep("acme")
-		b.Server.Inject(emulator.Fault{Match: emulator.Match{Table: testbed.Target, Method: "ReadRows", Caller: "doomed"}, Hang: true})
+		b.Server.Inject(emulator.Fault{
+			Match: emulator.Match{Table: testbed.Target, Method: "ReadRows", Caller: "doomed"}, Hang: true,
+		})
 		increment(b, doomed, key)
 		doomed.Crash()
 		members, err := b.Driver().Members(b.Ctx)
@@ -370,7 +389,8 @@ func TestControlReadsGrowWithNeitherTrafficNorTenants(t *testing.T) {
 				}
 				time.Sleep(10*time.Second/time.Duration(requests) + time.Microsecond)
 			}
-			controlReads, sourceCalls = b.Server.Stats(testbed.Control).Calls["ReadRows"]-before, b.Server.Stats(testbed.Source).Calls["MutateRow"]
+			controlReads, sourceCalls = b.Server.Stats(testbed.Control).Calls["ReadRows"]-
+				before, b.Server.Stats(testbed.Source).Calls["MutateRow"]
 		})
 		return controlReads, sourceCalls
 	}

@@ -33,7 +33,8 @@ func jitter(b *testbed.Bed, seed uint64, most time.Duration) {
 
 // quick shortens the waits between stages, so that a workload runs across all of them cheaply.
 func quick(cfg *config.Config) {
-	cfg.Timing = config.Timing{Poll: 100 * time.Millisecond, Lease: 2 * time.Second, WriteTimeout: 500 * time.Millisecond, Grace: 200 * time.Millisecond, MaxStale: time.Minute}
+	cfg.Timing = config.Timing{Poll: 100 * time.Millisecond, Lease: 2 *
+		time.Second, WriteTimeout: 500 * time.Millisecond, Grace: 200 * time.Millisecond, MaxStale: time.Minute}
 }
 
 func TestRowsStayLinearizableForwardBackAndForward(t *testing.T) {
@@ -65,7 +66,9 @@ func TestRowsStayLinearizableForwardBackAndForward(t *testing.T) {
 				b.Advance(tenants.StopWrite, "acme", "beta")
 				time.Sleep(300 * time.Millisecond)
 
-				b.Server.Inject(emulator.Fault{Match: emulator.Match{Table: testbed.Source}, Err: status.Error(codes.NotFound, "switched off")})
+				b.Server.Inject(emulator.Fault{
+					Match: emulator.Match{Table: testbed.Source}, Err: status.Error(codes.NotFound, "switched off"),
+				})
 				time.Sleep(500 * time.Millisecond)
 				if failures := load.Stop(); len(failures) > 0 {
 					t.Fatalf("%d of %d requests failed, first: %v", len(failures), load.Requests(), failures[0])

@@ -22,7 +22,8 @@ const adminService = "/google.bigtable.admin.v2.BigtableTableAdmin/"
 
 func errUnroutable(method string, e *engine) error {
 	return status.Errorf(codes.FailedPrecondition,
-		"btmigrate: %s cannot be served for table %q while migration %q routes its rows, as it would miss the rows in the target",
+		"btmigrate: %s cannot be served for table %q while migration %q routes its rows, "+
+			"as it would miss the rows in the target",
 		path.Base(method), e.cfg.Source.Table, e.cfg.Name)
 }
 
@@ -49,7 +50,9 @@ func (p *Proxy) passStream(ctx context.Context, method string, req proto.Message
 
 // pass checks that a request cannot reach a migrating table's rows behind the proxy, and returns
 // where to send it, with its metadata rebuilt.
-func (p *Proxy) pass(ctx context.Context, method string, req proto.Message) (context.Context, grpc.ClientConnInterface, error) {
+func (p *Proxy) pass(
+	ctx context.Context, method string, req proto.Message,
+) (context.Context, grpc.ClientConnInterface, error) {
 	field, resource := resourceOf(req)
 	for _, e := range p.engines {
 		if err := e.forbid(method, req, resource); err != nil {
@@ -117,14 +120,16 @@ func first(resource string, n int) string {
 // engineIn returns an engine whose source is in the resource's instance, or else the first.
 func (p *Proxy) engineIn(resource string) *engine {
 	instance := first(resource, 4)
-	return p.engines[max(0, slices.IndexFunc(p.engines, func(e *engine) bool { return e.cfg.Source.InstanceName() == instance }))]
+	i := slices.IndexFunc(p.engines, func(e *engine) bool { return e.cfg.Source.InstanceName() == instance })
+	return p.engines[max(0, i)]
 }
 
 // forbid returns why a request that the proxy does not route must not pass, or nil.
 func (e *engine) forbid(method string, req proto.Message, resource string) error {
 	cfg := e.cfg
 	parts := strings.Split(resource, "/") // projects/P/instances/I/tables/T/...
-	if sql, ok := req.(interface{ GetQuery() string }); ok && len(parts) >= 4 && parts[3] == cfg.Source.Instance && bt.Mentions(sql.GetQuery(), cfg.Source.Table) {
+	if sql, ok := req.(interface{ GetQuery() string }); ok && len(parts) >= 4 &&
+		parts[3] == cfg.Source.Instance && bt.Mentions(sql.GetQuery(), cfg.Source.Table) {
 		return errUnroutable("SQL", e)
 	}
 	if len(parts) < 6 || parts[4] != "tables" {
@@ -135,13 +140,16 @@ func (e *engine) forbid(method string, req proto.Message, resource string) error
 	}
 	name := path.Base(method)
 	switch admin := strings.HasPrefix(method, adminService); {
-	case admin && (strings.HasPrefix(name, "Get") || strings.HasPrefix(name, "List") || strings.Contains(name, "Consistency")):
+	case admin && (strings.HasPrefix(name, "Get") || strings.HasPrefix(name, "List") ||
+		strings.Contains(name, "Consistency")):
 	case admin && slices.ContainsFunc([]config.Table{cfg.Source, cfg.Target, cfg.Control, cfg.Journal()}, is):
-		return status.Errorf(codes.FailedPrecondition, "btmigrate: %s is refused for table %q, which belongs to migration %q", name, parts[5], cfg.Name)
+		return status.Errorf(codes.FailedPrecondition, "btmigrate: %s is refused for table %q, which belongs to migration %q",
+			name, parts[5], cfg.Name)
 	case is(cfg.Source):
 		return errUnroutable(name+" through a view", e)
 	case parts[3] == cfg.Source.Instance && parts[5] == cfg.Source.Table && isAlias(parts[1], cfg.Source.Project):
-		return status.Errorf(codes.FailedPrecondition, "btmigrate: the request names project %q, which may be another name for the %q of migration %q: use the latter",
+		return status.Errorf(codes.FailedPrecondition,
+			"btmigrate: the request names project %q, which may be another name for the %q of migration %q: use the latter",
 			parts[1], cfg.Source.Project, cfg.Name)
 	}
 	return nil

@@ -34,7 +34,8 @@ func TestOpenRefusesAConfigurationThatDisagreesWithTheLog(t *testing.T) {
 		} {
 			cfg := b.As("pod")
 			change(&cfg)
-			if _, err := dualwrite.Open(b.Ctx, cfg); !errors.Is(err, config.ErrInvalid) || !strings.Contains(err.Error(), cause) {
+			if _, err := dualwrite.Open(b.Ctx, cfg); !errors.Is(err, config.ErrInvalid) ||
+				!strings.Contains(err.Error(), cause) {
 				t.Errorf("another %s: got %v", cause, err)
 			}
 		}
@@ -62,7 +63,8 @@ func TestCloseDrainsSyncsAndDeregisters(t *testing.T) {
 		if syncs, reads := stats.Calls["CheckAndMutateRow"], stats.Calls["ReadRows"]; syncs > 800 || reads > 100 {
 			t.Errorf("1,000 writes to 500 rows took %d syncs and %d reads of the target", syncs, reads)
 		}
-		if got := b.Dump(b.Table(testbed.Target), bigtable.PrefixRange("acme#")); len(got) != 500 || b.Get(b.Table(testbed.Target), "acme#u0#p1") != "500" {
+		if got := b.Dump(b.Table(testbed.Target), bigtable.PrefixRange("acme#")); len(got) != 500 ||
+			b.Get(b.Table(testbed.Target), "acme#u0#p1") != "500" {
 			t.Errorf("after Close the target has %d rows", len(got))
 		}
 		if members, err := b.Driver().Members(b.Ctx); err != nil || len(members) != 0 {
@@ -118,12 +120,14 @@ func TestOtherTablesPassThroughAndUnroutableCallsAreRefused(t *testing.T) {
 		_, viaSQL := app.Client.PrepareStatement(b.Ctx, "SELECT * FROM `USERS_V1` WHERE _key = 'x'", nil)
 		byNumber, err := app.Proxy.ClientFor(b.Ctx, "123456789", "demo", "")
 		b.Must(err)
-		for name, err := range map[string]error{"a view": viaView, "SQL": viaSQL, "a project number": byNumber.Open(testbed.Source).Apply(b.Ctx, key, testbed.SetValue("v"))} {
+		for name, err := range map[string]error{"a view": viaView, "SQL": viaSQL, "a project number": byNumber.Open(
+			testbed.Source).Apply(b.Ctx, key, testbed.SetValue("v"))} {
 			if status.Code(err) != codes.FailedPrecondition || !strings.Contains(err.Error(), `"users"`) {
 				t.Errorf("%s gave %v, want a refusal that names the migration", name, err)
 			}
 		}
-		if _, err := app.Client.PrepareStatement(b.Ctx, "SELECT * FROM users_v1_archive", nil); status.Code(err) != codes.Unimplemented {
+		if _, err := app.Client.PrepareStatement(b.Ctx, "SELECT * FROM users_v1_archive",
+			nil); status.Code(err) != codes.Unimplemented {
 			t.Errorf("SQL on another table gave %v, want the emulator's own answer", err)
 		}
 	})
@@ -155,7 +159,8 @@ func TestOneProxyServesSeveralMigrations(t *testing.T) {
 		b.Set(client.Open(testbed.Source), key, "user")
 		b.Set(client.Open("events"), key, "event")
 		time.Sleep(time.Second)
-		got := [...]string{b.Get(client.Open(testbed.Source), key), b.Get(b.Table(testbed.Source), key), b.Get(b.Table("events"), key), b.Get(b.Table("events_v2"), key)}
+		got := [...]string{b.Get(client.Open(testbed.Source), key), b.Get(b.Table(testbed.Source),
+			key), b.Get(b.Table("events"), key), b.Get(b.Table("events_v2"), key)}
 		if got != [...]string{"user", "", "event", "event"} {
 			t.Errorf("the rows ended up as %q", got)
 		}

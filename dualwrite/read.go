@@ -21,8 +21,8 @@ import (
 	"github.com/btmigrate/btmigrate/tenants"
 )
 
-// plan says which table each range of a read needs, under one view of the log.
-type plan struct {
+// readPlan says which table each range of a read needs, under one view of the log.
+type readPlan struct {
 	look           control.Look
 	owner          observe.Owner
 	via            *access
@@ -42,7 +42,7 @@ type unsureRange struct {
 	tenant string
 }
 
-func (p *plan) routeAt(rung tenants.Rung) routing.ReadRoute {
+func (p *readPlan) routeAt(rung tenants.Rung) routing.ReadRoute {
 	route := routing.Of(p.look, rung).Read
 	if route == routing.ReadSwitched && p.spareTarget {
 		return routing.ReadFallback
@@ -51,10 +51,11 @@ func (p *plan) routeAt(rung tenants.Rung) routing.ReadRoute {
 }
 
 // holds reports whether what the target has answered so far under p may be used.
-func (e *engine) holds(p *plan) bool {
+func (e *engine) holds(p *readPlan) bool {
 	// A rollback can take a tenant back from switch-read, and a rebuild of the log from the handover.
 	revocable := p.routes[routing.ReadSwitched] || (p.rungs.Has(tenants.RungHandover) && !p.look.Cautious)
-	return (!revocable || e.member.Lease.Holds(p.look.View)) && (!p.routes[routing.ReadHome] || e.member.Lease.SealsStand())
+	return (!revocable || e.member.Lease.Holds(p.look.View)) &&
+		(!p.routes[routing.ReadHome] || e.member.Lease.SealsStand())
 }
 
 // unfitRung is the rung of a key that fits no tenant.
@@ -65,10 +66,10 @@ func unfitRung(state *log.State) tenants.Rung {
 	return tenants.RungPending
 }
 
-func (e *engine) plan(look control.Look, via *access, ranges []row.Range, spareTarget bool) plan {
-	p := plan{look: look, via: via, spareTarget: spareTarget}
+func (e *engine) planRead(look control.Look, via *access, ranges []row.Range, spareTarget bool) readPlan {
+	p := readPlan{look: look, via: via, spareTarget: spareTarget}
 	for i, r := range ranges {
-		o, rungs, allFit := e.survey(look.State, r)
+		o, rungs, allFit := e.rungsOf(look.State, r)
 		if i == 0 {
 			p.owner = o
 		} else if p.owner != o {
@@ -107,8 +108,8 @@ func appendRange(to, ranges []row.Range, i int) []row.Range {
 	return append(to, ranges[i])
 }
 
-// survey finds whose keys a range can hold, and whether all of its keys fit the template.
-func (e *engine) survey(state *log.State, r row.Range) (o observe.Owner, rungs routing.RungSet, allFit bool) {
+// rungsOf finds whose keys a range can hold, and whether all of its keys fit the template.
+func (e *engine) rungsOf(state *log.State, r row.Range) (o observe.Owner, rungs routing.RungSet, allFit bool) {
 	if r.IsPoint() {
 		o.Tenant, o.Single = e.mapper.Tenants.Of(r.Start)
 		if !o.Single {
@@ -147,7 +148,7 @@ func (e *engine) read(ctx context.Context, req *pb.ReadRowsRequest) (replies, er
 		Ranges: bt.Ranges(req.Rows), Filter: req.Filter, Reversed: req.Reversed,
 		ReadOptions: bt.ReadOptions{Page: req.RowsLimit, Keep: true},
 	}
-	p := e.plan(look, e.accessOf(req.AppProfileId), read.Ranges, false)
+	p := e.planRead(look, e.accessOf(req.AppProfileId), read.Ranges, false)
 	e.observeRead(&p, read)
 	switch {
 	case p.refusal != nil:
@@ -186,7 +187,7 @@ func acceptsHeartbeats(ctx context.Context) bool {
 }
 
 // relayRead passes a read that concerns the source alone on as it is.
-func (e *engine) relayRead(ctx context.Context, p *plan, req *pb.ReadRowsRequest) (replies, error) {
+func (e *engine) relayRead(ctx context.Context, p *readPlan, req *pb.ReadRowsRequest) (replies, error) {
 	source := p.via.source
 	if p.rungs == routing.Only(tenants.RungPending) {
 		source = p.via.own
@@ -203,7 +204,7 @@ func (e *engine) relayRead(ctx context.Context, p *plan, req *pb.ReadRowsRequest
 }
 
 // observeRead counts a read, checks that the target could serve it, and offers it for comparison.
-func (e *engine) observeRead(p *plan, read bt.Read) {
+func (e *engine) observeRead(p *readPlan, read bt.Read) {
 	if p.rungs == 0 {
 		return
 	}
@@ -217,7 +218,8 @@ func (e *engine) observeRead(p *plan, read bt.Read) {
 	if p.rungs == routing.Only(tenants.RungPending) {
 		return
 	}
-	if !e.mapper.Rules.Empty() && (e.mapper.Rules.Reads(read.Filter) || (read.Ranges[0].IsPoint() && e.mapper.Rules.Key(read.Ranges[0].Start))) {
+	rules, first := e.mapper.Rules, read.Ranges[0]
+	if !rules.Empty() && (rules.Reads(read.Filter) || (first.IsPoint() && rules.Key(first.Start))) {
 		e.observer.UsedExcluded(state, p.owner, observe.Read)
 	}
 	if !p.rungs.Any(tenants.RungVerify, tenants.RungSwitchRead) || p.look.Outdated {

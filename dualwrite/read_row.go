@@ -21,7 +21,7 @@ import (
 //
 // The source may always stand in for a row that was at home there at some moment of the request: it
 // then holds the row's present state, or its last before the home moved.
-func (e *engine) readRow(ctx context.Context, p plan, read bt.Read) (row.Row, error) {
+func (e *engine) readRow(ctx context.Context, p readPlan, read bt.Read) (row.Row, error) {
 	keys := []string{read.Ranges[0].Start}
 	for {
 		rung := p.look.Rung(p.owner.Tenant)
@@ -52,12 +52,12 @@ func (e *engine) readRow(ctx context.Context, p plan, read bt.Read) (row.Row, er
 		if err != nil {
 			return row.Row{}, err
 		}
-		p = e.plan(look, p.via, read.Ranges, false)
+		p = e.planRead(look, p.via, read.Ranges, false)
 	}
 }
 
 // readFailed counts an error of the target's, and reports whether it was the target's fault.
-func (e *engine) readFailed(ctx context.Context, p *plan, err error) bool {
+func (e *engine) readFailed(ctx context.Context, p *readPlan, err error) bool {
 	if ctx.Err() != nil || status.Code(err) == codes.InvalidArgument {
 		return false
 	}
@@ -69,7 +69,9 @@ func (e *engine) readFailed(ctx context.Context, p *plan, err error) bool {
 }
 
 // resolve returns the row that an entry of the target's stands for.
-func (e *engine) resolve(ctx context.Context, p *plan, found *reader.Entry, read *bt.Read, route routing.ReadRoute, rung tenants.Rung) (row.Row, error) {
+func (e *engine) resolve(
+	ctx context.Context, p *readPlan, found *reader.Entry, read *bt.Read, route routing.ReadRoute, rung tenants.Rung,
+) (row.Row, error) {
 	if found.Expired {
 		if slot, err := e.mapper.Layout.Locate(found.Key); err == nil {
 			e.queue.Add(slot.Row, rowsync.Change{Key: found.Key, Scope: mapper.Nothing})
@@ -89,7 +91,9 @@ func (e *engine) resolve(ctx context.Context, p *plan, found *reader.Entry, read
 }
 
 // sourceRow reads a row from the source. From switch-read on it leaves out what the target would.
-func (e *engine) sourceRow(ctx context.Context, via *access, key string, read *bt.Read, rung tenants.Rung) (row.Row, error) {
+func (e *engine) sourceRow(
+	ctx context.Context, via *access, key string, read *bt.Read, rung tenants.Rung,
+) (row.Row, error) {
 	switch {
 	case rung < tenants.RungSwitchRead:
 		return via.source.CountedRow(ctx, key, read.Filter, read.Stats)

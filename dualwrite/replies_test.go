@@ -37,8 +37,11 @@ func TestReadsFromTheTargetCarryStatistics(t *testing.T) {
 					{bigtable.PrefixRange("acme#"), bigtable.RowFilter(bigtable.ValueFilter(keys[3])), 1, 3},
 				} {
 					var got []bigtable.ReadIterationStats
-					b.Dump(app, read.rows, read.opt, bigtable.WithFullReadStats(func(s *bigtable.FullReadStats) { got = append(got, s.ReadIterationStats) }))
-					if len(got) != 1 || got[0].RowsReturnedCount != read.returned || got[0].CellsReturnedCount != read.returned || got[0].RowsSeenCount < read.seen {
+					b.Dump(app, read.rows, read.opt, bigtable.WithFullReadStats(func(s *bigtable.FullReadStats) {
+						got = append(got, s.ReadIterationStats)
+					}))
+					if len(got) != 1 || got[0].RowsReturnedCount != read.returned ||
+						got[0].CellsReturnedCount != read.returned || got[0].RowsSeenCount < read.seen {
 						t.Errorf("%s at %s: %v gives %+v", name, stage, read.rows, got)
 					}
 				}

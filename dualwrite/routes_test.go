@@ -40,7 +40,8 @@ func TestEveryCallWorksAtEveryRung(t *testing.T) {
 		for rung := tenants.RungReplicate; rung <= tenants.RungStopWrite; rung++ {
 			b.Force(rung, "acme")
 			key, other := fmt.Sprintf("acme#u%d#p1", rung), fmt.Sprintf("acme#u%d#p2", rung)
-			errs, err := app.ApplyBulk(b.Ctx, []string{key, other}, []*bigtable.Mutation{testbed.SetValue("a"), testbed.SetValue("b")})
+			errs, err := app.ApplyBulk(b.Ctx, []string{key, other},
+				[]*bigtable.Mutation{testbed.SetValue("a"), testbed.SetValue("b")})
 			if err != nil || errs != nil {
 				t.Fatalf("rung %d: bulk write: %v %v", rung, err, errs)
 			}
@@ -57,7 +58,8 @@ func TestEveryCallWorksAtEveryRung(t *testing.T) {
 			want = append(want, fmt.Sprintf(`%q "d:c"@1000="swapped"`, key))
 			for _, wait := range []time.Duration{0, time.Second} { // dirty, then synced
 				time.Sleep(wait)
-				if got := b.Dump(app, bigtable.PrefixRange("acme#"), bigtable.RowFilter(bigtable.FamilyFilter("d"))); !slices.Equal(got, want) {
+				if got := b.Dump(app, bigtable.PrefixRange("acme#"),
+					bigtable.RowFilter(bigtable.FamilyFilter("d"))); !slices.Equal(got, want) {
 					t.Fatalf("rung %d: the scan gave %q, want %q", rung, got, want)
 				}
 			}

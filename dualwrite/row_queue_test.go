@@ -148,13 +148,14 @@ func TestAWriteThatTheLayoutRefusesFailsAlone(t *testing.T) {
 	if errPicky != nil {
 		t.Fatal(errPicky)
 	}
-	busyRow(t, config.Layout{Kind: "picky", Key: testbed.Pack.Key}, func(t *testing.T, b *testbed.Bed, app *testbed.App, release func()) {
-		good := queued(b.Ctx, app, key, testbed.SetValue("good"))
-		bad := queued(b.Ctx, app, key, testbed.SetValue("bad"))
-		release()
-		b.Must(<-good)
-		if <-bad == nil || b.Get(app, key) != "good" {
-			t.Errorf("the bad write succeeded, or the row holds %q", b.Get(app, key))
-		}
-	})
+	busyRow(t, config.Layout{Kind: "picky", Key: testbed.Pack.Key},
+		func(t *testing.T, b *testbed.Bed, app *testbed.App, release func()) {
+			good := queued(b.Ctx, app, key, testbed.SetValue("good"))
+			bad := queued(b.Ctx, app, key, testbed.SetValue("bad"))
+			release()
+			b.Must(<-good)
+			if <-bad == nil || b.Get(app, key) != "good" {
+				t.Errorf("the bad write succeeded, or the row holds %q", b.Get(app, key))
+			}
+		})
 }

@@ -68,7 +68,9 @@ func TestBothSidesGetTheSameTimestamps(t *testing.T) {
 					time.Sleep(time.Second)
 				}
 				want := b.Dump(b.Table(testbed.Source), bigtable.SingleRow(key))
-				b.Server.Inject(emulator.Fault{Match: emulator.Match{Table: testbed.Source}, Err: status.Error(codes.NotFound, "off")})
+				b.Server.Inject(emulator.Fault{
+					Match: emulator.Match{Table: testbed.Source}, Err: status.Error(codes.NotFound, "off"),
+				})
 				if got := b.Dump(app, bigtable.SingleRow(key)); !slices.Equal(got, want) || strings.Count(want[0], "@") != 3 {
 					t.Errorf("the target has %q, the source %q", got, want)
 				}
@@ -122,7 +124,9 @@ func TestRoundTripsBeforeTheReply(t *testing.T) {
 					do()
 					return int(time.Since(began) / trip)
 				}
-				writes := map[tenants.Stage]int{tenants.Pending: 1, tenants.Replicate: 1, tenants.Verify: 2, tenants.SwitchRead: 2, tenants.StopWrite: 2}
+				writes := map[tenants.Stage]int{
+					tenants.Pending: 1, tenants.Replicate: 1, tenants.Verify: 2, tenants.SwitchRead: 2, tenants.StopWrite: 2,
+				}
 				if layout.Kind == "copy" {
 					writes[tenants.StopWrite] = 1
 				}
@@ -137,7 +141,8 @@ func TestRoundTripsBeforeTheReply(t *testing.T) {
 				}
 				before := b.Server.Stats(testbed.Target).RowsScanned
 				got := b.Dump(app, bigtable.PrefixRange("acme#u0000#"))
-				if rows := b.Server.Stats(testbed.Target).RowsScanned - before; len(got) != 12 || (layout.Kind == "pack" && rows != 1) {
+				if rows := b.Server.Stats(testbed.Target).RowsScanned - before; len(got) != 12 ||
+					(layout.Kind == "pack" && rows != 1) {
 					t.Errorf("a user's %d periods came from %d target rows", len(got), rows)
 				}
 			})
@@ -174,18 +179,19 @@ func TestARangeThatTheLayoutCannotServeShutsTheGate(t *testing.T) {
 
 func TestTwoRowsNeverShareASlot(t *testing.T) {
 	// "acme#u#1#2" would be "acme#1#2#u", which reads back as the user "2#u" in period "1".
-	testbed.Run(t, testbed.Options{Layout: config.Layout{Key: "{tenant}#{period}#{user}"}}, func(t *testing.T, b *testbed.Bed) {
-		app := b.App("app")
-		b.Migrate(tenants.Verify, "acme", "beta")
-		b.Sweep("acme", "beta")
-		b.Set(app, "acme#u#1#2", "no place")
-		time.Sleep(time.Second)
-		wantRefusal(t, b.TryAdvance(tenants.SwitchRead, "acme"), "servable")
-		b.Advance(tenants.SwitchRead, "beta")
-		if err := app.Apply(b.Ctx, "beta#u#1#2", testbed.SetValue("v")); status.Code(err) != codes.FailedPrecondition {
-			t.Errorf("at switch-read the write gave %v, want a refusal", err)
-		}
-	})
+	testbed.Run(t, testbed.Options{Layout: config.Layout{Key: "{tenant}#{period}#{user}"}},
+		func(t *testing.T, b *testbed.Bed) {
+			app := b.App("app")
+			b.Migrate(tenants.Verify, "acme", "beta")
+			b.Sweep("acme", "beta")
+			b.Set(app, "acme#u#1#2", "no place")
+			time.Sleep(time.Second)
+			wantRefusal(t, b.TryAdvance(tenants.SwitchRead, "acme"), "servable")
+			b.Advance(tenants.SwitchRead, "beta")
+			if err := app.Apply(b.Ctx, "beta#u#1#2", testbed.SetValue("v")); status.Code(err) != codes.FailedPrecondition {
+				t.Errorf("at switch-read the write gave %v, want a refusal", err)
+			}
+		})
 }
 
 func TestTheCallersRequestIsItsOwnAgainOnceTheCallReturns(t *testing.T) {

@@ -33,7 +33,8 @@ func (e *engine) either(source, target func() error) error {
 func (e *engine) ping(ctx context.Context, req *pb.PingAndWarmRequest) error {
 	ping := func(t *bt.Table, instance, profile string) error {
 		ctx := metadata.NewOutgoingContext(ctx, bt.Headers("name", instance, profile))
-		_, err := pb.NewBigtableClient(t.Conn()).PingAndWarm(ctx, &pb.PingAndWarmRequest{Name: instance, AppProfileId: profile})
+		_, err := pb.NewBigtableClient(t.Conn()).PingAndWarm(ctx,
+			&pb.PingAndWarmRequest{Name: instance, AppProfileId: profile})
 		return err
 	}
 	return e.either(

@@ -26,7 +26,7 @@ type scan struct {
 	e    *engine
 	ctx  context.Context
 	read bt.Read
-	plan plan
+	plan readPlan
 	join *reader.Join
 	// local is set when the source is read unfiltered, so that what the target would hide can be left out first.
 	local *eval.Filter
@@ -40,7 +40,7 @@ var errTargetSick = status.Error(codes.Unavailable, "btmigrate: the target keeps
 const heartbeatEvery = time.Second
 
 // start opens the tables for p, or without the target if that fails and p allows it.
-func (s *scan) start(p plan) error {
+func (s *scan) start(p readPlan) error {
 	s.plan = p
 	if err := s.open(); err != nil {
 		return s.recover(err)
@@ -70,7 +70,9 @@ func (s *scan) open() (err error) {
 			ofTarget.Stall = routing.Patience(s.ctx, &e.cfg.Timing, e.cfg.Timing.WriteTimeout)
 		}
 	}
-	query := reader.Query{Read: ofTarget, Homes: p.routes[routing.ReadHome], Finished: p.look.Finished(), Via: p.via.target}
+	query := reader.Query{
+		Read: ofTarget, Homes: p.routes[routing.ReadHome], Finished: p.look.Finished(), Via: p.via.target,
+	}
 	target, err := e.reader.Read(s.ctx, query)
 	if err != nil {
 		return reader.TargetError{Err: err}
@@ -126,7 +128,7 @@ func (s *scan) restart(spareTarget bool) error {
 	if s.last != "" {
 		s.read.Ranges = row.Clip(s.read.Ranges, row.After(s.last, s.read.Reversed))
 	}
-	return s.start(s.e.plan(look, s.plan.via, s.read.Ranges, spareTarget))
+	return s.start(s.e.planRead(look, s.plan.via, s.read.Ranges, spareTarget))
 }
 
 func (s *scan) Next() (row.Row, error) {

@@ -37,10 +37,12 @@ func TestShadowReadsCatchAWriterThatBypassesTheProxy(t *testing.T) {
 			b.Get(one, key)
 		}
 		b.Dump(two, bigtable.PrefixRange("acme#new#"))
-		if got := tally(b, "acme"); got.Matched != 1 || got.Missing != 1 || got.Extra != 1 || got.Different != 1 || got.Target.Count() != 4 {
+		if got := tally(b, "acme"); got.Matched != 1 || got.Missing != 1 ||
+			got.Extra != 1 || got.Different != 1 || got.Target.Count() != 4 {
 			t.Errorf("both proxies together saw %+v", got.Counts)
 		}
-		if refusal := wantRefusal(t, b.TryAdvance(tenants.SwitchRead, "acme", "beta"), "match-rate"); len(refusal.Tenants) != 1 || !strings.HasPrefix(refusal.Reason, "25%") {
+		if refusal := wantRefusal(t, b.TryAdvance(tenants.SwitchRead, "acme", "beta"),
+			"match-rate"); len(refusal.Tenants) != 1 || !strings.HasPrefix(refusal.Reason, "25%") {
 			t.Errorf("the refusal is %v", refusal)
 		}
 
@@ -85,47 +87,51 @@ func TestAWriteBetweenTheShadowsReadsIsNoMismatch(t *testing.T) {
 }
 
 func TestTheFirstThousandReadsAreComparedAndThenTheSample(t *testing.T) {
-	testbed.Run(t, testbed.Options{Configure: func(c *config.Config) { c.Shadow.Sample = 0 }}, func(t *testing.T, b *testbed.Bed) {
-		keys := b.Fill(1, 1, "acme")
-		app := b.App("app")
-		b.Migrate(tenants.Verify, "acme")
-		for range 1200 {
-			b.Get(app, keys[0])
-		}
-		if got := tally(b, "acme").Compared(); got != 1000 {
-			t.Errorf("%d of 1,200 reads were compared", got)
-		}
-	})
+	testbed.Run(t, testbed.Options{Configure: func(c *config.Config) { c.Shadow.Sample = 0 }},
+		func(t *testing.T, b *testbed.Bed) {
+			keys := b.Fill(1, 1, "acme")
+			app := b.App("app")
+			b.Migrate(tenants.Verify, "acme")
+			for range 1200 {
+				b.Get(app, keys[0])
+			}
+			if got := tally(b, "acme").Compared(); got != 1000 {
+				t.Errorf("%d of 1,200 reads were compared", got)
+			}
+		})
 }
 
 func TestASlowOrFailingTargetShutsItsGatesButDelaysNoRead(t *testing.T) {
-	testbed.Run(t, testbed.Options{Configure: func(c *config.Config) { c.Gates.MaxLatencyRatio = 2 }}, func(t *testing.T, b *testbed.Bed) {
-		keys := b.Fill(1, 1, "slow", "failing")
-		app := b.App("app")
-		b.Migrate(tenants.Verify, "slow", "failing")
-		b.Sweep("slow", "failing")
-		b.Server.Inject(emulator.Fault{Match: emulator.Match{Table: testbed.Source}, Latency: 2 * time.Millisecond})
-		b.Server.Inject(emulator.Fault{Match: emulator.Match{Table: testbed.Target}, Latency: 10 * time.Millisecond})
-		began := time.Now()
-		for range 50 {
-			b.Get(app, keys[0])
-		}
-		if took := time.Since(began); took != 100*time.Millisecond {
-			t.Errorf("50 reads took %v of virtual time", took)
-		}
-		tally(b, "slow")
-		wantRefusal(t, b.TryAdvance(tenants.SwitchRead, "slow"), "latency")
-		_, err := b.Driver().Advance(b.Ctx, cutover.Move{Tenants: []string{"slow"}, To: tenants.SwitchRead, Overrides: []string{"latency"}, Reason: "known"})
-		b.Must(err)
+	testbed.Run(t, testbed.Options{Configure: func(c *config.Config) { c.Gates.MaxLatencyRatio = 2 }},
+		func(t *testing.T, b *testbed.Bed) {
+			keys := b.Fill(1, 1, "slow", "failing")
+			app := b.App("app")
+			b.Migrate(tenants.Verify, "slow", "failing")
+			b.Sweep("slow", "failing")
+			b.Server.Inject(emulator.Fault{Match: emulator.Match{Table: testbed.Source}, Latency: 2 * time.Millisecond})
+			b.Server.Inject(emulator.Fault{Match: emulator.Match{Table: testbed.Target}, Latency: 10 * time.Millisecond})
+			began := time.Now()
+			for range 50 {
+				b.Get(app, keys[0])
+			}
+			if took := time.Since(began); took != 100*time.Millisecond {
+				t.Errorf("50 reads took %v of virtual time", took)
+			}
+			tally(b, "slow")
+			wantRefusal(t, b.TryAdvance(tenants.SwitchRead, "slow"), "latency")
+			_, err := b.Driver().Advance(b.Ctx, cutover.Move{
+				Tenants: []string{"slow"}, To: tenants.SwitchRead, Overrides: []string{"latency"}, Reason: "known",
+			})
+			b.Must(err)
 
-		heal := b.Server.Inject(emulator.Fault{Match: emulator.Match{Table: testbed.Target}, Err: errDown})
-		b.Get(app, keys[1])
-		if got := tally(b, "failing"); got.Errors != 1 {
-			t.Errorf("the failed comparison gave %+v", got.Counts)
-		}
-		heal()
-		wantRefusal(t, b.TryAdvance(tenants.SwitchRead, "failing"), "match-rate")
-		b.Sweep("failing")
-		b.Advance(tenants.SwitchRead, "failing")
-	})
+			heal := b.Server.Inject(emulator.Fault{Match: emulator.Match{Table: testbed.Target}, Err: errDown})
+			b.Get(app, keys[1])
+			if got := tally(b, "failing"); got.Errors != 1 {
+				t.Errorf("the failed comparison gave %+v", got.Counts)
+			}
+			heal()
+			wantRefusal(t, b.TryAdvance(tenants.SwitchRead, "failing"), "match-rate")
+			b.Sweep("failing")
+			b.Advance(tenants.SwitchRead, "failing")
+		})
 }

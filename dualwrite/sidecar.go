@@ -91,12 +91,15 @@ func (s Sidecar) check(cfgs []config.Config) error {
 		return fmt.Errorf("listen address %q is neither host:port nor unix:PATH", s.Listen)
 	}
 	if !isLoopback(host) && s.TLS == nil {
-		return fmt.Errorf("listen address %q is not loopback: use 127.0.0.1:%s or a Unix socket, or give TLS with client certificates", s.Listen, port)
+		return fmt.Errorf("listen address %q is not loopback: "+
+			"use 127.0.0.1:%s or a Unix socket, or give TLS with client certificates", s.Listen, port)
 	}
 	for _, cfg := range cfgs {
 		for _, t := range []config.Table{cfg.Source, cfg.Target, cfg.Control} {
-			if h, p, err := net.SplitHostPort(bt.EmulatorAddr(t)); err == nil && p == port && (h == host || isLoopback(h)) && t.Table != "" {
-				return fmt.Errorf("the sidecar would dial itself at %s for table %q: set BIGTABLE_EMULATOR_HOST for the application only", s.Listen, t.Table)
+			if h, p, err := net.SplitHostPort(bt.EmulatorAddr(t)); err == nil &&
+				p == port && (h == host || isLoopback(h)) && t.Table != "" {
+				return fmt.Errorf("the sidecar would dial itself at %s for table %q: "+
+					"set BIGTABLE_EMULATOR_HOST for the application only", s.Listen, t.Table)
 			}
 		}
 	}

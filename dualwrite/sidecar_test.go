@@ -64,7 +64,9 @@ func dial(b *testbed.Bed, target string, creds credentials.TransportCredentials)
 
 func stockClient(b *testbed.Bed, conn *grpc.ClientConn) *bigtable.Client {
 	client, err := bigtable.NewClientWithConfig(b.Ctx, "demo", "demo",
-		bigtable.ClientConfig{MetricsProvider: bigtable.NoopMetricsProvider{}, DisableDirectAccess: true, DisableSession: true},
+		bigtable.ClientConfig{
+			MetricsProvider: bigtable.NoopMetricsProvider{}, DisableDirectAccess: true, DisableSession: true,
+		},
 		option.WithGRPCConn(conn), option.WithoutAuthentication())
 	b.Must(err)
 	return client
@@ -78,14 +80,16 @@ func TestTheSidecarServesAWholeMigration(t *testing.T) {
 	for _, listen := range []string{"127.0.0.1:0", "unix:" + filepath.Join(t.TempDir(), "s")} {
 		conn := dial(b, sidecar(b, dualwrite.Sidecar{Listen: listen}, b.Config), insecure.NewCredentials())
 		tables = append(tables, stockClient(b, conn).Open(testbed.Source))
-		if res, err := healthpb.NewHealthClient(conn).Check(b.Ctx, &healthpb.HealthCheckRequest{}); res.GetStatus() != healthpb.HealthCheckResponse_SERVING {
+		if res, err := healthpb.NewHealthClient(conn).Check(b.Ctx,
+			&healthpb.HealthCheckRequest{}); res.GetStatus() != healthpb.HealthCheckResponse_SERVING {
 			t.Fatalf("the health check gave %v, %v", res, err)
 		}
 	}
 	load := testbed.StartWorkload(3, []string{"acme#z#p1", "acme#z#p2", "acme#y#p1"}, 10*time.Millisecond, tables...)
 	for _, stage := range tenants.Stages()[:5] {
 		b.Migrate(stage, "acme")
-		if got := b.Dump(tables[0], bigtable.InfiniteRange(""), bigtable.RowFilter(bigtable.RowKeyFilter(".*#u.*"))); !slices.Equal(got, want) {
+		if got := b.Dump(tables[0], bigtable.InfiniteRange(""),
+			bigtable.RowFilter(bigtable.RowKeyFilter(".*#u.*"))); !slices.Equal(got, want) {
 			t.Errorf("%s: a scan of the table gave %d rows, want %d", stage, len(got), len(want))
 		}
 	}
@@ -111,12 +115,15 @@ func (s spy) Invoke(ctx context.Context, method string, req, reply any, opts ...
 }
 
 func TestRoutingHeadersAreRebuiltAndCredentialsDropped(t *testing.T) {
-	b := testbed.Listen(t, testbed.Options{Configure: func(c *config.Config) { c.Source.AppProfile, c.Target.AppProfile = "single", "other" }})
+	b := testbed.Listen(t, testbed.Options{Configure: func(c *config.Config) {
+		c.Source.AppProfile, c.Target.AppProfile = "single", "other"
+	}})
 	cfg, seen := b.Config, make(chan metadata.MD, 8)
 	cfg.Dial = func(context.Context, config.Table) (grpc.ClientConnInterface, error) {
 		return spy{b.Server.Conn("app"), seen}, nil
 	}
-	client := pb.NewBigtableClient(dial(b, sidecar(b, dualwrite.Sidecar{Listen: "localhost:0"}, cfg), insecure.NewCredentials()))
+	client := pb.NewBigtableClient(dial(b,
+		sidecar(b, dualwrite.Sidecar{Listen: "localhost:0"}, cfg), insecure.NewCredentials()))
 	write := func(want ...string) {
 		t.Helper()
 		ctx := metadata.AppendToOutgoingContext(b.Ctx, "authorization", "Bearer secret", "x-goog-cbt-cookie-routing", "c")
@@ -128,7 +135,8 @@ func TestRoutingHeadersAreRebuiltAndCredentialsDropped(t *testing.T) {
 		for ; len(want) > 0; want = want[2:] {
 			md := <-seen
 			params := "table_name=projects%2Fdemo%2Finstances%2Fdemo%2Ftables%2F" + want[0] + "&app_profile_id=" + want[1]
-			if len(md) != 4 || md["x-goog-request-params"][0] != params || md["profile"][0] != want[1] || md["bigtable-features"] == nil {
+			if len(md) != 4 || md["x-goog-request-params"][0] != params ||
+				md["profile"][0] != want[1] || md["bigtable-features"] == nil {
 				t.Errorf("the call to %s carried %v", want[0], md)
 			}
 		}
@@ -144,11 +152,16 @@ func TestTheSidecarGuardsTheMigrationsTables(t *testing.T) {
 	admin, source := adminpb.NewBigtableTableAdminClient(conn), b.Config.Source
 	_, err := admin.GetTable(b.Ctx, &adminpb.GetTableRequest{Name: source.Name()})
 	b.Must(err)
-	_, err = admin.CreateTable(b.Ctx, &adminpb.CreateTableRequest{Parent: source.InstanceName(), TableId: "scratch", Table: &adminpb.Table{}})
+	_, err = admin.CreateTable(b.Ctx, &adminpb.CreateTableRequest{
+		Parent: source.InstanceName(), TableId: "scratch", Table: &adminpb.Table{},
+	})
 	b.Must(err)
-	_, drop := admin.DropRowRange(b.Ctx, &adminpb.DropRowRangeRequest{Name: source.Name(), Target: &adminpb.DropRowRangeRequest_RowKeyPrefix{RowKeyPrefix: []byte("a")}})
+	_, drop := admin.DropRowRange(b.Ctx, &adminpb.DropRowRangeRequest{
+		Name: source.Name(), Target: &adminpb.DropRowRangeRequest_RowKeyPrefix{RowKeyPrefix: []byte("a")},
+	})
 	_, remove := admin.DeleteTable(b.Ctx, &adminpb.DeleteTableRequest{Name: b.Config.Control.Name()})
-	stream, err := pb.NewBigtableClient(conn).ReadChangeStream(b.Ctx, &pb.ReadChangeStreamRequest{TableName: source.Name()})
+	stream, err := pb.NewBigtableClient(conn).ReadChangeStream(b.Ctx,
+		&pb.ReadChangeStreamRequest{TableName: source.Name()})
 	b.Must(err)
 	_, follow := stream.Recv()
 	for _, err := range []error{drop, remove, follow} {
@@ -166,7 +179,8 @@ func TestTheSidecarRefusesUnsafeAddresses(t *testing.T) {
 		"dial itself":         {Listen: strings.Replace(b.Server.Addr(), "127.0.0.1", "localhost", 1)},
 		"neither":             {Listen: "8086"},
 	} {
-		if err := dualwrite.RunSidecar(b.Ctx, s, b.Config); !errors.Is(err, config.ErrInvalid) || !strings.Contains(err.Error(), cause) {
+		if err := dualwrite.RunSidecar(b.Ctx, s, b.Config); !errors.Is(err, config.ErrInvalid) ||
+			!strings.Contains(err.Error(), cause) {
 			t.Errorf("%q gave %v, want an error that says %q", s.Listen, err, cause)
 		}
 	}
@@ -186,9 +200,12 @@ func TestTheSidecarAdmitsOnlyClientsWithACertificate(t *testing.T) {
 	b.Must(err)
 	pool, certs := x509.NewCertPool(), []tls.Certificate{{Certificate: [][]byte{der}, PrivateKey: private}}
 	pool.AddCert(parsed)
-	addr := sidecar(b, dualwrite.Sidecar{Listen: "127.0.0.1:0", TLS: &tls.Config{Certificates: certs, ClientCAs: pool, ClientAuth: tls.RequireAndVerifyClientCert}}, b.Config)
+	addr := sidecar(b, dualwrite.Sidecar{Listen: "127.0.0.1:0", TLS: &tls.Config{
+		Certificates: certs, ClientCAs: pool, ClientAuth: tls.RequireAndVerifyClientCert,
+	}}, b.Config)
 
-	b.Set(stockClient(b, dial(b, addr, credentials.NewTLS(&tls.Config{RootCAs: pool, Certificates: certs}))).Open(testbed.Source), key, "v")
+	b.Set(stockClient(b,
+		dial(b, addr, credentials.NewTLS(&tls.Config{RootCAs: pool, Certificates: certs}))).Open(testbed.Source), key, "v")
 	anonymous := healthpb.NewHealthClient(dial(b, addr, credentials.NewTLS(&tls.Config{RootCAs: pool})))
 	if _, err := anonymous.Check(b.Ctx, &healthpb.HealthCheckRequest{}); err == nil {
 		t.Error("a client without a certificate was served")

@@ -64,7 +64,8 @@ func combiner(family string, aggregate *adminpb.Type_Aggregate) (func(old, input
 	case *adminpb.Type_Aggregate_Max_:
 		return func(old, input int64) int64 { return max(old, input) }, nil
 	}
-	return nil, status.Errorf(codes.Unimplemented, "column family %q: the emulator implements only sum, min and max aggregates", family)
+	return nil, status.Errorf(codes.Unimplemented,
+		"column family %q: the emulator implements only sum, min and max aggregates", family)
 }
 
 // checkAggregateType requires the input that a sum, min or max works on.
@@ -154,7 +155,8 @@ func checkIdempotency(id *btpb.Idempotency) error {
 		return invalid("an idempotency token needs at least %d bytes", minTokenBytes)
 	}
 	if start := id.GetStartTime(); start.GetSeconds() != 0 && time.Since(start.AsTime()) > idempotencyWindow {
-		return status.Errorf(codes.FailedPrecondition, "the first attempt was more than %v ago, so its idempotency token has expired", idempotencyWindow)
+		return status.Errorf(codes.FailedPrecondition,
+			"the first attempt was more than %v ago, so its idempotency token has expired", idempotencyWindow)
 	}
 	return nil
 }

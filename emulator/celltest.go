@@ -19,7 +19,8 @@ func compileCellTest(f *btpb.RowFilter) (func(cell) bool, error) {
 	case *btpb.RowFilter_FamilyNameRegexFilter:
 		re, err := compileRegexp("family_name_regex_filter", []byte(kind.FamilyNameRegexFilter))
 		return func(c cell) bool { return re.MatchString(c.family) },
-			cmp.Or(err, require(!strings.Contains(kind.FamilyNameRegexFilter, ":"), "family_name_regex_filter must not contain ':'"))
+			cmp.Or(err, require(!strings.Contains(kind.FamilyNameRegexFilter, ":"),
+				"family_name_regex_filter must not contain ':'"))
 	case *btpb.RowFilter_ColumnQualifierRegexFilter:
 		re, err := compileRegexp("column_qualifier_regex_filter", kind.ColumnQualifierRegexFilter)
 		return func(c cell) bool { return re.Match(c.qualifier) }, err
@@ -37,7 +38,8 @@ func compileCellTest(f *btpb.RowFilter) (func(cell) bool, error) {
 		return func(c cell) bool { return inTimeRange(kind.TimestampRangeFilter, c.timestamp) }, nil
 	case *btpb.RowFilter_ValueBitmaskFilter:
 		mask := kind.ValueBitmaskFilter.GetMask()
-		return func(c cell) bool { return hasBits(c.value, mask) }, require(len(mask) > 0, "value_bitmask_filter needs a mask")
+		return func(c cell) bool { return hasBits(c.value, mask) },
+			require(len(mask) > 0, "value_bitmask_filter needs a mask")
 	}
 	return nil, status.Errorf(codes.Unimplemented, "the emulator does not implement the filter %T", f.GetFilter())
 }

@@ -81,10 +81,15 @@ func (s *Server) clientOptions() ([]option.ClientOption, error) {
 // The stock clients accept only the concrete type.
 func divertTo(conn grpc.ClientConnInterface) []grpc.DialOption {
 	return []grpc.DialOption{
-		grpc.WithUnaryInterceptor(func(ctx context.Context, method string, req, reply any, _ *grpc.ClientConn, _ grpc.UnaryInvoker, opts ...grpc.CallOption) error {
+		grpc.WithUnaryInterceptor(func(
+			ctx context.Context, method string, req, reply any, _ *grpc.ClientConn, _ grpc.UnaryInvoker, opts ...grpc.CallOption,
+		) error {
 			return conn.Invoke(ctx, method, req, reply, opts...)
 		}),
-		grpc.WithStreamInterceptor(func(ctx context.Context, desc *grpc.StreamDesc, _ *grpc.ClientConn, method string, _ grpc.Streamer, opts ...grpc.CallOption) (grpc.ClientStream, error) {
+		grpc.WithStreamInterceptor(func(
+			ctx context.Context, desc *grpc.StreamDesc, _ *grpc.ClientConn,
+			method string, _ grpc.Streamer, opts ...grpc.CallOption,
+		) (grpc.ClientStream, error) {
 			return conn.NewStream(ctx, desc, method, opts...)
 		}),
 	}

@@ -208,7 +208,8 @@ func transfer(from encoding.CodecV2, src any, to encoding.CodecV2, dst any) (int
 	defer data.Free()
 	size := data.Len()
 	if size > maxMessageBytes {
-		return 0, status.Errorf(codes.ResourceExhausted, "message of %d bytes is larger than the limit of %d", size, maxMessageBytes)
+		return 0, status.Errorf(codes.ResourceExhausted, "message of %d bytes is larger than the limit of %d",
+			size, maxMessageBytes)
 	}
 	if err := to.Unmarshal(data, dst); err != nil {
 		return 0, status.Errorf(codes.Internal, "emulator: unmarshal: %v", err)

@@ -40,7 +40,9 @@ type outcome struct {
 }
 
 // begin starts a call, and does not block. Faults are chosen here, in order of arrival.
-func (s *Server) begin(ctx context.Context, m *method, caller string, md metadata.MD, req proto.Message, size int) *exchange {
+func (s *Server) begin(
+	ctx context.Context, m *method, caller string, md metadata.MD, req proto.Message, size int,
+) *exchange {
 	if names := md[CallerHeader]; caller == "" && len(names) > 0 {
 		caller = names[0]
 	}

@@ -36,7 +36,8 @@ func TestFaultsMatch(t *testing.T) {
 		}})
 		f.ok(f.once(f.ctx, "good", "v"))
 		f.fails(codes.PermissionDenied, f.once(f.ctx, "bad", "v"))
-		f.fails(codes.PermissionDenied, f.table.Apply(metadata.AppendToOutgoingContext(f.ctx, emulator.CallerHeader, "raw"), "bad", sets("a q 0 v")))
+		f.fails(codes.PermissionDenied,
+			f.table.Apply(metadata.AppendToOutgoingContext(f.ctx, emulator.CallerHeader, "raw"), "bad", sets("a q 0 v")))
 		f.equal(f.row("bad"), "")
 		f.put("bad", "a q 0 v")
 		remove()
@@ -128,7 +129,8 @@ func TestIntercept(t *testing.T) {
 	inBubble(t, func(f *fixture) {
 		var seen []any
 		remove := f.Intercept(func(c emulator.Call) emulator.Fault {
-			seen = append(seen, c.Table, c.Method, c.Caller, time.Until(c.Deadline), proto.Equal(c.Request, setRequest("k", "v")))
+			seen = append(seen, c.Table, c.Method,
+				c.Caller, time.Until(c.Deadline), proto.Equal(c.Request, setRequest("k", "v")))
 			return emulator.Fault{Err: errDenied}
 		})
 		ctx, cancel := context.WithTimeout(f.ctx, time.Second)

@@ -73,7 +73,8 @@ func (c *compiler) compile(f *btpb.RowFilter) (filter, error) {
 	case *btpb.RowFilter_Condition_:
 		return c.condition(kind.Condition)
 	case *btpb.RowFilter_Sink:
-		return toSink, cmp.Or(require(kind.Sink, "sink must be true if set"), require(c.conditions == 0, "a condition cannot contain a sink"))
+		return toSink, cmp.Or(require(kind.Sink, "sink must be true if set"),
+			require(c.conditions == 0, "a condition cannot contain a sink"))
 	case *btpb.RowFilter_PassAllFilter:
 		return passAll, require(kind.PassAllFilter, "pass_all_filter must be true if set")
 	case *btpb.RowFilter_BlockAllFilter:
@@ -84,22 +85,28 @@ func (c *compiler) compile(f *btpb.RowFilter) (filter, error) {
 			cmp.Or(err, require(len(kind.RowKeyRegexFilter) > 0, "row_key_regex_filter must not be empty"))
 	case *btpb.RowFilter_RowSampleFilter:
 		p := kind.RowSampleFilter
-		return keepRows(func([]byte) bool { return rand.Float64() < p }), require(p > 0 && p < 1, "row_sample_filter must be between 0 and 1")
+		return keepRows(func([]byte) bool { return rand.Float64() < p }),
+			require(p > 0 && p < 1, "row_sample_filter must be between 0 and 1")
 	case *btpb.RowFilter_CellsPerRowOffsetFilter:
 		n := int(kind.CellsPerRowOffsetFilter)
-		return func(r row, _ *[]cell) []cell { return r.cells[min(n, len(r.cells)):] }, require(n >= 0, "cells_per_row_offset_filter must not be negative")
+		return func(r row, _ *[]cell) []cell { return r.cells[min(n, len(r.cells)):] },
+			require(n >= 0, "cells_per_row_offset_filter must not be negative")
 	case *btpb.RowFilter_CellsPerRowLimitFilter:
 		n := int(kind.CellsPerRowLimitFilter)
-		return func(r row, _ *[]cell) []cell { return r.cells[:min(n, len(r.cells))] }, require(n > 0, "cells_per_row_limit_filter must be positive")
+		return func(r row, _ *[]cell) []cell { return r.cells[:min(n, len(r.cells))] },
+			require(n > 0, "cells_per_row_limit_filter must be positive")
 	case *btpb.RowFilter_CellsPerColumnLimitFilter:
 		n := int(kind.CellsPerColumnLimitFilter)
-		return keepCells(func(_ cell, version int) bool { return version < n }), require(n > 0, "cells_per_column_limit_filter must be positive")
+		return keepCells(func(_ cell, version int) bool { return version < n }),
+			require(n > 0, "cells_per_column_limit_filter must be positive")
 	case *btpb.RowFilter_StripValueTransformer:
-		return transform(func(c *cell) { c.value = nil }), require(kind.StripValueTransformer, "strip_value_transformer must be true if set")
+		return transform(func(c *cell) { c.value = nil }),
+			require(kind.StripValueTransformer, "strip_value_transformer must be true if set")
 	case *btpb.RowFilter_ApplyLabelTransformer:
 		c.labels++
 		labels := []string{kind.ApplyLabelTransformer}
-		return transform(func(c *cell) { c.labels = labels }), require(validLabel.MatchString(labels[0]), "a label must be 1 to 15 of a-z, 0-9 and -")
+		return transform(func(c *cell) { c.labels = labels }),
+			require(validLabel.MatchString(labels[0]), "a label must be 1 to 15 of a-z, 0-9 and -")
 	}
 	test, err := compileCellTest(f)
 	return keepCells(func(c cell, _ int) bool { return test(c) }), err

@@ -12,7 +12,9 @@ import (
 var sink = bt.InternalRawProtoFilter(&btpb.RowFilter{Filter: &btpb.RowFilter_Sink{Sink: true}})
 
 func bitmask(mask string) bt.Filter {
-	return bt.InternalRawProtoFilter(&btpb.RowFilter{Filter: &btpb.RowFilter_ValueBitmaskFilter{ValueBitmaskFilter: &btpb.ValueBitmask{Mask: []byte(mask)}}})
+	return bt.InternalRawProtoFilter(&btpb.RowFilter{
+		Filter: &btpb.RowFilter_ValueBitmaskFilter{ValueBitmaskFilter: &btpb.ValueBitmask{Mask: []byte(mask)}},
+	})
 }
 
 func nested(depth int) bt.Filter {
@@ -45,7 +47,8 @@ func TestFilters(t *testing.T) {
 		{bt.ChainFilters(bt.FamilyFilter("b"), bt.LabelFilter("l"), bt.StripValueFilter()), "b:p@1=[l]"},
 		{bt.ChainFilters(bt.InterleaveFilters(bt.FamilyFilter("b"), bt.ColumnFilter("q"), bt.ValueFilter("33")),
 			bt.CellsPerRowLimitFilter(3)), "a:q@1=33 a:q@1=33 b:p@1=4"},
-		{bt.ChainFilters(bt.FamilyFilter("a"), bt.InterleaveFilters(bt.PassAllFilter(), bt.ChainFilters(bt.ValueFilter("1"), bt.LabelFilter("l"), sink)), bt.ColumnFilter("q")), "a:p@1=1[l] a:q@1=33"},
+		{bt.ChainFilters(bt.FamilyFilter("a"), bt.InterleaveFilters(bt.PassAllFilter(),
+			bt.ChainFilters(bt.ValueFilter("1"), bt.LabelFilter("l"), sink)), bt.ColumnFilter("q")), "a:p@1=1[l] a:q@1=33"},
 		{bt.ConditionFilter(bt.ValueFilter("4"), bt.ColumnFilter("q"), nil), "a:q@1=33"},
 		{bt.ConditionFilter(bt.ValueFilter("5"), bt.ColumnFilter("q"), nil), ""},
 		{bt.ConditionFilter(bt.ValueFilter("5"), nil, bt.FamilyFilter("b")), "b:p@1=4"},
@@ -72,7 +75,8 @@ func TestRegexpsMatchRawBytes(t *testing.T) {
 func TestBadFiltersAreRefusedOnAnEmptyTable(t *testing.T) {
 	f := inMemory(t)
 	for _, bad := range []bt.Filter{
-		bt.ValueFilter("("), bt.ValueFilter("a)|(b"), bt.ValueFilter(strings.Repeat("x", 20_481)), bt.FamilyFilter("a:"), bt.RowKeyFilter(""),
+		bt.ValueFilter("("), bt.ValueFilter("a)|(b"),
+		bt.ValueFilter(strings.Repeat("x", 20_481)), bt.FamilyFilter("a:"), bt.RowKeyFilter(""),
 		bt.LatestNFilter(0), bt.CellsPerRowLimitFilter(0), bt.CellsPerRowOffsetFilter(-1), bt.RowSampleFilter(1), bitmask(""),
 		bt.LabelFilter("Upper"), bt.ChainFilters(bt.LabelFilter("a"), bt.LabelFilter("b")),
 		bt.ChainFilters(bt.PassAllFilter()), bt.InterleaveFilters(), bt.ConditionFilter(sink, nil, nil), nested(20),

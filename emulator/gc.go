@@ -54,7 +54,9 @@ func expired(rule *adminpb.GcRule, version int, age int64) bool {
 		return slices.ContainsFunc(rule.Union.GetRules(), func(r *adminpb.GcRule) bool { return expired(r, version, age) })
 	case *adminpb.GcRule_Intersection_:
 		rules := rule.Intersection.GetRules()
-		return len(rules) > 0 && !slices.ContainsFunc(rules, func(r *adminpb.GcRule) bool { return !expired(r, version, age) })
+		return len(rules) > 0 && !slices.ContainsFunc(rules, func(r *adminpb.GcRule) bool {
+			return !expired(r, version, age)
+		})
 	}
 	return false
 }

@@ -144,7 +144,9 @@ func (f *fixture) keys(set bigtable.RowSet, opts ...bigtable.ReadOption) (keys [
 
 func setRequest(key, value string) *btpb.MutateRowRequest {
 	return &btpb.MutateRowRequest{TableName: tableName, RowKey: []byte(key), Mutations: []*btpb.Mutation{{
-		Mutation: &btpb.Mutation_SetCell_{SetCell: &btpb.Mutation_SetCell{FamilyName: "a", ColumnQualifier: []byte("q"), Value: []byte(value)}},
+		Mutation: &btpb.Mutation_SetCell_{
+			SetCell: &btpb.Mutation_SetCell{FamilyName: "a", ColumnQualifier: []byte("q"), Value: []byte(value)},
+		},
 	}}}
 }
 

@@ -21,7 +21,9 @@ func (s *Server) Hold(m Match) *Hold { return s.addHold(m, false) }
 func (s *Server) HoldReply(m Match) *Hold { return s.addHold(m, true) }
 
 func (s *Server) addHold(m Match, reply bool) *Hold {
-	h := &Hold{match: m, reply: reply, arrived: make(chan struct{}), released: make(chan struct{}), done: make(chan struct{})}
+	h := &Hold{
+		match: m, reply: reply, arrived: make(chan struct{}), released: make(chan struct{}), done: make(chan struct{}),
+	}
 	h.release = sync.OnceFunc(func() { close(h.released) })
 	s.rules.addHold(h)
 	return h

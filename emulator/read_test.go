@@ -47,13 +47,16 @@ func TestReadLimits(t *testing.T) {
 		{RowsLimit: -1},
 		{Rows: &btpb.RowSet{RowKeys: slices.Repeat([][]byte{make([]byte, 4096)}, 128)}},
 		{Rows: &btpb.RowSet{RowRanges: []*btpb.RowRange{{
-			StartKey: &btpb.RowRange_StartKeyClosed{StartKeyClosed: []byte("b")}, EndKey: &btpb.RowRange_EndKeyOpen{EndKeyOpen: []byte("a")},
+			StartKey: &btpb.RowRange_StartKeyClosed{StartKeyClosed: []byte("b")}, EndKey: &btpb.RowRange_EndKeyOpen{
+				EndKeyOpen: []byte("a"),
+			},
 		}}}},
 	} {
 		req.TableName = tableName
 		f.fails(codes.InvalidArgument, errOf(drain(f.raw.ReadRows(f.ctx, req))))
 	}
-	f.fails(codes.Unimplemented, errOf(drain(f.raw.ReadRows(f.ctx, &btpb.ReadRowsRequest{TableName: tableName, Reversed: true}))))
+	f.fails(codes.Unimplemented,
+		errOf(drain(f.raw.ReadRows(f.ctx, &btpb.ReadRowsRequest{TableName: tableName, Reversed: true}))))
 }
 
 func TestRowsArriveInPieces(t *testing.T) {
@@ -63,7 +66,8 @@ func TestRowsArriveInPieces(t *testing.T) {
 		f.ok(err)
 		var got [][]any
 		for _, c := range msgs[0].Chunks {
-			got = append(got, []any{string(c.RowKey), c.FamilyName.GetValue(), string(c.Qualifier.GetValue()), len(c.Value), int(c.ValueSize), c.GetCommitRow()})
+			got = append(got, []any{string(c.RowKey), c.FamilyName.GetValue(), string(
+				c.Qualifier.GetValue()), len(c.Value), int(c.ValueSize), c.GetCommitRow()})
 		}
 		f.equal(got, [][]any{
 			{"k", "b", "q", 1, 0, false},
@@ -106,7 +110,9 @@ func TestScansStream(t *testing.T) {
 func TestSampleRowKeys(t *testing.T) {
 	f := inMemory(t)
 	f.ok(f.admin.DeleteTable(f.ctx, "t"))
-	f.ok(f.admin.CreateTableFromConf(f.ctx, &bigtable.TableConf{TableID: "t", SplitKeys: []string{"z", rowKey(100)}, ColumnFamilies: map[string]bigtable.Family{"a": {}}}))
+	f.ok(f.admin.CreateTableFromConf(f.ctx, &bigtable.TableConf{
+		TableID: "t", SplitKeys: []string{"z", rowKey(100)}, ColumnFamilies: map[string]bigtable.Family{"a": {}},
+	}))
 	const rowBytes = 7 + 1 + 1 + 8 + 3
 	sample := func(r *btpb.RowRange) (got []any) {
 		msgs, err := drain(f.raw.SampleRowKeys(f.ctx, &btpb.SampleRowKeysRequest{TableName: tableName, RowRange: r}))
@@ -121,7 +127,9 @@ func TestSampleRowKeys(t *testing.T) {
 		f.equal(sample(nil), []any{rowKey(100), 100, rowKey(1100), 1100, rowKey(2100), 2100, "z", 2500, "", 2500})
 	}
 	f.equal(sample(&btpb.RowRange{
-		StartKey: &btpb.RowRange_StartKeyClosed{StartKeyClosed: []byte(rowKey(1000))}, EndKey: &btpb.RowRange_EndKeyOpen{EndKeyOpen: []byte(rowKey(2000))},
+		StartKey: &btpb.RowRange_StartKeyClosed{StartKeyClosed: []byte(rowKey(1000))}, EndKey: &btpb.RowRange_EndKeyOpen{
+			EndKeyOpen: []byte(rowKey(2000)),
+		},
 	}), []any{rowKey(1100), 100, rowKey(2000), 1000})
 
 	f.ok(f.admin.DropAllRows(f.ctx, "t"))

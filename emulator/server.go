@@ -103,7 +103,8 @@ func listenOnLoopback(addr string) (net.Listener, error) {
 		host = "127.0.0.1"
 	}
 	if ip, err := netip.ParseAddr(host); err != nil || !ip.IsLoopback() {
-		return nil, fmt.Errorf("refusing to listen on %q: there is no authentication, so the address must be loopback, such as 127.0.0.1:8086", addr)
+		return nil, fmt.Errorf("refusing to listen on %q: there is no authentication, "+
+			"so the address must be loopback, such as 127.0.0.1:8086", addr)
 	}
 	return net.Listen("tcp", net.JoinHostPort(host, port))
 }

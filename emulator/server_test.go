@@ -22,7 +22,8 @@ import (
 
 func TestListensOnlyOnLoopback(t *testing.T) {
 	for _, addr := range []string{":0", "0.0.0.0:0", "[::]:0"} {
-		if _, err := emulator.Start(emulator.Options{Listen: addr}); err == nil || !strings.Contains(err.Error(), "loopback") {
+		if _, err := emulator.Start(emulator.Options{Listen: addr}); err == nil ||
+			!strings.Contains(err.Error(), "loopback") {
 			t.Errorf("%s: got %v", addr, err)
 		}
 	}
@@ -33,7 +34,9 @@ func TestListensOnlyOnLoopback(t *testing.T) {
 
 func TestEveryRPCSurvivesAnEmptyRequest(t *testing.T) {
 	f := inMemory(t)
-	for _, service := range []grpc.ServiceDesc{btpb.Bigtable_ServiceDesc, adminpb.BigtableTableAdmin_ServiceDesc, adminpb.BigtableInstanceAdmin_ServiceDesc} {
+	for _, service := range []grpc.ServiceDesc{
+		btpb.Bigtable_ServiceDesc, adminpb.BigtableTableAdmin_ServiceDesc, adminpb.BigtableInstanceAdmin_ServiceDesc,
+	} {
 		var names []string
 		for _, m := range service.Methods {
 			names = append(names, m.MethodName)
@@ -46,7 +49,8 @@ func TestEveryRPCSurvivesAnEmptyRequest(t *testing.T) {
 			f.equal(err == nil, name == "PingAndWarm" || name == "ListTables" || name == "ListClusters")
 		}
 	}
-	f.fails(codes.Unimplemented, errOf(drain(f.raw.ReadChangeStream(f.ctx, &btpb.ReadChangeStreamRequest{TableName: tableName}))))
+	f.fails(codes.Unimplemented,
+		errOf(drain(f.raw.ReadChangeStream(f.ctx, &btpb.ReadChangeStreamRequest{TableName: tableName}))))
 }
 
 type bytesCodec struct{}
@@ -112,7 +116,9 @@ func TestStats(t *testing.T) {
 		f.keys(bigtable.InfiniteRange(""), bigtable.RowFilter(bigtable.RowKeyFilter(".*[12]")))
 		s := f.Stats("t")
 		f.equal(s.Calls, map[string]int{"CreateTable": 1, "ModifyColumnFamilies": 2, "MutateRows": 1, "ReadRows": 1})
-		f.equal([]int64{int64(s.RowsScanned), int64(s.RowsRead), s.RequestBytes / 1000, s.ResponseBytes / 1000}, []int64{10, 2, 10, 2})
+		f.equal([]int64{int64(s.RowsScanned), int64(s.RowsRead), s.RequestBytes / 1000, s.ResponseBytes / 1000}, []int64{
+			10, 2, 10, 2,
+		})
 		f.equal(len(f.Stats("other").Calls), 0)
 		f.equal(f.Stats(""), s)
 	})

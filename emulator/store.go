@@ -32,7 +32,8 @@ func newStore() (store, error) {
 		return &btpb.PingAndWarmResponse{}, nil
 	}
 	listener := bufconn.Listen(4 << 10)
-	server, err := bttest.NewServerWithListener(listener, grpc.UnaryInterceptor(capture), grpc.ReadBufferSize(0), grpc.WriteBufferSize(0))
+	server, err := bttest.NewServerWithListener(listener,
+		grpc.UnaryInterceptor(capture), grpc.ReadBufferSize(0), grpc.WriteBufferSize(0))
 	if err != nil {
 		return nil, err
 	}

@@ -292,7 +292,8 @@ func deletes(m *btpb.Mutation, c cell) bool {
 		return m.DeleteFromFamily.GetFamilyName() == c.family
 	case *btpb.Mutation_DeleteFromColumn_:
 		del := m.DeleteFromColumn
-		return c.sameColumn(cell{family: del.GetFamilyName(), qualifier: del.GetColumnQualifier()}) && inTimeRange(del.GetTimeRange(), c.timestamp)
+		return c.sameColumn(cell{family: del.GetFamilyName(), qualifier: del.GetColumnQualifier()}) &&
+			inTimeRange(del.GetTimeRange(), c.timestamp)
 	}
 	return false
 }
@@ -303,7 +304,10 @@ func inTimeRange(r *btpb.TimestampRange, timestamp int64) bool {
 }
 
 func cellOf(set *btpb.Mutation_SetCell) cell {
-	return cell{family: set.GetFamilyName(), qualifier: set.GetColumnQualifier(), timestamp: set.GetTimestampMicros(), value: set.GetValue()}
+	return cell{
+		family: set.GetFamilyName(), qualifier: set.GetColumnQualifier(),
+		timestamp: set.GetTimestampMicros(), value: set.GetValue(),
+	}
 }
 
 func setCell(c cell) *btpb.Mutation {

@@ -141,7 +141,8 @@ func (t *table) modify(r row, rule *btpb.ReadModifyWriteRule, now int64) (cell, 
 		sum := op.IncrementAmount
 		if exists {
 			if len(c.value) != 8 {
-				return c, status.Errorf(codes.FailedPrecondition, "cannot increment a value of %d bytes: it must be a 64-bit big-endian integer", len(c.value))
+				return c, status.Errorf(codes.FailedPrecondition,
+					"cannot increment a value of %d bytes: it must be a 64-bit big-endian integer", len(c.value))
 			}
 			sum += decodeInt(c.value)
 		}

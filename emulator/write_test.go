@@ -37,7 +37,8 @@ func TestFailedWritesChangeNothing(t *testing.T) {
 func TestBulkStatusIsPerEntry(t *testing.T) {
 	onBothTransports(t, func(f *fixture) {
 		good := sets("a q 1 x")
-		errs, err := f.table.ApplyBulk(f.ctx, []string{"1", "2", "", "4"}, []*bigtable.Mutation{good, sets("a q 1 x", "nope q 1 x"), good, sets()})
+		errs, err := f.table.ApplyBulk(f.ctx, []string{"1", "2", "", "4"},
+			[]*bigtable.Mutation{good, sets("a q 1 x", "nope q 1 x"), good, sets()})
 		f.ok(err)
 		for i, code := range []codes.Code{codes.OK, codes.NotFound, codes.InvalidArgument, codes.InvalidArgument} {
 			f.fails(code, errs[i])
@@ -67,7 +68,9 @@ func TestWriteLimits(t *testing.T) {
 	req.Mutations = slices.Repeat(req.Mutations, 100_001)
 	f.fails(codes.InvalidArgument, errOf(f.raw.MutateRow(f.ctx, req)))
 	half := &btpb.MutateRowsRequest_Entry{RowKey: req.RowKey, Mutations: req.Mutations[:50_001]}
-	f.fails(codes.InvalidArgument, errOf(drain(f.raw.MutateRows(f.ctx, &btpb.MutateRowsRequest{TableName: tableName, Entries: []*btpb.MutateRowsRequest_Entry{half, half}}))))
+	f.fails(codes.InvalidArgument, errOf(drain(f.raw.MutateRows(f.ctx, &btpb.MutateRowsRequest{
+		TableName: tableName, Entries: []*btpb.MutateRowsRequest_Entry{half, half},
+	}))))
 }
 
 func TestCellRowAndMessageLimits(t *testing.T) {
@@ -156,7 +159,9 @@ func TestConditionalAndReadModifyWrite(t *testing.T) {
 }
 
 func (f *fixture) addAggregate(name string, a bigtable.Aggregator) {
-	f.ok(f.admin.CreateColumnFamilyWithConfig(f.ctx, "t", name, bigtable.Family{ValueType: bigtable.AggregateType{Input: bigtable.Int64Type{}, Aggregator: a}}))
+	f.ok(f.admin.CreateColumnFamilyWithConfig(f.ctx, "t", name, bigtable.Family{
+		ValueType: bigtable.AggregateType{Input: bigtable.Int64Type{}, Aggregator: a},
+	}))
 }
 
 // integer returns the first cell of a family.
@@ -168,7 +173,9 @@ func (f *fixture) integer(key, family string) int64 {
 
 func TestAggregates(t *testing.T) {
 	f := inMemory(t)
-	for want, aggregator := range map[int64]bigtable.Aggregator{12: bigtable.SumAggregator{}, -2: bigtable.MinAggregator{}, 9: bigtable.MaxAggregator{}} {
+	for want, aggregator := range map[int64]bigtable.Aggregator{
+		12: bigtable.SumAggregator{}, -2: bigtable.MinAggregator{}, 9: bigtable.MaxAggregator{},
+	} {
 		family := fmt.Sprint("f", want)
 		f.addAggregate(family, aggregator)
 		add, merge := bigtable.NewMutation(), bigtable.NewMutation()

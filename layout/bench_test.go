@@ -19,7 +19,8 @@ func eventRows(n int) []row.Row {
 			rows[i].Cells = append(rows[i].Cells, row.Cell{
 				Family: "d", Qualifier: fmt.Appendf(nil, "event-%02d", j), Timestamp: 1767225600000000 + g.Int64N(1e6)*1000,
 				Value: fmt.Appendf(nil, `{"page":"/%s/%d","country":%q,"clicks":%d,"seconds":%d,"session":"%08x"}`,
-					pick(g, "home", "pricing", "docs"), g.IntN(500), pick(g, "US", "DE", "JP"), g.IntN(100), g.IntN(10000), g.Uint32()),
+					pick(g, "home", "pricing", "docs"), g.IntN(500),
+					pick(g, "US", "DE", "JP"), g.IntN(100), g.IntN(10000), g.Uint32()),
 			})
 		}
 	}

@@ -33,7 +33,9 @@ func sampleCells() []row.Cell {
 
 // largeCells is the row in testdata/pack-v1-large.golden, which takes several zstd blocks.
 func largeCells() []row.Cell {
-	return []row.Cell{{Family: "d", Qualifier: []byte("blob"), Timestamp: 1000, Value: bytes.Repeat([]byte("0123456789"), 40_000)}}
+	return []row.Cell{
+		{Family: "d", Qualifier: []byte("blob"), Timestamp: 1000, Value: bytes.Repeat([]byte("0123456789"), 40_000)},
+	}
 }
 
 func pack(t testing.TB, cells []row.Cell) []byte {

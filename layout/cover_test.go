@@ -107,7 +107,9 @@ func place(k layout.Keys, all []string) ([]placed, error) {
 		}
 		table = append(table, placed{key, slot})
 	}
-	slices.SortFunc(table, func(a, b placed) int { return cmp.Or(cmp.Compare(a.Row, b.Row), cmp.Compare(a.Column, b.Column)) })
+	slices.SortFunc(table, func(a, b placed) int {
+		return cmp.Or(cmp.Compare(a.Row, b.Row), cmp.Compare(a.Column, b.Column))
+	})
 	return table, nil
 }
 
@@ -244,10 +246,13 @@ func TestCover(t *testing.T) {
 
 func TestCoverSaysWhichFieldsToFix(t *testing.T) {
 	for _, c := range []struct{ source, target, prefix, want string }{
-		{periods, "{tenant}#{user}", "t#", `{user} ends with the key but in the source key with "#", which sorts differently; a range must fix {tenant}, {user}`},
+		{periods, "{tenant}#{user}", "t#", `{user} ends with the key but in the source key with "#", ` +
+			`which sorts differently; a range must fix {tenant}, {user}`},
 		{periods, "{user}#{tenant}#{period}", "", "{user} sorts before {tenant}; a range must fix {tenant}, {user}"},
-		{periods, "{tenant}#{hash(user)%8}#{user}#", "", "the salt scatters the rows of each {tenant}; a range must fix {tenant}"},
-		{"{user}#{tenant}#{id}", "{tenant}#{user}#{id}", "u#", "the whole table would be scanned; a range must fix {user}, {tenant}"},
+		{periods, "{tenant}#{hash(user)%8}#{user}#", "", "the salt scatters the rows of each {tenant}; " +
+			"a range must fix {tenant}"},
+		{"{user}#{tenant}#{id}", "{tenant}#{user}#{id}", "u#", "the whole table would be scanned; " +
+			"a range must fix {user}, {tenant}"},
 		{"{user}#{tenant}", "{tenant}#{user}", "u#", "name single rows"},
 	} {
 		_, err := newKeys(t, c.source, c.target).Cover(row.Prefix(c.prefix))

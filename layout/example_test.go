@@ -34,7 +34,8 @@ func ExampleNewKeys() {
 }
 
 func ExampleUnpack() {
-	value, err := layout.Pack(nil, []row.Cell{{Family: "d", Qualifier: []byte("clicks"), Timestamp: 1000, Value: []byte("7")}})
+	value, err := layout.Pack(nil,
+		[]row.Cell{{Family: "d", Qualifier: []byte("clicks"), Timestamp: 1000, Value: []byte("7")}})
 	if err != nil {
 		log.Fatal(err)
 	}
@@ -84,7 +85,9 @@ func ExampleRegister() {
 	if err != nil {
 		log.Fatal(err)
 	}
-	m, err := layout.New(layout.Spec{Kind: "prefixed", SourceKey: "{tenant}#{user}", Options: map[string]string{"prefix": "v2-"}})
+	m, err := layout.New(layout.Spec{
+		Kind: "prefixed", SourceKey: "{tenant}#{user}", Options: map[string]string{"prefix": "v2-"},
+	})
 	if err != nil {
 		log.Fatal(err)
 	}

@@ -138,7 +138,8 @@ func (g *guard) Encode(dst []row.Cell, slot Slot, source row.Row) (out []row.Cel
 	for i := range cells {
 		switch c := &cells[i]; {
 		case g.shared && string(c.Qualifier) != slot.Column:
-			return dst, fmt.Errorf("column %q is outside the slot of row %q, whose qualifier is %q", c.Qualifier, source.Key, slot.Column)
+			return dst, fmt.Errorf("column %q is outside the slot of row %q, whose qualifier is %q",
+				c.Qualifier, source.Key, slot.Column)
 		case c.Timestamp < 0:
 			return dst, fmt.Errorf("column %q of row %q has a negative timestamp", c.Qualifier, source.Key)
 		}

@@ -86,7 +86,8 @@ func TestUserLayoutRoundTripIsSorted(t *testing.T) {
 	})
 	options := map[string]string{"b": "é", "a": "1"}
 	m := newMapping(t, layout.Spec{Kind: kind, SourceKey: "{k}", Options: options})
-	if want := kind + ` "{k}" -> "{k}" "a"="1" "b"="\u00e9"`; m.Fingerprint() != want || m.Version() != 7 || m.Builtin() || m.Native() || len(options) != 2 {
+	if want := kind + ` "{k}" -> "{k}" "a"="1" "b"="\u00e9"`; m.Fingerprint() != want || m.Version() != 7 ||
+		m.Builtin() || m.Native() || len(options) != 2 {
 		t.Errorf("fingerprint %s, version %d", m.Fingerprint(), m.Version())
 	}
 	source, kept := row.Row{Key: "k", Cells: sampleCells()}, []row.Cell{{Family: "z"}}
@@ -97,7 +98,8 @@ func TestUserLayoutRoundTripIsSorted(t *testing.T) {
 	if got, err := m.Decode(kept, "k", stored[1:]); !row.Equal(got, append(kept, source.Cells...)) {
 		t.Errorf("decoded %v, %v", got, err)
 	}
-	if s, err := m.Schema(row.Schema{Families: []row.Family{{Name: "a"}, {Name: "b"}}}); err != nil || s.Families[0].Name != "a" {
+	if s, err := m.Schema(row.Schema{Families: []row.Family{{Name: "a"}, {Name: "b"}}}); err != nil ||
+		s.Families[0].Name != "a" {
 		t.Errorf("schema %v, %v", s, err)
 	}
 }

@@ -54,15 +54,22 @@ func TestMappingDescribesItself(t *testing.T) {
 		native, identity, shared bool
 	}{
 		{layout.Spec{SourceKey: "{a}#{b}"}, `copy "{a}#{b}" -> "{a}#{b}"`, true, true, false},
-		{layout.Spec{Kind: "copy", SourceKey: "{a}#{b}", TargetKey: `{a}\x23{b}`}, `copy "{a}#{b}" -> "{a}#{b}"`, true, true, false},
-		{layout.Spec{Kind: "copy", SourceKey: "{a}#{b}", TargetKey: "{b}#{a}"}, `copy "{a}#{b}" -> "{b}#{a}"`, true, false, false},
-		{layout.Spec{Kind: "pack", SourceKey: "{a}#{b}", TargetKey: "{a}#{b}"}, `pack "{a}#{b}" -> "{a}#{b}"`, false, false, false},
+		{layout.Spec{
+			Kind: "copy", SourceKey: "{a}#{b}", TargetKey: `{a}\x23{b}`,
+		}, `copy "{a}#{b}" -> "{a}#{b}"`, true, true, false},
+		{layout.Spec{
+			Kind: "copy", SourceKey: "{a}#{b}", TargetKey: "{b}#{a}",
+		}, `copy "{a}#{b}" -> "{b}#{a}"`, true, false, false},
+		{layout.Spec{
+			Kind: "pack", SourceKey: "{a}#{b}", TargetKey: "{a}#{b}",
+		}, `pack "{a}#{b}" -> "{a}#{b}"`, false, false, false},
 		{layout.Spec{Kind: "pack", SourceKey: "{a}#{b}", TargetKey: "{a}#"}, `pack "{a}#{b}" -> "{a}#"`, false, false, true},
 	} {
 		m := newMapping(t, c.spec)
 		if m.Fingerprint() != c.fingerprint || m.Native() != c.native || m.Identity() != c.identity ||
 			m.Shared() != c.shared || !m.Builtin() || m.Version() != 1 {
-			t.Errorf("%+v: fingerprint %s, native %v, identity %v, shared %v", c.spec, m.Fingerprint(), m.Native(), m.Identity(), m.Shared())
+			t.Errorf("%+v: fingerprint %s, native %v, identity %v, shared %v",
+				c.spec, m.Fingerprint(), m.Native(), m.Identity(), m.Shared())
 		}
 		source, kept := row.Row{Key: "x#y", Cells: sampleCells()}, []row.Cell{{Family: "z"}}
 		slot, _ := m.Locate(source.Key)
@@ -71,7 +78,8 @@ func TestMappingDescribesItself(t *testing.T) {
 			t.Fatalf("%+v: %v", c.spec, err)
 		}
 		decoded, err := m.Decode(kept, source.Key, stored[1:])
-		if err != nil || decoded[0].Family != "z" || !m.Equal(source.Cells, decoded[1:]) || m.Equal(source.Cells, decoded[2:]) {
+		if err != nil || decoded[0].Family != "z" || !m.Equal(source.Cells, decoded[1:]) ||
+			m.Equal(source.Cells, decoded[2:]) {
 			t.Errorf("%+v: read back %v, %v", c.spec, decoded, err)
 		}
 	}
@@ -108,7 +116,9 @@ func TestLocateRefuses(t *testing.T) {
 }
 
 func TestSchema(t *testing.T) {
-	source := row.Schema{Micros: true, Families: []row.Family{{Name: "d", GC: row.GCRule{MaxVersions: 1}}, {Name: "sum", Aggregate: true}}}
+	source := row.Schema{
+		Micros: true, Families: []row.Family{{Name: "d", GC: row.GCRule{MaxVersions: 1}}, {Name: "sum", Aggregate: true}},
+	}
 	got, err := newMapping(t, layout.Spec{SourceKey: periods}).Schema(source)
 	if diff := cmp.Diff(source, got); diff != "" || err != nil {
 		t.Errorf("copy: %v\n%s", err, diff)

@@ -35,7 +35,8 @@ var registry = struct {
 func Register(name string, version int, f Factory) error {
 	switch {
 	case !kindName.MatchString(name):
-		return fmt.Errorf("register layout %q: a name is 1 to 128 letters, digits and _ . / -, and starts with a letter or digit", name)
+		return fmt.Errorf(
+			"register layout %q: a name is 1 to 128 letters, digits and _ . / -, and starts with a letter or digit", name)
 	case version < 0:
 		return fmt.Errorf("register layout %q: version %d is negative", name, version)
 	case f == nil:

@@ -25,7 +25,8 @@ const (
 
 // heavy lists what only migratectl, or a service that asks for it, may link.
 var heavy = []string{
-	"cloud.google.com/go/bigquery", "github.com/apache/beam", "github.com/spf13/", "github.com/DataDog/", "github.com/schollz/",
+	"cloud.google.com/go/bigquery",
+	"github.com/apache/beam", "github.com/spf13/", "github.com/DataDog/", "github.com/schollz/",
 	"cloud.google.com/go/bigtable/bttest", module + "/cli", module + "/emulator",
 }
 
@@ -44,7 +45,8 @@ func TestOutsideModule(t *testing.T) {
 	// The fetched copy stays out of the user's module cache. Its dependencies come from there, at the
 	// checkout's versions, so they need neither the network nor compiling again.
 	offline := []string{"GOPROXY=off", "GOFLAGS=-buildvcs=false", "GOWORK=off"}
-	command(t, service, offline, "go", "mod", "edit", "-module=example.com/service", "-require="+module+"@"+version, "-replace="+module+"="+fetch(t))
+	command(t, service, offline, "go", "mod", "edit", "-module=example.com/service",
+		"-require="+module+"@"+version, "-replace="+module+"="+fetch(t))
 	program := filepath.Join(service, "service.exe")
 	command(t, service, offline, "go", "build", "-ldflags=-s -w", "-o", program, ".")
 
@@ -102,14 +104,16 @@ allow = always
 insteadOf = https://%s
 `, filepath.ToSlash(repo), module), 0o600))
 	env := []string{
-		"GIT_CONFIG_GLOBAL=" + gitconfig, "GIT_CONFIG_NOSYSTEM=1", "GOMODCACHE=" + filepath.Join(home, "mod"), "GOFLAGS=-modcacherw",
+		"GIT_CONFIG_GLOBAL=" + gitconfig, "GIT_CONFIG_NOSYSTEM=1",
+		"GOMODCACHE=" + filepath.Join(home, "mod"), "GOFLAGS=-modcacherw",
 		"GOPROXY=off", "GOSUMDB=off", "GOPRIVATE=" + module, "GONOPROXY=" + module, "GOTOOLCHAIN=local", "GOWORK=off",
 	}
 	for _, args := range []string{"init -q", "add .", "commit -qm snapshot", "tag " + version} {
 		command(t, repo, env, "git", strings.Fields(args)...)
 	}
 	var downloaded struct{ Dir string }
-	must(t, json.Unmarshal([]byte(command(t, home, env, "go", "mod", "download", "-json", module+"@"+version)), &downloaded))
+	must(t, json.Unmarshal([]byte(command(t, home, env, "go", "mod", "download", "-json", module+"@"+version)),
+		&downloaded))
 	return downloaded.Dir
 }
 

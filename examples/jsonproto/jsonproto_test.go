@@ -40,7 +40,9 @@ func fixture(t *testing.T) layouttest.Fixture {
 	if err != nil {
 		t.Fatal(err)
 	}
-	f := layouttest.Fixture{Config: cfg, Families: map[string]bigtable.Family{"d": {}}, Ranges: []row.Range{row.Prefix("acme#")}}
+	f := layouttest.Fixture{
+		Config: cfg, Families: map[string]bigtable.Family{"d": {}}, Ranges: []row.Range{row.Prefix("acme#")},
+	}
 	for key, value := range samples {
 		f.Rows = append(f.Rows, row.Row{Key: key, Cells: []row.Cell{
 			{Family: "d", Qualifier: []byte("profile"), Timestamp: 1000, Value: []byte(value)},

@@ -22,7 +22,8 @@ func cbt(t *testing.T, path, addr string) func(args ...string) (string, error) {
 		t.Fatal(err)
 	}
 	return func(args ...string) (string, error) {
-		cmd := exec.CommandContext(t.Context(), path, append([]string{"-project", "demo", "-instance", "demo", "-creds", creds}, args...)...)
+		cmd := exec.CommandContext(t.Context(), path,
+			append([]string{"-project", "demo", "-instance", "demo", "-creds", creds}, args...)...)
 		cmd.Dir, cmd.Env = home, []string{"HOME=" + home, "BIGTABLE_EMULATOR_HOST=" + addr}
 		out, err := cmd.CombinedOutput()
 		return string(out), err
@@ -57,7 +58,8 @@ func TestCbtAcrossAMigration(t *testing.T) {
 			t.Fatalf("%s: cbt read gives\n%swant %q", when, out, want)
 		}
 		must("deleterow", testbed.Source, "globex#bob#1")
-		if out := must("lookup", testbed.Source, key, "columns=d:c"); !slices.Equal(keysAndValues.FindAllString(out, -1), rows[len(rows)-2:]) {
+		if out := must("lookup", testbed.Source, key,
+			"columns=d:c"); !slices.Equal(keysAndValues.FindAllString(out, -1), rows[len(rows)-2:]) {
 			t.Fatalf("%s: cbt lookup gives\n%s", when, out)
 		}
 		if out := must("count", testbed.Source); strings.TrimSpace(out) != fmt.Sprint(len(rows)/2) {

@@ -21,7 +21,8 @@ func node(t *testing.T, args ...string) *exec.Cmd {
 	if _, err := os.Stat("node_modules"); err != nil {
 		t.Skip("run `npm ci` in examples/node first")
 	}
-	cmd := exec.CommandContext(t.Context(), "node", append([]string{"--require", "./testdata/loopback-only.js"}, args...)...)
+	cmd := exec.CommandContext(t.Context(),
+		"node", append([]string{"--require", "./testdata/loopback-only.js"}, args...)...)
 	cmd.Env = []string{"HOME=" + t.TempDir(), "PATH=" + os.Getenv("PATH")}
 	return cmd
 }

@@ -14,13 +14,17 @@ import (
 
 // options use pack, which leaves the least of a reply as Bigtable made it. The write timeout allows
 // for a busy machine.
-var options = testbed.Options{Layout: testbed.Pack, Configure: func(cfg *config.Config) { cfg.Timing.WriteTimeout = 2 * time.Second }}
+var options = testbed.Options{Layout: testbed.Pack, Configure: func(cfg *config.Config) {
+	cfg.Timing.WriteTimeout = 2 * time.Second
+}}
 
 // sidecar serves the bed's migration until the test ends, and returns its address.
 func sidecar(t *testing.T, b *testbed.Bed) string {
 	listening, stopped := make(chan string, 1), make(chan error, 1)
 	ctx, stop := context.WithCancel(context.Background())
-	s := dualwrite.Sidecar{Listen: "127.0.0.1:0", OnListen: func(_ *dualwrite.Proxy, addr net.Addr) { listening <- addr.String() }}
+	s := dualwrite.Sidecar{Listen: "127.0.0.1:0", OnListen: func(_ *dualwrite.Proxy, addr net.Addr) {
+		listening <- addr.String()
+	}}
 	go func() { stopped <- dualwrite.RunSidecar(ctx, s, b.Config) }()
 	select {
 	case err := <-stopped:

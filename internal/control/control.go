@@ -19,6 +19,7 @@ import (
 
 	"github.com/btmigrate/btmigrate/config"
 	"github.com/btmigrate/btmigrate/internal/base/keys"
+	"github.com/btmigrate/btmigrate/internal/base/suggest"
 	"github.com/btmigrate/btmigrate/internal/bigtable/bt"
 	"github.com/btmigrate/btmigrate/internal/bigtable/exclude"
 	"github.com/btmigrate/btmigrate/internal/control/log"
@@ -120,8 +121,9 @@ func (c *Control) CheckLayout(state *log.State) error {
 		return fmt.Errorf("%w: this program has version %d of layout %q, and the migration has moved on to version %d",
 			config.ErrInvalid, c.version, c.cfg.Layout.Kind, state.LayoutVersion)
 	case c.version > state.LayoutVersion:
-		return fmt.Errorf("%w: this program has version %d of layout %q, and the migration is at version %d: run `migratectl init` with the new one",
-			config.ErrInvalid, c.version, c.cfg.Layout.Kind, state.LayoutVersion)
+		return fmt.Errorf(
+			"%w: this program has version %d of layout %q, and the migration is at version %d: run `%s` with the new one",
+			config.ErrInvalid, c.version, c.cfg.Layout.Kind, state.LayoutVersion, suggest.Init.Line(c.cfg))
 	}
 	return nil
 }

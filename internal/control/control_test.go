@@ -35,7 +35,9 @@ func TestASwapIsReadBackAfterALostReply(t *testing.T) {
 
 func TestALateReportDoesNotReplaceALaterOne(t *testing.T) {
 	testbed.Run(t, testbed.Options{}, func(t *testing.T, b *testbed.Bed) {
-		for _, r := range []control.Report{{Time: time.Now(), Value: []byte("new")}, {Time: time.Now().Add(-time.Second), Value: []byte("old")}} {
+		for _, r := range []control.Report{
+			{Time: time.Now(), Value: []byte("new")}, {Time: time.Now().Add(-time.Second), Value: []byte("old")},
+		} {
 			r.Key = "k"
 			b.Must(b.Control().Publish(b.Ctx, r))
 		}

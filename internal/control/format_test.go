@@ -24,8 +24,9 @@ func TestAStoredMemberStillOpens(t *testing.T) {
 		t.Errorf("it reads back as %+v (%v)", got, err)
 	}
 	// Where things are stored is part of the format.
-	golden.Check(t, "keys.v1.txt", []byte(logKey(12)+" "+recordFamily+":"+versionColumn+" "+recordFamily+":"+valueColumn+"\n"+
-		memberPrefix+"id "+reportFamily+":"+memberColumn+"\n"))
+	golden.Check(t, "keys.v1.txt",
+		[]byte(logKey(12)+" "+recordFamily+":"+versionColumn+" "+recordFamily+":"+valueColumn+"\n"+
+			memberPrefix+"id "+reportFamily+":"+memberColumn+"\n"))
 }
 
 func TestAMemberOfProtocol2StillOpens(t *testing.T) {
@@ -39,7 +40,8 @@ func TestAMemberOfProtocol2StillOpens(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	if got, err := decodeMember(golden.Check(t, "member-protocol2.v1.json", stored)); err != nil || !reflect.DeepEqual(got, want) {
+	if got, err := decodeMember(golden.Check(t, "member-protocol2.v1.json", stored)); err != nil ||
+		!reflect.DeepEqual(got, want) {
 		t.Errorf("it reads back as %+v (%v)", got, err)
 	}
 }

@@ -10,6 +10,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/btmigrate/btmigrate/config"
+	"github.com/btmigrate/btmigrate/internal/base/suggest"
 	"github.com/btmigrate/btmigrate/internal/bigtable/bt"
 	"github.com/btmigrate/btmigrate/internal/control/log"
 	"github.com/btmigrate/btmigrate/row"
@@ -57,7 +58,8 @@ func (c *Control) refresh(ctx context.Context, retry bool) (*log.State, error) {
 func (c *Control) unreadable(err error, empty bool) error {
 	switch {
 	case status.Code(err) == codes.NotFound || (err == nil && empty):
-		return fmt.Errorf("%w in %s: check the name in the configuration, or run `migratectl init`", ErrNoLog, c.table.Name)
+		return fmt.Errorf("%w in %s: check the name in the configuration, or run `%s`",
+			ErrNoLog, c.table.Name, suggest.Init.Line(c.cfg))
 	case err != nil:
 		return fmt.Errorf("read the log in %s: %w", c.table.Name, err)
 	}
@@ -101,13 +103,13 @@ func (c *Control) follow(ctx context.Context, h *head, retry bool) (*head, error
 	entries, version, err := c.entries(ctx, read)
 	switch {
 	case err == nil && replaced && !slices.ContainsFunc(entries, isRebuild):
-		return nil, oldLog("it no longer holds the log that this process has been following")
+		return nil, c.oldLog("it no longer holds the log that this process has been following")
 	case err != nil || len(entries) == 0:
 		return h, err
 	}
 	state, err := h.state.Apply(entries...)
 	if errors.Is(err, log.ErrGap) {
-		return nil, oldLog(err.Error())
+		return nil, c.oldLog(err.Error())
 	}
 	return &head{state: state, version: version}, err
 }

@@ -150,7 +150,9 @@ func (c *Control) AwaitRead(ctx context.Context, seq int64, at time.Time) error 
 
 // await waits at most patience by its own clock: the entry was in the log when it began, whereas a
 // retried append can land well after its stamp.
-func (c *Control) await(ctx context.Context, at time.Time, patience time.Duration, done func(tenants.Member) bool) error {
+func (c *Control) await(
+	ctx context.Context, at time.Time, patience time.Duration, done func(tenants.Member) bool,
+) error {
 	timing := c.cfg.Timing
 	limit, warned := time.Now().Add(patience), false
 	for pause := bt.NewBackoff(interval.AckBackoff(timing)); time.Now().Before(limit); {
@@ -162,7 +164,7 @@ func (c *Control) await(ctx context.Context, at time.Time, patience time.Duratio
 		var waiting []string
 		for _, m := range members {
 			if m.Astray && done(m) && Live(m, timing, now) {
-				return oldLog(fmt.Sprintf("member %s has followed a log that it no longer holds", m.ID))
+				return c.oldLog(fmt.Sprintf("member %s has followed a log that it no longer holds", m.ID))
 			}
 			if !done(m) && now.Sub(m.Seen) <= timing.Lease+timing.Settle() {
 				waiting = append(waiting, m.ID)

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/btmigrate/btmigrate/internal/base/suggest"
 	"github.com/btmigrate/btmigrate/internal/bigtable/bt"
 	"github.com/btmigrate/btmigrate/internal/control/log"
 	"github.com/btmigrate/btmigrate/row"
@@ -15,8 +16,9 @@ import (
 // ErrOldLog means that the log lacks entries that it once had.
 var ErrOldLog = errors.New("the control table is out of date")
 
-func oldLog(how string) error {
-	return fmt.Errorf("%w: %s; if it was restored from a backup, run `migratectl init` to rebuild it", ErrOldLog, how)
+func (c *Control) oldLog(how string) error {
+	return fmt.Errorf("%w: %s; if it was restored from a backup, run `%s` to rebuild it",
+		ErrOldLog, how, suggest.Init.Line(c.cfg))
 }
 
 func isRebuild(e log.Entry) bool { return e.Kind == log.KindRebuild }
@@ -42,11 +44,11 @@ func (c *Control) Expect(entry Stamp) {
 func (c *Control) checkCurrent(ctx context.Context, state *log.State, expected *Stamp) error {
 	switch {
 	case state.Lost:
-		return oldLog("a rebuild has begun and not ended")
+		return c.oldLog("a rebuild has begun and not ended")
 	case expected == nil:
 		return nil
 	case expected.Seq > state.Seq:
-		return oldLog(fmt.Sprintf("its log ends at entry %d, and the target knows of entry %d", state.Seq, expected.Seq))
+		return c.oldLog(fmt.Sprintf("its log ends at entry %d, and the target knows of entry %d", state.Seq, expected.Seq))
 	}
 	at := state.At
 	if expected.Seq < state.RebuildSeq {
@@ -62,7 +64,7 @@ func (c *Control) checkCurrent(ctx context.Context, state *log.State, expected *
 		}
 	}
 	if !at.Equal(expected.At) {
-		return oldLog(fmt.Sprintf("its entry %d is not the one that the target knows", expected.Seq))
+		return c.oldLog(fmt.Sprintf("its entry %d is not the one that the target knows", expected.Seq))
 	}
 	c.expected.CompareAndSwap(expected, nil)
 	return nil

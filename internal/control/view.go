@@ -38,7 +38,8 @@ func past(now, limit time.Time) bool {
 func (v *View) Lapsed(now time.Time) bool { return past(now, v.leaseEnd) }
 
 var errStale = status.Error(codes.FailedPrecondition,
-	"btmigrate: the control table has been out of reach for longer than max_stale, so this proxy cannot tell where rows live")
+	"btmigrate: the control table has been out of reach for longer than max_stale, "+
+		"so this proxy cannot tell where rows live")
 
 func (v *View) drained(now time.Time) bool {
 	return v.running.Load() == 0 && int64(now.Sub(v.Renewed)) >= v.holdFor.Load()

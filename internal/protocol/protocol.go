@@ -63,7 +63,8 @@ func Open(ctx context.Context, cfg config.Config, traffic tables.Traffic) (*Migr
 }
 
 // ErrTranslator is the error for anything but a proxy that is given a translator's configuration.
-var ErrTranslator = fmt.Errorf("%w: the configuration says `finished: true`, which only a proxy can run with", config.ErrInvalid)
+var ErrTranslator = fmt.Errorf("%w: the configuration says `finished: true`, which only a proxy can run with",
+	config.ErrInvalid)
 
 // Load reads the log, for a process that is not a member.
 func (m *Migration) Load(ctx context.Context) (*log.State, error) {

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/btmigrate/btmigrate/config"
+	"github.com/btmigrate/btmigrate/internal/base/suggest"
 	"github.com/btmigrate/btmigrate/internal/control"
 	"github.com/btmigrate/btmigrate/internal/control/log"
 	"github.com/btmigrate/btmigrate/internal/protocol/tables"
@@ -28,11 +29,14 @@ func (m *Migration) Translate(ctx context.Context) (*Member, error) {
 	case marker == nil && m.Mapper.Layout.Native():
 		err = m.checkKeys(ctx)
 	case marker == nil || !marker.Finished():
-		err = fmt.Errorf("%w: it says `finished: true`, but the migration to %s has not finished: run `migratectl finish` first",
-			config.ErrInvalid, m.Tables.Target.Name)
-	case marker.Identity.Layout != identity.Layout || marker.Identity.Exclude != identity.Exclude || marker.LayoutVersion != version:
-		err = fmt.Errorf("%w: %s was written with layout %q version %d and exclusions %q, not %q version %d and %q", config.ErrInvalid,
-			m.Tables.Target.Name, marker.Identity.Layout, marker.LayoutVersion, marker.Identity.Exclude, identity.Layout, version, identity.Exclude)
+		err = fmt.Errorf("%w: it says `finished: true`, but the migration to %s has not finished: run `%s` first",
+			config.ErrInvalid, m.Tables.Target.Name, suggest.Finish.Line(m.Config))
+	case marker.Identity.Layout != identity.Layout ||
+		marker.Identity.Exclude != identity.Exclude || marker.LayoutVersion != version:
+		err = fmt.Errorf("%w: %s was written with layout %q version %d and exclusions %q, not %q version %d and %q",
+			config.ErrInvalid,
+			m.Tables.Target.Name, marker.Identity.Layout, marker.LayoutVersion,
+			marker.Identity.Exclude, identity.Layout, version, identity.Exclude)
 	case snapshot != nil:
 		known = *snapshot
 	default:
@@ -60,7 +64,7 @@ func (m *Migration) checkKeys(ctx context.Context) error {
 	if m.Mapper.Layout.Identity() {
 		return nil
 	}
-	keys, err := m.Tables.SampleKeys(ctx, m.Tables.Target, []row.Range{{}}, tables.FirstDataCell, func(r row.Row) (string, bool) { return r.Key, true })
+	keys, err := m.Tables.SampleKeys(ctx, m.Tables.Target, []row.Range{{}}, tables.FirstDataCell, tables.EveryKey)
 	if err != nil {
 		return err
 	}
@@ -70,7 +74,8 @@ func (m *Migration) checkKeys(ctx context.Context) error {
 		return errSource == nil && errSlot == nil && slot.Row == key
 	})
 	if 4*len(misplaced) > len(keys) {
-		return fmt.Errorf("%w: %s was not written with layout %q: of %d sampled rows, %d are not where it would put them, such as %q",
+		return fmt.Errorf(
+			"%w: %s was not written with layout %q: of %d sampled rows, %d are not where it would put them, such as %q",
 			config.ErrInvalid, m.Tables.Target.Name, m.Mapper.Layout.Fingerprint(), len(keys), len(misplaced), misplaced[0])
 	}
 	return nil

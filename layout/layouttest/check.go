@@ -56,7 +56,7 @@ type placement struct {
 	slot layout.Slot
 }
 
-func newChecker(s *site) (_ *checker, err error) {
+func newChecker(s *sandbox) (_ *checker, err error) {
 	c := &checker{source: s.schema, owners: map[string]string{}}
 	if c.layout, err = s.cfg.Mapping(); err != nil {
 		return nil, err
@@ -102,7 +102,8 @@ func (c *checker) checkRow(r row.Row) error {
 func (c *checker) place(key string) (layout.Slot, error) {
 	tenant, ok := c.tenants.Of(key)
 	if !ok {
-		return layout.Slot{}, errors.New("it does not fit the key template, so it would stay in the source and keep the migration from finishing")
+		return layout.Slot{},
+			errors.New("it does not fit the key template, so it would stay in the source and keep the migration from finishing")
 	}
 	if n := len(c.placed); n > 0 && c.placed[n-1].key == key {
 		return layout.Slot{}, errors.New("it is in the fixture twice")

@@ -7,15 +7,14 @@ package layouttest
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"slices"
 
 	"cloud.google.com/go/bigtable"
-	"google.golang.org/grpc"
 
 	"github.com/btmigrate/btmigrate/config"
 	"github.com/btmigrate/btmigrate/emulator"
 	"github.com/btmigrate/btmigrate/internal/bigtable/bt"
+	"github.com/btmigrate/btmigrate/internal/testing/stand"
 	"github.com/btmigrate/btmigrate/row"
 )
 
@@ -33,24 +32,26 @@ type Fixture struct {
 	Ranges []row.Range
 }
 
-// site is a fixture's source table, still empty, on an emulator of its own.
-type site struct {
+// sandbox is a fixture's source table, still empty, on an emulator of its own.
+type sandbox struct {
 	server *emulator.Server
 	cfg    config.Config
 	schema row.Schema
 	rows   []row.Row // copies, with their cells in order
 }
 
-// open returns a site whose server the caller must close.
-func (f Fixture) open(ctx context.Context) (_ *site, err error) {
-	s := &site{}
-	if s.server, err = emulator.Start(emulator.Options{InMemory: true}); err != nil {
+// open returns a sandbox whose server the caller must close.
+func (f Fixture) open(ctx context.Context) (_ *sandbox, err error) {
+	cfg := named(f.Config)
+	st, err := stand.Start(ctx, emulator.Options{InMemory: true}, cfg.Source, f.Families)
+	if err != nil {
 		return nil, err
 	}
-	s.cfg, err = confine(f.Config, s.server).Resolved()
+	s := &sandbox{server: st.Server}
+	s.cfg, err = st.Connect(cfg, "").Resolved()
 	if err == nil {
 		s.cfg.Gates = config.Gates{MinMatchRate: 1, MaxLatencyRatio: s.cfg.Gates.MaxLatencyRatio}
-		s.schema, err = s.createSource(ctx, f.Families)
+		s.schema, err = s.readSchema(ctx)
 	}
 	if err != nil {
 		s.server.Close()
@@ -65,8 +66,8 @@ func (f Fixture) open(ctx context.Context) (_ *site, err error) {
 	return s, nil
 }
 
-// confine sends every table of cfg to server, and names what has no name.
-func confine(cfg config.Config, server *emulator.Server) config.Config {
+// named names what has no name in cfg.
+func named(cfg config.Config) config.Config {
 	const name = "test"
 	cfg.Name = cmp.Or(cfg.Name, name)
 	cfg.Finished = false
@@ -75,21 +76,11 @@ func confine(cfg config.Config, server *emulator.Server) config.Config {
 		t.Instance = cmp.Or(t.Instance, name)
 		t.Table = cmp.Or(t.Table, id)
 	}
-	cfg.Dial = func(context.Context, config.Table) (grpc.ClientConnInterface, error) { return server.Conn(""), nil }
 	return cfg
 }
 
-func (s *site) createSource(ctx context.Context, families map[string]bigtable.Family) (row.Schema, error) {
-	source := s.cfg.Source
-	client, err := s.server.AdminClient(ctx, source.Project, source.Instance)
-	if err != nil {
-		return row.Schema{}, err
-	}
-	defer client.Close()
-	if err := client.CreateTableFromConf(ctx, &bigtable.TableConf{TableID: source.Table, ColumnFamilies: families}); err != nil {
-		return row.Schema{}, fmt.Errorf("create the source: %w", err)
-	}
-	admin, err := bt.OpenAdmin(ctx, s.cfg, source)
+func (s *sandbox) readSchema(ctx context.Context) (row.Schema, error) {
+	admin, err := bt.OpenAdmin(ctx, s.cfg, s.cfg.Source)
 	if err != nil {
 		return row.Schema{}, err
 	}

@@ -186,7 +186,8 @@ func TestRunReachesEachStage(t *testing.T) {
 			if err := table.Apply(t.Context(), "acme#eve#1", mut); err != nil {
 				t.Fatal(err)
 			}
-			if r, err := table.ReadRow(t.Context(), "acme#eve#1"); err != nil || len(r["d"]) != 1 || r["d"][0].Timestamp.Time().Before(before) {
+			if r, err := table.ReadRow(t.Context(), "acme#eve#1"); err != nil ||
+				len(r["d"]) != 1 || r["d"][0].Timestamp.Time().Before(before) {
 				t.Errorf("read back %v, %v", r, err)
 			}
 		})
@@ -209,8 +210,12 @@ gates: {services: [checkout]}
 	}
 	f := fixture(config.Layout{})
 	f.Config = cfg
-	f.Families["n"] = bigtable.Family{ValueType: bigtable.AggregateType{Input: bigtable.Int64Type{}, Aggregator: bigtable.SumAggregator{}}}
-	f.Rows = append(f.Rows, row.Row{Key: "acme#sum#1", Cells: []row.Cell{{Family: "n", Value: []byte{0, 0, 0, 0, 0, 0, 0, 7}}}})
+	f.Families["n"] = bigtable.Family{
+		ValueType: bigtable.AggregateType{Input: bigtable.Int64Type{}, Aggregator: bigtable.SumAggregator{}},
+	}
+	f.Rows = append(f.Rows, row.Row{
+		Key: "acme#sum#1", Cells: []row.Cell{{Family: "n", Value: []byte{0, 0, 0, 0, 0, 0, 0, 7}}},
+	})
 	var rows []int
 	f.Run(t, func(t *testing.T, client *bigtable.Client) {
 		rows = append(rows, countRows(t, client.Open("users_v1")))

@@ -53,14 +53,14 @@ func checkCover(r row.Range, cover []row.Range, inTarget []placement) error {
 		if !r.Contains(p.key) {
 			continue
 		}
-		lane := slices.IndexFunc(cover, func(part row.Range) bool { return part.Contains(p.slot.Row) })
-		if lane < 0 {
+		at := slices.IndexFunc(cover, func(part row.Range) bool { return part.Contains(p.slot.Row) })
+		if at < 0 {
 			return fmt.Errorf("the layout's Cover misses row %q, which is stored in %q", p.key, p.slot.Row)
 		}
-		if p.key < last[lane] {
-			return fmt.Errorf("the layout's Cover yields row %q before %q", last[lane], p.key)
+		if p.key < last[at] {
+			return fmt.Errorf("the layout's Cover yields row %q before %q", last[at], p.key)
 		}
-		last[lane] = p.key
+		last[at] = p.key
 	}
 	return nil
 }

@@ -69,7 +69,7 @@ func (f Fixture) client(t *testing.T, stage tenants.Stage) *bigtable.Client {
 	return client
 }
 
-func (s *site) fill(ctx context.Context) error {
+func (s *sandbox) fill(ctx context.Context) error {
 	source := bt.NewTable(s.server.Conn(""), s.cfg.Source.Name(), "")
 	for _, r := range s.rows {
 		muts := make([]*pb.Mutation, len(r.Cells))

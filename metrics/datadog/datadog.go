@@ -53,7 +53,8 @@ func New(o Options) (*Sink, error) {
 	}
 	client, err := statsd.New(o.Addr)
 	if err != nil && o.Addr == "" {
-		return nil, fmt.Errorf("datadog: set DD_DOGSTATSD_URL (udp://host:port or unix:///path) or DD_AGENT_HOST to the Agent's address: %w", err)
+		return nil, fmt.Errorf(
+			"datadog: set DD_DOGSTATSD_URL (udp://host:port or unix:///path) or DD_AGENT_HOST to the Agent's address: %w", err)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("datadog: Agent at %q: %w", o.Addr, err)

@@ -21,7 +21,9 @@ import (
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
 func clearEnv(t *testing.T) {
-	for _, name := range []string{"DOGSTATSD_URL", "AGENT_HOST", "ENV", "SERVICE", "VERSION", "ENTITY_ID", "CARDINALITY", "EXTERNAL_ENV"} {
+	for _, name := range []string{
+		"DOGSTATSD_URL", "AGENT_HOST", "ENV", "SERVICE", "VERSION", "ENTITY_ID", "CARDINALITY", "EXTERNAL_ENV",
+	} {
 		t.Setenv("DD_"+name, "")
 	}
 	t.Setenv("DD_ORIGIN_DETECTION_ENABLED", "false")
@@ -93,7 +95,8 @@ var storedTag = regexp.MustCompile(`^tenant:[a-z0-9./-]+(_[a-z0-9./-]+)*$`)
 
 func TestTenantsStayApart(t *testing.T) {
 	long := strings.Repeat("x", 4000)
-	names := []string{"acme", "Acme", "a_b", "a__b", "a b", "a,b", "a|b", "a\nb", "a:", "a_", "a", "", "\xff", "\xfe", "é", "other",
+	names := []string{"acme", "Acme", "a_b", "a__b", "a b", "a,b",
+		"a|b", "a\nb", "a:", "a_", "a", "", "\xff", "\xfe", "é", "other",
 		long + "1", long + "2", strings.TrimPrefix(tenantTag("Acme"), "tenant:")}
 	lines := capture(t, Options{}, func(s *Sink) {
 		for _, name := range names {
@@ -104,14 +107,17 @@ func TestTenantsStayApart(t *testing.T) {
 		t.Errorf("%d series for %d tenants: %q", len(lines), len(names), lines)
 	}
 	for _, line := range lines {
-		if tag := strings.TrimPrefix(line, "n:1|c|#env:test,"); !storedTag.MatchString(tag) || len(tag) > 200 || tag == otherTag {
+		if tag := strings.TrimPrefix(line, "n:1|c|#env:test,"); !storedTag.MatchString(tag) || len(tag) > 200 ||
+			tag == otherTag {
 			t.Errorf("bad line %q", line)
 		}
 	}
 }
 
 func TestLongEventFits(t *testing.T) {
-	lines := capture(t, Options{}, func(s *Sink) { s.Event(strings.Repeat("é", 500), strings.Repeat("é\n", 5000), tenant("acme")) })
+	lines := capture(t, Options{}, func(s *Sink) {
+		s.Event(strings.Repeat("é", 500), strings.Repeat("é\n", 5000), tenant("acme"))
+	})
 	if len(lines) != 1 {
 		t.Fatalf("got %q", lines)
 	}
@@ -120,7 +126,8 @@ func TestLongEventFits(t *testing.T) {
 		t.Fatal(err)
 	}
 	fields := strings.Split(lines[0], "|")
-	if titleLen > maxEventTitle || textLen < 500 || len(fields[1]) != textLen || fields[2] != "#env:test,tenant:acme" || !utf8.ValidString(lines[0]) {
+	if titleLen > maxEventTitle || textLen < 500 || len(fields[1]) != textLen ||
+		fields[2] != "#env:test,tenant:acme" || !utf8.ValidString(lines[0]) {
 		t.Errorf("got %q", lines[0])
 	}
 }
@@ -173,7 +180,9 @@ func TestBadOptions(t *testing.T) {
 	if Configured() {
 		t.Error("configured with no address")
 	}
-	for want, o := range map[string]Options{"DD_AGENT_HOST": {}, "negative": {MaxTenants: -1}, "Agent at": {Addr: "127.0.0.1:99999"}} {
+	for want, o := range map[string]Options{
+		"DD_AGENT_HOST": {}, "negative": {MaxTenants: -1}, "Agent at": {Addr: "127.0.0.1:99999"},
+	} {
 		if _, err := New(o); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("New(%+v): %v", o, err)
 		}

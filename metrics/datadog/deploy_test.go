@@ -103,11 +103,13 @@ func TestMonitors(t *testing.T) {
 			t.Fatal(err)
 		}
 		// Datadog refuses a monitor whose query and options give different thresholds.
-		if m.Name == "" || m.Type != "query alert" || m.Message == "" || !strings.HasSuffix(m.Query, fmt.Sprint(" ", m.Options.Thresholds.Critical)) {
+		if m.Name == "" || m.Type != "query alert" || m.Message == "" ||
+			!strings.HasSuffix(m.Query, fmt.Sprint(" ", m.Options.Thresholds.Critical)) {
 			t.Errorf("%s: %+v", path, m)
 		}
 		// A group exists only once it has reported, so a grouped monitor misses a job that never started.
-		if strings.Contains(m.Query, "heartbeat") && (m.Options.OnMissingData != "show_and_notify_no_data" || strings.Contains(m.Query, " by ")) {
+		if strings.Contains(m.Query, "heartbeat") &&
+			(m.Options.OnMissingData != "show_and_notify_no_data" || strings.Contains(m.Query, " by ")) {
 			t.Errorf("%s would not fire without data", path)
 		}
 	}

@@ -66,7 +66,9 @@ func (a *agent) has(w wanted) bool {
 	defer a.mu.Unlock()
 	return slices.ContainsFunc(a.lines, func(line string) bool {
 		_, tags, _ := strings.Cut(line, "|#")
-		return strings.HasPrefix(line, w.prefix) && !slices.ContainsFunc(w.tags, func(tag string) bool { return !strings.Contains(","+tags, ","+tag) })
+		return strings.HasPrefix(line, w.prefix) && !slices.ContainsFunc(w.tags, func(tag string) bool {
+			return !strings.Contains(","+tags, ","+tag)
+		})
 	})
 }
 
@@ -126,10 +128,11 @@ func TestAMigrationSendsWhatTheDashboardAndMonitorsQuery(t *testing.T) {
 	}
 	t.Cleanup(func() { _ = sink.Close() })
 	w := &witness{Sink: sink}
-	migrateWithTrouble(t, w, testbed.Listen(t, testbed.Options{Layout: testbed.Reordered, Configure: func(cfg *config.Config) {
-		cfg.Metrics, cfg.Exclude.Families, cfg.Shadow.Sample = w, []string{"e"}, 1
-		cfg.Timing.Lease, cfg.Timing.WriteTimeout = 2*time.Second, 500*time.Millisecond
-	}}))
+	migrateWithTrouble(t,
+		w, testbed.Listen(t, testbed.Options{Layout: testbed.Reordered, Configure: func(cfg *config.Config) {
+			cfg.Metrics, cfg.Exclude.Families, cfg.Shadow.Sample = w, []string{"e"}, 1
+			cfg.Timing.Lease, cfg.Timing.WriteTimeout = 2*time.Second, 500*time.Millisecond
+		}}))
 	if err := sink.Close(); err != nil {
 		t.Fatal(err)
 	}
@@ -137,7 +140,9 @@ func TestAMigrationSendsWhatTheDashboardAndMonitorsQuery(t *testing.T) {
 	missing := deployed(t)
 	for stage, verb := range map[string]string{"replicate": "moved", "switch-read": "moved", "verify": "rolled back"} {
 		title := fmt.Sprintf("btmigrate users: acme %s to %s", verb, stage)
-		missing = append(missing, wanted{fmt.Sprintf("_e{%d,%[1]d}:%s", len(title), title), []string{"migration:users", "tenant:acme", "stage:" + stage}})
+		missing = append(missing, wanted{
+			fmt.Sprintf("_e{%d,%[1]d}:%s", len(title), title), []string{"migration:users", "tenant:acme", "stage:" + stage},
+		})
 	}
 	if !repeatUntil(func() bool { return len(missing) == 0 }, func() { missing = slices.DeleteFunc(missing, agent.has) }) {
 		t.Errorf("never arrived: %q", missing)
@@ -170,14 +175,19 @@ func migrateWithTrouble(t *testing.T, w *witness, bed *testbed.Bed) {
 
 	bed.Advance(tenants.Replicate, "acme")
 	provoke(metrics.SyncDropped, emulator.Fault{Match: target, Err: refusal}, write)
-	provoke(metrics.JobFailed, emulator.Fault{Match: emulator.Match{Table: testbed.Target}, EntryErr: func(int, []byte) error { return refusal }}, func() {
-		if _, err := backfill.Run(bed.Ctx, bed.Config, backfill.Options{Tenants: []string{"acme"}}); !errors.Is(err, backfill.ErrFailedKeys) {
+	provoke(metrics.JobFailed, emulator.Fault{
+		Match: emulator.Match{Table: testbed.Target}, EntryErr: func(int, []byte) error { return refusal },
+	}, func() {
+		if _, err := backfill.Run(bed.Ctx, bed.Config,
+			backfill.Options{Tenants: []string{"acme"}}); !errors.Is(err, backfill.ErrFailedKeys) {
 			t.Fatalf("backfill: %v", err)
 		}
 	})
 	bed.Migrate(tenants.SwitchRead, "acme")
 
-	provoke(metrics.DirtyReads, emulator.Fault{Match: emulator.Match{Table: testbed.Source, Method: "ReadRows"}, Latency: 100 * time.Millisecond}, func() { write(); read() })
+	provoke(metrics.DirtyReads, emulator.Fault{
+		Match: emulator.Match{Table: testbed.Source, Method: "ReadRows"}, Latency: 100 * time.Millisecond,
+	}, func() { write(); read() })
 	bed.Set(bed.Table(testbed.Source), keys[1], "secret, behind the proxy")
 	provoke(metrics.ShadowMismatched, emulator.Fault{}, func() { bed.Get(app, keys[1]) })
 	provoke(metrics.ExcludedUse, emulator.Fault{}, func() {

@@ -11,7 +11,9 @@ import (
 	"github.com/btmigrate/btmigrate/internal/base/text"
 )
 
-var hostile = []string{"plain", "", "*", "a b", "it's", `"q"\`, "$(echo hi)", "é<b>", "\x1b[2J\r\n", "\xff%41", "\u202egnp", "'\t!"}
+var hostile = []string{
+	"plain", "", "*", "a b", "it's", `"q"\`, "$(echo hi)", "é<b>", "\x1b[2J\r\n", "\xff%41", "\u202egnp", "'\t!",
+}
 
 func TestAnyBytesSurviveJSON(t *testing.T) {
 	type record struct {

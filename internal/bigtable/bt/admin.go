@@ -53,9 +53,10 @@ func (a *TableAdmin) Describe(ctx context.Context) (*adminpb.Table, error) {
 
 func (a *TableAdmin) describe(ctx context.Context, view adminpb.Table_View) (*adminpb.Table, error) {
 	name := a.table.Name()
-	table, err := Retry(AdminContext(ctx, "name", name), 30*time.Second, func(ctx context.Context) (*adminpb.Table, error) {
-		return a.client.GetTable(ctx, &adminpb.GetTableRequest{Name: name, View: view})
-	})
+	table, err := Retry(AdminContext(ctx, "name", name),
+		30*time.Second, func(ctx context.Context) (*adminpb.Table, error) {
+			return a.client.GetTable(ctx, &adminpb.GetTableRequest{Name: name, View: view})
+		})
 	if err != nil {
 		return nil, fmt.Errorf("read the schema of %s: %w", name, err)
 	}
@@ -93,7 +94,9 @@ func (a *TableAdmin) Create(ctx context.Context, schema row.Schema, splits []str
 }
 
 // CreateWith is [TableAdmin.Create] for a table with the given settings, which it takes over.
-func (a *TableAdmin) CreateWith(ctx context.Context, schema row.Schema, splits []string, settings *adminpb.Table) error {
+func (a *TableAdmin) CreateWith(
+	ctx context.Context, schema row.Schema, splits []string, settings *adminpb.Table,
+) error {
 	req := &adminpb.CreateTableRequest{Parent: a.table.InstanceName(), TableId: a.table.Table, Table: settings}
 	req.Table.ColumnFamilies = map[string]*adminpb.ColumnFamily{}
 	if schema.Micros {
@@ -133,8 +136,11 @@ func (a *TableAdmin) AddFamily(ctx context.Context, f row.Family) error {
 
 // SetGC replaces a family's garbage-collection rule.
 func (a *TableAdmin) SetGC(ctx context.Context, f row.Family) error {
-	update := &adminpb.ModifyColumnFamiliesRequest_Modification_Update{Update: &adminpb.ColumnFamily{GcRule: gcProto(f.GC)}}
-	return a.modify(ctx, &modification{Id: f.Name, Mod: update, UpdateMask: &fieldmaskpb.FieldMask{Paths: []string{"gc_rule"}}}, codes.OK)
+	update := &adminpb.ModifyColumnFamiliesRequest_Modification_Update{
+		Update: &adminpb.ColumnFamily{GcRule: gcProto(f.GC)},
+	}
+	return a.modify(ctx,
+		&modification{Id: f.Name, Mod: update, UpdateMask: &fieldmaskpb.FieldMask{Paths: []string{"gc_rule"}}}, codes.OK)
 }
 
 // DropFamily deletes a family and its cells. It succeeds if there is no such family.
@@ -146,7 +152,8 @@ func (a *TableAdmin) DropFamily(ctx context.Context, name string) error {
 func (a *TableAdmin) modify(ctx context.Context, mod *modification, alreadyDone codes.Code) error {
 	name := a.table.Name()
 	err := Do(AdminContext(ctx, "name", name), adminTimeout, func(ctx context.Context) error {
-		_, err := a.client.ModifyColumnFamilies(ctx, &adminpb.ModifyColumnFamiliesRequest{Name: name, Modifications: []*modification{mod}})
+		_, err := a.client.ModifyColumnFamilies(ctx,
+			&adminpb.ModifyColumnFamiliesRequest{Name: name, Modifications: []*modification{mod}})
 		return err
 	})
 	if err != nil && status.Code(err) != alreadyDone {
@@ -192,7 +199,9 @@ func gcProto(r row.GCRule) *adminpb.GcRule {
 	case len(r.Union) > 0:
 		return &adminpb.GcRule{Rule: &adminpb.GcRule_Union_{Union: &adminpb.GcRule_Union{Rules: list(r.Union)}}}
 	case len(r.Intersection) > 0:
-		return &adminpb.GcRule{Rule: &adminpb.GcRule_Intersection_{Intersection: &adminpb.GcRule_Intersection{Rules: list(r.Intersection)}}}
+		return &adminpb.GcRule{
+			Rule: &adminpb.GcRule_Intersection_{Intersection: &adminpb.GcRule_Intersection{Rules: list(r.Intersection)}},
+		}
 	}
 	return &adminpb.GcRule{}
 }

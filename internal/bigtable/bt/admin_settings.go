@@ -75,9 +75,10 @@ func (a *TableAdmin) DescribeFully(ctx context.Context) (*adminpb.Table, error) 
 // Policy reads the table's own IAM policy.
 func (a *TableAdmin) Policy(ctx context.Context) (*iampb.Policy, error) {
 	req := &iampb.GetIamPolicyRequest{Resource: a.table.Name()}
-	return Retry(AdminContext(ctx, "resource", req.Resource), 30*time.Second, func(ctx context.Context) (*iampb.Policy, error) {
-		return a.client.GetIamPolicy(ctx, req)
-	})
+	return Retry(AdminContext(ctx, "resource", req.Resource),
+		30*time.Second, func(ctx context.Context) (*iampb.Policy, error) {
+			return a.client.GetIamPolicy(ctx, req)
+		})
 }
 
 // Replicate returns when every cluster has each write that the table had taken when it was called, and
@@ -91,8 +92,12 @@ func (a *TableAdmin) Replicate(ctx context.Context, boost bool, slow func()) err
 	})
 	requests := []*adminpb.CheckConsistencyRequest{{Name: name, ConsistencyToken: token.GetConsistencyToken()}}
 	if boost {
-		mode := &adminpb.CheckConsistencyRequest_DataBoostReadLocalWrites{DataBoostReadLocalWrites: &adminpb.DataBoostReadLocalWrites{}}
-		requests = append(requests, &adminpb.CheckConsistencyRequest{Name: name, ConsistencyToken: token.GetConsistencyToken(), Mode: mode})
+		mode := &adminpb.CheckConsistencyRequest_DataBoostReadLocalWrites{
+			DataBoostReadLocalWrites: &adminpb.DataBoostReadLocalWrites{},
+		}
+		requests = append(requests, &adminpb.CheckConsistencyRequest{
+			Name: name, ConsistencyToken: token.GetConsistencyToken(), Mode: mode,
+		})
 	}
 	slow = sync.OnceFunc(slow)
 	for i := 0; i < len(requests) && err == nil; i++ {

@@ -125,7 +125,9 @@ func DeleteColumn(family string, qualifier []byte, start, end int64) *pb.Mutatio
 
 // DeleteFamily deletes a family's cells.
 func DeleteFamily(family string) *pb.Mutation {
-	return &pb.Mutation{Mutation: &pb.Mutation_DeleteFromFamily_{DeleteFromFamily: &pb.Mutation_DeleteFromFamily{FamilyName: family}}}
+	return &pb.Mutation{
+		Mutation: &pb.Mutation_DeleteFromFamily_{DeleteFromFamily: &pb.Mutation_DeleteFromFamily{FamilyName: family}},
+	}
 }
 
 // DeleteRow deletes every cell of a row.

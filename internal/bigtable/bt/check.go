@@ -11,7 +11,8 @@ import (
 // CheckKey returns the service's error for a row key that no table can hold.
 func CheckKey[K string | []byte](key K) error {
 	if len(key) == 0 || len(key) > MaxKey {
-		return status.Errorf(codes.InvalidArgument, "btmigrate: a row key has 1 to %d bytes, and this one has %d", MaxKey, len(key))
+		return status.Errorf(codes.InvalidArgument, "btmigrate: a row key has 1 to %d bytes, and this one has %d",
+			MaxKey, len(key))
 	}
 	return nil
 }

@@ -40,8 +40,10 @@ func parse(messages ...[]byte) (rows []row.Row, err error) {
 }
 
 const (
-	rowStart = `chunks {row_key: "k" family_name {value: "z"} qualifier {value: "q"} timestamp_micros: 2 value: "ab" value_size: 3}`
-	rowRest  = `chunks {value: "c"} chunks {timestamp_micros: 1 labels: "l"} chunks {family_name {value: "a"} qualifier {} value: "x" commit_row: true}`
+	rowStart = `chunks {row_key: "k" family_name {value: ` +
+		`"z"} qualifier {value: "q"} timestamp_micros: 2 value: "ab" value_size: 3}`
+	rowRest = `chunks {value: "c"} chunks {timestamp_micros: 1 labels: ` +
+		`"l"} chunks {family_name {value: "a"} qualifier {} value: "x" commit_row: true}`
 )
 
 func TestChunksAreJoinedResetAndSorted(t *testing.T) {
@@ -81,7 +83,8 @@ func FuzzChunks(f *testing.F) {
 				return
 			}
 			row.Sort(r.Cells)
-			if again, err := parse(data); err != nil || len(again) != 1 || again[0].Key != r.Key || len(again[0].Cells) != len(r.Cells) {
+			if again, err := parse(data); err != nil || len(again) != 1 ||
+				again[0].Key != r.Key || len(again[0].Cells) != len(r.Cells) {
 				t.Errorf("%+v reads back as %+v (%v)", r, again, err)
 			}
 		}
@@ -98,7 +101,9 @@ func TestABatchIsTheRequestThatProtobufWouldBuild(t *testing.T) {
 	}
 	b.Retain(func(i int) bool { return i > 0 })
 	want := &pb.MutateRowsRequest{TableName: "table", AppProfileId: "profile", Entries: []*pb.MutateRowsRequest_Entry{
-		{RowKey: []byte("set"), Mutations: []*pb.Mutation{Set("f", []byte("q"), 1<<50, cells[0].Value), Set("g", nil, 0, nil)}},
+		{RowKey: []byte("set"), Mutations: []*pb.Mutation{
+			Set("f", []byte("q"), 1<<50, cells[0].Value), Set("g", nil, 0, nil),
+		}},
 		{RowKey: []byte("deleted"), Mutations: []*pb.Mutation{DeleteRow()}},
 	}}
 	var got pb.MutateRowsRequest

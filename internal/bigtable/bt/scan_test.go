@@ -30,7 +30,9 @@ func TestAScanResumesWithoutRepeatingOrSkipping(t *testing.T) {
 		for _, fault := range []emulator.Fault{{AfterRows: 7}, {AfterRows: 50, Hang: true}, {AfterRows: 1, Times: 300}} {
 			for _, reversed := range []bool{false, true} {
 				heal := b.Server.Inject(fault)
-				got, err := keysOf(b, bt.Read{Ranges: bt.Points(keys), Reversed: reversed, ReadOptions: bt.ReadOptions{Page: 3, Retry: true, Stall: time.Second}})
+				got, err := keysOf(b, bt.Read{
+					Ranges: bt.Points(keys), Reversed: reversed, ReadOptions: bt.ReadOptions{Page: 3, Retry: true, Stall: time.Second},
+				})
 				heal()
 				if reversed {
 					slices.Reverse(got)
@@ -61,7 +63,8 @@ func TestAScanThatIsSlowToAnswerGetsLongerEachTime(t *testing.T) {
 func TestNoRangesReadNothing(t *testing.T) {
 	testbed.Run(t, testbed.Options{NoInit: true}, func(t *testing.T, b *testbed.Bed) {
 		b.Fill(3, 1, "acme")
-		if got, err := keysOf(b, bt.Read{}); err != nil || len(got) != 0 || b.Server.Stats(testbed.Source).Calls["ReadRows"] != 0 {
+		if got, err := keysOf(b, bt.Read{}); err != nil || len(got) != 0 ||
+			b.Server.Stats(testbed.Source).Calls["ReadRows"] != 0 {
 			t.Errorf("got %q (%v)", got, err)
 		}
 	})

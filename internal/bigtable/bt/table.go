@@ -61,8 +61,10 @@ func (t *Table) Conn() grpc.ClientConnInterface { return t.pool }
 func Headers(param, resource, profile string) metadata.MD {
 	return metadata.MD{
 		"google-cloud-resource-prefix": {resource},
-		"x-goog-request-params":        {param + "=" + url.QueryEscape(resource) + "&app_profile_id=" + url.QueryEscape(profile)},
-		featuresKey:                    {commonFeatures},
+		"x-goog-request-params": {
+			param + "=" + url.QueryEscape(resource) + "&app_profile_id=" + url.QueryEscape(profile),
+		},
+		featuresKey: {commonFeatures},
 	}
 }
 

@@ -74,7 +74,9 @@ func (t *Table) ApplyAll(ctx context.Context, writes []Write) []Result {
 	case 1:
 		return []Result{t.Apply(ctx, writes[0])}
 	}
-	req := &pb.MutateRowsRequest{TableName: t.Name, AppProfileId: t.Profile, Entries: make([]*pb.MutateRowsRequest_Entry, len(writes))}
+	req := &pb.MutateRowsRequest{
+		TableName: t.Name, AppProfileId: t.Profile, Entries: make([]*pb.MutateRowsRequest_Entry, len(writes)),
+	}
 	entries := make([]pb.MutateRowsRequest_Entry, len(writes))
 	for i, w := range writes {
 		e := &entries[i]

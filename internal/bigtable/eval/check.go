@@ -119,7 +119,9 @@ func checkSet(c *pb.Mutation_SetCell, origin pb.Mutation_TimestampOrigin, s row.
 	return checkTimestamp(c.GetTimestampMicros(), origin, s)
 }
 
-func checkAggregate(family string, qualifier, timestamp *pb.Value, origin pb.Mutation_TimestampOrigin, s row.Schema) error {
+func checkAggregate(
+	family string, qualifier, timestamp *pb.Value, origin pb.Mutation_TimestampOrigin, s row.Schema,
+) error {
 	f, err := checkColumn(family, qualifier.GetRawValue(), s)
 	if err != nil {
 		return err

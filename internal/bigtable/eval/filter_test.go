@@ -73,15 +73,18 @@ var filterCases = []struct{ filter, want string }{
 	{chain("cells_per_row_limit_filter: 1", `apply_label_transformer: "l-1"`), "a:x@3=p/l-1"},
 	{interleave(`family_name_regex_filter: "b"`, "cells_per_row_limit_filter: 1"), "a:x@3=p b:x@4=t"},
 	{chain(interleave(pass, pass), "cells_per_row_limit_filter: 3"), "a:x@3=p a:x@3=p a:x@1=q"},
-	{chain(interleave(pass, pass), "cells_per_column_limit_filter: 2", `family_name_regex_filter: "a"`), "a:x@3=p a:x@3=p a:y@2=rs a:y@2=rs"},
-	{chain("cells_per_row_limit_filter: 1", interleave(`apply_label_transformer: "l"`, `apply_label_transformer: "m"`)), "a:x@3=p/l a:x@3=p/m"},
+	{chain(interleave(pass, pass), "cells_per_column_limit_filter: 2",
+		`family_name_regex_filter: "a"`), "a:x@3=p a:x@3=p a:y@2=rs a:y@2=rs"},
+	{chain("cells_per_row_limit_filter: 1",
+		interleave(`apply_label_transformer: "l"`, `apply_label_transformer: "m"`)), "a:x@3=p/l a:x@3=p/m"},
 	{`condition {predicate_filter {value_regex_filter: "q"} true_filter {cells_per_row_limit_filter: 1}}`, "a:x@3=p"},
 	{`condition {predicate_filter {value_regex_filter: "q"} false_filter {}}`, ""},
 	{`condition {predicate_filter {row_key_regex_filter: "z"} true_filter {}}`, ""},
 	{`condition {predicate_filter {row_key_regex_filter: "z"} false_filter {}}`, sample},
 	{`condition {true_filter {}}`, sample},
 	{
-		chain(`family_name_regex_filter: "a"`, interleave(pass, chain(`apply_label_transformer: "s"`, "sink: true")), `column_qualifier_regex_filter: "y"`),
+		chain(`family_name_regex_filter: "a"`,
+			interleave(pass, chain(`apply_label_transformer: "s"`, "sink: true")), `column_qualifier_regex_filter: "y"`),
 		"a:x@3=p/s a:x@1=q/s a:y@2=rs/s a:y@2=rs",
 	},
 }
@@ -109,7 +112,8 @@ func TestRegexesMatchWholeStringsOfRawBytes(t *testing.T) {
 		{"a.", "a\n", false}, {`a\C`, "a\n", true}, {"a+", "a\n", false}, {"(?m)a$", "a\nb", false},
 		{"é", "é", true}, {"é+", "é", true}, {".", "é", false}, {"..", "é", true},
 		{"\xff", "\xff", true}, {`\xff`, "\xff", true}, {"\xff+", "\xff\xff", true}, {"\xff.", "ÿ", false},
-		{"[\x80-\xff]\x00", "\xe9\x00", true}, {"[^a]", "\xff", true}, {`\x{00ff}`, "\xff", true}, {`\Q\x{100}`, `\x{100}`, true},
+		{"[\x80-\xff]\x00", "\xe9\x00", true}, {"[^a]", "\xff", true},
+		{`\x{00ff}`, "\xff", true}, {`\Q\x{100}`, `\x{100}`, true},
 		{"(?i)ab", "aB", true}, {`.\Qa.`, "xa.", true}, {`.\Qa.`, "xab", false},
 	} {
 		f := &pb.RowFilter{Filter: &pb.RowFilter_ValueRegexFilter{ValueRegexFilter: []byte(tc.regex)}}

@@ -15,7 +15,9 @@ import (
 // ReadModifyWrite applies rules in order, and returns the new cell of each column that they name,
 // for [Overlay]. A new cell is stamped with now in whole milliseconds, or replaces
 // the column's newest cell if that one is not older.
-func ReadModifyWrite(cells []row.Cell, rules []*pb.ReadModifyWriteRule, s row.Schema, now time.Time) (changed []row.Cell, err error) {
+func ReadModifyWrite(
+	cells []row.Cell, rules []*pb.ReadModifyWriteRule, s row.Schema, now time.Time,
+) (changed []row.Cell, err error) {
 	if err := checkCount(len(rules), "rules"); err != nil {
 		return nil, err
 	}
@@ -62,9 +64,11 @@ func modify(c *row.Cell, exists bool, rule *pb.ReadModifyWriteRule, s row.Schema
 			c.Value = make([]byte, 8)
 		}
 		if len(c.Value) != 8 {
-			return status.Errorf(codes.FailedPrecondition, "cannot increment a value of %d bytes: it must be a 64-bit big-endian integer", len(c.Value))
+			return status.Errorf(codes.FailedPrecondition,
+				"cannot increment a value of %d bytes: it must be a 64-bit big-endian integer", len(c.Value))
 		}
-		binary.BigEndian.PutUint64(c.Value, binary.BigEndian.Uint64(c.Value)+uint64(rule.IncrementAmount)) //nolint:gosec // two's complement
+		binary.BigEndian.PutUint64(c.Value,
+			binary.BigEndian.Uint64(c.Value)+uint64(rule.IncrementAmount)) //nolint:gosec // two's complement
 	default:
 		return invalid("the rule is empty or of an unknown kind")
 	}

@@ -27,7 +27,9 @@ type version struct {
 // up to skew later, so that a proxy with a slow clock cannot hide a write behind an earlier one. A cell
 // further ahead was stamped so on purpose: it stays the newest, and is never replaced. Only cells from
 // before the request count, so its server-time sets of one column collapse into the last.
-func Mutate(cells []row.Cell, muts []*pb.Mutation, s row.Schema, now time.Time, skew time.Duration) ([]row.Cell, error) {
+func Mutate(
+	cells []row.Cell, muts []*pb.Mutation, s row.Schema, now time.Time, skew time.Duration,
+) ([]row.Cell, error) {
 	if err := CheckMutations(muts, s); err != nil {
 		return nil, err
 	}
@@ -146,7 +148,8 @@ func placer(m *pb.Mutation, s row.Schema) func(*row.Cell) int {
 		start := stored(d.GetTimeRange().GetStartTimestampMicros(), origin, s)
 		end := stored(d.GetTimeRange().GetEndTimestampMicros(), origin, s)
 		return func(c *row.Cell) int {
-			switch column := cmp.Or(cmp.Compare(c.Family, d.GetFamilyName()), bytes.Compare(c.Qualifier, d.GetColumnQualifier())); {
+			switch column := cmp.Or(cmp.Compare(c.Family, d.GetFamilyName()),
+				bytes.Compare(c.Qualifier, d.GetColumnQualifier())); {
 			case column != 0:
 				return column
 			case end != 0 && c.Timestamp >= end:

@@ -103,8 +103,10 @@ func TestMutateTimestamps(t *testing.T) {
 }
 
 func TestMutateRefusesAggregates(t *testing.T) {
-	merge := mutation(t, `merge_to_cell {family_name: "sum" column_qualifier {raw_value: "q"} timestamp {raw_timestamp_micros: 0}}`)
-	if got, err := eval.Mutate(nil, []*pb.Mutation{set("a", "x", 0, "v"), merge}, schema, now, time.Second); got != nil || status.Code(err) != codes.InvalidArgument {
+	merge := mutation(t,
+		`merge_to_cell {family_name: "sum" column_qualifier {raw_value: "q"} timestamp {raw_timestamp_micros: 0}}`)
+	if got, err := eval.Mutate(nil, []*pb.Mutation{set("a", "x", 0, "v"), merge}, schema, now, time.Second); got != nil ||
+		status.Code(err) != codes.InvalidArgument {
 		t.Errorf("got %s, %v", show(got), err)
 	}
 }
@@ -172,7 +174,8 @@ func TestReadModifyWrite(t *testing.T) {
 	}{
 		{"a:x@1000=v", appendX + appendX, "a:x@5000=v++ a:x@1000=v", "a:x@5000=v++", codes.OK},
 		{"a:x@9000=v a:x@0=o", appendX, "a:x@9000=v+ a:x@0=o", "a:x@9000=v+", codes.OK},
-		{"", addToB + appendX + subtract, "a:x@5000=+ b:@5000=" + zeros + "\x02", "a:x@5000=+ b:@5000=" + zeros + "\x02", codes.OK},
+		{"", addToB + appendX + subtract, "a:x@5000=+ b:@5000=" + zeros +
+			"\x02", "a:x@5000=+ b:@5000=" + zeros + "\x02", codes.OK},
 		{"b:@5000=" + zeros + "\x01", addToB, "b:@5000=" + zeros + "\x04", "b:@5000=" + zeros + "\x04", codes.OK},
 		{"b:@0=", appendX + addToB, "", "", codes.FailedPrecondition},
 		{"", "", "", "", codes.InvalidArgument},
@@ -181,13 +184,16 @@ func TestReadModifyWrite(t *testing.T) {
 		{"", `rules {family_name: "c" increment_amount: 1}`, "", "", codes.NotFound},
 	} {
 		before := cells(tc.before)
-		changed, err := eval.ReadModifyWrite(before, parse(t, &pb.ReadModifyWriteRowRequest{}, tc.rules).GetRules(), schema, now)
+		changed, err := eval.ReadModifyWrite(before,
+			parse(t, &pb.ReadModifyWriteRowRequest{}, tc.rules).GetRules(), schema, now)
 		var after []row.Cell
 		if err == nil {
 			after = eval.Overlay(before, changed)
 		}
-		if status.Code(err) != tc.code || show(after) != tc.after || show(changed) != tc.changed || show(before) != tc.before {
-			t.Errorf("%s on %q: after %q, changed %q, input %q, %v", tc.rules, tc.before, show(after), show(changed), show(before), err)
+		if status.Code(err) != tc.code || show(after) != tc.after ||
+			show(changed) != tc.changed || show(before) != tc.before {
+			t.Errorf("%s on %q: after %q, changed %q, input %q, %v",
+				tc.rules, tc.before, show(after), show(changed), show(before), err)
 		}
 	}
 }

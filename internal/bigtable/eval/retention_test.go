@@ -35,7 +35,8 @@ func TestBandsAndKeepsMoreAgreeWithCollect(t *testing.T) {
 					kept := !collects(&a, newer, stamp, now.UnixMicro())
 					more = more || (kept && collects(&b, newer, stamp, now.UnixMicro()))
 					holding := slices.DeleteFunc(slices.Clone(bands), func(band Band) bool {
-						return stamp < band.Start || (band.End != 0 && stamp >= band.End) || (band.Versions != 0 && newer >= band.Versions)
+						return stamp < band.Start || (band.End != 0 && stamp >= band.End) ||
+							(band.Versions != 0 && newer >= band.Versions)
 					})
 					if len(holding) > 1 || (len(holding) == 1) != kept {
 						t.Fatalf("rule %+v: version %d at %d is kept: %v, but lies in %v", a, newer, stamp, kept, holding)

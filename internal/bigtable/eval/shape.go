@@ -110,9 +110,13 @@ func (b *binder) bind(f *pb.RowFilter) *pb.RowFilter {
 		}
 		return &pb.RowFilter{Filter: &pb.RowFilter_BlockAllFilter{BlockAllFilter: true}}
 	case *pb.RowFilter_Chain_:
-		return &pb.RowFilter{Filter: &pb.RowFilter_Chain_{Chain: &pb.RowFilter_Chain{Filters: b.bindAll(f.Chain.GetFilters())}}}
+		return &pb.RowFilter{
+			Filter: &pb.RowFilter_Chain_{Chain: &pb.RowFilter_Chain{Filters: b.bindAll(f.Chain.GetFilters())}},
+		}
 	case *pb.RowFilter_Interleave_:
-		return &pb.RowFilter{Filter: &pb.RowFilter_Interleave_{Interleave: &pb.RowFilter_Interleave{Filters: b.bindAll(f.Interleave.GetFilters())}}}
+		return &pb.RowFilter{Filter: &pb.RowFilter_Interleave_{
+			Interleave: &pb.RowFilter_Interleave{Filters: b.bindAll(f.Interleave.GetFilters())},
+		}}
 	case *pb.RowFilter_Condition_:
 		return &pb.RowFilter{Filter: &pb.RowFilter_Condition_{Condition: &pb.RowFilter_Condition{
 			PredicateFilter: b.bind(f.Condition.GetPredicateFilter()),

@@ -77,7 +77,8 @@ func TestKeep(t *testing.T) {
 		t.Errorf("an excluded key kept %v", got)
 	}
 	s := row.Schema{Families: []row.Family{{Name: "old"}, {Name: "z"}}, Micros: true}
-	if got := r.Schema(s); len(got.Families) != 1 || got.Families[0].Name != "z" || !got.Micros || s.Families[0].Name != "old" {
+	if got := r.Schema(s); len(got.Families) != 1 || got.Families[0].Name != "z" || !got.Micros ||
+		s.Families[0].Name != "old" {
 		t.Errorf("Schema gave %v and left %v", got, s)
 	}
 }
@@ -141,7 +142,8 @@ func TestMutations(t *testing.T) {
 		{"t#tmp#1", plain, 0, false},
 	} {
 		var req pb.MutateRowRequest
-		if err := prototext.Unmarshal(fmt.Appendf(nil, "mutations {%s} mutations {%s}", tc.mutation, plain), &req); err != nil {
+		if err := prototext.Unmarshal(fmt.Appendf(nil, "mutations {%s} mutations {%s}",
+			tc.mutation, plain), &req); err != nil {
 			t.Fatal(err)
 		}
 		given := slices.Clone(req.GetMutations())

@@ -103,7 +103,8 @@ func (r *Rules) checkFilterSize() error {
 		size += proto.Size(&pb.RowFilter_Interleave{Filters: rangesAround(family, qualifiers)})
 	}
 	if size > maxColumnFilterBytes {
-		return fmt.Errorf("hiding them takes a filter of %d bytes and the limit is %d: list fewer, or exclude a whole family", size, maxColumnFilterBytes)
+		return fmt.Errorf("hiding them takes a filter of %d bytes and the limit is %d: list fewer, or exclude a whole family",
+			size, maxColumnFilterBytes)
 	}
 	return nil
 }

@@ -56,5 +56,6 @@ type aggregateWrite interface {
 
 func (r *Rules) dropsAggregate(w aggregateWrite) bool {
 	ts, stamped := w.GetTimestamp().GetKind().(*pb.Value_RawTimestampMicros)
-	return r.Column(w.GetFamilyName(), w.GetColumnQualifier().GetRawValue()) || (stamped && r.tooOld(ts.RawTimestampMicros))
+	return r.Column(w.GetFamilyName(), w.GetColumnQualifier().GetRawValue()) ||
+		(stamped && r.tooOld(ts.RawTimestampMicros))
 }

@@ -44,7 +44,9 @@ func (r *Rules) reads(f *pb.RowFilter, families []string, depth int) bool {
 	case *pb.RowFilter_Interleave_:
 		children = f.Interleave.GetFilters()
 	case *pb.RowFilter_Condition_:
-		children = []*pb.RowFilter{f.Condition.GetPredicateFilter(), f.Condition.GetTrueFilter(), f.Condition.GetFalseFilter()}
+		children = []*pb.RowFilter{
+			f.Condition.GetPredicateFilter(), f.Condition.GetTrueFilter(), f.Condition.GetFalseFilter(),
+		}
 	}
 	return depth < eval.MaxFilterDepth &&
 		slices.ContainsFunc(children, func(child *pb.RowFilter) bool { return r.reads(child, families, depth+1) })

@@ -95,7 +95,9 @@ func (c Claims) holder(ctx context.Context, claim Claim, links int) (*Claim, err
 
 // reach returns a claim's target, with the endpoint and profile by which its instance is reached.
 func (c Claims) reach(claim Claim) config.Table {
-	t := config.Table{Project: claim.Project, Instance: claim.Instance, Table: claim.Table, Endpoint: c.Config.Source.Endpoint}
+	t := config.Table{
+		Project: claim.Project, Instance: claim.Instance, Table: claim.Table, Endpoint: c.Config.Source.Endpoint,
+	}
 	for _, known := range []config.Table{c.Config.Source, c.Config.Target} {
 		if known.InstanceName() == t.InstanceName() {
 			t.Endpoint = known.Endpoint
@@ -168,7 +170,8 @@ func (c Claims) with(ctx context.Context, t config.Table, do func(context.Contex
 	}
 	defer conn.Close()
 	table := bt.NewTable(conn, t.Name(), t.AppProfile)
-	if err := bt.Do(ctx, c.Config.Timing.WriteTimeout, func(ctx context.Context) error { return do(ctx, table) }); err != nil {
+	if err := bt.Do(ctx, c.Config.Timing.WriteTimeout,
+		func(ctx context.Context) error { return do(ctx, table) }); err != nil {
 		return fmt.Errorf("the claims in %s: %w", t.Name(), err)
 	}
 	return nil

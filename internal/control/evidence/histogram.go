@@ -74,7 +74,8 @@ func (h Histogram) MarshalJSON() ([]byte, error) {
 	return fmt.Appendf(nil, "{%s}", bytes.TrimPrefix(fields, []byte(","))), nil
 }
 
-// UnmarshalJSON reads what MarshalJSON wrote.
+// UnmarshalJSON reads what MarshalJSON wrote. Going through a map makes a tally three times as slow to
+// read, and the guard reads every tenant's at each poll.
 func (h *Histogram) UnmarshalJSON(data []byte) error {
 	*h = make(Histogram, 0, bytes.Count(data, []byte(":")))
 	for rest := bytes.Trim(data, "{}"); len(rest) > 0; {

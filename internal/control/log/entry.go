@@ -116,7 +116,8 @@ func (id Identity) Agree(mine Identity) error {
 		{"timing.max_stale", id.MaxStale, mine.MaxStale},
 	} {
 		if f.fixed != f.mine {
-			return fmt.Errorf("%s is %q here, but the migration was set up with %q", f.name, fmt.Sprint(f.mine), fmt.Sprint(f.fixed))
+			return fmt.Errorf("%s is %q here, but the migration was set up with %q",
+				f.name, fmt.Sprint(f.mine), fmt.Sprint(f.fixed))
 		}
 	}
 	return nil

@@ -13,11 +13,17 @@ func TestTheOrderOfFamiliesFitsEveryRowSeen(t *testing.T) {
 		want    []string
 		differs bool
 	}{
-		"no row":           {want: []string{"a", "b", "c"}},
-		"a chain of pairs": {seen: log.FamilyOrder{Source: [][2]string{{"b", "a"}, {"c", "b"}}}, want: []string{"c", "b", "a"}},
+		"no row": {want: []string{"a", "b", "c"}},
+		"a chain of pairs": {
+			seen: log.FamilyOrder{Source: [][2]string{{"b", "a"}, {"c", "b"}}}, want: []string{"c", "b", "a"},
+		},
 		"a foreign family": {seen: log.FamilyOrder{Source: [][2]string{{"x", "a"}}}, want: []string{"a", "b", "c"}},
-		"a contradiction":  {seen: log.FamilyOrder{Source: [][2]string{{"a", "b"}, {"b", "a"}}}, want: []string{"c", "a", "b"}},
-		"another target":   {seen: log.FamilyOrder{Target: [][2]string{{"c", "a"}}}, want: []string{"a", "b", "c"}, differs: true},
+		"a contradiction": {
+			seen: log.FamilyOrder{Source: [][2]string{{"a", "b"}, {"b", "a"}}}, want: []string{"c", "a", "b"},
+		},
+		"another target": {
+			seen: log.FamilyOrder{Target: [][2]string{{"c", "a"}}}, want: []string{"a", "b", "c"}, differs: true,
+		},
 	} {
 		order := log.FamilyOrder{Created: []string{"a", "b", "c"}}.With(c.seen)
 		if got := order.Families(); !slices.Equal(got, c.want) || order.TargetDiffers() != c.differs {

@@ -27,7 +27,9 @@ type Snapshot struct {
 
 // Snapshot returns what the target must remember of s.
 func (s *State) Snapshot() Snapshot {
-	snap := Snapshot{Identity: s.Identity, LayoutVersion: s.LayoutVersion, Families: s.Families, Routes: s.Routes, Finished: s.Finished()}
+	snap := Snapshot{
+		Identity: s.Identity, LayoutVersion: s.LayoutVersion, Families: s.Families, Routes: s.Routes, Finished: s.Finished(),
+	}
 	if s.CloseSeq != 0 {
 		snap.AuditAt = s.AuditAt
 	}
@@ -57,7 +59,8 @@ func (s *State) rebuild(e *Entry) (*State, error) {
 	}
 	next := &State{
 		Seq: e.Seq, At: e.Time, Identity: snap.Identity, LayoutVersion: snap.LayoutVersion, Families: snap.Families,
-		Protocol: e.Protocol, Required: e.Protocol, SchemaSeq: e.Seq, RollbackSeq: e.Seq, RebuildSeq: e.Seq, RebuiltAt: e.Time,
+		Protocol: e.Protocol, Required: e.Protocol, SchemaSeq: e.Seq,
+		RollbackSeq: e.Seq, RebuildSeq: e.Seq, RebuiltAt: e.Time,
 		Routes: snap.Routes, AuditAt: snap.AuditAt, named: map[string]*Standing{},
 	}
 	if !snap.AuditAt.IsZero() {
@@ -79,7 +82,8 @@ func (s *State) rebuild(e *Entry) (*State, error) {
 			}
 		}
 	}
-	place(append([]string{tenants.Everyone}, snap.Behind...), Standing{RolledBack: true, Note: "the control table was rebuilt"})
+	place(append([]string{tenants.Everyone}, snap.Behind...),
+		Standing{RolledBack: true, Note: "the control table was rebuilt"})
 	place(snap.Skipped, Standing{Skipped: true, Note: "skipped before the control table was rebuilt"})
 	place(snap.Stopped, Standing{
 		Rung: tenants.RungStopWrite, ReplicateSeq: e.Seq, VerifySeq: e.Seq, SwitchSeq: e.Seq, ShadowSeq: e.Seq,

@@ -56,14 +56,17 @@ func TestAProofCountsOnlyForTheStayThatItBeganIn(t *testing.T) {
 		log  []log.Entry
 		want bool
 	}{
-		"undisturbed":           {[]log.Entry{begin, job(log.KindProven, 4, "a")}, true},
-		"left and came back":    {[]log.Entry{begin, move(1, "a"), move(2, "a"), job(log.KindProven, 4, "a")}, false},
-		"left afterwards":       {[]log.Entry{begin, job(log.KindProven, 4, "a"), move(1, "a"), move(2, "a")}, false},
-		"its own difference":    {[]log.Entry{begin, job(log.KindDiffers, 4, "a"), job(log.KindProven, 4, "a")}, true},
-		"a later one's":         {[]log.Entry{begin, begin, job(log.KindDiffers, 5, "a"), job(log.KindProven, 4, "a")}, false},
+		"undisturbed":        {[]log.Entry{begin, job(log.KindProven, 4, "a")}, true},
+		"left and came back": {[]log.Entry{begin, move(1, "a"), move(2, "a"), job(log.KindProven, 4, "a")}, false},
+		"left afterwards":    {[]log.Entry{begin, job(log.KindProven, 4, "a"), move(1, "a"), move(2, "a")}, false},
+		"its own difference": {[]log.Entry{begin, job(log.KindDiffers, 4, "a"), job(log.KindProven, 4, "a")}, true},
+		"a later one's": {
+			[]log.Entry{begin, begin, job(log.KindDiffers, 5, "a"), job(log.KindProven, 4, "a")}, false,
+		},
 		"a proof of the others": {[]log.Entry{begin, job(log.KindProven, 4, "*")}, false},
 	} {
-		if got := fold(t, append([]log.Entry{move(1, "a", "*"), move(2, "a", "*")}, c.log...)...).Of("a").Swept; got != c.want {
+		if got := fold(t,
+			append([]log.Entry{move(1, "a", "*"), move(2, "a", "*")}, c.log...)...).Of("a").Swept; got != c.want {
 			t.Errorf("%s: swept is %v", name, got)
 		}
 	}
@@ -73,12 +76,15 @@ func TestATenantStartsFromEveryoneWithItsProofs(t *testing.T) {
 	hold := func(name string) log.Entry { return log.Entry{Kind: log.KindHold, Tenants: []string{name}} }
 	state := fold(t, move(1, "*"), hold("before"), log.Entry{Kind: log.KindJob}, hold("during"),
 		job(log.KindBackfilled, 4, "*"), move(2, "after", "*"))
-	for name, want := range map[string]string{"before": "1 false", "during": "1 true", "after": "2 true", "never": "2 true"} {
+	for name, want := range map[string]string{
+		"before": "1 false", "during": "1 true", "after": "2 true", "never": "2 true",
+	} {
 		if s := state.Of(name); fmt.Sprint(s.Rung, s.Backfilled) != want {
 			t.Errorf("%s stands at %+v, want %s", name, s, want)
 		}
 	}
-	if got := state.Named(); !reflect.DeepEqual(got, []string{"after", "before", "during"}) || state.Subject("never") != "*" {
+	if got := state.Named(); !reflect.DeepEqual(got, []string{"after", "before", "during"}) ||
+		state.Subject("never") != "*" {
 		t.Errorf("the log names %q", got)
 	}
 }
@@ -149,7 +155,8 @@ func TestTheStoredLogStillOpens(t *testing.T) {
 	if err != nil || !reflect.DeepEqual(entries, everyKind) {
 		t.Fatalf("the log reads back as %+v (%v)", entries, err)
 	}
-	if s := state.Of(odd); !s.Swept || !s.RolledBack || s.ShadowSeq != 11 || !state.Finished() || !state.Of("gone").Skipped {
+	if s := state.Of(odd); !s.Swept || !s.RolledBack || s.ShadowSeq != 11 || !state.Finished() ||
+		!state.Of("gone").Skipped {
 		t.Errorf("the log folds to %+v", s)
 	}
 }
@@ -158,7 +165,9 @@ func TestTheSecondProtocolsEntriesAreStoredAsPinned(t *testing.T) {
 	at, schema := time.Unix(1e9, 0).UTC(), row.Schema{Families: []row.Family{{Name: "d"}}}
 	snapshot := log.Snapshot{
 		LayoutVersion: 1, Stopped: []string{"*", odd}, Behind: []string{"b"}, Skipped: []string{"gone"}, AuditAt: at,
-		Families: log.Families{Schema: schema, NewFamilies: []string{"d"}, Dropped: []string{"e"}, Changing: true, Voiding: true},
+		Families: log.Families{
+			Schema: schema, NewFamilies: []string{"d"}, Dropped: []string{"e"}, Changing: true, Voiding: true,
+		},
 	}
 	order := log.FamilyOrder{Created: []string{"e", "d"}, Source: [][2]string{{"e", "d"}}, Target: [][2]string{{"d", "e"}}}
 	written := []log.Entry{

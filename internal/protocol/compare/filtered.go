@@ -48,6 +48,7 @@ func (c *Comparer) FilterDiffers(ctx context.Context, key string, filter *pb.Row
 		return false, err
 	}
 	after, stored, tokenAfter, err := look(nil)
-	unchanged := tokenAfter == token && !stored.Dirty && row.Equal(before.Cells, after.Cells) && row.Equal(before.Cells, stored.Cells)
+	unchanged := tokenAfter == token && !stored.Dirty && row.Equal(before.Cells, after.Cells) &&
+		row.Equal(before.Cells, stored.Cells)
 	return err == nil && unchanged, err
 }

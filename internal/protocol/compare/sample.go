@@ -17,19 +17,21 @@ func (c *Comparer) Sample(ctx context.Context, ranges []row.Range, wanted func(t
 		return fits && wanted(tenant)
 	}
 	ranges = tables.Spread(ranges, tables.SampledPlaces)
-	inSource, err := c.tables.SampleKeys(ctx, c.tables.Source, ranges, tables.FirstDataCell, func(r row.Row) (string, bool) { return r.Key, ours(r.Key) })
+	pickSource := func(r row.Row) (string, bool) { return r.Key, ours(r.Key) }
+	inSource, err := c.tables.SampleKeys(ctx, c.tables.Source, ranges, tables.FirstDataCell, pickSource)
 	if err != nil {
 		return nil, err
 	}
 	covers, _ := c.mapper.Covers(ranges)
-	inTarget, err := c.tables.SampleKeys(ctx, c.tables.Target, covers, tables.FirstDataCell, func(r row.Row) (string, bool) {
+	pickTarget := func(r row.Row) (string, bool) {
 		slot := layout.Slot{Row: r.Key}
 		if c.mapper.Layout.Shared() {
 			slot.Column = string(r.Cells[0].Qualifier)
 		}
 		key, err := c.mapper.Layout.Source(slot)
 		return key, err == nil && ours(key)
-	})
+	}
+	inTarget, err := c.tables.SampleKeys(ctx, c.tables.Target, covers, tables.FirstDataCell, pickTarget)
 	keys := append(inSource, inTarget...)
 	slices.Sort(keys)
 	return slices.Compact(keys), err

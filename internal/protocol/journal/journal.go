@@ -48,7 +48,9 @@ func (j *Journal) Clear(ctx context.Context, key string, intents []meta.Intent) 
 }
 
 // Each visits the journal's rows in ranges, each with its intents, oldest first.
-func (j *Journal) Each(ctx context.Context, ranges []row.Range, visit func(key string, intents []meta.Intent) error) error {
+func (j *Journal) Each(
+	ctx context.Context, ranges []row.Range, visit func(key string, intents []meta.Intent) error,
+) error {
 	oldest := &pb.RowFilter{Filter: &pb.RowFilter_CellsPerRowLimitFilter{CellsPerRowLimitFilter: meta.MaxCleared}}
 	read := bt.Read{Ranges: ranges, Filter: oldest, ReadOptions: j.tables.Patient()}
 	err := j.tables.Journal.Each(ctx, read, func(r row.Row) (err error) {

@@ -28,16 +28,16 @@ func (m *Mapper) Servable(ranges []row.Range) error {
 
 // Covers returns a part of the target that holds the rows of source ranges, and the most ordered scans
 // that one of them needs. That is zero if the layout has no source order.
-func (m *Mapper) Covers(source []row.Range) (ranges []row.Range, lanes int) {
+func (m *Mapper) Covers(source []row.Range) (ranges []row.Range, scans int) {
 	for _, r := range source {
 		cover, err := m.Layout.Cover(r)
 		if err != nil {
 			return []row.Range{{}}, 0
 		}
 		ranges = append(ranges, cover...)
-		lanes = max(lanes, len(cover), 1)
+		scans = max(scans, len(cover), 1)
 	}
-	return row.Merge(ranges), lanes
+	return row.Merge(ranges), scans
 }
 
 // Nests reports whether f stays within the service's limits when it is put depth levels down in a

@@ -80,7 +80,9 @@ func (m *Mapper) NewShape(source row.Schema) (_ *Shape, err error) {
 		return nil, fmt.Errorf("the family name %q is reserved for the migration's own use", meta.Family)
 	}
 	s.aggregates = slices.ContainsFunc(s.Target.Families, func(f row.Family) bool { return f.Aggregate })
-	s.Collects = !m.Layout.Native() && slices.ContainsFunc(s.Kept.Families, func(f row.Family) bool { return !f.GC.IsZero() })
+	s.Collects = !m.Layout.Native() && slices.ContainsFunc(s.Kept.Families, func(f row.Family) bool {
+		return !f.GC.IsZero()
+	})
 	return s, nil
 }
 

@@ -8,6 +8,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/btmigrate/btmigrate/internal/base/suggest"
 	"github.com/btmigrate/btmigrate/internal/bigtable/bt"
 	"github.com/btmigrate/btmigrate/internal/bigtable/eval"
 	"github.com/btmigrate/btmigrate/internal/protocol/meta"
@@ -52,7 +53,7 @@ func (e *Encoder) Encode(slot layout.Slot, r row.Row) (_ []row.Cell, err error) 
 	}
 	for i := range r.Cells {
 		if family := r.Cells[i].Family; (i == 0 || family != r.Cells[i-1].Family) && !shape.Knows(family) {
-			return nil, UnknownFamily(family)
+			return nil, m.UnknownFamily(family)
 		}
 	}
 	if len(r.Cells) == 0 || m.Layout.Native() {
@@ -69,8 +70,9 @@ func (e *Encoder) Encode(slot layout.Slot, r row.Row) (_ []row.Cell, err error) 
 }
 
 // UnknownFamily is the error for a source family that was created after init.
-func UnknownFamily(family string) error {
-	return status.Errorf(codes.FailedPrecondition, "btmigrate: family %q is not part of the migration: run `migratectl init` again", family)
+func (m *Mapper) UnknownFamily(family string) error {
+	return status.Errorf(codes.FailedPrecondition, "btmigrate: family %q is not part of the migration: run `%s` again",
+		family, suggest.Init.Line(m.Config))
 }
 
 // AddBlind adds to batch an entry that writes cells over whatever is in their slot. Repeating it changes
@@ -141,7 +143,9 @@ func (m *Mapper) AppendClear(muts []*pb.Mutation, slot layout.Slot, scope Scope)
 // AppendReplace appends mutations that make the part of a slot that scope covers hold r. A user's
 // layout is checked here, as no sweep follows to catch what it loses. A member whose lease has lapsed
 // must keep expired cells, as a GC rule may have been relaxed without its hearing of it.
-func (m *Mapper) AppendReplace(muts []*pb.Mutation, slot layout.Slot, scope Scope, r row.Row, keepExpired bool) ([]*pb.Mutation, error) {
+func (m *Mapper) AppendReplace(
+	muts []*pb.Mutation, slot layout.Slot, scope Scope, r row.Row, keepExpired bool,
+) ([]*pb.Mutation, error) {
 	encoder := Encoder{m: m, at: m.Config.Now().Add(-m.Config.Timing.Grace), checked: true, keepExpired: keepExpired}
 	cells, err := encoder.Encode(slot, r)
 	if err != nil {

@@ -129,7 +129,9 @@ func (p *Pairing) SwapMarker(ctx context.Context, old *Marker, marker Marker, sn
 		bt.Set(meta.Family, []byte(meta.MarkerColumn), 0, value),
 		bt.Set(meta.Family, []byte(meta.SnapshotColumn), 0, beside),
 	}
-	write := bt.Write{Kind: bt.Conditional, Key: meta.MarkerKey, Predicate: bt.Column(meta.Family, meta.MarkerColumn), Else: set}
+	write := bt.Write{
+		Kind: bt.Conditional, Key: meta.MarkerKey, Predicate: bt.Column(meta.Family, meta.MarkerColumn), Else: set,
+	}
 	if old != nil {
 		write.Predicate = bt.Chain(write.Predicate, stillIs(old.stored))
 		write.Mutations = set

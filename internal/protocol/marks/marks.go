@@ -38,7 +38,8 @@ func (s *Store) MarkStray(ctx context.Context, key string) error {
 	if !ok {
 		return nil
 	}
-	return s.tables.Target.Mutate(ctx, meta.StrayKey(tenant), bt.Set(meta.Family, []byte(meta.StrayColumn), 0, []byte{meta.Format}))
+	return s.tables.Target.Mutate(ctx, meta.StrayKey(tenant),
+		bt.Set(meta.Family, []byte(meta.StrayColumn), 0, []byte{meta.Format}))
 }
 
 // MarkStrayOnce is [Store.MarkStray], unless this process knows of the tenant's mark.
@@ -61,11 +62,14 @@ func (s *Store) KnownStrays(tenant string) bool {
 }
 
 // HasStrays reports whether the source may hold strays among a tenant's rows. via is the target.
-func (s *Store) HasStrays(ctx context.Context, tenant string, via *bt.Table, opts bt.ReadOptions) (has bool, err error) {
+func (s *Store) HasStrays(
+	ctx context.Context, tenant string, via *bt.Table, opts bt.ReadOptions,
+) (has bool, err error) {
 	if s.KnownStrays(tenant) {
 		return true, nil
 	}
-	read := bt.Read{Ranges: []row.Range{row.Point(meta.StrayKey(tenant))}, Filter: bt.Column(meta.Family, meta.StrayColumn), ReadOptions: opts}
+	read := bt.Read{Ranges: []row.Range{row.Point(meta.StrayKey(tenant))}, Filter: bt.Column(meta.Family,
+		meta.StrayColumn), ReadOptions: opts}
 	err = via.Each(ctx, read, func(row.Row) error {
 		has = true
 		s.strays.Store(tenant, true)

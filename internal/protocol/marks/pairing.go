@@ -42,7 +42,8 @@ var ErrUnpaired = errors.New("the target does not belong to this migration's log
 // does not belong to it or knows of entries that it lacks. The log must have been read before.
 func (p *Pairing) Check(ctx context.Context, marker *Marker) (*log.State, error) {
 	if marker == nil {
-		return nil, fmt.Errorf("%w: %s has no marker, so it was emptied, deleted or replaced", ErrUnpaired, p.tables.Target.Name)
+		return nil, fmt.Errorf("%w: %s has no marker, so it was emptied, deleted or replaced",
+			ErrUnpaired, p.tables.Target.Name)
 	}
 	if marker.Identity.ID == p.tables.Control.ID() {
 		p.tables.Control.Expect(marker.Log)
@@ -55,7 +56,8 @@ func (p *Pairing) Check(ctx context.Context, marker *Marker) (*log.State, error)
 		return nil, fmt.Errorf("%w: %s belongs to migration %q (id %s), not to this one (id %s)",
 			ErrUnpaired, p.tables.Target.Name, marker.Identity.Name, marker.Identity.ID, state.Identity.ID)
 	case marker.Finished() && !state.Finished():
-		return nil, fmt.Errorf("%w: the migration to %s has finished, so proxies need `finished: true`", control.ErrOldLog, p.tables.Target.Name)
+		return nil, fmt.Errorf("%w: the migration to %s has finished, so proxies need `finished: true`",
+			control.ErrOldLog, p.tables.Target.Name)
 	}
 	p.unasked.Store(false)
 	return state, nil
@@ -158,7 +160,8 @@ func (p *Pairing) doWithoutMarker(ctx context.Context, exists bool) error {
 	}
 	for tenant, standing := range state.All() {
 		if standing.Rung >= tenants.RungSwitchRead {
-			return fmt.Errorf("%w: %s was emptied, deleted or replaced, and tenant %s is read from it; roll back what is at switch-read",
+			return fmt.Errorf(
+				"%w: %s was emptied, deleted or replaced, and tenant %s is read from it; roll back what is at switch-read",
 				ErrUnpaired, p.tables.Target.Name, text.Show(tenant))
 		}
 	}

@@ -62,7 +62,8 @@ func IsOnlyMarker(r row.Row) bool {
 }
 
 // ErrMalformed is the error for a cell of the meta family that cannot be understood.
-var ErrMalformed = status.Error(codes.DataLoss, "btmigrate: a meta cell is malformed, or was written by a later release")
+var ErrMalformed = status.Error(codes.DataLoss,
+	"btmigrate: a meta cell is malformed, or was written by a later release")
 
 // Row is the hidden part of a target row.
 type Row struct {

@@ -18,7 +18,9 @@ const journalFamily = "j"
 
 func cellOf(mut *pb.Mutation) row.Cell {
 	set := mut.GetSetCell()
-	return row.Cell{Family: set.FamilyName, Qualifier: set.ColumnQualifier, Timestamp: set.TimestampMicros, Value: set.Value}
+	return row.Cell{
+		Family: set.FamilyName, Qualifier: set.ColumnQualifier, Timestamp: set.TimestampMicros, Value: set.Value,
+	}
 }
 
 func TestStoredMetaAndJournalCellsStillOpen(t *testing.T) {
@@ -43,10 +45,12 @@ func TestStoredMetaAndJournalCellsStillOpen(t *testing.T) {
 	}
 	row.Sort(cells)
 	meta, rest, err := Split(cells)
-	if err != nil || !meta.Sealed || meta.Home(in.Key) || !meta.Home("acme#neighbour") || len(meta.Token) != 17 || len(meta.Intents) != 1 || len(rest) != 1 {
+	if err != nil || !meta.Sealed || meta.Home(in.Key) || !meta.Home("acme#neighbour") ||
+		len(meta.Token) != 17 || len(meta.Intents) != 1 || len(rest) != 1 {
 		t.Fatalf("the meta reads back as %+v (%v)", meta, err)
 	}
-	if journalled, err := ParseIntent(&rest[0]); err != nil || journalled != in || meta.Intents[0] != in || !in.Deadline().Equal(deadline) {
+	if journalled, err := ParseIntent(&rest[0]); err != nil || journalled != in ||
+		meta.Intents[0] != in || !in.Deadline().Equal(deadline) {
 		t.Errorf("the intents read back as %+v and %+v (%v)", meta.Intents[0], journalled, err)
 	}
 }
@@ -69,12 +73,15 @@ func FuzzMeta(f *testing.F) {
 	c := cellOf(NewIntent("key", time.Unix(1, 0)).Set(Family))
 	f.Add(c.Qualifier, c.Value)
 	f.Fuzz(func(t *testing.T, qualifier, value []byte) {
-		meta, data, err := Split([]row.Cell{{Family: "A"}, {Family: Family, Qualifier: qualifier, Value: value}, {Family: "z"}})
+		meta, data, err := Split([]row.Cell{
+			{Family: "A"}, {Family: Family, Qualifier: qualifier, Value: value}, {Family: "z"},
+		})
 		if err != nil {
 			return
 		}
 		// A cell that may be an intent is never passed over: that would make a dirty row look clean.
-		if isIntent := bytes.HasPrefix(qualifier, []byte(intentPrefix)); len(data) != 2 || isIntent != (len(meta.Intents) == 1) {
+		if isIntent := bytes.HasPrefix(qualifier, []byte(intentPrefix)); len(data) != 2 ||
+			isIntent != (len(meta.Intents) == 1) {
 			t.Fatalf("%q gives %+v and %+v", qualifier, meta, data)
 		}
 		for _, in := range meta.Intents {

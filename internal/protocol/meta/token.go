@@ -27,7 +27,9 @@ func IfToken(key, token string, muts []*pb.Mutation) (w bt.Write, applied bool) 
 	if token == "" {
 		return bt.Write{Kind: bt.Conditional, Key: key, Predicate: AnyToken, Else: muts}, false
 	}
-	return bt.Write{Kind: bt.Conditional, Key: key, Predicate: bt.Chain(AnyToken, bt.ValueIs([]byte(token))), Mutations: muts}, true
+	return bt.Write{
+		Kind: bt.Conditional, Key: key, Predicate: bt.Chain(AnyToken, bt.ValueIs([]byte(token))), Mutations: muts,
+	}, true
 }
 
 // TokenChanged is a predicate that matches once the row's token is no longer the given one.

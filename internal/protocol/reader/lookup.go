@@ -14,14 +14,14 @@ import (
 // Lookup returns an entry for each of keys, in their order, with one request to the target. It
 // ignores q's ranges. A key that the layout has no place for gets an empty entry. The caller may
 // keep the entries.
-func (m *Reader) Lookup(ctx context.Context, keys []string, q Query) ([]Entry, error) {
-	entries, _, err := m.LookupTokens(ctx, keys, q)
+func (rd *Reader) Lookup(ctx context.Context, keys []string, q Query) ([]Entry, error) {
+	entries, _, err := rd.LookupTokens(ctx, keys, q)
 	return entries, err
 }
 
 // LookupTokens is [Reader.Lookup] that also returns the token of each key's target row.
-func (m *Reader) LookupTokens(ctx context.Context, keys []string, q Query) ([]Entry, []string, error) {
-	r, err := m.prepare(q)
+func (rd *Reader) LookupTokens(ctx context.Context, keys []string, q Query) ([]Entry, []string, error) {
+	r, err := rd.prepare(q)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -29,7 +29,7 @@ func (m *Reader) LookupTokens(ctx context.Context, keys []string, q Query) ([]En
 }
 
 func (r *reading) lookup(ctx context.Context, keys []string) (entries []Entry, tokens []string, err error) {
-	m := r.m
+	rd := r.reader
 	entries = make([]Entry, len(keys))
 	tokens = make([]string, len(keys))
 	slots := make([]layout.Slot, len(keys))
@@ -37,7 +37,7 @@ func (r *reading) lookup(ctx context.Context, keys []string) (entries []Entry, t
 	ranges := make([]row.Range, 0, len(keys))
 	for i, key := range keys {
 		entries[i].Key = key
-		slots[i], err = m.mapper.Layout.Locate(key)
+		slots[i], err = rd.mapper.Layout.Locate(key)
 		if err == nil {
 			order = append(order, i)
 			ranges = append(ranges, row.Point(slots[i].Row))
@@ -53,7 +53,7 @@ func (r *reading) lookup(ctx context.Context, keys []string) (entries []Entry, t
 	read.Keep = true
 	read.Page = 0
 	if read.Filter == nil {
-		read.Filter = m.mapper.SlotsFilter(slots)
+		read.Filter = rd.mapper.SlotsFilter(slots)
 	}
 	err = r.target().Each(ctx, read, func(found row.Row) error {
 		if len(keys) > 1 {
@@ -63,7 +63,7 @@ func (r *reading) lookup(ctx context.Context, keys []string) (entries []Entry, t
 		for ; err == nil && len(order) > 0 && slots[order[0]].Row <= found.Key; order = order[1:] {
 			if i := order[0]; slots[i].Row == found.Key {
 				tokens[i] = rowMeta.Token
-				err = r.fill(&entries[i], nil, keys[i], m.mapper.SlotCells(data, slots[i]), &rowMeta)
+				err = r.fill(&entries[i], nil, keys[i], rd.mapper.SlotCells(data, slots[i]), &rowMeta)
 			}
 		}
 		return err

@@ -50,23 +50,23 @@ type Query struct {
 // reading is a query made ready: the filter that Bigtable runs, and the one that runs here.
 type reading struct {
 	Query
-	m      *Reader
+	reader *Reader
 	remote *pb.RowFilter
 	local  *eval.Filter
 }
 
-func (r *reading) target() *bt.Table { return cmp.Or(r.Via, r.m.tables.Target) }
+func (r *reading) target() *bt.Table { return cmp.Or(r.Via, r.reader.tables.Target) }
 
-func (m *Reader) prepare(q Query) (r *reading, err error) {
-	r = &reading{Query: q, m: m}
+func (rd *Reader) prepare(q Query) (r *reading, err error) {
+	r = &reading{Query: q, reader: rd}
 	if q.Filter == nil {
 		return r, nil
 	}
 	_, usesKey := eval.Shape(q.Filter)
-	shape := m.mapper.Shape()
-	if !m.mapper.Layout.Native() || (usesKey && !m.mapper.Layout.Identity()) || !mapper.Nests(q.Filter, 2, shape.Data) ||
+	shape := rd.mapper.Shape()
+	if !rd.mapper.Layout.Native() || (usesKey && !rd.mapper.Layout.Identity()) || !mapper.Nests(q.Filter, 2, shape.Data) ||
 		(shape.Misordered && eval.UsesOrder(q.Filter).Cells) {
-		r.local, err = m.mapper.Compile(q.Filter)
+		r.local, err = rd.mapper.Compile(q.Filter)
 		return r, err
 	}
 	// The meta family is kept out of the caller's filter, so that its limits count only data.
@@ -86,10 +86,10 @@ func (r *reading) fill(e *Entry, dst []row.Cell, key string, stored []row.Cell, 
 	*e = Entry{Row: row.Row{Key: key}, Home: rowMeta.Home(key)}
 	if in, ok := rowMeta.IntentFor(key); ok {
 		e.Dirty = true
-		e.Expired = in.Expired(&r.m.cfg)
+		e.Expired = in.Expired(&r.reader.cfg)
 	}
-	e.Cells, e.Err = r.m.mapper.Decode(dst, key, stored)
-	e.Cells = r.m.mapper.Live(e.Cells)
+	e.Cells, e.Err = r.reader.mapper.Decode(dst, key, stored)
+	e.Cells = r.reader.mapper.Live(e.Cells)
 	if r.local != nil && len(e.Cells) > 0 {
 		e.Cells, err = r.local.Apply(e.Row)
 	}
@@ -97,36 +97,36 @@ func (r *reading) fill(e *Entry, dst []row.Cell, key string, stored []row.Cell, 
 }
 
 // Read returns the rows of q that the target has cells or an intent for, in source order.
-func (m *Reader) Read(ctx context.Context, q Query) (Rows, error) {
-	r, err := m.prepare(q)
+func (rd *Reader) Read(ctx context.Context, q Query) (Rows, error) {
+	r, err := rd.prepare(q)
 	if err != nil || len(q.Ranges) == 0 {
 		return Slice(nil), err
 	}
 	if len(q.Ranges) > 1 || !q.Ranges[0].IsPoint() {
-		// If one set of ordered lanes covers all the ranges, each lane is one request.
+		// If one cover holds all the ranges, each of its parts is one request.
 		hull := row.Range{Start: q.Ranges[0].Start, End: q.Ranges[len(q.Ranges)-1].End}
-		lanes, err := m.mapper.Layout.Cover(hull)
-		if err == nil && (len(lanes) <= 1 || slices.ContainsFunc(q.Ranges, func(r row.Range) bool { return !r.IsPoint() })) {
-			if rows, err := r.openLanes(ctx, lanes, q.Ranges); err == nil {
+		covers, err := rd.mapper.Layout.Cover(hull)
+		if err == nil && (len(covers) <= 1 || slices.ContainsFunc(q.Ranges, func(r row.Range) bool { return !r.IsPoint() })) {
+			if rows, err := r.scanCovers(ctx, covers, q.Ranges); err == nil {
 				return rows, nil
 			}
 		}
-		if err := m.mapper.Servable(q.Ranges); err != nil {
+		if err := rd.mapper.Servable(q.Ranges); err != nil {
 			return nil, err
 		}
 	}
 	return r.piecewise(ctx), nil
 }
 
-// openLanes reads the parts of lanes that hold the rows of ranges, and merges them.
-func (r *reading) openLanes(ctx context.Context, lanes, ranges []row.Range) (Rows, error) {
-	needed, filter := lanes, r.remote
+// scanCovers reads the parts of covers that hold the rows of ranges, and merges them.
+func (r *reading) scanCovers(ctx context.Context, covers, ranges []row.Range) (Rows, error) {
+	needed, filter := covers, r.remote
 	if len(ranges) > 1 {
 		var slots []layout.Slot
 		needed = nil
 		for _, keys := range ranges {
 			if keys.IsPoint() {
-				if slot, err := r.m.mapper.Layout.Locate(keys.Start); err == nil {
+				if slot, err := r.reader.mapper.Layout.Locate(keys.Start); err == nil {
 					needed = append(needed, row.Point(slot.Row))
 					slots = append(slots, slot)
 				} else if errors.Is(err, layout.ErrPanic) {
@@ -134,7 +134,7 @@ func (r *reading) openLanes(ctx context.Context, lanes, ranges []row.Range) (Row
 				}
 				continue
 			}
-			cover, err := r.m.mapper.Layout.Cover(keys)
+			cover, err := r.reader.mapper.Layout.Cover(keys)
 			if err != nil {
 				return nil, err
 			}
@@ -142,19 +142,19 @@ func (r *reading) openLanes(ctx context.Context, lanes, ranges []row.Range) (Row
 		}
 		needed = row.Merge(needed)
 		if filter == nil && len(slots) == len(ranges) {
-			filter = r.m.mapper.SlotsFilter(slots) // a list of keys need not fetch their neighbours
+			filter = r.reader.mapper.SlotsFilter(slots) // a list of keys need not fetch their neighbours
 		}
 	}
 	var streams []Rows
-	for _, bounds := range lanes {
+	for _, bounds := range covers {
 		parts := []row.Range{bounds}
 		if len(ranges) > 1 {
 			parts = row.Clip(needed, bounds)
 		}
 		if len(parts) > 0 {
 			read := bt.Read{Ranges: parts, Filter: filter, Reversed: r.Reversed, Stats: r.Stats, ReadOptions: r.ReadOptions}
-			read.Heartbeats = r.Heartbeats && !r.m.mapper.Layout.Shared() // a shared row's key is no source key
-			streams = append(streams, &lane{reading: r, scanner: r.target().Scan(ctx, read), ranges: ranges})
+			read.Heartbeats = r.Heartbeats && !r.reader.mapper.Layout.Shared() // a shared row's key is no source key
+			streams = append(streams, &targetScan{reading: r, scanner: r.target().Scan(ctx, read), ranges: ranges})
 		}
 	}
 	if len(streams) == 0 {
@@ -191,11 +191,11 @@ func (r *reading) piecewise(ctx context.Context) Rows {
 		}
 		one := rest[:1]
 		rest = rest[1:]
-		lanes, err := r.m.mapper.Layout.Cover(one[0])
+		covers, err := r.reader.mapper.Layout.Cover(one[0])
 		if err != nil {
 			return nil, bt.Refusal(err)
 		}
-		return r.openLanes(ctx, lanes, one)
+		return r.scanCovers(ctx, covers, one)
 	})
 }
 

@@ -76,7 +76,9 @@ func (c *RungMap) Within(r row.Range) RungSet {
 	if !c.leads {
 		return c.All
 	}
-	i, _ := slices.BinarySearchFunc(c.placed, r.Start, func(p placedTenant, key string) int { return strings.Compare(p.keys.Start, key) })
+	i, _ := slices.BinarySearchFunc(c.placed, r.Start, func(p placedTenant, key string) int {
+		return strings.Compare(p.keys.Start, key)
+	})
 	set := c.everyone
 	for _, p := range c.placed[max(0, i-1):] {
 		if set == c.All || (r.End != "" && p.keys.Start >= r.End) {

@@ -36,7 +36,8 @@ func planReads(rows []*rowSync) (reads []*sourceRead) {
 			}
 			r.unread++
 			at := slices.IndexFunc(reads, func(read *sourceRead) bool {
-				return read.scope.Partial() == slot.Scope.Partial() && read.scope.Union(slot.Scope).Partial() == slot.Scope.Partial()
+				return read.scope.Partial() == slot.Scope.Partial() &&
+					read.scope.Union(slot.Scope).Partial() == slot.Scope.Partial()
 			})
 			if at < 0 {
 				at = len(reads)

@@ -47,7 +47,9 @@ func (s *Syncer) writeParts(ctx context.Context, r *rowSync, muts []*pb.Mutation
 
 // sendFirstPart may make a clean row dirty, which finish must not overlook. So it counts as a write in
 // flight, and leaves a mark if the rows may be being checked.
-func (s *Syncer) sendFirstPart(ctx context.Context, r *rowSync, send func(context.Context) (bool, error)) (bool, error) {
+func (s *Syncer) sendFirstPart(
+	ctx context.Context, r *rowSync, send func(context.Context) (bool, error),
+) (bool, error) {
 	flight, err := s.lease.Begin()
 	if err != nil {
 		return false, ErrContended

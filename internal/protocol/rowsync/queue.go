@@ -2,6 +2,7 @@ package rowsync
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"sync"
 	"time"
@@ -228,13 +229,15 @@ func (q *Queue) work(ctx context.Context) {
 		}
 		errs := q.sync(ctx, changes)
 		q.finish(from, changes, errs)
-		if slices.ContainsFunc(errs, func(err error) bool { return bt.Transient(err) && err != ErrContended }) { //nolint:errorlint // never wrapped
+		if slices.ContainsFunc(errs, isOutage) {
 			_ = bt.Sleep(ctx, pause.NextBackOff()) // the loop checks ctx
 		} else {
 			pause.Reset()
 		}
 	}
 }
+
+func isOutage(err error) bool { return bt.Transient(err) && !errors.Is(err, ErrContended) }
 
 // sync leaves out tenants that have been rolled back to pending, whose target no longer matters.
 func (q *Queue) sync(ctx context.Context, changes []Change) []error {

@@ -61,7 +61,8 @@ const (
 var ErrContended = status.Error(codes.Aborted, "btmigrate: the row kept changing under its sync")
 
 var (
-	errClosed = status.Error(codes.FailedPrecondition, "btmigrate: the migration is being finished, so rows are no longer synced")
+	errClosed = status.Error(codes.FailedPrecondition,
+		"btmigrate: the migration is being finished, so rows are no longer synced")
 	// ErrLapsed stops a job worker whose lease has run out.
 	ErrLapsed = status.Error(codes.Unavailable, "btmigrate: this worker'slot lease has run out")
 )

@@ -30,7 +30,9 @@ type answer struct {
 	took    time.Duration
 }
 
-func (s *Shadow) take(ctx context.Context, limit int64, open func(context.Context) (reader.Rows, error)) (a answer, err error) {
+func (s *Shadow) take(
+	ctx context.Context, limit int64, open func(context.Context) (reader.Rows, error),
+) (a answer, err error) {
 	ctx, cancel := context.WithTimeout(ctx, s.cfg.Timing.WriteTimeout)
 	defer cancel()
 	began, size := time.Now(), 0
@@ -126,7 +128,9 @@ func (s *Shadow) recheck(ctx context.Context, req request, keys []string) ([]com
 }
 
 // differing returns the tenants that the read met, and the keys whose two answers differ.
-func (s *Shadow) differing(state *log.State, req request, source, target answer) (met map[string]bool, suspects []string) {
+func (s *Shadow) differing(
+	state *log.State, req request, source, target answer,
+) (met map[string]bool, suspects []string) {
 	met = map[string]bool{}
 	if req.single {
 		met[req.tenant] = true

@@ -172,9 +172,11 @@ func (s *Shadow) Confirm(ctx context.Context) {
 			continue
 		}
 		s.count(metrics.ShadowCompared, view.Subject(p.tenant))
-		s.count(metrics.ShadowMismatched, view.Subject(p.tenant), metrics.Tag{Key: metrics.TagKind, Value: p.verdict.String()})
+		s.count(metrics.ShadowMismatched, view.Subject(p.tenant),
+			metrics.Tag{Key: metrics.TagKind, Value: p.verdict.String()})
 		if i < 3 { // a few keys a poll are enough to inspect
-			s.cfg.Logger.ErrorContext(ctx, "a shadow read found a mismatch", "tenant", p.tenant, "key", p.key, "kind", p.verdict.String())
+			s.cfg.Logger.ErrorContext(ctx, "a shadow read found a mismatch",
+				"tenant", p.tenant, "key", p.key, "kind", p.verdict.String())
 		}
 	}
 }

@@ -37,7 +37,8 @@ const LevelPage = slog.LevelError + 4
 var tables = []tenants.Table{tenants.SourceTable, tenants.TargetTable, tenants.ControlTable}
 
 // errRerouted is no definite error, as a write that fails with it has taken effect somewhere.
-var errRerouted = status.Error(codes.Unavailable, "btmigrate: a table has answered from another cluster than the migration's")
+var errRerouted = status.Error(codes.Unavailable,
+	"btmigrate: a table has answered from another cluster than the migration's")
 
 type clusterWatch struct {
 	expected atomic.Pointer[log.State] // nil for a process that is no member
@@ -206,7 +207,8 @@ func (t *Tables) reconcile(ctx context.Context, d *doubt) (detour string, err er
 			current[table] = own[table]
 		}
 	}
-	if err := t.recordFailover(ctx, current, cmp.Or(detour, "a table answered from another cluster for a while"), d); err != nil {
+	if err := t.recordFailover(ctx, current,
+		cmp.Or(detour, "a table answered from another cluster for a while"), d); err != nil {
 		return detour, err
 	}
 	return Detour(t.expectedRoutes(), own), nil
@@ -240,7 +242,8 @@ func (t *Tables) recordFailover(ctx context.Context, current log.Routes, what st
 	t.ExpectClusters(state)
 	if entry != nil {
 		t.Config.Logger.Log(ctx, LevelPage, "a table was reached in another cluster, so every sweep is void", "how", what)
-		t.Config.Metrics.Event("btmigrate "+t.Config.Name+": failover", what, metrics.Tag{Key: metrics.TagMigration, Value: t.Config.Name})
+		t.Config.Metrics.Event("btmigrate "+t.Config.Name+": failover",
+			what, metrics.Tag{Key: metrics.TagMigration, Value: t.Config.Name})
 	}
 	return nil
 }

@@ -72,7 +72,7 @@ func (t *Tables) SampleOrder(ctx context.Context, target bool) (*log.FamilyOrder
 	}
 	everyFamily := bt.Chain(meta.Data, bt.Latest, bt.StripValue)
 	for _, table := range scanned {
-		_, err := t.SampleKeys(ctx, table, []row.Range{{}}, everyFamily, func(r row.Row) (string, bool) { return r.Key, true })
+		_, err := t.SampleKeys(ctx, table, []row.Range{{}}, everyFamily, EveryKey)
 		if err != nil && !bt.RowFault(err) {
 			return nil, err
 		}

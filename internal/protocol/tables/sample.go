@@ -37,7 +37,9 @@ func Spread[T any](items []T, n int) []T {
 }
 
 // SampleKeys shows pick rows from across ranges, and returns the keys that it takes.
-func (t *Tables) SampleKeys(ctx context.Context, table *bt.Table, ranges []row.Range, filter *pb.RowFilter, pick func(row.Row) (string, bool)) ([]string, error) {
+func (t *Tables) SampleKeys(
+	ctx context.Context, table *bt.Table, ranges []row.Range, filter *pb.RowFilter, pick func(row.Row) (string, bool),
+) ([]string, error) {
 	splits, err := bt.Retry(ctx, 6*t.Config.Timing.WriteTimeout, table.Samples)
 	if err != nil {
 		return nil, fmt.Errorf("sample %s: %w", table.Name, err)
@@ -69,10 +71,15 @@ func (t *Tables) SampleKeys(ctx context.Context, table *bt.Table, ranges []row.R
 	return slices.Compact(keys), nil
 }
 
+// EveryKey has [Tables.SampleKeys] take each row that it meets.
+func EveryKey(r row.Row) (string, bool) { return r.Key, true }
+
 // FirstDataCell is the least filter that finds the rows with data.
 var FirstDataCell = bt.Chain(meta.Data, bt.KeysOnly)
 
-func pickAtEnd(ctx context.Context, table *bt.Table, read bt.Read, most int, pick func(row.Row) (string, bool)) (keys []string, err error) {
+func pickAtEnd(
+	ctx context.Context, table *bt.Table, read bt.Read, most int, pick func(row.Row) (string, bool),
+) (keys []string, err error) {
 	read.Page = int64(max(most, keysPerEnd/8))
 	seen := 0
 	err = table.Each(ctx, read, func(r row.Row) error {

@@ -17,8 +17,13 @@ import (
 )
 
 var writeSides = [...]observe.Side{
-	routing.WriteSource: observe.Source, routing.WriteThenSync: observe.Both, routing.WriteJournalled: observe.Both, routing.WriteIntended: observe.Both,
-	routing.WriteUnlessSealed: observe.Both, routing.WriteHome: observe.Target, routing.WriteFinished: observe.Target,
+	routing.WriteSource:       observe.Source,
+	routing.WriteThenSync:     observe.Both,
+	routing.WriteJournalled:   observe.Both,
+	routing.WriteIntended:     observe.Both,
+	routing.WriteUnlessSealed: observe.Both,
+	routing.WriteHome:         observe.Target,
+	routing.WriteFinished:     observe.Target,
 }
 
 // classify finds a write's tenant, route and slot, and answers it if it cannot be served.
@@ -77,7 +82,8 @@ func (b *batch) classifyUnfit(w *Request) {
 	case excluded:
 		return
 	case state.CloseSeq != 0 || state.Finished():
-		w.answer(bt.Result{Err: bt.Refusal(fmt.Errorf("row %q does not fit the key template %q, and the source is no longer in use", w.Key, wr.cfg.Key))})
+		err := fmt.Errorf("row %q does not fit the key template %q, and the source is no longer in use", w.Key, wr.cfg.Key)
+		w.answer(bt.Result{Err: bt.Refusal(err)})
 		return
 	case state.Rung(tenants.Everyone) >= tenants.RungStopWrite && !onlyDeletes(w):
 		w.unfit = true
@@ -160,7 +166,9 @@ func (wr *Writer) withDropped(key string, answer *pb.Row, dropped []*pb.ReadModi
 	for _, family := range answer.GetFamilies() {
 		for _, column := range family.Columns {
 			for _, c := range column.Cells {
-				cells = append(cells, row.Cell{Family: family.Name, Qualifier: column.Qualifier, Timestamp: c.TimestampMicros, Value: c.Value})
+				cells = append(cells, row.Cell{
+					Family: family.Name, Qualifier: column.Qualifier, Timestamp: c.TimestampMicros, Value: c.Value,
+				})
 			}
 		}
 	}

@@ -66,7 +66,9 @@ func isAggregate(mut *pb.Mutation) bool {
 }
 
 // forward sends a lowered write, of which the exclusions may have left nothing, to its home.
-func (wr *Writer) forward(ctx context.Context, key string, w bt.Write, dropped []*pb.ReadModifyWriteRule) (res bt.Result) {
+func (wr *Writer) forward(
+	ctx context.Context, key string, w bt.Write, dropped []*pb.ReadModifyWriteRule,
+) (res bt.Result) {
 	switch {
 	case len(w.Mutations)+len(w.Else)+len(w.Rules) > 0:
 		res = wr.tables.Target.Apply(ctx, w)

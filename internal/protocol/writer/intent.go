@@ -49,7 +49,8 @@ func (b *batch) intend(ctx context.Context) {
 			w.intent, byRoute[w.route] = meta.NewIntent(w.Key, deadline), append(byRoute[w.route], w)
 		}
 	}
-	b.insist(ctx, append(byRoute[routing.WriteIntended], b.placeOrJournal(ctx, byRoute[routing.WriteJournalled])...), b.place)
+	unrecorded := b.placeOrJournal(ctx, byRoute[routing.WriteJournalled])
+	b.insist(ctx, append(byRoute[routing.WriteIntended], unrecorded...), b.place)
 	b.insist(ctx, byRoute[routing.WriteUnlessSealed], b.placeUnlessSealed)
 }
 
@@ -65,7 +66,8 @@ func (b *batch) insist(ctx context.Context, writes []*Request, place func(contex
 	defer slow.Stop()
 	for attempt := 1; len(writes) > 0; attempt++ {
 		failed := place(ctx, writes)
-		again := len(failed) > 0 && attempt < intentAttempts && bt.Sleep(ctx, time.Duration(attempt)*interval.IntentRetry(b.writer.cfg.Timing)) == nil
+		pause := time.Duration(attempt) * interval.IntentRetry(wr.cfg.Timing)
+		again := len(failed) > 0 && attempt < intentAttempts && bt.Sleep(ctx, pause) == nil
 		writes = nil
 		for _, w := range failed {
 			if again && bt.Transient(w.Result.Err) {
@@ -87,7 +89,8 @@ func (b *batch) placeOrJournal(ctx context.Context, writes []*Request) (failed [
 	wr := b.writer
 	if len(writes) > 0 && wr.health.WorthTrying(&wr.cfg.Timing) {
 		// A bulk write gets longer, as the source will take longer over it too.
-		prompt, cancel := context.WithTimeout(ctx, routing.Patience(ctx, &wr.cfg.Timing, routing.IntentPatience+time.Duration(len(writes))*time.Millisecond/4))
+		most := routing.IntentPatience + time.Duration(len(writes))*time.Millisecond/4
+		prompt, cancel := context.WithTimeout(ctx, routing.Patience(ctx, &wr.cfg.Timing, most))
 		writes = b.place(prompt, writes)
 		cancel()
 	}

@@ -107,5 +107,5 @@ func (wr *Writer) errUnknown(family string) error {
 	if wr.mapper.Shape().Kept.Family(family) == nil {
 		return errNoFamily(family)
 	}
-	return mapper.UnknownFamily(family)
+	return wr.mapper.UnknownFamily(family)
 }

@@ -8,6 +8,7 @@ import (
 
 	pb "cloud.google.com/go/bigtable/apiv2/bigtablepb"
 
+	"github.com/btmigrate/btmigrate/internal/base/suggest"
 	"github.com/btmigrate/btmigrate/internal/bigtable/bt"
 	"github.com/btmigrate/btmigrate/internal/control"
 	"github.com/btmigrate/btmigrate/internal/protocol/meta"
@@ -20,7 +21,7 @@ func (wr *Writer) writeStuck(ctx context.Context, writes []*Request, cause error
 	cause = bt.Annotate(cause, "the row cannot be moved to the target until it is deleted or replaced")
 	// A member of the first protocol takes no row for at home while its target row has any intent.
 	if wr.lease.View().Protocol < 2 {
-		return bt.Annotate(cause, "run `migratectl init` once every proxy has been upgraded")
+		return bt.Annotate(cause, "run `"+suggest.Init.Line(wr.cfg)+"` once every proxy has been upgraded")
 	}
 	for _, same := range byKey(writes) {
 		try := func() (outcome, error) {

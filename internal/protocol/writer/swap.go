@@ -86,8 +86,11 @@ func (wr *Writer) block(ctx context.Context, writes []*Request, rowMeta *meta.Ro
 	return blocked
 }
 
-func (wr *Writer) writeUnless(ctx context.Context, writes []*Request, spoilt *pb.RowFilter, muts []*pb.Mutation) outcome {
-	res := wr.tables.Target.Apply(ctx, bt.Write{Kind: bt.Conditional, Key: writes[0].slot.Row, Predicate: spoilt, Else: muts})
+func (wr *Writer) writeUnless(
+	ctx context.Context, writes []*Request, spoilt *pb.RowFilter, muts []*pb.Mutation,
+) outcome {
+	res := wr.tables.Target.Apply(ctx,
+		bt.Write{Kind: bt.Conditional, Key: writes[0].slot.Row, Predicate: spoilt, Else: muts})
 	switch {
 	case res.Err != nil:
 		return fail(writes, res.Err)

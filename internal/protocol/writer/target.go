@@ -126,7 +126,9 @@ func (wr *Writer) attemptHome(ctx context.Context, writes []*Request) (outcome, 
 }
 
 // inFlight makes one attempt at writes, as a write in flight.
-func (wr *Writer) inFlight(ctx context.Context, writes []*Request, try func(context.Context, control.Flight) outcome) (outcome, error) {
+func (wr *Writer) inFlight(
+	ctx context.Context, writes []*Request, try func(context.Context, control.Flight) outcome,
+) (outcome, error) {
 	flight, err := wr.lease.Begin()
 	if err != nil {
 		return done, err

@@ -95,7 +95,8 @@ func TestRowSample(t *testing.T) {
 				app := b.App("app")
 				b.Migrate(tenants.StopWrite, "a")
 				// Eight standard deviations either way. Sampling twice would give about 100.
-				if n := len(b.Dump(app, bigtable.PrefixRange("a#"), bigtable.RowFilter(bigtable.RowSampleFilter(0.5)))); n < 120 || n > 280 {
+				if n := len(b.Dump(app, bigtable.PrefixRange("a#"), bigtable.RowFilter(bigtable.RowSampleFilter(0.5)))); n < 120 ||
+					n > 280 {
 					t.Errorf("half of 400 rows came to %d", n)
 				}
 			})

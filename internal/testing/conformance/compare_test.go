@@ -96,7 +96,9 @@ func (w *world) bulk(proxy *table, req *pb.MutateRowsRequest) {
 		return
 	}
 	for i, entry := range req.Entries {
-		one := &pb.MutateRowRequest{TableName: tableName, RowKey: entry.RowKey, Mutations: entry.Mutations, Idempotency: entry.Idempotency}
+		one := &pb.MutateRowRequest{
+			TableName: tableName, RowKey: entry.RowKey, Mutations: entry.Mutations, Idempotency: entry.Idempotency,
+		}
 		if !w.refusable(proxy, one, got[i]) {
 			w.compare(proxy, one, answer{[]string{"answered"}, w.oracle.do(one).err}, got[i])
 			w.scrub(string(entry.RowKey))
@@ -122,7 +124,9 @@ func (w *world) interruptedScan(proxy *table) {
 	if g.oneIn(2) {
 		server, id = w.target, testbed.Target
 	}
-	defer server.Inject(emulator.Fault{Match: emulator.Match{Table: id, Caller: proxy.name}, AfterRows: 1 + g.IntN(6), Times: 1 + g.IntN(3)})()
+	defer server.Inject(emulator.Fault{
+		Match: emulator.Match{Table: id, Caller: proxy.name}, AfterRows: 1 + g.IntN(6), Times: 1 + g.IntN(3),
+	})()
 	if got := proxy.scan(req); !w.refusable(proxy, req, got) {
 		w.compare(proxy, req, w.oracle.scan(req), got)
 	}
@@ -148,7 +152,8 @@ func (w *world) allKeys() (keys []string) {
 // refusable reports whether got is a refusal that the documentation allows. A refused write is kept
 // from the oracle, so later reads show that it changed nothing.
 func (w *world) refusable(proxy *table, req proto.Message, got answer) bool {
-	refused := got.code() == codes.FailedPrecondition && strings.HasPrefix(status.Convert(got.err).Message(), "btmigrate: ")
+	refused := got.code() == codes.FailedPrecondition &&
+		strings.HasPrefix(status.Convert(got.err).Message(), "btmigrate: ")
 	if !refused || !w.mayRefuse(proxy, req, got) {
 		return false
 	}
@@ -166,7 +171,8 @@ func (w *world) mayRefuse(proxy *table, req proto.Message, got answer) bool {
 	if _, fits := w.tenants.Of(key); !fits {
 		return w.closed && key != ""
 	}
-	if check, ok := req.(*pb.CheckAndMutateRowRequest); ok && committed && strings.Contains(got.err.Error(), "too close to Bigtable's limits") {
+	if check, ok := req.(*pb.CheckAndMutateRowRequest); ok && committed &&
+		strings.Contains(got.err.Error(), "too close to Bigtable's limits") {
 		depth, _ := eval.Shape(check.PredicateFilter)
 		return depth >= maxFilterDepth-1 || proto.Size(check.PredicateFilter) > maxFilterBytes-1024
 	}
@@ -190,8 +196,10 @@ func (w *world) compare(proxy *table, req proto.Message, want, got answer) {
 		w.tally.Errors++
 	}
 	if !want.equal(got) {
-		w.fail("%s answers differently\nrequest: %T %.1500s\nthe oracle's error: %.300v\nthe proxy's error:  %.300v\n(-oracle +proxy):\n%.3000s",
-			proxy.name, req, padding.ReplaceAllString(fmt.Sprint(req), "..."), want.err, got.err, cmp.Diff(want.lines, got.lines))
+		w.fail("%s answers differently\nrequest: %T %.1500s\nthe oracle's error: "+
+			"%.300v\nthe proxy's error:  %.300v\n(-oracle +proxy):\n%.3000s",
+			proxy.name, req, padding.ReplaceAllString(fmt.Sprint(req), "..."),
+			want.err, got.err, cmp.Diff(want.lines, got.lines))
 	}
 }
 
@@ -200,6 +208,7 @@ func (w *world) fail(format string, args ...any) {
 	for _, subject := range w.subjects() {
 		rungs += fmt.Sprintf(" %q=%d", subject, w.state.Rung(subject))
 	}
-	w.T.Fatalf("%s\nrungs:%s; a proxy is cut off: %t\nreplay: go test ./internal/testing/conformance -run 'SameAnswers/^%s$' -seed %d -requests %d",
+	w.T.Fatalf("%s\nrungs:%s; a proxy is cut off: %t\nreplay: "+
+		"go test ./internal/testing/conformance -run 'SameAnswers/^%s$' -seed %d -requests %d",
 		fmt.Sprintf(format, args...), rungs, w.cut != nil, w.scenario.name, w.seed, *pace)
 }

@@ -113,7 +113,9 @@ func TestPanickingLayoutFailsOnlyRequests(t *testing.T) {
 }
 
 func checkRightOrFailed(t *testing.T, app *testbed.App, stage tenants.Stage, keys []string, first string) {
-	for name, set := range map[string]bigtable.RowSet{"a row": bigtable.RowList(keys[1:2]), "a list": bigtable.RowList(keys), "a range": bigtable.PrefixRange("a#")} {
+	for name, set := range map[string]bigtable.RowSet{
+		"a row": bigtable.RowList(keys[1:2]), "a list": bigtable.RowList(keys), "a range": bigtable.PrefixRange("a#"),
+	} {
 		rows := 0
 		err := app.ReadRows(context.Background(), set, func(r bigtable.Row) bool {
 			if got := string(r["d"][0].Value); got != r.Key() && (r.Key() != keys[0] || got != first) {
@@ -208,7 +210,8 @@ timing: {poll: %s, lease: %s, write_timeout: %s, grace: %s, max_stale: %s}
 
 	b.Must(errors.Join(stdin.Close(), old.Wait()))
 	b.Migrate(tenants.SwitchRead, "a")
-	if stored, read := b.Get(b.Table(testbed.Target), keys[0]), b.Get(app, keys[0]); stored != "v2:"+keys[0] || read != keys[0] {
+	if stored, read := b.Get(b.Table(testbed.Target), keys[0]), b.Get(app, keys[0]); stored != "v2:"+keys[0] ||
+		read != keys[0] {
 		t.Errorf("the row that version 1 wrote is stored as %q and read as %q", stored, read)
 	}
 	refused(program("3", "init"), "only while no tenant is past replicate")

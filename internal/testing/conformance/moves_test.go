@@ -168,7 +168,8 @@ func (w *world) scrub(key string) {
 	muts := []*pb.Mutation{deleteFamily("old"), deleteColumn("d", "b", nil)}
 	for family := range w.scenario.families() {
 		for _, qualifier := range qualifiers {
-			muts = append(muts, deleteColumn(family, qualifier, &pb.TimestampRange{EndTimestampMicros: exclusions.Before.UnixMicro()}))
+			muts = append(muts,
+				deleteColumn(family, qualifier, &pb.TimestampRange{EndTimestampMicros: exclusions.Before.UnixMicro()}))
 		}
 	}
 	if w.excluded(key) {
@@ -181,7 +182,9 @@ func (w *world) scrub(key string) {
 func (w *world) finish() {
 	for _, key := range w.allKeys() {
 		if _, fits := w.tenants.Of(key); !fits {
-			w.send(w.proxies[0], &pb.MutateRowRequest{TableName: tableName, RowKey: []byte(key), Mutations: []*pb.Mutation{deleteRow()}})
+			w.send(w.proxies[0], &pb.MutateRowRequest{
+				TableName: tableName, RowKey: []byte(key), Mutations: []*pb.Mutation{deleteRow()},
+			})
 		}
 	}
 	w.closed = true

@@ -74,7 +74,9 @@ var scenarios = []scenario{
 		name: "tenant-second", key: "{user}#{tenant}#{period}", layout: config.Layout{Kind: "pack", Key: "{user}#{tenant}#"},
 		fields: [3][]string{nasty[1], nasty[0], nasty[2]}, tenantAt: 1,
 	},
-	{name: "no-tenant", key: "{site}#{user}#{period}", layout: config.Layout{Key: "{hash(user)%4}#{site}#{user}#{period}"}, tenantAt: -1},
+	{name: "no-tenant", key: "{site}#{user}#{period}", layout: config.Layout{
+		Key: "{hash(user)%4}#{site}#{user}#{period}",
+	}, tenantAt: -1},
 	{name: "jsonproto", layout: config.Layout{Kind: jsonproto.Kind, Options: profileColumn}},
 	{name: "gc-copy", layout: testbed.Copy, gc: true},
 	{name: "gc-pack", layout: testbed.Pack, gc: true},

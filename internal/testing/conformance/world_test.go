@@ -18,6 +18,7 @@ import (
 	"github.com/btmigrate/btmigrate/emulator"
 	"github.com/btmigrate/btmigrate/internal/control"
 	"github.com/btmigrate/btmigrate/internal/control/log"
+	"github.com/btmigrate/btmigrate/internal/testing/stand"
 	"github.com/btmigrate/btmigrate/internal/testing/testbed"
 	"github.com/btmigrate/btmigrate/layout"
 	"github.com/btmigrate/btmigrate/metrics"
@@ -63,7 +64,8 @@ type counts struct {
 func (c *counts) Count(name string, n int64, tags ...metrics.Tag) {
 	switch name {
 	case metrics.ShadowMismatched:
-		c.mismatched.Store(tags[slices.IndexFunc(tags, func(t metrics.Tag) bool { return t.Key == metrics.TagTenant })].Value, true)
+		c.mismatched.Store(tags[slices.IndexFunc(tags, func(t metrics.Tag) bool { return t.Key == metrics.TagTenant })].Value,
+			true)
 	case metrics.DirtyReads:
 		c.dirtyReads.Add(n)
 	}
@@ -75,8 +77,12 @@ func (s scenario) families() map[string]bigtable.Family {
 		all[name] = bigtable.Family{}
 	}
 	if s.aggregates {
-		all["sum"] = bigtable.Family{ValueType: bigtable.AggregateType{Input: bigtable.Int64Type{}, Aggregator: bigtable.SumAggregator{}}}
-		all["max"] = bigtable.Family{ValueType: bigtable.AggregateType{Input: bigtable.Int64Type{}, Aggregator: bigtable.MaxAggregator{}}}
+		all["sum"] = bigtable.Family{
+			ValueType: bigtable.AggregateType{Input: bigtable.Int64Type{}, Aggregator: bigtable.SumAggregator{}},
+		}
+		all["max"] = bigtable.Family{
+			ValueType: bigtable.AggregateType{Input: bigtable.Int64Type{}, Aggregator: bigtable.MaxAggregator{}},
+		}
 	}
 	//nolint:staticcheck // Family takes its rules in no other form.
 	if s.gc {
@@ -100,7 +106,8 @@ func run(t *testing.T, s scenario, seed uint64, test func(*world)) {
 	})
 	opts := testbed.Options{Layout: s.layout, Families: s.families(), NoInit: true, Configure: func(cfg *config.Config) {
 		cfg.Key, cfg.Metrics, cfg.Shadow.Sample = cmp.Or(s.key, cfg.Key), w.counts, 1
-		cfg.Timing = config.Timing{Poll: 500 * time.Millisecond, Lease: 6 * time.Second, WriteTimeout: 3 * time.Second, Grace: time.Second, MaxStale: time.Hour}
+		cfg.Timing = config.Timing{Poll: 500 * time.Millisecond, Lease: 6 *
+			time.Second, WriteTimeout: 3 * time.Second, Grace: time.Second, MaxStale: time.Hour}
 		if s.excludes {
 			cfg.Exclude = exclusions
 		}
@@ -129,13 +136,10 @@ func (w *world) emulator() *emulator.Server {
 }
 
 func (w *world) newOracle() *table {
-	server := w.emulator()
-	admin, err := server.AdminClient(w.Ctx, "demo", "demo")
+	s, err := stand.Start(w.Ctx, emulator.Options{InMemory: true}, testbed.Place(testbed.Source), w.scenario.families())
 	w.Must(err)
-	w.Must(admin.CreateTableFromConf(w.Ctx, &bigtable.TableConf{TableID: testbed.Source, ColumnFamilies: w.scenario.families()}))
-	client, err := server.Client(w.Ctx, "demo", "demo")
-	w.Must(err)
-	return newTable("the oracle", client, server.Conn(""))
+	w.T.Cleanup(s.Server.Close)
+	return newTable("the oracle", s.Client, s.Server.Conn(""))
 }
 
 func (w *world) as(caller string) config.Config {

@@ -85,8 +85,12 @@ func (d Data) Row(tenant string, user, period int) row.Row {
 		spent += duration
 	}
 	events := len(r.Cells)
-	for name, value := range map[string]int{"events": events, "sessions": sessions, "active_ms": spent, "last_seen": int(at.Unix())} {
-		r.Cells = append(r.Cells, row.Cell{Family: Stats, Qualifier: []byte(name), Timestamp: at.UnixMicro(), Value: []byte(strconv.Itoa(value))})
+	for name, value := range map[string]int{
+		"events": events, "sessions": sessions, "active_ms": spent, "last_seen": int(at.Unix()),
+	} {
+		r.Cells = append(r.Cells, row.Cell{
+			Family: Stats, Qualifier: []byte(name), Timestamp: at.UnixMicro(), Value: []byte(strconv.Itoa(value)),
+		})
 	}
 	row.Sort(r.Cells)
 	return r
@@ -94,9 +98,13 @@ func (d Data) Row(tenant string, user, period int) row.Row {
 
 var (
 	eventTypes = []string{"page_view", "page_view", "page_view", "click", "click", "search", "form_submit", "export"}
-	pages      = []string{"/home", "/dashboards", "/reports/revenue", "/reports/retention", "/projects", "/settings/team", "/billing/invoices"}
-	devices    = [][2]string{{"Chrome", "Windows"}, {"Chrome", "macOS"}, {"Safari", "iOS"}, {"Firefox", "Linux"}, {"Chrome", "Android"}}
-	countries  = []string{"US", "DE", "GB", "FR", "IN", "BR", "JP"}
+	pages      = []string{
+		"/home", "/dashboards", "/reports/revenue", "/reports/retention", "/projects", "/settings/team", "/billing/invoices",
+	}
+	devices = [][2]string{
+		{"Chrome", "Windows"}, {"Chrome", "macOS"}, {"Safari", "iOS"}, {"Firefox", "Linux"}, {"Chrome", "Android"},
+	}
+	countries = []string{"US", "DE", "GB", "FR", "IN", "BR", "JP"}
 )
 
 func pick[T any](rng *rand.Rand, from []T) T { return from[rng.IntN(len(from))] }
@@ -118,8 +126,10 @@ func (v visit) event(rng *rand.Rand, at time.Time) (_ row.Cell, duration int) {
 	duration = rng.IntN(30_000)
 	value := fmt.Appendf(nil, `{"id":"%012x","type":%q,"page":%q,"session":"%016x","duration_ms":%d,`+
 		`"context":{"browser":%q,"os":%q,"country":%q,"app_version":"4.%d.0"}}`,
-		rng.Uint64()>>16, pick(rng, eventTypes), pick(rng, pages), v.session, duration, v.device[0], v.device[1], v.country, v.release)
-	return row.Cell{Family: Events, Qualifier: strconv.AppendInt(nil, at.UnixMilli(), 10), Timestamp: at.UnixMicro(), Value: value}, duration
+		rng.Uint64()>>16, pick(rng, eventTypes), pick(rng, pages),
+		v.session, duration, v.device[0], v.device[1], v.country, v.release)
+	return row.Cell{Family: Events, Qualifier: strconv.AppendInt(nil,
+		at.UnixMilli(), 10), Timestamp: at.UnixMicro(), Value: value}, duration
 }
 
 // Fill writes every row to a table that has the [Families].
@@ -177,7 +187,9 @@ func fromClient(r bigtable.Row) row.Row {
 	out := row.Row{Key: r.Key()}
 	for family, items := range r {
 		for _, item := range items {
-			out.Cells = append(out.Cells, row.Cell{Family: family, Qualifier: []byte(item.Column[len(family)+1:]), Timestamp: int64(item.Timestamp), Value: item.Value})
+			out.Cells = append(out.Cells, row.Cell{
+				Family: family, Qualifier: []byte(item.Column[len(family)+1:]), Timestamp: int64(item.Timestamp), Value: item.Value,
+			})
 		}
 	}
 	row.Sort(out.Cells)

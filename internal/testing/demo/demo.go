@@ -12,7 +12,6 @@ import (
 	"time"
 
 	"cloud.google.com/go/bigtable"
-	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
@@ -21,6 +20,7 @@ import (
 	"github.com/btmigrate/btmigrate/dualwrite"
 	"github.com/btmigrate/btmigrate/emulator"
 	"github.com/btmigrate/btmigrate/internal/bigtable/bt"
+	"github.com/btmigrate/btmigrate/internal/testing/stand"
 )
 
 const (
@@ -103,14 +103,18 @@ type demo struct {
 // opens no socket and reads no file.
 func Run(ctx context.Context, opts Options) (Result, error) {
 	began := time.Now()
-	d := &demo{Options: opts, data: Data{Seed: 1, Tenants: []string{"acme", "globex", "initech"}, Users: max(clients, cmp.Or(opts.Users, DefaultUsers))}}
+	d := &demo{Options: opts, data: Data{
+		Seed: 1, Tenants: []string{"acme", "globex", "initech"}, Users: max(clients, cmp.Or(opts.Users, DefaultUsers)),
+	}}
 	d.Dwell = cmp.Or(d.Dwell, 500)
-	var err error
-	if d.server, err = emulator.Start(emulator.Options{InMemory: true}); err != nil {
+	s, err := stand.Start(ctx, emulator.Options{InMemory: true}, source, Families())
+	if err != nil {
 		return Result{}, err
 	}
+	d.server = s.Server
+	d.direct = s.Client
 	defer d.server.Close()
-	if err := d.setUp(ctx); err != nil {
+	if err := d.setUp(ctx, s); err != nil {
 		return Result{}, fmt.Errorf("set up the demo: %w", err)
 	}
 	defer d.driver.Close()
@@ -124,16 +128,17 @@ func Run(ctx context.Context, opts Options) (Result, error) {
 	return d.result, errors.Join(err, flaw)
 }
 
-func (d *demo) configure() (config.Config, error) {
+// The endpoint is never dialled. It marks the tables as emulated, whatever the environment says.
+var source = config.Table{Project: place, Instance: place, Table: sourceTable, Endpoint: "127.0.0.1:1"}
+
+func (d *demo) configure() config.Config {
 	cfg := config.Default()
 	cfg.Name = "analytics"
 	cfg.Key = SourceKey
 	cfg.Layout = config.Layout{Kind: "pack", Key: PackedKey}
-	// The endpoint is never dialled. It marks the tables as emulated, whatever the environment says.
-	cfg.Source = config.Table{Project: place, Instance: place, Table: sourceTable, Endpoint: "127.0.0.1:1"}
+	cfg.Source = source
 	cfg.Target = cfg.Source
 	cfg.Target.Table = targetTable
-	cfg.Dial = func(context.Context, config.Table) (grpc.ClientConnInterface, error) { return d.server.Conn(""), nil }
 	// The first sweep waits out a write timeout, so that is the one timing that costs time. It is
 	// still long enough for a machine that is busy with other things.
 	cfg.Timing.Poll = 50 * time.Millisecond
@@ -145,21 +150,10 @@ func (d *demo) configure() (config.Config, error) {
 	cfg.Gates.MaxLatencyRatio = 1e6
 	cfg.Shadow.Sample = 1
 	cfg.Logger = d.Logger
-	return cfg.Resolved()
+	return cfg
 }
 
-func (d *demo) setUp(ctx context.Context) (err error) {
-	admin, err := d.server.AdminClient(ctx, place, place)
-	if err != nil {
-		return err
-	}
-	defer admin.Close()
-	if err := admin.CreateTableFromConf(ctx, &bigtable.TableConf{TableID: sourceTable, ColumnFamilies: Families()}); err != nil {
-		return err
-	}
-	if d.direct, err = d.server.Client(ctx, place, place); err != nil {
-		return err
-	}
+func (d *demo) setUp(ctx context.Context, s *stand.Stand) (err error) {
 	if err := d.data.Fill(ctx, d.direct.Open(sourceTable)); err != nil {
 		return err
 	}
@@ -167,7 +161,7 @@ func (d *demo) setUp(ctx context.Context) (err error) {
 	if d.result.Before, err = Measure(ctx, d.direct.Open(sourceTable)); err != nil {
 		return err
 	}
-	if d.cfg, err = d.configure(); err != nil {
+	if d.cfg, err = s.Connect(d.configure(), "").Resolved(); err != nil {
 		return err
 	}
 	if _, err := cutover.Init(ctx, d.cfg); err != nil {
@@ -212,7 +206,9 @@ func (d *demo) serve(ctx context.Context) (err error) {
 
 // readBack reads every user once more, with the source switched off, and measures the target.
 func (d *demo) readBack(ctx context.Context, app []*client) (err error) {
-	d.server.Inject(emulator.Fault{Match: emulator.Match{Table: sourceTable}, Err: status.Error(codes.FailedPrecondition, "the source is switched off")})
+	d.server.Inject(emulator.Fault{
+		Match: emulator.Match{Table: sourceTable}, Err: status.Error(codes.FailedPrecondition, "the source is switched off"),
+	})
 	for _, c := range app {
 		for _, acc := range c.accounts {
 			c.readUser(ctx, acc)

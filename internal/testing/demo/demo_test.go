@@ -19,7 +19,9 @@ const slow = 100 * time.Millisecond
 func TestRun(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var seen []Step
-		res, err := Run(t.Context(), Options{Users: 12, Dwell: 60, pause: slow, OnStep: func(s Step) { seen = append(seen, s) }})
+		res, err := Run(t.Context(), Options{Users: 12, Dwell: 60, pause: slow, OnStep: func(s Step) {
+			seen = append(seen, s)
+		}})
 		if err != nil {
 			t.Fatal(err)
 		}
@@ -29,10 +31,12 @@ func TestRun(t *testing.T) {
 		if res.Shadow.Compared == 0 || res.Shadow.MatchRate != 1 {
 			t.Errorf("shadow reads: %+v", res.Shadow)
 		}
-		if res.Before.Rows != 3*12*Periods || res.After.Rows > 3*12+2 || res.After.Bytes == 0 || 2*res.After.Bytes > res.Before.Bytes {
+		if res.Before.Rows != 3*12*Periods || res.After.Rows > 3*12+2 ||
+			res.After.Bytes == 0 || 2*res.After.Bytes > res.Before.Bytes {
 			t.Errorf("before %+v, after %+v: want a row for each user, in half the bytes", res.Before, res.After)
 		}
-		if !slices.Equal(seen, res.Steps) || !slices.ContainsFunc(seen, func(s Step) bool { return strings.HasPrefix(s.Command, "rollback") }) {
+		if !slices.Equal(seen, res.Steps) ||
+			!slices.ContainsFunc(seen, func(s Step) bool { return strings.HasPrefix(s.Command, "rollback") }) {
 			t.Errorf("steps: %+v", seen)
 		}
 	})
@@ -59,10 +63,12 @@ func TestRunNoticesALostRow(t *testing.T) {
 func TestDataIsRepeatableAndRealistic(t *testing.T) {
 	data := Data{Seed: 7, Tenants: []string{"a", "b"}, Users: 5}
 	rows := slices.Collect(data.Rows())
-	if len(rows) != 2*5*Periods || !slices.IsSortedFunc(rows, func(a, b row.Row) int { return strings.Compare(a.Key, b.Key) }) {
+	if len(rows) != 2*5*Periods ||
+		!slices.IsSortedFunc(rows, func(a, b row.Row) int { return strings.Compare(a.Key, b.Key) }) {
 		t.Fatalf("got %d rows, or they are out of order", len(rows))
 	}
-	if !row.Equal(rows[Periods+3].Cells, data.Row("a", 1, 3).Cells) || row.Equal(rows[0].Cells, Data{Seed: 8}.Row("a", 0, 0).Cells) {
+	if !row.Equal(rows[Periods+3].Cells, data.Row("a", 1, 3).Cells) ||
+		row.Equal(rows[0].Cells, Data{Seed: 8}.Row("a", 0, 0).Cells) {
 		t.Error("a row must depend on its key and the seed alone")
 	}
 	for _, r := range rows {

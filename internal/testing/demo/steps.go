@@ -30,8 +30,10 @@ func (d *demo) migrate(ctx context.Context) error {
 		{"advance --to switch-read", d.tooSoon},
 		{"verify", d.sweep},
 		{"advance --to switch-read", d.move(d.driver.Advance, all, tenants.SwitchRead, "reads come from the target")},
-		{"rollback " + one[0] + " --to verify", d.move(d.driver.Rollback, one, tenants.Verify, "its reads come from the source")},
-		{"advance " + one[0] + " --to switch-read", d.move(d.driver.Advance, one, tenants.SwitchRead, "and from the target again")},
+		{"rollback " + one[0] + " --to verify", d.move(d.driver.Rollback,
+			one, tenants.Verify, "its reads come from the source")},
+		{"advance " + one[0] + " --to switch-read", d.move(d.driver.Advance,
+			one, tenants.SwitchRead, "and from the target again")},
 		{"verify", d.sweep},
 		{"advance --to stop-write", d.move(d.driver.Advance, all, tenants.StopWrite, "writes go to the target alone")},
 	} {
@@ -44,7 +46,9 @@ func (d *demo) migrate(ctx context.Context) error {
 	return d.gatherShadowReads(ctx)
 }
 
-func (d *demo) move(how func(context.Context, cutover.Move) ([]cutover.Moved, error), names []string, to tenants.Stage, outcome string) action {
+func (d *demo) move(
+	how func(context.Context, cutover.Move) ([]cutover.Moved, error), names []string, to tenants.Stage, outcome string,
+) action {
 	return func(ctx context.Context) (string, error) {
 		if _, err := how(ctx, cutover.Move{Tenants: names, To: to, Confirm: d.cfg.Name}); err != nil {
 			return "", err
@@ -94,7 +98,9 @@ func (d *demo) gatherShadowReads(ctx context.Context) error {
 	for _, tenant := range d.data.Tenants {
 		sum = sum.Plus(book.Of(tenant).Counts, 1)
 	}
-	d.result.Shadow = Shadow{Compared: sum.Compared(), Mismatched: sum.Mismatched(), Errors: sum.Errors, MatchRate: sum.MatchRate()}
+	d.result.Shadow = Shadow{
+		Compared: sum.Compared(), Mismatched: sum.Mismatched(), Errors: sum.Errors, MatchRate: sum.MatchRate(),
+	}
 	if sum.Mismatched() > 0 {
 		return fmt.Errorf("%d of %d shadow reads found a difference", sum.Mismatched(), sum.Compared())
 	}

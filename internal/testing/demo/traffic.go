@@ -159,7 +159,8 @@ func (c *client) toggle(ctx context.Context, r *row.Row) {
 	flag, unset := c.stat("reviewed", "true"), bigtable.NewMutation()
 	unset.DeleteCellsInColumn(Stats, "reviewed")
 	var matched bool
-	err := c.table().Apply(ctx, r.Key, bigtable.NewCondMutation(bigtable.ColumnFilter("reviewed"), unset, setCells(flag)), bigtable.GetCondMutationResult(&matched))
+	err := c.table().Apply(ctx, r.Key, bigtable.NewCondMutation(bigtable.ColumnFilter("reviewed"), unset, setCells(flag)),
+		bigtable.GetCondMutationResult(&matched))
 	before := len(r.Cells)
 	r.Cells = without(r.Cells, flag)
 	wasSet := len(r.Cells) < before

@@ -6,7 +6,7 @@
 // to finished on virtual time, over a network that delays, drops and reorders their calls within the
 // protocol's assumptions. The run fails if a row's history is not linearizable, an invariant breaks, a
 // difference is reported, the migration does not finish once the faults stop, or a goroutine is left.
-// docs/guarantee.md says what that shows.
+// docs/evidence.md says what that shows.
 //
 //	go test ./internal/testing/sim                                            each upset once, and the orderings
 //	go test ./internal/testing/sim -run Seeds -seeds 1-10000                  a range

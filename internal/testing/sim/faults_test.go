@@ -30,7 +30,8 @@ type trouble struct {
 }
 
 func (t trouble) hits(c *call) bool {
-	return (t.seat == "" || t.seat == c.p.seat.name) && (t.table == "" || t.table == c.table) && strings.HasSuffix(c.method, t.method)
+	return (t.seat == "" || t.seat == c.p.seat.name) && (t.table == "" || t.table == c.table) &&
+		strings.HasSuffix(c.method, t.method)
 }
 
 type mishap string
@@ -46,7 +47,9 @@ const (
 	cutShort    mishap = "partial answer"
 )
 
-var mishaps = []mishap{slowRequest, slowRequest, slowReply, slowReply, failed, denied, hung, lostReply, late, late, cutShort}
+var mishaps = []mishap{
+	slowRequest, slowRequest, slowReply, slowReply, failed, denied, hung, lostReply, late, late, cutShort,
+}
 
 var (
 	errInjected = status.Error(codes.Unavailable, "injected")
@@ -163,7 +166,8 @@ func (w *world) maybeEpisode(d dice, hot string) {
 	}
 	t := w.timing
 	// Long enough to be noticed, to lose the lease, to be left behind, or to pass max_stale.
-	length := pick(d, d.upTo(t.Settle()), d.upTo(t.Settle()), t.Lease+d.upTo(t.Settle()), t.Lease+t.Settle()+d.upTo(2*t.Settle()))
+	length := pick(d, d.upTo(t.Settle()), d.upTo(t.Settle()),
+		t.Lease+d.upTo(t.Settle()), t.Lease+t.Settle()+d.upTo(2*t.Settle()))
 	if t.MaxStale < time.Minute && d.chance(0.15) {
 		length = t.MaxStale + d.upTo(4*t.Settle())
 	}
@@ -190,7 +194,9 @@ func (w *world) episode(d dice, length time.Duration) {
 		w.note("network", "%+v", t)
 		w.storm.add(t)
 	case "cut off":
-		w.storm.add(trouble{seat: s.name, table: testbed.Control, mishaps: []mishap{pick(d, failed, hung)}, share: 1, until: until})
+		w.storm.add(trouble{
+			seat: s.name, table: testbed.Control, mishaps: []mishap{pick(d, failed, hung)}, share: 1, until: until,
+		})
 	case "frozen":
 		p.frozenUntil.Store(int64(w.now() + length))
 	default:

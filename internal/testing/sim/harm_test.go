@@ -160,7 +160,8 @@ func (w *world) targetIsBroken() bool {
 		schema := w.schemaOf(w.cfg.Target)
 		return schema.Family(w.watch.lostFamily) == nil
 	}
-	marker, _ := w.watch.migration.Pairing.ReadMarker(context.Background(), w.watch.migration.Tables.Target) // a table that is gone has none
+	// A table that is gone has none.
+	marker, _ := w.watch.migration.Pairing.ReadMarker(context.Background(), w.watch.migration.Tables.Target)
 	return marker == nil
 }
 

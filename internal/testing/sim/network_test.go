@@ -35,7 +35,9 @@ func (l *link) Invoke(ctx context.Context, method string, req, reply any, _ ...g
 	return c.RecvMsg(reply)
 }
 
-func (l *link) NewStream(ctx context.Context, _ *grpc.StreamDesc, method string, _ ...grpc.CallOption) (grpc.ClientStream, error) {
+func (l *link) NewStream(
+	ctx context.Context, _ *grpc.StreamDesc, method string, _ ...grpc.CallOption,
+) (grpc.ClientStream, error) {
 	return &call{link: l, ctx: ctx, method: method}, nil
 }
 
@@ -153,7 +155,8 @@ func (c *call) answer() { close(c.answered) }
 // exchange applies the call to the emulator, and keeps the replies.
 func (c *call) exchange() {
 	md, _ := metadata.FromOutgoingContext(c.ctx)
-	stream, err := bt.OpenStream(metadata.NewOutgoingContext(context.Background(), md), c.server, c.method, &bt.Raw{Bytes: c.request}, bt.RawCodec)
+	stream, err := bt.OpenStream(metadata.NewOutgoingContext(context.Background(), md),
+		c.server, c.method, &bt.Raw{Bytes: c.request}, bt.RawCodec)
 	for err == nil {
 		var reply bt.Raw
 		err = stream.RecvMsg(&reply)

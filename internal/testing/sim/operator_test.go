@@ -152,7 +152,9 @@ func (o *operator) run(d dice, cmd command) error {
 		case 2:
 			length := d.upTo(w.timing.Lease + 2*w.timing.Settle())
 			w.count("faults: command frozen", 1)
-			w.after(d.upTo(pick(d, 300*time.Millisecond, w.timing.Settle())), func() { p.frozenUntil.Store(int64(w.now() + length)) })
+			w.after(d.upTo(pick(d, 300*time.Millisecond, w.timing.Settle())), func() {
+				p.frozenUntil.Store(int64(w.now() + length))
+			})
 		}
 	}
 	w.count("commands", 1)

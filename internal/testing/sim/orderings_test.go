@@ -79,7 +79,9 @@ func TestRuleAnOlderSyncLosesToANewer(t *testing.T) {
 func TestRuleASyncLeavesAnUnsettledIntent(t *testing.T) {
 	play(t, tenants.SwitchRead, func(s *stage) {
 		s.deny(calls(testbed.Target, "ReadRows")) // its own sync fails
-		release := s.hold(calls(testbed.Source, "MutateRow"), func() { s.check(s.unlucky.Apply(s.Ctx, key, testbed.SetValue("third"))) })
+		release := s.hold(calls(testbed.Source, "MutateRow"), func() {
+			s.check(s.unlucky.Apply(s.Ctx, key, testbed.SetValue("third")))
+		})
 		s.Set(s.other, key, "second")
 		s.pause()
 		release()

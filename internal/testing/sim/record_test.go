@@ -180,8 +180,10 @@ func (r *record) add(key string, s step, allowed, likely span) {
 	if r.histories == nil {
 		r.histories, r.guesses = map[string][]porcupine.Operation{}, map[string][]porcupine.Operation{}
 	}
-	r.histories[key] = append(r.histories[key], porcupine.Operation{Input: s, Call: int64(allowed.from), Return: int64(allowed.to)})
-	r.guesses[key] = append(r.guesses[key], porcupine.Operation{Input: s, Call: int64(likely.from), Return: int64(likely.to)})
+	r.histories[key] = append(r.histories[key],
+		porcupine.Operation{Input: s, Call: int64(allowed.from), Return: int64(allowed.to)})
+	r.guesses[key] = append(r.guesses[key],
+		porcupine.Operation{Input: s, Call: int64(likely.from), Return: int64(likely.to)})
 	r.counts["row operations checked"]++
 }
 
@@ -199,7 +201,8 @@ func (r *record) checkHistories() {
 		}
 		switch porcupine.CheckOperationsTimeout(oneRow, history, 30*time.Second) {
 		case porcupine.Illegal:
-			r.problems = append(r.problems, fmt.Sprintf("row %s is not linearizable; its history up to the first wrong answer ends:\n%s", key, describe(history)))
+			r.problems = append(r.problems, fmt.Sprintf(
+				"row %s is not linearizable; its history up to the first wrong answer ends:\n%s", key, describe(history)))
 		case porcupine.Unknown:
 			problem := fmt.Sprintf("the history of row %s is too tangled to check", key)
 			if guessed == porcupine.Illegal {
@@ -235,7 +238,8 @@ func describe(history []porcupine.Operation) string {
 	slices.SortFunc(prefix, func(a, b porcupine.Operation) int { return int(a.Call - b.Call) })
 	var lines []string
 	for _, op := range prefix[max(0, len(prefix)-12):] {
-		lines = append(lines, fmt.Sprintf("  %9.4f to %9.4f  %v", time.Duration(op.Call).Seconds(), time.Duration(op.Return).Seconds(), op.Input))
+		lines = append(lines,
+			fmt.Sprintf("  %9.4f to %9.4f  %v", time.Duration(op.Call).Seconds(), time.Duration(op.Return).Seconds(), op.Input))
 	}
 	return strings.Join(lines, "\n")
 }

@@ -17,7 +17,9 @@ import (
 type dice struct{ *rand.Rand }
 
 func roll(seed uint64, purpose string, n int) dice {
-	return dice{rand.New(rand.NewPCG(seed*0x9e3779b97f4a7c15+uint64(n), xxhash.Sum64String(purpose)+uint64(n)*0xbf58476d1ce4e5b9))}
+	return dice{
+		rand.New(rand.NewPCG(seed*0x9e3779b97f4a7c15+uint64(n), xxhash.Sum64String(purpose)+uint64(n)*0xbf58476d1ce4e5b9)),
+	}
 }
 
 func (d dice) chance(p float64) bool { return d.Float64() < p }
@@ -29,7 +31,8 @@ func (d dice) upTo(most time.Duration) time.Duration {
 func pick[T any](d dice, from ...T) T { return from[d.IntN(len(from))] }
 
 // brisk keeps the defaults' order of timings, with fewer idle polls between two moves.
-var brisk = config.Timing{Poll: 2 * time.Second, Lease: 8 * time.Second, WriteTimeout: 2 * time.Second, Grace: 3 * time.Second, MaxStale: 24 * time.Second}
+var brisk = config.Timing{Poll: 2 * time.Second, Lease: 8 * time.Second, WriteTimeout: 2 *
+	time.Second, Grace: 3 * time.Second, MaxStale: 24 * time.Second}
 
 // scenario is what a seed decides before the run.
 type scenario struct {
@@ -144,7 +147,7 @@ func (s scenario) keys() []string {
 
 func (s scenario) configure(cfg *config.Config) {
 	cfg.Name, cfg.Key, cfg.Layout, cfg.Timing = "users", "{tenant}#{user}#{period}", testbed.Ordered[s.layout], s.timing
-	cfg.Source = config.Table{Project: "demo", Instance: "demo", Table: testbed.Source}
-	cfg.Target = config.Table{Project: "demo", Instance: "demo", Table: testbed.Target}
+	cfg.Source = testbed.Place(testbed.Source)
+	cfg.Target = testbed.Place(testbed.Target)
 	cfg.Gates.Soak, cfg.Gates.FinalSoak, cfg.Gates.MaxLatencyRatio = 0, s.finalSoak, 1e9
 }

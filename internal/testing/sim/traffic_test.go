@@ -22,7 +22,8 @@ func (w *world) fill(source *bt.Table) error {
 		value := w.nextValue()
 		if d.chance(0.7) {
 			w.add(key, step{verb: setBoth, value: value}, span{-2, -1}, span{-2, -1})
-			if err := source.Mutate(context.Background(), key, bt.Set("d", []byte("a"), 1000, encode(value)), bt.Set("d", []byte("b"), 1000, encode(value))); err != nil {
+			if err := source.Mutate(context.Background(), key, bt.Set("d", []byte("a"), 1000, encode(value)),
+				bt.Set("d", []byte("b"), 1000, encode(value))); err != nil {
 				return err
 			}
 		}
@@ -132,7 +133,8 @@ func (c client) write(key string, v verb) (err error) {
 		r, err = c.table.ApplyReadModifyWrite(c.ctx, key, rule)
 		s.saw = cellsOf(r)
 	case setBIfA:
-		either := bigtable.NewCondMutation(bigtable.ColumnFilter("a"), step{verb: setB, value: s.value}.mutation(), step{verb: setA, value: s.value}.mutation())
+		either := bigtable.NewCondMutation(bigtable.ColumnFilter("a"),
+			step{verb: setB, value: s.value}.mutation(), step{verb: setA, value: s.value}.mutation())
 		err = c.table.Apply(c.ctx, key, either, bigtable.GetCondMutationResult(&s.matched))
 	default:
 		err = c.table.Apply(c.ctx, key, s.mutation())

@@ -100,7 +100,8 @@ func (w *world) counted(c *call) {
 	if *traceAll {
 		request := fmt.Sprint(w.watch.request)
 		_, request, _ = strings.Cut(request, c.table+`"`)
-		w.note(c.p.name, "%s %s sent at %.4f %s: %.400s -> %.200q %v", path.Base(c.method), c.table, c.sent.Seconds(), c.fate.name, request, c.replies, c.end)
+		w.note(c.p.name, "%s %s sent at %.4f %s: %.400s -> %.200q %v",
+			path.Base(c.method), c.table, c.sent.Seconds(), c.fate.name, request, c.replies, c.end)
 	}
 }
 

@@ -18,6 +18,7 @@ import (
 	"github.com/btmigrate/btmigrate/internal/protocol"
 	"github.com/btmigrate/btmigrate/internal/protocol/mapper"
 	"github.com/btmigrate/btmigrate/internal/protocol/tables"
+	"github.com/btmigrate/btmigrate/internal/testing/stand"
 	"github.com/btmigrate/btmigrate/internal/testing/testbed"
 	"github.com/btmigrate/btmigrate/row"
 	"github.com/btmigrate/btmigrate/tenants"
@@ -69,9 +70,10 @@ func newWorld(t *testing.T, s scenario, r *record) *world {
 	r.began = time.Now()
 	w := &world{scenario: s, record: r, cfg: config.Default(), landing: make(chan *call)}
 	w.ending, w.end = context.WithCancel(ctx)
-	var err error
-	w.server, err = emulator.Start(emulator.Options{InMemory: true})
+	bench, err := stand.Start(ctx, emulator.Options{InMemory: true}, testbed.Place(testbed.Source), s.firstFamilies())
 	must(err)
+	w.server = bench.Server
+	w.admin = bench.Admin
 	t.Cleanup(w.server.Close)
 	w.direct = w.server.Conn("")
 	w.server.Intercept(func(c emulator.Call) emulator.Fault {
@@ -81,10 +83,6 @@ func newWorld(t *testing.T, s scenario, r *record) *world {
 		w.watch.request = c.Request
 		return w.refuse(c, w.partial)
 	})
-	w.admin, err = w.server.AdminClient(ctx, "demo", "demo")
-	must(err)
-	source := &bigtable.TableConf{TableID: testbed.Source, ColumnFamilies: s.firstFamilies()}
-	must(w.admin.CreateTableFromConf(ctx, source))
 	t.Cleanup(mapper.NarrowParts(s.partSize))
 
 	s.configure(&w.cfg)

@@ -8,13 +8,13 @@ import (
 	"time"
 
 	"cloud.google.com/go/bigtable"
-	"google.golang.org/grpc"
 
 	"github.com/btmigrate/btmigrate/config"
 	"github.com/btmigrate/btmigrate/cutover"
 	"github.com/btmigrate/btmigrate/dualwrite"
 	"github.com/btmigrate/btmigrate/emulator"
 	"github.com/btmigrate/btmigrate/internal/control"
+	"github.com/btmigrate/btmigrate/internal/testing/stand"
 )
 
 // The ids of the tables.
@@ -24,6 +24,9 @@ const (
 	Control = "users_control"
 	Journal = "users_journal"
 )
+
+// Place returns the table of that id in a bed's instance.
+func Place(id string) config.Table { return config.Table{Project: "demo", Instance: "demo", Table: id} }
 
 // Layouts for the default key, "{tenant}#{user}#{period}".
 var (
@@ -51,14 +54,11 @@ type Options struct {
 // Bed is an emulator with a source table and a migration. Its methods fail the test on error, and
 // whatever they open is closed when the test ends.
 type Bed struct {
-	T      testing.TB
-	Ctx    context.Context
-	Server *emulator.Server
+	T   testing.TB
+	Ctx context.Context
+	*stand.Stand
 	// Config has no soak times, and no limit on the target's latency.
 	Config config.Config
-	// Client and Admin go straight to the emulator.
-	Client *bigtable.Client
-	Admin  *bigtable.AdminClient
 
 	driver  *cutover.Driver
 	control *control.Control
@@ -79,32 +79,30 @@ func Listen(t testing.TB, opts Options) *Bed {
 func start(t testing.TB, opts Options, virtual bool) *Bed {
 	t.Helper()
 	b := &Bed{T: t, Ctx: context.Background(), Config: config.Default()}
-	var err error
-	b.Server, err = emulator.Start(emulator.Options{InMemory: virtual})
-	b.Must(err)
-	t.Cleanup(b.Server.Close)
-	b.Client, err = b.Server.Client(b.Ctx, "demo", "demo")
-	b.Must(err)
-	b.Admin, err = b.Server.AdminClient(b.Ctx, "demo", "demo")
-	b.Must(err)
 	if opts.Families == nil {
 		opts.Families = map[string]bigtable.Family{"d": {}, "e": {}}
 	}
-	b.CreateTable(Source, opts.Families)
+	var err error
+	b.Stand, err = stand.Start(b.Ctx, emulator.Options{InMemory: virtual}, Place(Source), opts.Families)
+	b.Must(err)
+	t.Cleanup(b.Server.Close)
 
 	cfg := &b.Config
 	cfg.Name = "users"
 	cfg.Key = "{tenant}#{user}#{period}"
 	cfg.Layout = opts.Layout
-	cfg.Source = config.Table{Project: "demo", Instance: "demo", Table: Source, Endpoint: b.Server.Addr()}
-	cfg.Target = config.Table{Project: "demo", Instance: "demo", Table: Target, Endpoint: b.Server.Addr()}
+	cfg.Source = Place(Source)
+	cfg.Target = Place(Target)
+	cfg.Source.Endpoint = b.Server.Addr()
+	cfg.Target.Endpoint = b.Server.Addr()
 	cfg.Gates.Soak = 0
 	cfg.Gates.FinalSoak = 0
 	cfg.Gates.MaxLatencyRatio = 1000
 	if virtual {
 		*cfg = b.As("test")
 	} else {
-		cfg.Timing = config.Timing{Poll: 20 * time.Millisecond, Lease: 3 * time.Second, WriteTimeout: time.Second, Grace: 50 * time.Millisecond, MaxStale: time.Minute}
+		cfg.Timing = config.Timing{Poll: 20 * time.Millisecond, Lease: 3 *
+			time.Second, WriteTimeout: time.Second, Grace: 50 * time.Millisecond, MaxStale: time.Minute}
 	}
 	if opts.Configure != nil {
 		opts.Configure(cfg)
@@ -138,11 +136,8 @@ func (b *Bed) CreateTable(id string, families map[string]bigtable.Family) {
 // As returns the configuration for a process that connects in memory under a caller name, which
 // faults can match.
 func (b *Bed) As(caller string) config.Config {
-	cfg := b.Config
+	cfg := b.Connect(b.Config, caller)
 	cfg.Service = caller
-	cfg.Dial = func(context.Context, config.Table) (grpc.ClientConnInterface, error) {
-		return b.Server.Conn(caller), nil
-	}
 	return cfg
 }
 

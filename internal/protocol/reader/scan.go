@@ -13,9 +13,9 @@ import (
 	"github.com/btmigrate/btmigrate/row"
 )
 
-// lane turns one scan of the target into entries. Cells that are in no slot, such as the marker,
+// targetScan turns one scan of the target into entries. Cells that are in no slot, such as the marker,
 // belong to no source row and are passed over.
-type lane struct {
+type targetScan struct {
 	*reading
 	scanner *bt.Scanner
 	ranges  []row.Range // source keys outside them are dropped
@@ -34,34 +34,35 @@ type storedSlot struct {
 
 // Scan reads ranges of the target's own keys and returns an entry for every slot in them, in
 // the target's order. It is for visiting the whole target under a layout that has no source order.
-func (m *Reader) Scan(ctx context.Context, ranges []row.Range, opts bt.ReadOptions) Rows {
+func (rd *Reader) Scan(ctx context.Context, ranges []row.Range, opts bt.ReadOptions) Rows {
 	read := bt.Read{Ranges: ranges, ReadOptions: opts}
-	return &lane{reading: &reading{Query: Query{Read: read}, m: m}, scanner: m.tables.Target.Scan(ctx, read), ranges: []row.Range{{}}}
+	return &targetScan{reading: &reading{Query: Query{Read: read}, reader: rd}, scanner: rd.tables.Target.Scan(ctx,
+		read), ranges: []row.Range{{}}}
 }
 
-func (l *lane) Buffered() bool { return l.next < len(l.slots) || l.scanner.Buffered() }
-func (l *lane) Close()         { l.scanner.Close() }
+func (t *targetScan) Buffered() bool { return t.next < len(t.slots) || t.scanner.Buffered() }
+func (t *targetScan) Close()         { t.scanner.Close() }
 
-func (l *lane) Next() (*Entry, error) {
+func (t *targetScan) Next() (*Entry, error) {
 	for {
-		for l.next < len(l.slots) {
-			s := &l.slots[l.next]
-			l.next++
-			if err := l.fill(&l.entry, l.decoded[:0], s.key, s.cells, &l.rowMeta); err != nil {
+		for t.next < len(t.slots) {
+			s := &t.slots[t.next]
+			t.next++
+			if err := t.fill(&t.entry, t.decoded[:0], s.key, s.cells, &t.rowMeta); err != nil {
 				return nil, err
 			}
-			if n := len(l.entry.Cells); n > cap(l.decoded) && !l.m.mapper.Layout.Native() {
-				l.decoded = make([]row.Cell, 0, 2*n)
+			if n := len(t.entry.Cells); n > cap(t.decoded) && !t.reader.mapper.Layout.Native() {
+				t.decoded = make([]row.Cell, 0, 2*n)
 			}
 			// A row that the filter has emptied is as good as a heartbeat.
-			l.entry.Passed = l.entry.absent()
-			if !l.entry.Passed || l.Heartbeats {
-				return &l.entry, nil
+			t.entry.Passed = t.entry.absent()
+			if !t.entry.Passed || t.Heartbeats {
+				return &t.entry, nil
 			}
 		}
-		found, err := l.scanner.Next()
+		found, err := t.scanner.Next()
 		if err == nil {
-			err = l.load(found)
+			err = t.load(found)
 		}
 		if err != nil {
 			return nil, err
@@ -70,21 +71,21 @@ func (l *lane) Next() (*Entry, error) {
 }
 
 // load lists the slots of a target row that hold cells or have an intent.
-func (l *lane) load(found row.Row) (err error) {
+func (t *targetScan) load(found row.Row) (err error) {
 	var data []row.Cell
-	if l.rowMeta, data, err = meta.Split(found.Cells); err != nil {
+	if t.rowMeta, data, err = meta.Split(found.Cells); err != nil {
 		return err
 	}
-	l.slots = l.slots[:0]
-	l.next = 0
+	t.slots = t.slots[:0]
+	t.next = 0
 	if len(found.Cells) == 0 { // a heartbeat
-		key, err := l.m.mapper.Layout.Source(layout.Slot{Row: found.Key})
-		if err == nil && row.Covers(l.ranges, key) {
-			l.slots = append(l.slots, storedSlot{key: key})
+		key, err := t.reader.mapper.Layout.Source(layout.Slot{Row: found.Key})
+		if err == nil && row.Covers(t.ranges, key) {
+			t.slots = append(t.slots, storedSlot{key: key})
 		}
 		return nil //nolint:nilerr // a heartbeat need not be a row's key
 	}
-	shared := l.m.mapper.Layout.Shared()
+	shared := t.reader.mapper.Layout.Shared()
 	if shared && len(data) > 0 && data[0].Family != data[len(data)-1].Family {
 		slices.SortStableFunc(data, func(a, b row.Cell) int { return bytes.Compare(a.Qualifier, b.Qualifier) })
 	}
@@ -96,22 +97,22 @@ func (l *lane) load(found row.Row) (err error) {
 				n++
 			}
 		}
-		if key, err := l.m.mapper.Layout.Source(slot); err == nil && row.Covers(l.ranges, key) {
-			l.slots = append(l.slots, storedSlot{key: key, cells: data[:n:n]})
+		if key, err := t.reader.mapper.Layout.Source(slot); err == nil && row.Covers(t.ranges, key) {
+			t.slots = append(t.slots, storedSlot{key: key, cells: data[:n:n]})
 		} else if errors.Is(err, layout.ErrPanic) {
 			return bt.Refusal(err)
 		}
 		data = data[n:]
 	}
-	for _, in := range l.rowMeta.Intents {
-		if row.Covers(l.ranges, in.Key) && !slices.ContainsFunc(l.slots, func(s storedSlot) bool { return s.key == in.Key }) {
-			l.slots = append(l.slots, storedSlot{key: in.Key})
+	for _, in := range t.rowMeta.Intents {
+		if row.Covers(t.ranges, in.Key) && !slices.ContainsFunc(t.slots, func(s storedSlot) bool { return s.key == in.Key }) {
+			t.slots = append(t.slots, storedSlot{key: in.Key})
 		}
 	}
-	if len(l.slots) > 1 {
-		sortBy(l.slots, func(s storedSlot) string { return s.key })
-		if l.Reversed {
-			slices.Reverse(l.slots)
+	if len(t.slots) > 1 {
+		sortBy(t.slots, func(s storedSlot) string { return s.key })
+		if t.Reversed {
+			slices.Reverse(t.slots)
 		}
 	}
 	return nil
