@@ -20,6 +20,7 @@ import (
 	"github.com/btmigrate/btmigrate/internal/protocol/tables"
 	"github.com/btmigrate/btmigrate/internal/testing/testbed"
 	"github.com/btmigrate/btmigrate/rollout"
+	"github.com/btmigrate/btmigrate/status"
 	"github.com/btmigrate/btmigrate/tenants"
 )
 
@@ -100,7 +101,7 @@ func TestDoctorChecksAppProfiles(t *testing.T) {
 			cfg := b.Config
 			change(&cfg)
 			c := finding(b, cfg, "app-profiles")
-			if (c.Status == cutover.OK) != (detail == "each table is written") || !strings.Contains(c.Detail, detail) {
+			if (c.Status == status.CheckOK) != (detail == "each table is written") || !strings.Contains(c.Detail, detail) {
 				t.Errorf("doctor found %+v, want %q", c, detail)
 			}
 		}

@@ -1,7 +1,7 @@
 // Package cutover sets a migration up and moves its tenants along the ladder.
 //
-// What to do next is decided by pure functions of the log and of facts gathered beside it. The
-// [Driver] only gathers, appends and waits. Each entry is appended on condition that it follows the
+// What to do next is decided by pure functions of the log and of what is read beside it. The
+// [Driver] only reads, appends and waits. Each entry is appended on condition that it follows the
 // state that was checked, so a driver may be killed at any step, and several may run at once.
 package cutover
 
@@ -10,26 +10,24 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"sync"
 
 	"github.com/btmigrate/btmigrate/config"
-	"github.com/btmigrate/btmigrate/internal/bigtable/bt"
 	"github.com/btmigrate/btmigrate/internal/control"
 	"github.com/btmigrate/btmigrate/internal/control/log"
+	"github.com/btmigrate/btmigrate/internal/observe"
 	"github.com/btmigrate/btmigrate/internal/protocol"
 	"github.com/btmigrate/btmigrate/internal/protocol/tables"
-	"github.com/btmigrate/btmigrate/tenants"
+	"github.com/btmigrate/btmigrate/internal/setup"
 )
 
 // Driver operates one migration. It is safe for concurrent use. An error that a gate or a rule
 // caused is a [*tenants.Refusal]; one that the request caused wraps [config.ErrInvalid].
 type Driver struct {
-	cfg     config.Config
-	m       *protocol.Migration
-	control *control.Control
-
-	mu     sync.Mutex
-	admins map[config.Table]*bt.TableAdmin // dialled on first use
+	cfg      config.Config
+	m        *protocol.Migration
+	control  *control.Control
+	setup    *setup.Manager
+	observer *observe.Observer
 }
 
 // Open reads the migration's log, and fails if cfg disagrees with it in anything but its timings,
@@ -76,36 +74,14 @@ func dial(ctx context.Context, cfg config.Config) (*Driver, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Driver{cfg: cfg, m: m, control: m.Tables.Control, admins: map[config.Table]*bt.TableAdmin{}}, nil
+	d := &Driver{cfg: cfg, m: m, control: m.Tables.Control, setup: setup.NewManager(cfg, m)}
+	d.observer = observe.New(cfg, m, d.setup)
+	return d, nil
 }
 
 // Close hangs up.
 func (d *Driver) Close() error {
-	errs := []error{d.m.Close(context.Background())}
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	for _, admin := range d.admins {
-		errs = append(errs, admin.Close())
-	}
-	clear(d.admins)
-	return errors.Join(errs...)
-}
-
-// admin calls do with the admin API of a table.
-func (d *Driver) admin(ctx context.Context, t config.Table, do func(*bt.TableAdmin) error) (err error) {
-	d.mu.Lock()
-	admin := d.admins[t]
-	if admin == nil {
-		admin, err = bt.OpenAdmin(ctx, d.cfg, t)
-	}
-	if err == nil {
-		d.admins[t] = admin
-	}
-	d.mu.Unlock()
-	if err != nil {
-		return err
-	}
-	return do(admin)
+	return errors.Join(d.m.Close(context.Background()), d.setup.Close())
 }
 
 // Config returns the configuration that the driver goes by, which has the log's timings.
@@ -116,34 +92,6 @@ func (d *Driver) MayStepUp() error { return d.control.MayStepUp() }
 
 // State reads the log to its end.
 func (d *Driver) State(ctx context.Context) (*log.State, error) { return d.control.State(ctx) }
-
-// History returns the log's entries, oldest first. Given tenants, it returns the entries that
-// concerned any of them, which for a tenant include those of [tenants.Everyone] until it was named.
-func (d *Driver) History(ctx context.Context, names ...string) ([]log.Entry, error) {
-	entries, err := d.control.History(ctx)
-	if err != nil || len(names) == 0 {
-		return entries, err
-	}
-	state, err := d.State(ctx)
-	if err != nil {
-		return nil, err
-	}
-	wanted := map[string]bool{}
-	var followedUntil int64 // the last entry at which one of them still followed everyone
-	for _, name := range names {
-		wanted[name] = true
-		if named := state.Of(name).NamedSeq; named == 0 {
-			followedUntil = state.Seq + 1
-		} else {
-			followedUntil = max(followedUntil, named)
-		}
-	}
-	return slices.DeleteFunc(entries, func(e log.Entry) bool {
-		return len(e.Tenants) > 0 && !slices.ContainsFunc(e.Tenants, func(t string) bool {
-			return wanted[t] || (t == tenants.Everyone && e.Seq < followedUntil)
-		})
-	}), nil
-}
 
 // check returns names sorted and without repeats, or an error if any could not be a tenant.
 func (d *Driver) check(names []string) ([]string, error) {

@@ -6,8 +6,9 @@ import (
 	"strings"
 
 	"github.com/btmigrate/btmigrate/config"
-	"github.com/btmigrate/btmigrate/internal/base/text"
+	"github.com/btmigrate/btmigrate/internal/base/suggest"
 	"github.com/btmigrate/btmigrate/internal/control/log"
+	"github.com/btmigrate/btmigrate/internal/control/pick"
 	"github.com/btmigrate/btmigrate/tenants"
 	"github.com/btmigrate/btmigrate/verify"
 )
@@ -62,7 +63,7 @@ func (d *Driver) Finish(ctx context.Context, opts FinishOptions) (res Finished, 
 		res.Audit, state, err = d.close(ctx, state, opts)
 	}
 	if state != nil {
-		res.Skipped = those(state, state.Named(), func(s log.Standing) bool { return s.Skipped })
+		res.Skipped = pick.Where(state, state.Named(), func(s log.Standing) bool { return s.Skipped })
 		res.Excluded = d.cfg.Exclude
 		res.Direct = d.m.Mapper.Layout.Identity() && len(res.Skipped) == 0
 	}
@@ -74,40 +75,40 @@ func (d *Driver) Finish(ctx context.Context, opts FinishOptions) (res Finished, 
 			return res, err
 		}
 	}
-	if err := d.tidy(ctx, state, res.Direct); err != nil {
+	if err := d.setup.Tidy(ctx, state, res.Direct); err != nil {
 		return res, err
 	}
-	return res, d.unprotectControl(ctx)
+	return res, d.setup.UnprotectControl(ctx)
 }
 
 // prepareFinish checks what can be checked at once, and returns the log after any upgrade.
 func (d *Driver) prepareFinish(ctx context.Context, state *log.State, opts FinishOptions) (*log.State, error) {
-	if err := allStopped(state); err != nil {
+	if err := d.allStopped(state); err != nil {
 		return nil, err
 	}
 	if err := d.refuseDrift(ctx); err != nil {
 		return state, err
 	}
 	if opts.DryRun {
-		return state, d.mayUpgrade(ctx, state, "finish")
+		return state, d.setup.MayUpgrade(ctx, state, "finish")
 	}
-	if err := d.upgrade(ctx, "finish"); err != nil {
+	if err := d.setup.Upgrade(ctx, "finish"); err != nil {
 		return nil, err
 	}
 	return d.State(ctx)
 }
 
-func allStopped(state *log.State) error {
-	early := those(state, everybody(state), func(s log.Standing) bool { return s.Rung < tenants.RungStopWrite && !s.Skipped })
+func (d *Driver) allStopped(state *log.State) error {
+	early := pick.Where(state, pick.All(state), func(s log.Standing) bool { return s.Rung < tenants.RungStopWrite && !s.Skipped })
 	if len(early) > 0 {
 		return &tenants.Refusal{
-			Gate: "stage", Tenants: early, Next: text.Command("status", early),
+			Gate: tenants.GateStage, Tenants: early, Next: suggest.Status.For(d.cfg, early),
 			Reason: fmt.Sprintf("at %s, needs every tenant, and '*' for all others, at stop-write or skipped", state.Of(early[0]).Stage()),
 		}
 	}
-	if unproven := those(state, everybody(state), func(s log.Standing) bool { return s.SchemaChanged }); len(unproven) > 0 {
+	if unproven := pick.Where(state, pick.All(state), func(s log.Standing) bool { return s.SchemaChanged }); len(unproven) > 0 {
 		return &tenants.Refusal{
-			Gate: sweepGate.name, Tenants: unproven, Next: text.Command("verify", unproven),
+			Gate: tenants.GateSweep, Tenants: unproven, Next: suggest.Verify.For(d.cfg, unproven),
 			Reason: "not proven since the families or clusters changed, needs a proven sweep",
 		}
 	}
@@ -115,9 +116,9 @@ func allStopped(state *log.State) error {
 }
 
 func (d *Driver) refuseDrift(ctx context.Context) error {
-	drift, err := d.checkTablesAndProfiles(ctx)
+	drift, err := d.setup.DriftOrBadProfile(ctx)
 	if drift == nil {
 		return err
 	}
-	return &tenants.Refusal{Gate: tablesGate.name, Reason: drift.Reason, Next: drift.Next}
+	return &tenants.Refusal{Gate: tenants.GateTables, Reason: drift.Reason, Next: drift.Next}
 }

@@ -8,8 +8,11 @@ import (
 	"time"
 
 	"github.com/btmigrate/btmigrate/backfill"
+	"github.com/btmigrate/btmigrate/internal/base/suggest"
 	"github.com/btmigrate/btmigrate/internal/bigtable/bt"
+	"github.com/btmigrate/btmigrate/internal/control/fleet"
 	"github.com/btmigrate/btmigrate/internal/control/log"
+	"github.com/btmigrate/btmigrate/internal/control/pick"
 	"github.com/btmigrate/btmigrate/metrics"
 	"github.com/btmigrate/btmigrate/tenants"
 	"github.com/btmigrate/btmigrate/verify"
@@ -18,8 +21,8 @@ import (
 // close checks the rows, and appends the entry after which no member syncs or writes to the source.
 func (d *Driver) close(ctx context.Context, state *log.State, opts FinishOptions) (audit verify.AuditResult, _ *log.State, err error) {
 	// A proxy that is cautious, or still at the handover, would go on placing intents.
-	seq, _ := lastMove(state, everybody(state))
-	if err := d.strictly(ctx, seq, "stop-write"); err != nil {
+	seq, _ := lastMove(state, pick.All(state))
+	if err := fleet.AwaitAll(ctx, d.cfg, d.control, seq, "stop-write"); err != nil {
 		return audit, state, err
 	}
 	if !opts.DryRun {
@@ -47,21 +50,21 @@ func (d *Driver) close(ctx context.Context, state *log.State, opts FinishOptions
 			return nil, nil
 		case !now.RowsStandSince(since):
 			return nil, &tenants.Refusal{
-				Gate: "stage", Reason: "a tenant moved, or the families changed, while the rows were being checked", Next: "migratectl finish",
+				Gate: tenants.GateStage, Reason: "a tenant moved, or the families changed, while the rows were being checked", Next: suggest.Finish.Line(d.cfg),
 			}
 		}
 		entry := &log.Entry{Kind: log.KindClose, Under: audit.Under, Began: audit.Began, Reason: opts.Reason}
 		if !audit.Clean() {
 			entry.Overrides = []string{"audit"}
 		}
-		return entry, allStopped(now)
+		return entry, d.allStopped(now)
 	})
 	return audit, state, err
 }
 
 // clearSkipped removes what was once copied of skipped tenants, which would otherwise pass for their rows.
 func (d *Driver) clearSkipped(ctx context.Context, state *log.State, opts FinishOptions) error {
-	copied := those(state, state.Named(), func(s log.Standing) bool { return s.Skipped && s.MoveSeq > 0 })
+	copied := pick.Where(state, state.Named(), func(s log.Standing) bool { return s.Skipped && s.MoveSeq > 0 })
 	if len(copied) == 0 {
 		return nil
 	}
@@ -91,7 +94,7 @@ func (d *Driver) missed(ctx context.Context, closed *log.State, opts FinishOptio
 		switch {
 		case !write.Until.After(closed.AuditAt):
 		case !write.Unfit:
-			verdict = &tenants.Refusal{Gate: "closed", Next: "migratectl finish",
+			verdict = &tenants.Refusal{Gate: tenants.GateClosed, Next: suggest.Finish.Line(d.cfg),
 				Reason: fmt.Sprintf("row %q was being copied in parts while the rows were being checked", write.Key)}
 		case !opts.AcceptChanges:
 			verdict = fmt.Errorf("%w: the application wrote row %q, which fits no tenant, while the rows were being checked",
@@ -104,7 +107,7 @@ func (d *Driver) missed(ctx context.Context, closed *log.State, opts FinishOptio
 // conclude moves everyone to the last rung, whose writes set no token, once no sync can still land. If
 // the check of the rows no longer holds, it reopens the migration instead.
 func (d *Driver) conclude(ctx context.Context, closed *log.State, opts FinishOptions) (*log.State, error) {
-	if err := d.strictly(ctx, closed.CloseSeq, "the close"); err != nil {
+	if err := fleet.AwaitAll(ctx, d.cfg, d.control, closed.CloseSeq, "the close"); err != nil {
 		return nil, err
 	}
 	verdict, failure := d.missed(ctx, closed, opts)
@@ -121,7 +124,7 @@ func (d *Driver) conclude(ctx context.Context, closed *log.State, opts FinishOpt
 			verdict = nil
 			return nil, nil
 		case state.CloseSeq != closed.CloseSeq:
-			return nil, &tenants.Refusal{Gate: "closed", Reason: "the migration has been reopened", Next: "migratectl finish"}
+			return nil, &tenants.Refusal{Gate: tenants.GateClosed, Reason: "the migration has been reopened", Next: suggest.Finish.Line(d.cfg)}
 		}
 		return entry, failure
 	})

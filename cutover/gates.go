@@ -2,80 +2,43 @@ package cutover
 
 import (
 	"slices"
-	"time"
 
-	"github.com/btmigrate/btmigrate/config"
-	"github.com/btmigrate/btmigrate/internal/control/evidence"
-	"github.com/btmigrate/btmigrate/internal/control/log"
+	"github.com/btmigrate/btmigrate/internal/observe"
+	"github.com/btmigrate/btmigrate/status"
 	"github.com/btmigrate/btmigrate/tenants"
 )
 
-// Gate is one condition for a move, as it stands for one tenant.
-type Gate struct {
-	Name   string `json:"name"`
-	Passed bool   `json:"passed"`
-	// Figure is what was found, and Threshold what is needed.
-	Figure    string `json:"figure"`
-	Threshold string `json:"threshold"`
-	// Next says how to open a gate that is shut.
-	Next string `json:"next,omitempty"`
-}
-
 // The gates that [Move.Overrides] can pass. Nothing overrides the others.
 const (
-	GateSoak      = "soak"
-	GateMatchRate = "match-rate"
-	GateLatency   = "latency"
+	GateSoak      = tenants.GateSoak
+	GateMatchRate = tenants.GateMatchRate
+	GateLatency   = tenants.GateLatency
 )
 
 var overridable = []string{GateSoak, GateMatchRate, GateLatency}
 
-// facts is everything that gates decide by.
-type facts struct {
-	cfg      config.Config
-	now      time.Time
-	state    *log.State
-	members  []tenants.Member
-	evidence *evidence.Book
-	// journal counts the journal's rows by the name under which the log knows their tenant.
-	journal map[string]int
+// gateInputs is everything that gates decide by.
+type gateInputs struct {
+	observe.Readings
 	// doctor holds the checks that failed, if checked is set.
-	doctor  []Check
+	doctor  []status.Check
 	checked bool
-	// drift is how the live tables differ from what the log takes them to be, and sampled is a row that
-	// the sample found to differ. Each is nil if there is none, or if nobody has looked.
-	drift   *tenants.Refusal
+	// sampled is a row that the sample found to differ. It is nil if there is none, or if nobody has looked.
 	sampled *difference
 	// overrides are those that the move asks for.
 	overrides []string
 }
 
-// subject is a tenant before a gate.
-type subject struct {
-	log.Standing
-	// names is what a suggested command should name: the tenant, or all that are moving with it.
-	names    []string
-	journal  int
-	evidence evidence.Tally
-}
-
-func (f *facts) subject(tenant string) subject {
-	s := subject{Standing: f.state.Of(tenant), names: []string{tenant}, journal: f.journal[f.state.Subject(tenant)]}
-	if f.evidence != nil {
-		s.evidence = f.evidence.Of(tenant)
-	}
-	return s
-}
-
+// gate is one condition for a step up. Its words say how it stands for a tenant, whether it is open or shut.
 type gate struct {
-	name  string
-	open  func(*facts, *subject) bool
-	words func(*facts, *subject) (figure, threshold, next string)
+	name  tenants.Gate
+	open  func(*gateInputs, *observe.Tenant) bool
+	words func(*gateInputs, *observe.Tenant) (figure, threshold, next string)
 }
 
-func (g gate) describe(f *facts, s *subject) Gate {
-	out := Gate{Name: g.name, Passed: g.open(f, s)}
-	out.Figure, out.Threshold, out.Next = g.words(f, s)
+func (g gate) describe(in *gateInputs, s *observe.Tenant) status.Gate {
+	out := status.Gate{Name: g.name, Passed: g.open(in, s)}
+	out.Figure, out.Threshold, out.Next = g.words(in, s)
 	if out.Passed {
 		out.Next = ""
 	}
@@ -107,35 +70,35 @@ var gatesInto = [...][]gate{
 
 // judge returns the refusal of the first gate that is shut for any of s's tenants, and the overrides
 // that were needed to get that far.
-func judge(f *facts, s step) (used []string, refusal *tenants.Refusal) {
-	subjects := make([]subject, len(s.tenants))
+func judge(in *gateInputs, s step) (used []string, refusal *tenants.Refusal) {
+	moving := make([]observe.Tenant, len(s.tenants))
 	for i, tenant := range s.tenants {
-		subjects[i] = f.subject(tenant)
+		moving[i] = in.Tenant(tenant)
 	}
 	for _, g := range gatesInto[s.to] {
 		var shut []string
-		var first *subject
-		for i := range subjects {
-			if !g.open(f, &subjects[i]) {
+		var first *observe.Tenant
+		for i := range moving {
+			if !g.open(in, &moving[i]) {
 				shut = append(shut, s.tenants[i])
 				if first == nil {
-					first = &subjects[i]
+					first = &moving[i]
 				}
 			}
 		}
 		switch {
 		case first == nil:
-		case slices.Contains(f.overrides, g.name):
-			used = append(used, g.name)
+		case slices.Contains(in.overrides, string(g.name)):
+			used = append(used, string(g.name))
 		default:
-			first.names = shut
-			found := g.describe(f, first)
+			first.Names = shut
+			found := g.describe(in, first)
 			return used, &tenants.Refusal{Gate: g.name, Tenants: shut, Reason: found.Figure + ", needs " + found.Threshold, Next: found.Next}
 		}
 	}
 	// Overriding the soak also admits a final sweep that began during it.
-	early := func(s subject) bool { return !s.SweptAfterSoak(f.cfg.Gates.FinalSoak, f.now) }
-	if s.to == tenants.RungHandover && !slices.Contains(used, GateSoak) && slices.ContainsFunc(subjects, early) {
+	early := func(s observe.Tenant) bool { return !s.SweptAfterSoak(in.Config.Gates.FinalSoak, in.Now) }
+	if s.to == tenants.RungHandover && !slices.Contains(used, GateSoak) && slices.ContainsFunc(moving, early) {
 		used = append(used, GateSoak)
 	}
 	return used, nil

@@ -8,8 +8,9 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/btmigrate/btmigrate/internal/base/text"
+	"github.com/btmigrate/btmigrate/internal/base/suggest"
 	"github.com/btmigrate/btmigrate/internal/control/log"
+	"github.com/btmigrate/btmigrate/internal/observe"
 	"github.com/btmigrate/btmigrate/internal/protocol/compare"
 	"github.com/btmigrate/btmigrate/tenants"
 )
@@ -17,14 +18,14 @@ import (
 // These gates rest on the tables as they are now. A proof says only how they once were.
 
 var tablesGate = gate{
-	name: "tables",
-	open: func(f *facts, _ *subject) bool { return f.drift == nil },
-	words: func(f *facts, _ *subject) (string, string, string) {
+	name: tenants.GateTables,
+	open: func(in *gateInputs, _ *observe.Tenant) bool { return in.Drift == nil },
+	words: func(in *gateInputs, _ *observe.Tenant) (string, string, string) {
 		const threshold = "tables that agree with the log"
-		if f.drift == nil {
+		if in.Drift == nil {
 			return "no drift found", threshold, ""
 		}
-		return f.drift.Reason, threshold, f.drift.Next
+		return in.Drift.Reason, threshold, in.Drift.Next
 	},
 }
 
@@ -37,16 +38,16 @@ type difference struct {
 }
 
 var sampleGate = gate{
-	name: "sample",
-	open: func(f *facts, s *subject) bool {
-		return f.sampled == nil || !slices.Contains(f.sampled.tenants, s.names[0])
+	name: tenants.GateSample,
+	open: func(in *gateInputs, s *observe.Tenant) bool {
+		return in.sampled == nil || !slices.Contains(in.sampled.tenants, s.Names[0])
 	},
-	words: func(f *facts, s *subject) (string, string, string) {
+	words: func(in *gateInputs, s *observe.Tenant) (string, string, string) {
 		figure := "compared on advance"
-		if found := f.sampled; found != nil {
+		if found := in.sampled; found != nil {
 			figure = fmt.Sprintf("row %q is %s in the target, which voids the sweep", found.key, found.verdict)
 		}
-		return figure, "no difference in a sample of rows", "find the cause, then " + text.Command("verify", s.names)
+		return figure, "no difference in a sample of rows", "find the cause, then " + suggest.Verify.For(in.Config, s.Names)
 	},
 }
 
@@ -117,7 +118,7 @@ type sampled struct {
 
 // checkSample compares a sample before a step towards switch-read or stop-write. One sample serves both
 // rungs of such a move, and its retries, as long as it is fresh. A difference is logged like a sweep's.
-func (r *run) checkSample(ctx context.Context, f *facts, s step) (err error) {
+func (r *mover) checkSample(ctx context.Context, in *gateInputs, s step) (err error) {
 	if s.to < tenants.RungStrict {
 		return nil
 	}
@@ -125,15 +126,15 @@ func (r *run) checkSample(ctx context.Context, f *facts, s step) (err error) {
 	if sameMove && slices.Equal(r.sampled.tenants, s.tenants) && time.Since(r.sampled.at) < r.cfg.Timing.Lease {
 		return nil
 	}
-	f.sampled, err = r.sample(ctx, f.state, s.tenants)
+	in.sampled, err = r.sample(ctx, in.State, s.tenants)
 	switch {
 	case err != nil:
-	case f.sampled == nil:
+	case in.sampled == nil:
 		r.sampled = sampled{step: s, at: time.Now()}
 	case !r.DryRun:
 		// If the log has moved on, the difference may be a rollback's. The caller then starts again.
-		_, err = r.control.Append(ctx, f.state, log.Entry{
-			Kind: log.KindDiffers, Tenants: f.sampled.tenants, Under: f.state.Seq + 1, Reason: "a sampled row differs",
+		_, err = r.control.Append(ctx, in.State, log.Entry{
+			Kind: log.KindDiffers, Tenants: in.sampled.tenants, Under: in.State.Seq + 1, Reason: "a sampled row differs",
 		})
 	}
 	return err

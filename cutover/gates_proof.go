@@ -6,36 +6,39 @@ import (
 	"slices"
 	"time"
 
+	"github.com/btmigrate/btmigrate/internal/base/suggest"
 	"github.com/btmigrate/btmigrate/internal/base/text"
+	"github.com/btmigrate/btmigrate/internal/observe"
+	"github.com/btmigrate/btmigrate/tenants"
 )
 
 // These gates rest on what the log and the journal record.
 
 var holdGate = gate{
-	name: "hold",
-	open: func(_ *facts, s *subject) bool { return !s.Held && !s.Skipped },
-	words: func(_ *facts, s *subject) (string, string, string) {
-		switch note := text.Show(cmp.Or(s.Note, "unexplained")); {
-		case s.Skipped:
-			return "skipped (" + note + ")", "a tenant that is not skipped", text.Command("unskip", s.names)
-		case s.Held:
-			return "held (" + note + ")", "no hold", text.Command("release", s.names)
+	name: tenants.GateHold,
+	open: func(_ *gateInputs, t *observe.Tenant) bool { return !t.Held && !t.Skipped },
+	words: func(in *gateInputs, t *observe.Tenant) (string, string, string) {
+		switch note := text.Show(cmp.Or(t.Note, "unexplained")); {
+		case t.Skipped:
+			return "skipped (" + note + ")", "a tenant that is not skipped", suggest.Unskip.For(in.Config, t.Names)
+		case t.Held:
+			return "held (" + note + ")", "no hold", suggest.Release.For(in.Config, t.Names)
 		}
 		return "not held", "no hold", ""
 	},
 }
 
 var doctorGate = gate{
-	name: "doctor",
-	open: func(f *facts, _ *subject) bool { return len(f.doctor) == 0 },
-	words: func(f *facts, _ *subject) (string, string, string) {
+	name: tenants.GateDoctor,
+	open: func(in *gateInputs, _ *observe.Tenant) bool { return len(in.doctor) == 0 },
+	words: func(in *gateInputs, _ *observe.Tenant) (string, string, string) {
 		figure := "all checks pass"
-		if !f.checked {
+		if !in.checked {
 			figure = "checked on advance"
-		} else if len(f.doctor) > 0 {
-			figure = fmt.Sprintf("check %s fails (%s)", f.doctor[0].Name, f.doctor[0].Detail)
+		} else if len(in.doctor) > 0 {
+			figure = fmt.Sprintf("check %s fails (%s)", in.doctor[0].Name, in.doctor[0].Detail)
 		}
-		return figure, "all checks to pass", "migratectl doctor"
+		return figure, "all checks to pass", suggest.Doctor.Line(in.Config)
 	},
 }
 
@@ -47,64 +50,65 @@ func either(ok bool, yes, no string) string {
 }
 
 var backfillGate = gate{
-	name: "backfill",
-	open: func(_ *facts, s *subject) bool { return s.Backfilled },
-	words: func(_ *facts, s *subject) (string, string, string) {
-		return either(s.Backfilled, "complete", "not complete"), "a complete backfill", text.Command("backfill", s.names)
+	name: tenants.GateBackfill,
+	open: func(_ *gateInputs, t *observe.Tenant) bool { return t.Backfilled },
+	words: func(in *gateInputs, t *observe.Tenant) (string, string, string) {
+		return either(t.Backfilled, "complete", "not complete"), "a complete backfill",
+			suggest.Backfill.For(in.Config, t.Names)
 	},
 }
 
 var sweepGate = gate{
-	name: "sweep",
-	open: func(_ *facts, s *subject) bool { return s.Swept },
-	words: func(_ *facts, s *subject) (string, string, string) {
-		return sweepFigure(s), "a proven sweep", text.Command("verify", s.names)
+	name: tenants.GateSweep,
+	open: func(_ *gateInputs, t *observe.Tenant) bool { return t.Swept },
+	words: func(in *gateInputs, t *observe.Tenant) (string, string, string) {
+		return sweepFigure(t), "a proven sweep", suggest.Verify.For(in.Config, t.Names)
 	},
 }
 
-func sweepFigure(s *subject) string {
+func sweepFigure(t *observe.Tenant) string {
 	switch {
-	case s.Swept:
+	case t.Swept:
 		return "proven"
-	case s.SchemaChanged:
+	case t.SchemaChanged:
 		return "not proven since the families or clusters changed"
 	}
 	return "not proven"
 }
 
 // soakBeforeSweep is how much of the final soak must precede the final sweep.
-func (f *facts) soakBeforeSweep() time.Duration {
-	if slices.Contains(f.overrides, GateSoak) {
+func (in *gateInputs) soakBeforeSweep() time.Duration {
+	if slices.Contains(in.overrides, GateSoak) {
 		return 0
 	}
-	return f.cfg.Gates.FinalSoak
+	return in.Config.Gates.FinalSoak
 }
 
 var finalSweepGate = gate{
-	name: "sweep",
-	open: func(f *facts, s *subject) bool { return s.SweptAfterSoak(f.soakBeforeSweep(), f.now) },
-	words: func(f *facts, s *subject) (string, string, string) {
+	name: tenants.GateSweep,
+	open: func(in *gateInputs, t *observe.Tenant) bool { return t.SweptAfterSoak(in.soakBeforeSweep(), in.Now) },
+	words: func(in *gateInputs, t *observe.Tenant) (string, string, string) {
 		figure := "proven after the final soak"
 		switch {
-		case !s.Swept:
-			figure = sweepFigure(s)
-		case !s.SweptAtSwitch:
+		case !t.Swept:
+			figure = sweepFigure(t)
+		case !t.SweptAtSwitch:
 			figure = "not proven since the final soak began"
-		case !s.SweptAfterSoak(0, f.now):
+		case !t.SweptAfterSoak(0, in.Now):
 			figure = "last proven more than a day ago"
-		case !s.SweptAfterSoak(f.soakBeforeSweep(), f.now):
+		case !t.SweptAfterSoak(in.soakBeforeSweep(), in.Now):
 			figure = "proven before the final soak had ended"
 		}
 		const threshold = "a sweep that began after the final soak, found no difference and ended within a day"
-		return figure, threshold, text.Command("verify", s.names)
+		return figure, threshold, suggest.Verify.For(in.Config, t.Names)
 	},
 }
 
 var journalGate = gate{
-	name: "journal",
-	open: func(_ *facts, s *subject) bool { return s.journal == 0 },
-	words: func(_ *facts, s *subject) (string, string, string) {
-		return fmt.Sprintf("%d rows await repair", s.journal), "0",
-			"once the target is healthy, " + text.Command("advance", s.names, "--to switch-read")
+	name: tenants.GateJournal,
+	open: func(_ *gateInputs, t *observe.Tenant) bool { return t.JournalRows == 0 },
+	words: func(in *gateInputs, t *observe.Tenant) (string, string, string) {
+		return fmt.Sprintf("%d rows await repair", t.JournalRows), "0",
+			"once the target is healthy, " + suggest.Advance.For(in.Config, t.Names, "--to switch-read")
 	},
 }

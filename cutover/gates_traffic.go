@@ -2,52 +2,53 @@ package cutover
 
 import (
 	"fmt"
-	"math"
 	"strconv"
 	"time"
 
+	"github.com/btmigrate/btmigrate/internal/base/suggest"
 	"github.com/btmigrate/btmigrate/internal/base/text"
+	"github.com/btmigrate/btmigrate/internal/observe"
 	"github.com/btmigrate/btmigrate/tenants"
 )
 
 // These gates rest on what live traffic has shown.
 
-func override(s *subject, name string) string {
+func (in *gateInputs) overrideCommand(t *observe.Tenant, name string) string {
 	to := tenants.SwitchRead
-	if s.Rung >= tenants.RungSwitchRead {
+	if t.Rung >= tenants.RungSwitchRead {
 		to = tenants.StopWrite
 	}
-	return text.Command("advance", s.names, "--to "+string(to), "--override "+name, "--reason TEXT")
+	return suggest.Advance.For(in.Config, t.Names, "--to "+string(to), "--override "+name, "--reason TEXT")
 }
 
 var servableGate = gate{
-	name: "servable",
-	open: func(_ *facts, s *subject) bool { return s.evidence.Unservable.Seq == 0 },
-	words: func(_ *facts, s *subject) (string, string, string) {
+	name: tenants.GateServable,
+	open: func(_ *gateInputs, t *observe.Tenant) bool { return t.Evidence.Unservable.Seq == 0 },
+	words: func(in *gateInputs, t *observe.Tenant) (string, string, string) {
 		figure := "no such request seen"
-		if seen := s.evidence.Unservable; seen.Seq != 0 {
+		if seen := t.Evidence.Unservable; seen.Seq != 0 {
 			figure = "a request was seen that the layout cannot serve: " + strconv.Quote(string(seen.What))
 		}
-		return figure, "none", "change the request, then count afresh with " + text.Command("rollback", s.names, "--to replicate")
+		return figure, "none", "change the request, then count afresh with " + suggest.Rollback.For(in.Config, t.Names, "--to replicate")
 	},
 }
 
 // evidenceGate keeps the other gates from opening for want of a finding that a proxy could not publish.
 var evidenceGate = gate{
-	name: "evidence",
-	open: func(f *facts, _ *subject) bool { return len(f.unreported()) == 0 },
-	words: func(f *facts, _ *subject) (string, string, string) {
-		ids, figure := f.unreported(), "all published"
+	name: tenants.GateEvidence,
+	open: func(in *gateInputs, _ *observe.Tenant) bool { return len(in.unreported()) == 0 },
+	words: func(in *gateInputs, _ *observe.Tenant) (string, string, string) {
+		ids, figure := in.unreported(), "all published"
 		if len(ids) > 0 {
 			figure = "not published by " + text.Some(ids)
 		}
 		return figure, "every proxy's findings",
-			"see their logs; for those that you know to be dead, " + text.Command("members evict", ids)
+			"see their logs; for those that you know to be dead, " + suggest.Evict.For(in.Config, ids)
 	},
 }
 
-func (f *facts) unreported() (ids []string) {
-	for _, m := range f.members {
+func (in *gateInputs) unreported() (ids []string) {
+	for _, m := range in.Members {
 		if m.Unreported {
 			ids = append(ids, m.ID)
 		}
@@ -56,60 +57,57 @@ func (f *facts) unreported() (ids []string) {
 }
 
 var stuckGate = gate{
-	name: "stuck",
-	open: func(_ *facts, s *subject) bool { return len(s.evidence.Stuck) == 0 },
-	words: func(_ *facts, s *subject) (string, string, string) {
+	name: tenants.GateStuck,
+	open: func(_ *gateInputs, t *observe.Tenant) bool { return len(t.Evidence.Stuck) == 0 },
+	words: func(in *gateInputs, t *observe.Tenant) (string, string, string) {
 		figure := "no such row seen"
-		if rows := s.evidence.Stuck; len(rows) > 0 {
+		if rows := t.Evidence.Stuck; len(rows) > 0 {
 			figure = fmt.Sprintf("row %q cannot be copied to the target: %q", string(rows[0].Key), string(rows[0].Why))
 		}
-		return figure, "none", "mend or delete the row through the proxy, then " + text.Command("verify", s.names)
+		return figure, "none", "mend or delete the row through the proxy, then " + suggest.Verify.For(in.Config, t.Names)
 	},
 }
 
-func soak(since func(*subject) time.Time, needed func(*facts) time.Duration) gate {
+func soak(since func(*observe.Tenant) time.Time, needed func(*gateInputs) time.Duration) gate {
 	return gate{
-		name: GateSoak,
-		open: func(f *facts, s *subject) bool { return needed(f) == 0 || f.now.Sub(since(s)) >= needed(f) },
-		words: func(f *facts, s *subject) (string, string, string) {
-			soaked := max(0, f.now.Sub(since(s)))
-			left := (needed(f) - soaked + time.Second).Truncate(time.Second)
-			figure := fmt.Sprintf("%v in %s", soaked.Truncate(time.Second), s.Stage())
-			if s.Rung >= tenants.RungSwitchRead && s.SoakSeq > s.SwitchSeq {
+		name: tenants.GateSoak,
+		open: func(in *gateInputs, t *observe.Tenant) bool {
+			return needed(in) == 0 || in.Now.Sub(since(t)) >= needed(in)
+		},
+		words: func(in *gateInputs, t *observe.Tenant) (string, string, string) {
+			soaked := max(0, in.Now.Sub(since(t)))
+			left := (needed(in) - soaked + time.Second).Truncate(time.Second)
+			figure := fmt.Sprintf("%v in %s", soaked.Truncate(time.Second), t.Stage())
+			if t.Rung >= tenants.RungSwitchRead && t.SoakSeq > t.SwitchSeq {
 				figure += " since it last lost its proof"
 			}
-			return figure, needed(f).String(), fmt.Sprintf("wait %v, or %s", left, override(s, GateSoak))
+			return figure, needed(in).String(), fmt.Sprintf("wait %v, or %s", left, in.overrideCommand(t, GateSoak))
 		},
 	}
 }
 
 var (
-	soakGate = soak(func(s *subject) time.Time { return s.VerifyAt }, func(f *facts) time.Duration { return f.cfg.Gates.Soak })
+	soakGate = soak(func(t *observe.Tenant) time.Time { return t.VerifyAt }, func(in *gateInputs) time.Duration { return in.Config.Gates.Soak })
 
-	finalSoakGate = soak(func(s *subject) time.Time { return s.SoakAt }, func(f *facts) time.Duration { return f.cfg.Gates.FinalSoak })
+	finalSoakGate = soak(func(t *observe.Tenant) time.Time { return t.SoakAt }, func(in *gateInputs) time.Duration { return in.Config.Gates.FinalSoak })
 )
 
-// percent rounds down, so that only a perfect rate shows as 100%.
-func percent(rate float64) string {
-	return strconv.FormatFloat(math.Floor(rate*1e6+1e-6)/1e4, 'f', -1, 64) + "%"
-}
-
 func matchRate(countErrors bool) gate {
-	rate := func(s *subject) float64 {
-		counts := s.evidence.Counts
+	rate := func(t *observe.Tenant) float64 {
+		counts := t.Evidence.Counts
 		if !countErrors {
 			counts.Errors = 0
 		}
 		return counts.MatchRate()
 	}
 	return gate{
-		name: GateMatchRate,
-		open: func(f *facts, s *subject) bool { return rate(s) >= f.cfg.Gates.MinMatchRate },
-		words: func(f *facts, s *subject) (string, string, string) {
-			c := s.evidence.Counts
-			return fmt.Sprintf("%s (%d compared, %d mismatched, %d errors)", percent(rate(s)), c.Compared(), c.Mismatched(), c.Errors),
-				percent(f.cfg.Gates.MinMatchRate),
-				"find the cause, then " + text.Command("verify", s.names) + "; or " + override(s, GateMatchRate)
+		name: tenants.GateMatchRate,
+		open: func(in *gateInputs, t *observe.Tenant) bool { return rate(t) >= in.Config.Gates.MinMatchRate },
+		words: func(in *gateInputs, t *observe.Tenant) (string, string, string) {
+			c := t.Evidence.Counts
+			return fmt.Sprintf("%s (%d compared, %d mismatched, %d errors)", observe.Percent(rate(t)), c.Compared(), c.Mismatched(), c.Errors),
+				observe.Percent(in.Config.Gates.MinMatchRate),
+				"find the cause, then " + suggest.Verify.For(in.Config, t.Names) + "; or " + in.overrideCommand(t, GateMatchRate)
 		},
 	}
 }
@@ -122,15 +120,17 @@ var (
 )
 
 var latencyGate = gate{
-	name: GateLatency,
-	open: func(f *facts, s *subject) bool { return s.evidence.LatencyRatio() <= f.cfg.Gates.MaxLatencyRatio },
-	words: func(f *facts, s *subject) (string, string, string) {
-		c := s.evidence.Counts
+	name: tenants.GateLatency,
+	open: func(in *gateInputs, t *observe.Tenant) bool {
+		return t.Evidence.LatencyRatio() <= in.Config.Gates.MaxLatencyRatio
+	},
+	words: func(in *gateInputs, t *observe.Tenant) (string, string, string) {
+		c := t.Evidence.Counts
 		figure := fmt.Sprintf("%d reads timed", c.Target.Count())
 		if ratio, q := c.LatencyRatio(), c.LatencyQuantile(); ratio > 0 {
 			const precision = 10 * time.Microsecond
 			figure = fmt.Sprintf("%.2fx (p%.0f %v on the target, %v on the source)", ratio, 100*q, c.Target.Quantile(q).Round(precision), c.Source.Quantile(q).Round(precision))
 		}
-		return figure, fmt.Sprintf("at most %gx", f.cfg.Gates.MaxLatencyRatio), "add nodes to the target, or " + override(s, GateLatency)
+		return figure, fmt.Sprintf("at most %gx", in.Config.Gates.MaxLatencyRatio), "add nodes to the target, or " + in.overrideCommand(t, GateLatency)
 	},
 }

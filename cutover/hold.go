@@ -6,8 +6,10 @@ import (
 	"slices"
 
 	"github.com/btmigrate/btmigrate/config"
+	"github.com/btmigrate/btmigrate/internal/base/suggest"
 	"github.com/btmigrate/btmigrate/internal/base/text"
 	"github.com/btmigrate/btmigrate/internal/control/log"
+	"github.com/btmigrate/btmigrate/internal/control/pick"
 	"github.com/btmigrate/btmigrate/tenants"
 )
 
@@ -35,7 +37,7 @@ func (d *Driver) Hold(ctx context.Context, m Mark) ([]string, error) {
 // returns those that were either.
 func (d *Driver) Release(ctx context.Context, m Mark) ([]string, error) {
 	return d.mark(ctx, m, log.KindRelease, func(state *log.State, names []string) ([]string, error) {
-		return those(state, names, func(s log.Standing) bool { return s.Held || s.RolledBack }), nil
+		return pick.Where(state, names, func(s log.Standing) bool { return s.Held || s.RolledBack }), nil
 	})
 }
 
@@ -46,14 +48,14 @@ func (d *Driver) Skip(ctx context.Context, m Mark) ([]string, error) {
 		return nil, fmt.Errorf("%w: '*' cannot be skipped, as it stands for future tenants too", config.ErrInvalid)
 	}
 	return d.mark(ctx, m, log.KindSkip, func(state *log.State, names []string) ([]string, error) {
-		names = those(state, names, func(s log.Standing) bool { return !s.Skipped })
-		if moving := those(state, names, func(s log.Standing) bool { return s.Rung != tenants.RungPending }); len(moving) > 0 {
-			return nil, &tenants.Refusal{Gate: "stage", Tenants: moving, Reason: "only a pending tenant can be skipped",
-				Next: text.Command("rollback", moving, "--to pending")}
+		names = pick.Where(state, names, func(s log.Standing) bool { return !s.Skipped })
+		if moving := pick.Where(state, names, func(s log.Standing) bool { return s.Rung != tenants.RungPending }); len(moving) > 0 {
+			return nil, &tenants.Refusal{Gate: tenants.GateStage, Tenants: moving, Reason: "only a pending tenant can be skipped",
+				Next: suggest.Rollback.For(d.cfg, moving, "--to pending")}
 		}
 		if len(names) > 0 && m.Confirm != d.cfg.Name && !m.DryRun {
-			return nil, &tenants.Refusal{Gate: "confirm", Tenants: names, Reason: "a skip leaves its rows behind, and needs the migration's name as confirmation",
-				Next: text.Command("skip", names, "--confirm "+text.Arg(d.cfg.Name))}
+			return nil, &tenants.Refusal{Gate: tenants.GateConfirm, Tenants: names, Reason: "a skip leaves its rows behind, and needs the migration's name as confirmation",
+				Next: suggest.Skip.For(d.cfg, names, "--confirm "+text.Arg(d.cfg.Name))}
 		}
 		return names, nil
 	})
@@ -67,18 +69,18 @@ func (d *Driver) Unskip(ctx context.Context, m Mark) ([]string, error) {
 		return nil, err
 	}
 	skipped := func(s log.Standing) bool { return s.Skipped }
-	if !m.DryRun && state.CloseSeq == 0 && len(those(state, m.Tenants, skipped)) > 0 {
-		if err := d.upgrade(ctx, "lifting a skip"); err != nil {
+	if !m.DryRun && state.CloseSeq == 0 && len(pick.Where(state, m.Tenants, skipped)) > 0 {
+		if err := d.setup.Upgrade(ctx, "lifting a skip"); err != nil {
 			return nil, err
 		}
 	}
 	return d.mark(ctx, m, log.KindUnskip, func(state *log.State, names []string) ([]string, error) {
-		names = those(state, names, skipped)
+		names = pick.Where(state, names, skipped)
 		if len(names) == 0 || (state.CloseSeq == 0 && !state.Finished()) {
 			return names, nil
 		}
 		return nil, &tenants.Refusal{
-			Gate: "closed", Tenants: names, Reason: "finish has closed the migration, so its rows stay in the source alone",
+			Gate: tenants.GateClosed, Tenants: names, Reason: "finish has closed the migration, so its rows stay in the source alone",
 		}
 	})
 }

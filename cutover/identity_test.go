@@ -14,6 +14,7 @@ import (
 	"github.com/btmigrate/btmigrate/cutover"
 	"github.com/btmigrate/btmigrate/emulator"
 	"github.com/btmigrate/btmigrate/internal/testing/testbed"
+	"github.com/btmigrate/btmigrate/status"
 	"github.com/btmigrate/btmigrate/tenants"
 )
 
@@ -163,7 +164,7 @@ func TestASourceIsMigratedOnlyOnce(t *testing.T) {
 			}
 		}
 		b.DeleteTable(testbed.Control)
-		if c := finding(b, second(b, testbed.Source, "users_v3"), "claim"); c.Status != cutover.Failed {
+		if c := finding(b, second(b, testbed.Source, "users_v3"), "claim"); c.Status != status.CheckFailed {
 			t.Errorf("doctor found %+v", c)
 		}
 	})
@@ -190,7 +191,7 @@ func TestAFinishedCopyWithNewKeysCanBeMigratedAgain(t *testing.T) {
 		b.Fill(3, 2, "acme")
 		b.App("app")
 		b.Migrate(tenants.Finished, "*")
-		next := &testbed.Bed{T: t, Ctx: b.Ctx, Server: b.Server, Client: b.Client, Admin: b.Admin}
+		next := &testbed.Bed{T: t, Ctx: b.Ctx, Stand: b.Stand}
 		next.Config = second(b, testbed.Target, "users_v3")
 		next.Config.Key = "{salt}#{tenant}#{user}#{period}"
 		mustInit(next, "")

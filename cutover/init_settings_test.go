@@ -7,9 +7,9 @@ import (
 	"cloud.google.com/go/bigtable"
 
 	"github.com/btmigrate/btmigrate/config"
-	"github.com/btmigrate/btmigrate/cutover"
 	"github.com/btmigrate/btmigrate/emulator"
 	"github.com/btmigrate/btmigrate/internal/testing/testbed"
+	"github.com/btmigrate/btmigrate/status"
 	"github.com/btmigrate/btmigrate/tenants"
 )
 
@@ -44,7 +44,7 @@ func TestInitProtectsAndFinishCopesWithProtection(t *testing.T) {
 func TestDoctorListsWhatTheTargetLacks(t *testing.T) {
 	opts := testbed.Options{Configure: func(c *config.Config) { c.Target.Instance = "new" }}
 	testbed.Run(t, opts, func(t *testing.T, b *testbed.Bed) {
-		if c := finding(b, b.Config, "parity"); c.Status != cutover.OK {
+		if c := finding(b, b.Config, "parity"); c.Status != status.CheckOK {
 			t.Errorf("doctor found %+v", c)
 		}
 		instance := b.Server.Instance("demo", "demo")
@@ -65,7 +65,7 @@ func TestDoctorListsWhatTheTargetLacks(t *testing.T) {
 
 		c := finding(b, b.Config, "parity")
 		for _, part := range []string{"deletion protection", "backups", "2 clusters", "encryption key", "change stream", "row key schema", "readers@"} {
-			if c.Status != cutover.Warning || !strings.Contains(c.Detail, part) {
+			if c.Status != status.CheckWarning || !strings.Contains(c.Detail, part) {
 				t.Errorf("doctor found %+v, want a warning of %s", c, part)
 			}
 		}

@@ -13,6 +13,7 @@ import (
 	"github.com/btmigrate/btmigrate/config"
 	"github.com/btmigrate/btmigrate/cutover"
 	"github.com/btmigrate/btmigrate/internal/testing/testbed"
+	"github.com/btmigrate/btmigrate/status"
 	"github.com/btmigrate/btmigrate/tenants"
 )
 
@@ -35,7 +36,7 @@ func TestInitCarriesTheSchemaOverAndIsSafeToRepeat(t *testing.T) {
 	}
 	testbed.Run(t, opts, func(t *testing.T, b *testbed.Bed) {
 		b.Fill(1000, 4, "acme")
-		planned, err := cutover.PlanInit(b.Ctx, b.Config)
+		planned, err := cutover.InitWith(b.Ctx, b.Config, cutover.InitOptions{DryRun: true})
 		b.Must(err)
 		if tables, _ := b.Admin.Tables(b.Ctx); len(tables) != 1 {
 			t.Fatalf("a dry run left the tables %v", tables)
@@ -121,28 +122,28 @@ func TestInitNamesWhatTheLayoutCannotCarry(t *testing.T) {
 			if _, err := cutover.Init(b.Ctx, b.Config); !errors.Is(err, config.ErrInvalid) || !strings.Contains(err.Error(), cause) {
 				t.Errorf("got %v, want an error that says %q", err, cause)
 			}
-			if c := finding(b, b.Config, "tables"); c.Status != cutover.Failed || !strings.Contains(c.Detail, cause) {
+			if c := finding(b, b.Config, "tables"); c.Status != status.CheckFailed || !strings.Contains(c.Detail, cause) {
 				t.Errorf("doctor found %+v", c)
 			}
 		})
 	}
 }
 
-func finding(b *testbed.Bed, cfg config.Config, name string) cutover.Check {
+func finding(b *testbed.Bed, cfg config.Config, name string) status.Check {
 	checks, err := cutover.Doctor(b.Ctx, cfg)
 	b.Must(err)
-	return checks[slices.IndexFunc(checks, func(c cutover.Check) bool { return c.Name == name })]
+	return checks[slices.IndexFunc(checks, func(c status.Check) bool { return c.Name == name })]
 }
 
 func TestDoctorChecksSampledRowsAndClocks(t *testing.T) {
 	testbed.Run(t, testbed.Options{Layout: config.Layout{Key: "{tenant}#{period}#{user}"}}, func(t *testing.T, b *testbed.Bed) {
 		for _, step := range []struct {
 			key, detail string
-			status      cutover.CheckStatus
+			status      status.Outcome
 		}{
-			{"acme:u:p", "none of 1 sampled keys", cutover.Failed},
-			{"acme#u#p", "1 of 2 sampled keys", cutover.Warning},
-			{"acme#u#p#q", "cannot carry", cutover.Failed},
+			{"acme:u:p", "none of 1 sampled keys", status.CheckFailed},
+			{"acme#u#p", "1 of 2 sampled keys", status.CheckWarning},
+			{"acme#u#p#q", "cannot carry", status.CheckFailed},
 		} {
 			b.Set(b.Table(testbed.Source), step.key, "v")
 			if c := finding(b, b.Config, "rows"); c.Status != step.status || !strings.Contains(c.Detail, step.detail) {
@@ -151,7 +152,7 @@ func TestDoctorChecksSampledRowsAndClocks(t *testing.T) {
 		}
 		skewed := b.Config
 		skewed.Now = func() time.Time { return time.Now().Add(-time.Minute) }
-		if good, bad := finding(b, b.Config, "clocks"), finding(b, skewed, "clocks"); good.Status != cutover.OK || bad.Status != cutover.Failed {
+		if good, bad := finding(b, b.Config, "clocks"), finding(b, skewed, "clocks"); good.Status != status.CheckOK || bad.Status != status.CheckFailed {
 			t.Errorf("doctor found %+v and %+v", good, bad)
 		}
 	})

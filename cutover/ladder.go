@@ -46,13 +46,3 @@ func lastMove(state *log.State, names []string) (seq int64, at time.Time) {
 	}
 	return seq, at
 }
-
-// those returns the names whose standing passes test.
-func those(state *log.State, names []string, test func(log.Standing) bool) (out []string) {
-	for _, name := range names {
-		if test(state.Of(name)) {
-			out = append(out, name)
-		}
-	}
-	return out
-}

@@ -8,6 +8,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/btmigrate/btmigrate/config"
+	"github.com/btmigrate/btmigrate/internal/base/suggest"
 	"github.com/btmigrate/btmigrate/internal/base/text"
 	"github.com/btmigrate/btmigrate/internal/control"
 	"github.com/btmigrate/btmigrate/tenants"
@@ -44,9 +45,9 @@ func (d *Driver) EvictMembers(ctx context.Context, e Eviction) error {
 	}
 	if e.Confirm != d.cfg.Name {
 		return &tenants.Refusal{
-			Gate:   "confirm",
+			Gate:   tenants.GateConfirm,
 			Reason: "evicting a member that still serves can lose writes, and needs the migration's name to confirm",
-			Next:   text.Command("members evict", ids, "--confirm "+text.Arg(d.cfg.Name)),
+			Next:   suggest.Evict.For(d.cfg, ids, "--confirm "+text.Arg(d.cfg.Name)),
 		}
 	}
 	d.cfg.Logger.InfoContext(ctx, "waiting until their last requests can no longer land", "for", d.cfg.Timing.Settle())
@@ -66,7 +67,7 @@ func (d *Driver) Evict(ctx context.Context, id string, dryRun bool) error {
 	case err != nil:
 		return err
 	case m == nil:
-		return fmt.Errorf("%w: there is no member %q; see `migratectl members`", config.ErrInvalid, id)
+		return fmt.Errorf("%w: there is no member %q; see `%s`", config.ErrInvalid, id, suggest.Members.Line(d.cfg))
 	case control.Live(*m, d.cfg.Timing, d.cfg.Now()):
 		return d.stillAlive(id)
 	case dryRun:

@@ -10,10 +10,13 @@ import (
 
 	"github.com/btmigrate/btmigrate/config"
 	"github.com/btmigrate/btmigrate/internal/base/interval"
+	"github.com/btmigrate/btmigrate/internal/base/suggest"
 	"github.com/btmigrate/btmigrate/internal/base/text"
 	"github.com/btmigrate/btmigrate/internal/control"
 	"github.com/btmigrate/btmigrate/internal/control/log"
+	"github.com/btmigrate/btmigrate/internal/control/pick"
 	"github.com/btmigrate/btmigrate/metrics"
+	"github.com/btmigrate/btmigrate/status"
 	"github.com/btmigrate/btmigrate/tenants"
 )
 
@@ -43,21 +46,21 @@ type Moved struct {
 	To      tenants.Rung
 }
 
-// run is one call of Advance or Rollback.
-type run struct {
+// mover is one call of Advance or Rollback.
+type mover struct {
 	*Driver
 	Move
 	moved []Moved
-	began int64 // the log's last entry when the run first read it
+	began int64 // the log's last entry when the move first read it
 	// doctor's findings are kept across conflicts, as they do not depend on the log.
-	doctor     []Check
+	doctor     []status.Check
 	checked    bool
 	sampled    sampled
 	replicated bool
 }
 
-func (d *Driver) start(move Move) (r *run, err error) {
-	r = &run{Driver: d, Move: move}
+func (d *Driver) start(move Move) (r *mover, err error) {
+	r = &mover{Driver: d, Move: move}
 	if r.Tenants, err = d.check(move.Tenants); err != nil {
 		return nil, err
 	}
@@ -65,7 +68,7 @@ func (d *Driver) start(move Move) (r *run, err error) {
 		return nil, fmt.Errorf("%w: %w", config.ErrInvalid, err)
 	}
 	if move.To == tenants.Finished {
-		return nil, fmt.Errorf("%w: tenants finish together, with `migratectl finish`", config.ErrInvalid)
+		return nil, fmt.Errorf("%w: tenants finish together, with `%s`", config.ErrInvalid, suggest.Finish.Line(d.cfg))
 	}
 	for _, name := range move.Overrides {
 		if !slices.Contains(overridable, name) {
@@ -97,7 +100,7 @@ func (d *Driver) Advance(ctx context.Context, move Move) ([]Moved, error) {
 	if err != nil && !r.DryRun && r.To.Rung() > tenants.RungVerify {
 		if backErr := d.stepBackAfter(ctx, r.Tenants); backErr != nil {
 			err = errors.Join(err, fmt.Errorf("tenants may be left short of switch-read, where their writes need the target (run this again, or %s): %s",
-				text.Command("rollback", r.Tenants, "--to verify"), backErr.Error()))
+				suggest.Rollback.For(d.cfg, r.Tenants, "--to verify"), backErr.Error()))
 		}
 	}
 	return r.moved, err
@@ -125,7 +128,7 @@ func (d *Driver) Rollback(ctx context.Context, move Move) ([]Moved, error) {
 	return r.moved, err
 }
 
-func (r *run) walk(ctx context.Context, up bool) error {
+func (r *mover) walk(ctx context.Context, up bool) error {
 	wait := r.control.AwaitRead
 	if up {
 		wait = r.control.Await
@@ -155,7 +158,7 @@ func (r *run) walk(ctx context.Context, up bool) error {
 	}
 }
 
-func (r *run) take(ctx context.Context, state *log.State, next step, up bool) (_ *log.State, err error) {
+func (r *mover) take(ctx context.Context, state *log.State, next step, up bool) (_ *log.State, err error) {
 	entry := log.Entry{Kind: log.KindMove, Tenants: next.tenants, To: next.to, Reason: r.Reason, Rollback: !up}
 	if up {
 		if entry.Overrides, err = r.pass(ctx, state, next); err != nil {
@@ -167,7 +170,7 @@ func (r *run) take(ctx context.Context, state *log.State, next step, up bool) (_
 
 // leaveRecord tells the target of a move's last step up. It knows of the one before, and a log that
 // lacks only one step does no harm, so a failure is no error. Members tell it of rollbacks.
-func (r *run) leaveRecord(ctx context.Context, up bool) {
+func (r *mover) leaveRecord(ctx context.Context, up bool) {
 	if !up || r.DryRun || len(r.moved) == 0 {
 		return
 	}
@@ -179,33 +182,33 @@ func (r *run) leaveRecord(ctx context.Context, up bool) {
 }
 
 // forbidden applies the rules that refuse a move before it takes any step.
-func (r *run) forbidden(state *log.State, up bool) error {
+func (r *mover) forbidden(state *log.State, up bool) error {
 	goal := r.To.Rung()
 	if !up {
-		past := those(state, r.Tenants, func(s log.Standing) bool { return s.Rung > max(goal, tenants.RungSwitchRead) })
+		past := pick.Where(state, r.Tenants, func(s log.Standing) bool { return s.Rung > max(goal, tenants.RungSwitchRead) })
 		if len(past) > 0 {
 			return &tenants.Refusal{Gate: "no-return", Tenants: past, Reason: "writes have begun to go to the target alone, so the source is out of date",
-				Next: "migrate back with a new migration; to complete this one, " + text.Command("advance", past, "--to stop-write")}
+				Next: "migrate back with a new migration; to complete this one, " + suggest.Advance.For(r.cfg, past, "--to stop-write")}
 		}
 		return nil
 	}
 	// Naming a tenant overrules only a rollback that came before this move began.
-	parked := those(state, r.Tenants, func(s log.Standing) bool {
+	parked := pick.Where(state, r.Tenants, func(s log.Standing) bool {
 		return s.RolledBack && s.Rung < goal && (r.Unattended || s.MoveSeq > r.began)
 	})
 	if len(parked) > 0 {
-		return &tenants.Refusal{Gate: "hold", Tenants: parked, Reason: "rolled back", Next: text.Command("release", parked)}
+		return &tenants.Refusal{Gate: tenants.GateHold, Tenants: parked, Reason: "rolled back", Next: suggest.Release.For(r.cfg, parked)}
 	}
-	short := those(state, r.Tenants, func(s log.Standing) bool { return s.Rung < tenants.RungHandover })
+	short := pick.Where(state, r.Tenants, func(s log.Standing) bool { return s.Rung < tenants.RungHandover })
 	if goal == tenants.RungStopWrite && len(short) > 0 && r.Confirm != r.cfg.Name && !r.DryRun {
-		return &tenants.Refusal{Gate: "confirm", Tenants: short, Reason: "stop-write cannot be undone, and needs the migration's name as confirmation",
-			Next: text.Command("advance", short, "--to stop-write", "--confirm "+text.Arg(r.cfg.Name))}
+		return &tenants.Refusal{Gate: tenants.GateConfirm, Tenants: short, Reason: "stop-write cannot be undone, and needs the migration's name as confirmation",
+			Next: suggest.Advance.For(r.cfg, short, "--to stop-write", "--confirm "+text.Arg(r.cfg.Name))}
 	}
 	return nil
 }
 
 // append records a move. A dry run only works out where it would lead.
-func (r *run) append(ctx context.Context, state *log.State, entry log.Entry) (next *log.State, err error) {
+func (r *mover) append(ctx context.Context, state *log.State, entry log.Entry) (next *log.State, err error) {
 	if r.DryRun {
 		entry.Seq = state.Seq + 1
 		entry.Time = r.cfg.Now()
@@ -219,7 +222,7 @@ func (r *run) append(ctx context.Context, state *log.State, entry log.Entry) (ne
 	return next, err
 }
 
-func (r *run) announce(ctx context.Context, entry log.Entry) {
+func (r *mover) announce(ctx context.Context, entry log.Entry) {
 	if entry.To.Transient() {
 		return
 	}
@@ -238,7 +241,7 @@ func (r *run) announce(ctx context.Context, entry log.Entry) {
 // this itself when it fails, so it is needed only after a driver was killed.
 func (d *Driver) StepBack(ctx context.Context, names []string) error {
 	_, err := d.control.Update(ctx, func(state *log.State) (*log.Entry, error) {
-		stuck := those(state, names, func(s log.Standing) bool { return s.Rung == tenants.RungStrict })
+		stuck := pick.Where(state, names, func(s log.Standing) bool { return s.Rung == tenants.RungStrict })
 		if len(stuck) == 0 {
 			return nil, nil
 		}

@@ -13,7 +13,6 @@ import (
 	"github.com/btmigrate/btmigrate/config"
 	"github.com/btmigrate/btmigrate/cutover"
 	"github.com/btmigrate/btmigrate/emulator"
-	"github.com/btmigrate/btmigrate/internal/control/log"
 	"github.com/btmigrate/btmigrate/internal/testing/testbed"
 	"github.com/btmigrate/btmigrate/tenants"
 )
@@ -30,11 +29,11 @@ func refusedBy(t *testing.T, err error, gate, next string) {
 
 // rungs lists the rungs that the log has moved a tenant to.
 func rungs(b *testbed.Bed, tenant string) (to []tenants.Rung) {
-	entries, err := b.Driver().History(b.Ctx, tenant)
+	entries, err := b.Driver().Events(b.Ctx, tenant)
 	b.Must(err)
 	for _, e := range entries {
-		if e.Kind == log.KindMove {
-			to = append(to, e.To)
+		if e.To != nil {
+			to = append(to, *e.To)
 		}
 	}
 	return to
@@ -85,7 +84,7 @@ func TestEachGateRefusesUntilItIsMet(t *testing.T) {
 		if got := rungs(b, "acme"); !slices.Equal(got, []tenants.Rung{1, 2, 3, 4, 5, 6}) {
 			t.Errorf("the tenant took the rungs %v", got)
 		}
-		entries, err := b.Driver().History(b.Ctx)
+		entries, err := b.Driver().Events(b.Ctx)
 		b.Must(err)
 		if e := entries[len(entries)-2]; !slices.Equal(e.Overrides, []string{"soak"}) || e.Reason != "a trial" {
 			t.Errorf("the override is recorded as %+v", e)

@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
+	grpcstatus "google.golang.org/grpc/status"
 
 	"github.com/btmigrate/btmigrate/backfill"
 	"github.com/btmigrate/btmigrate/config"
@@ -18,6 +18,7 @@ import (
 	"github.com/btmigrate/btmigrate/internal/control/log"
 	"github.com/btmigrate/btmigrate/internal/job"
 	"github.com/btmigrate/btmigrate/internal/testing/testbed"
+	"github.com/btmigrate/btmigrate/status"
 	"github.com/btmigrate/btmigrate/tenants"
 )
 
@@ -57,7 +58,7 @@ func TestStatusAgreesWithAdvanceAtEveryStep(t *testing.T) {
 			}
 			step.do()
 		}
-		if s := statusOf(bed); s.Next != "" || len(s.Tenants) != 1 || s.Tenants[0].Condition() != cutover.IsDone {
+		if s := statusOf(bed); s.Next != "" || len(s.Tenants) != 1 || s.Tenants[0].Condition() != status.Done {
 			t.Errorf("with everyone else pending: %+v", s)
 		}
 		bed.Force(tenants.RungStopWrite, tenants.Everyone)
@@ -110,7 +111,7 @@ func TestStatusAnswersWithOnlyTheControlTable(t *testing.T) {
 		app := bed.App("web")
 		bed.Migrate(tenants.Verify, "acme")
 		bed.Sweep("acme")
-		bed.Server.Inject(emulator.Fault{Match: emulator.Match{Table: testbed.Target}, Err: status.Error(codes.Unavailable, "down")})
+		bed.Server.Inject(emulator.Fault{Match: emulator.Match{Table: testbed.Target}, Err: grpcstatus.Error(codes.Unavailable, "down")})
 		bed.Set(app, "acme#u#1", "journalled")
 		bed.Server.Inject(emulator.Fault{Match: emulator.Match{Table: testbed.Source}, Hang: true})
 		if s := statusOf(bed); s.Journal.Rows != 1 || s.Tenants[0].BlockedBy != "journal" {
@@ -134,7 +135,7 @@ func TestStatusPointsAtTheJobThatAGateAwaits(t *testing.T) {
 		pause(true)
 		bed.Server.Inject(emulator.Fault{Match: emulator.Match{Table: testbed.Target}, EntryErr: func(_ int, key []byte) error {
 			if strings.HasPrefix(string(key), "acme") {
-				return status.Error(codes.InvalidArgument, "too large")
+				return grpcstatus.Error(codes.InvalidArgument, "too large")
 			}
 			return nil
 		}})

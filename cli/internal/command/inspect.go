@@ -8,8 +8,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/btmigrate/btmigrate/cutover"
 	"github.com/btmigrate/btmigrate/row"
+	"github.com/btmigrate/btmigrate/status"
 	"github.com/btmigrate/btmigrate/tenants"
 )
 
@@ -102,8 +102,8 @@ type inspectedValue struct {
 	Value []byte `json:"value_base64,omitzero"`
 }
 
-func newInspected(in *cutover.Inspection, values bool) inspected {
-	intents := func(list []cutover.Intent) []inspectedIntent {
+func newInspected(in *status.Inspection, values bool) inspected {
+	intents := func(list []status.Intent) []inspectedIntent {
 		out := make([]inspectedIntent, len(list))
 		for i, intent := range list {
 			out[i] = inspectedIntent{Key: jsonName(intent.Key), Deadline: intent.Deadline, Expired: intent.Expired}

@@ -11,6 +11,7 @@ import (
 
 	"github.com/btmigrate/btmigrate/cutover"
 	"github.com/btmigrate/btmigrate/internal/base/text"
+	"github.com/btmigrate/btmigrate/status"
 )
 
 func membersCommand(a *app) *cobra.Command {
@@ -41,7 +42,7 @@ write had waited to be copied.`,
 	return cmd
 }
 
-func renderMembers(w io.Writer, members []cutover.MemberStatus, now time.Time) {
+func renderMembers(w io.Writer, members []status.Member, now time.Time) {
 	if len(members) > 0 {
 		t := newTable(w, "ID", "ROLE", "SERVICE", "VERSION", "HOST", "HEALTH", "SEEN", "LAG", "SYNC LAG")
 		for _, m := range members {

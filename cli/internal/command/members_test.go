@@ -4,8 +4,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/btmigrate/btmigrate/cutover"
 	"github.com/btmigrate/btmigrate/internal/testing/testbed"
+	"github.com/btmigrate/btmigrate/status"
 	"github.com/btmigrate/btmigrate/tenants"
 )
 
@@ -19,13 +19,13 @@ func TestMembersAreListedAndEvicted(t *testing.T) {
 		time.Sleep(time.Minute)
 		onlyPrintable(t, h.ok("members").prints("web", "silent", "1 live proxy, 1 silent").stdout)
 
-		var got struct{ Members []cutover.MemberStatus }
+		var got struct{ Members []status.Member }
 		h.ok("members", "--json").decode(&got)
-		byHealth := map[cutover.Health]cutover.MemberStatus{}
+		byHealth := map[status.Health]status.Member{}
 		for _, m := range got.Members {
 			byHealth[m.Health] = m
 		}
-		live, dead := byHealth[cutover.MemberLive], byHealth[cutover.MemberSilent]
+		live, dead := byHealth[status.Live], byHealth[status.Silent]
 		if live.Service != "web" || live.Lag != 0 || dead.Lag != 1 {
 			t.Fatalf("members: %+v", got.Members)
 		}

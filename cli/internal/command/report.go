@@ -38,7 +38,8 @@ cell values. The command exits with 0 whatever the verdict.`,
 	cmd.Flags().StringVarP(&output, "output", "o", "", "write the page to `FILE`, or to stdout if that is - (default NAME-report.html)")
 	cmd.Flags().DurationVar(&since, "since", 48*time.Hour, "chart the last `DURATION`")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		switch q.args = args; {
+		q.args = args
+		switch {
 		case since <= 0:
 			return usagef("--since must be positive, not %v", since)
 		case output == "-" && a.json:
@@ -65,7 +66,7 @@ func (q *statusQuery) page(ctx context.Context, since time.Duration) (*reportPag
 	if err != nil {
 		return nil, err
 	}
-	history, err := q.a.opened.History(ctx, q.picked.Names...)
+	history, err := q.a.opened.Events(ctx, q.picked.Names...)
 	if err != nil {
 		return nil, err
 	}
@@ -77,7 +78,6 @@ func (a *app) writeReport(page *reportPage, path string) error {
 		"phrase":  func() phrases { return phrase },
 		"name":    text.Show,
 		"line":    oneLine,
-		"command": func(s string) string { return oneLine(a.suggest(s)) },
 		"comma":   func(n int) string { return humanize.Comma(int64(n)) },
 		"comma64": humanize.Comma,
 	}).Parse(reportTemplate)

@@ -9,7 +9,7 @@ import (
 
 	"github.com/dustin/go-humanize"
 
-	"github.com/btmigrate/btmigrate/cutover"
+	"github.com/btmigrate/btmigrate/status"
 )
 
 // The most samples in a chart, and the plot's edges within the template's viewBox.
@@ -23,7 +23,7 @@ type reportChart struct {
 	Lines          []chartLine
 	Values, Times  []chartMark
 	Alarms         []chartMark
-	samples        []cutover.Sample
+	samples        []status.Sample
 	lowest, height float64
 }
 
@@ -35,7 +35,7 @@ type chartMark struct {
 }
 
 // newReportChart lays out axes that reach from lowest to highest.
-func newReportChart(samples []cutover.Sample, lowest, highest float64, unit string) *reportChart {
+func newReportChart(samples []status.Sample, lowest, highest float64, unit string) *reportChart {
 	c := &reportChart{samples: samples, lowest: lowest, height: highest - lowest}
 	for _, v := range []float64{lowest, (lowest + highest) / 2, highest} {
 		c.Values = append(c.Values, chartMark{X: plotLeft, Y: c.y(v), Label: humanize.Ftoa(v) + unit})
@@ -68,7 +68,7 @@ func (c *reportChart) y(v float64) float64 {
 }
 
 // plot adds a line. It breaks where nothing was measured, and a lone sample is a dot.
-func (c *reportChart) plot(class string, value func(cutover.Sample) (v float64, measured bool)) {
+func (c *reportChart) plot(class string, value func(status.Sample) (v float64, measured bool)) {
 	steps := []time.Duration{0}
 	for i := 1; i < len(c.samples); i++ {
 		steps = append(steps, c.samples[i].Time.Sub(c.samples[i-1].Time))
@@ -100,11 +100,11 @@ func roundUpScale(v float64) float64 {
 }
 
 // matchRateChart leaves out the differences met before a sweep, as the gates do after it.
-func matchRateChart(samples []cutover.Sample) *reportChart {
+func matchRateChart(samples []status.Sample) *reportChart {
 	if len(samples) == 0 {
 		return nil
 	}
-	rate := func(s cutover.Sample) (float64, bool) {
+	rate := func(s status.Sample) (float64, bool) {
 		reads := s.Compared + s.Errors - s.Unswept
 		return 100 * float64(s.Compared-s.Mismatched) / float64(max(1, reads)), reads > 0
 	}
@@ -125,7 +125,7 @@ func matchRateChart(samples []cutover.Sample) *reportChart {
 	return c
 }
 
-func latencyChart(samples []cutover.Sample) *reportChart {
+func latencyChart(samples []status.Sample) *reportChart {
 	var slowest time.Duration
 	for _, s := range samples {
 		slowest = max(slowest, s.SourceP95, s.TargetP95)
@@ -136,7 +136,7 @@ func latencyChart(samples []cutover.Sample) *reportChart {
 	millis := func(d time.Duration) (float64, bool) { return 1000 * d.Seconds(), d > 0 }
 	highest, _ := millis(slowest)
 	c := newReportChart(samples, 0, roundUpScale(highest), "ms")
-	c.plot("source", func(s cutover.Sample) (float64, bool) { return millis(s.SourceP95) })
-	c.plot("target", func(s cutover.Sample) (float64, bool) { return millis(s.TargetP95) })
+	c.plot("source", func(s status.Sample) (float64, bool) { return millis(s.SourceP95) })
+	c.plot("target", func(s status.Sample) (float64, bool) { return millis(s.TargetP95) })
 	return c
 }

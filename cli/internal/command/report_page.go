@@ -10,7 +10,7 @@ import (
 	"github.com/dustin/go-humanize"
 
 	"github.com/btmigrate/btmigrate/cutover"
-	"github.com/btmigrate/btmigrate/internal/control/log"
+	"github.com/btmigrate/btmigrate/status"
 	"github.com/btmigrate/btmigrate/tenants"
 )
 
@@ -27,12 +27,12 @@ type reportPage struct {
 	Picked  bool
 	Verdict reportVerdict
 	// Reads sums the charts' samples.
-	Reads              cutover.Shadow
+	Reads              status.Shadow
 	MatchRate, Latency *reportChart
-	WorstTenants       excerpt[*cutover.TenantStatus]
-	LatestJobs         excerpt[cutover.JobStatus]
-	WorstMembers       excerpt[cutover.MemberStatus]
-	History, Overrides excerpt[log.Entry]
+	WorstTenants       excerpt[*status.Tenant]
+	LatestJobs         excerpt[status.Job]
+	WorstMembers       excerpt[status.Member]
+	History, Overrides excerpt[tenants.Event]
 }
 
 // excerpt is the start of a list.
@@ -46,7 +46,7 @@ func excerptOf[T any](items []T, most int) excerpt[T] {
 	return excerpt[T]{Items: items[:most], More: len(items) - most}
 }
 
-func newReportPage(s *cutover.Status, samples []cutover.Sample, history []log.Entry, picked bool) *reportPage {
+func newReportPage(s *cutover.Status, samples []status.Sample, history []tenants.Event, picked bool) *reportPage {
 	p := &reportPage{Status: s, Picked: picked, Verdict: verdictOn(s), WorstTenants: excerptOf(worstTenants(s), reportedRows)}
 	p.MatchRate = matchRateChart(samples)
 	p.Latency = latencyChart(samples)
@@ -56,13 +56,13 @@ func newReportPage(s *cutover.Status, samples []cutover.Sample, history []log.En
 		p.Reads.Unswept += sample.Unswept
 		p.Reads.Errors += sample.Errors
 	}
-	p.LatestJobs = excerptOf(firstThose(s.Jobs, func(j cutover.JobStatus) bool { return !j.Settled() }), reportedRows)
-	p.WorstMembers = excerptOf(firstThose(s.Members, func(m cutover.MemberStatus) bool { return m.Health != cutover.MemberLive }), reportedRows)
+	p.LatestJobs = excerptOf(firstThose(s.Jobs, func(j status.Job) bool { return !j.Settled() }), reportedRows)
+	p.WorstMembers = excerptOf(firstThose(s.Members, func(m status.Member) bool { return m.Health != status.Live }), reportedRows)
 
 	slices.Reverse(history)
-	p.Overrides = excerptOf(slices.DeleteFunc(slices.Clone(history), func(e log.Entry) bool { return len(e.Overrides) == 0 }), reportedRows)
-	p.History = excerptOf(slices.DeleteFunc(history, func(e log.Entry) bool {
-		return e.Kind == log.KindJob || (e.Kind == log.KindMove && e.To.Transient())
+	p.Overrides = excerptOf(slices.DeleteFunc(slices.Clone(history), func(e tenants.Event) bool { return len(e.Overrides) == 0 }), reportedRows)
+	p.History = excerptOf(slices.DeleteFunc(history, func(e tenants.Event) bool {
+		return e.Kind == "job" || (e.To != nil && e.To.Transient())
 	}), reportedEntries)
 	return p
 }
@@ -74,22 +74,22 @@ func firstThose[T any](items []T, urgent func(T) bool) []T {
 }
 
 // worstTenants orders tenants as their groups are, and then the most mismatched and the busiest first.
-func worstTenants(s *cutover.Status) []*cutover.TenantStatus {
-	rank := map[cutover.Condition]int{}
+func worstTenants(s *cutover.Status) []*status.Tenant {
+	rank := map[status.Condition]int{}
 	for i, g := range s.Groups {
 		rank[g.Condition] = i
 	}
-	reads := func(t *cutover.TenantStatus) int64 {
+	reads := func(t *status.Tenant) int64 {
 		if t.Shadow == nil {
 			return 0
 		}
 		return t.Shadow.Compared
 	}
-	sorted := make([]*cutover.TenantStatus, len(s.Tenants))
+	sorted := make([]*status.Tenant, len(s.Tenants))
 	for i := range sorted {
 		sorted[i] = &s.Tenants[i]
 	}
-	slices.SortStableFunc(sorted, func(a, b *cutover.TenantStatus) int {
+	slices.SortStableFunc(sorted, func(a, b *status.Tenant) int {
 		return cmp.Or(rank[a.Condition()]-rank[b.Condition()], cmp.Compare(b.Shadow.Unexplained(), a.Shadow.Unexplained()), cmp.Compare(reads(b), reads(a)))
 	})
 	return sorted
@@ -101,15 +101,12 @@ func (p *reportPage) Tables() string { return path.Base(p.Source) + " → " + pa
 // Share returns n as a percentage of the tenants.
 func (p *reportPage) Share(n int) float64 { return 100 * float64(n) / float64(max(1, len(p.Tenants))) }
 
-// Event says what an entry of the log records.
-func (*reportPage) Event(e log.Entry) string { return entryInWords(e) }
-
 // reportVerdict answers whether the tenants can go on to their next stage.
 type reportVerdict struct{ ID, Title, Summary string }
 
 func verdictOn(s *cutover.Status) reportVerdict {
-	counts, trouble := map[cutover.Condition]int{}, false
-	var order []cutover.Condition
+	counts, trouble := map[status.Condition]int{}, false
+	var order []status.Condition
 	for _, g := range s.Groups {
 		if counts[g.Condition] == 0 {
 			order = append(order, g.Condition)
@@ -129,9 +126,9 @@ func verdictOn(s *cutover.Status) reportVerdict {
 		return reportVerdict{"none", "Nothing to decide", "There is no tenant to report on."}
 	case trouble:
 		return reportVerdict{"no-go", "No-go", tally}
-	case counts[cutover.IsWaiting]+counts[cutover.IsMoving] > 0:
+	case counts[status.Waiting]+counts[status.Moving] > 0:
 		return reportVerdict{"not-yet", "Not yet", tally}
-	case counts[cutover.IsReady] == 0 && s.Next == "":
+	case counts[status.Ready] == 0 && s.Next == "":
 		return reportVerdict{"none", "Nothing to decide", tally}
 	case len(s.Warnings) > 0:
 		return reportVerdict{"go-with-warnings", "Go, with warnings", tally + unwitnessed(s)}
@@ -143,7 +140,7 @@ func verdictOn(s *cutover.Status) reportVerdict {
 func unwitnessed(s *cutover.Status) string {
 	n := 0
 	for i := range s.Tenants {
-		if t := &s.Tenants[i]; t.Shadow == nil && t.Stage.Rung() >= tenants.RungVerify && t.Condition() == cutover.IsReady {
+		if t := &s.Tenants[i]; t.Shadow == nil && t.Stage.Rung() >= tenants.RungVerify && t.Condition() == status.Ready {
 			n++
 		}
 	}

@@ -10,9 +10,9 @@ import (
 	"time"
 
 	"github.com/btmigrate/btmigrate/config"
-	"github.com/btmigrate/btmigrate/cutover"
 	"github.com/btmigrate/btmigrate/internal/control/log"
 	"github.com/btmigrate/btmigrate/internal/testing/testbed"
+	"github.com/btmigrate/btmigrate/status"
 	"github.com/btmigrate/btmigrate/tenants"
 )
 
@@ -83,9 +83,9 @@ func TestReportKeepsNamesAsTextAndStaysSmall(t *testing.T) {
 }
 
 func TestChartBreaksWhereNothingWasMeasured(t *testing.T) {
-	var samples []cutover.Sample
+	var samples []status.Sample
 	for _, minute := range []int64{0, 1, 2, 3, 40} {
-		samples = append(samples, cutover.Sample{Time: time.Unix(60*minute, 0), Shadow: cutover.Shadow{Compared: 100}})
+		samples = append(samples, status.Sample{Time: time.Unix(60*minute, 0), Shadow: status.Shadow{Compared: 100}})
 	}
 	samples[1].Mismatched = 5
 	samples[2].Mismatched, samples[2].Unswept = 50, 50

@@ -7,7 +7,10 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/btmigrate/btmigrate/config"
 	"github.com/btmigrate/btmigrate/cutover"
+	"github.com/btmigrate/btmigrate/internal/base/suggest"
+	"github.com/btmigrate/btmigrate/status"
 	"github.com/btmigrate/btmigrate/tenants"
 )
 
@@ -72,8 +75,8 @@ func (r initResult) render(w io.Writer) {
 }
 
 type doctorResult struct {
-	OK     bool            `json:"ok"`
-	Checks []cutover.Check `json:"checks"`
+	OK     bool           `json:"ok"`
+	Checks []status.Check `json:"checks"`
 }
 
 func doctorCommand(a *app) *cobra.Command {
@@ -97,25 +100,25 @@ A failed check exits 3, and keeps tenants from entering replicate. A warning doe
 			if err != nil {
 				return err
 			}
-			return a.printChecks(checks)
+			return a.printChecks(cfg, checks)
 		},
 	}
 	a.addTimeout(cmd)
 	return cmd
 }
 
-func (a *app) printChecks(checks []cutover.Check) error {
-	failed := slices.IndexFunc(checks, func(c cutover.Check) bool { return c.Status == cutover.Failed })
+func (a *app) printChecks(cfg config.Config, checks []status.Check) error {
+	failed := slices.IndexFunc(checks, func(c status.Check) bool { return c.Status == status.CheckFailed })
 	err := a.print(doctorResult{OK: failed < 0, Checks: checks}, func(w io.Writer) {
 		t := newTable(w, "CHECK", "RESULT", "DETAIL")
 		for _, c := range checks {
-			t.row(c.Name, c.Status, a.suggest(c.Detail))
+			t.row(c.Name, c.Status, c.Detail)
 		}
 		t.flush()
 	})
 	if err != nil || failed < 0 {
 		return err
 	}
-	return &tenants.Refusal{Gate: "doctor", Reason: fmt.Sprintf("check %s fails (%s)", checks[failed].Name, checks[failed].Detail),
-		Next: "put that right, then migratectl doctor"}
+	return &tenants.Refusal{Gate: tenants.GateDoctor, Reason: fmt.Sprintf("check %s fails (%s)", checks[failed].Name, checks[failed].Detail),
+		Next: "put that right, then " + suggest.Doctor.Line(cfg)}
 }

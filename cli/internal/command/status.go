@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/btmigrate/btmigrate/cutover"
+	"github.com/btmigrate/btmigrate/status"
 	"github.com/btmigrate/btmigrate/tenants"
 )
 
@@ -96,7 +97,7 @@ func suggestSelectors(s *cutover.Status) {
 		}
 	}
 	for i, g := range s.Groups {
-		unparked := g.Condition == cutover.IsReady || g.Condition == cutover.IsWaiting || g.Condition == cutover.IsBlocked
+		unparked := g.Condition == status.Ready || g.Condition == status.Waiting || g.Condition == status.Blocked
 		if unparked && g.Count == selectable[g.Stage] && g.Stage != s.Everyone.Stage && !strings.Contains(g.Next, " -- ") {
 			s.Groups[i].Next = strings.ReplaceAll(g.Next, "TENANT...", "--stage "+string(g.Stage))
 		}
@@ -104,12 +105,12 @@ func suggestSelectors(s *cutover.Status) {
 }
 
 func (q *statusQuery) view(s *cutover.Status, list bool) statusView {
-	return statusView{Status: s, picked: q.picked.Given, list: list, suggest: q.a.suggest}
+	return statusView{Status: s, picked: q.picked.Given, list: list, cfg: q.a.opened.Config()}
 }
 
 func (q *statusQuery) print(s *cutover.Status, list bool) error {
 	if q.a.json {
-		q.a.prepareStatusJSON(s)
+		prepareStatusJSON(s)
 	}
 	return q.a.print(s, func(w io.Writer) { q.view(s, list).render(w) })
 }

@@ -6,9 +6,8 @@ import (
 	"github.com/btmigrate/btmigrate/cutover"
 )
 
-// prepareStatusJSON rewrites s in place as every JSON result is written: names as [jsonName] has
-// them, and suggested commands with this run's -f.
-func (a *app) prepareStatusJSON(s *cutover.Status) {
+// prepareStatusJSON rewrites s in place as every JSON result is written: names as [jsonName] has them.
+func prepareStatusJSON(s *cutover.Status) {
 	name := func(name *string) {
 		encoded, _ := jsonName(*name).MarshalText() // it cannot fail
 		*name = string(encoded)
@@ -19,27 +18,12 @@ func (a *app) prepareStatusJSON(s *cutover.Status) {
 			name(&(*list)[i])
 		}
 	}
-	tenant := func(t *cutover.TenantStatus) {
-		name(&t.ID)
-		if t.Next != "" {
-			t.Next = a.suggest(t.Next)
-		}
-		for i := range t.Gates {
-			t.Gates[i].Next = a.suggest(t.Gates[i].Next)
-		}
-	}
-	s.Next = a.suggest(s.Next)
-	tenant(&s.Everyone)
+	name(&s.Everyone.ID)
 	for i := range s.Tenants {
-		tenant(&s.Tenants[i])
+		name(&s.Tenants[i].ID)
 	}
 	for i := range s.Groups {
-		g := &s.Groups[i]
-		names(&g.Examples)
-		g.Next = a.suggest(g.Next)
-		if g.Gate != nil {
-			g.Gate.Next = a.suggest(g.Gate.Next)
-		}
+		names(&s.Groups[i].Examples)
 	}
 	for i := range s.Jobs {
 		names(&s.Jobs[i].Tenants)

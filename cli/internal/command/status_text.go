@@ -9,8 +9,11 @@ import (
 
 	"github.com/dustin/go-humanize"
 
+	"github.com/btmigrate/btmigrate/config"
 	"github.com/btmigrate/btmigrate/cutover"
+	"github.com/btmigrate/btmigrate/internal/base/suggest"
 	"github.com/btmigrate/btmigrate/internal/base/text"
+	"github.com/btmigrate/btmigrate/status"
 	"github.com/btmigrate/btmigrate/tenants"
 )
 
@@ -36,7 +39,7 @@ type statusView struct {
 	*cutover.Status
 	// picked means that the command line chose the tenants.
 	picked, list bool
-	suggest      func(string) string
+	cfg          config.Config
 }
 
 func (v statusView) render(w io.Writer) {
@@ -63,7 +66,7 @@ func (v statusView) summary(w io.Writer) {
 	} else {
 		t.row("  tenants", v.stages())
 	}
-	if !slices.ContainsFunc(v.Tenants, func(t cutover.TenantStatus) bool { return t.ID == tenants.Everyone }) {
+	if !slices.ContainsFunc(v.Tenants, func(t status.Tenant) bool { return t.ID == tenants.Everyone }) {
 		t.row("  '*'", string(v.Everyone.Stage)+" (every tenant that the log does not name)")
 	}
 	t.row("  members", phrase.Fleet(v.Members))
@@ -72,16 +75,16 @@ func (v statusView) summary(w io.Writer) {
 		t.row("  left out", strings.Join(phrase.Rules(e), ", ")+": "+phrase.LeftOut(e))
 	}
 	if v.Next != "" {
-		t.row("  next", v.suggest(v.Next))
+		t.row("  next", v.Next)
 	} else if len(v.Tenants) == 0 && !v.picked {
-		t.row("  next", v.suggest("migratectl advance TENANT --to replicate"))
+		t.row("  next", suggest.Advance.Line(v.cfg, "TENANT", "--to replicate"))
 	}
 	t.flush()
 	if len(v.Warnings) > 0 {
 		fmt.Fprintln(w)
 	}
 	for _, warning := range v.Warnings {
-		fmt.Fprintln(w, troubleMark+oneLine(v.suggest(warning)))
+		fmt.Fprintln(w, troubleMark+oneLine(warning))
 	}
 }
 
@@ -108,12 +111,12 @@ func (v statusView) groups(w io.Writer) {
 			fmt.Fprintf(w, "    %s\n", why)
 		}
 		if g.Next != "" {
-			fmt.Fprintf(w, "    next: %s\n", oneLine(v.suggest(g.Next)))
+			fmt.Fprintf(w, "    next: %s\n", oneLine(g.Next))
 		}
 	}
 }
 
-func (v statusView) tenant(w io.Writer, t *cutover.TenantStatus) {
+func (v statusView) tenant(w io.Writer, t *status.Tenant) {
 	fmt.Fprintf(w, "\n%s%s: %s\n", markIf(t.Condition().Trouble()), text.Show(t.ID), v.standing(t))
 	if t.Note != "" {
 		fmt.Fprintf(w, "    reason: %s\n", oneLine(t.Note))
@@ -137,11 +140,11 @@ func (v statusView) tenant(w io.Writer, t *cutover.TenantStatus) {
 		gates.flush()
 	}
 	if t.Next != "" {
-		fmt.Fprintf(w, "    next: %s\n", oneLine(v.suggest(t.Next)))
+		fmt.Fprintf(w, "    next: %s\n", oneLine(t.Next))
 	}
 }
 
-func (v statusView) standing(t *cutover.TenantStatus) string {
+func (v statusView) standing(t *status.Tenant) string {
 	words := string(t.Stage)
 	if !t.Since.IsZero() && t.MovingTo == "" {
 		words += " for " + phrase.Age(v.Time, t.Since)
@@ -157,12 +160,12 @@ func (v statusView) standing(t *cutover.TenantStatus) string {
 	add(t.RolledBack, "rolled back")
 	add(t.Skipped, "skipped")
 	add(t.BlockedBy != "" && !t.Held, "blocked by "+t.BlockedBy)
-	add(t.Condition() == cutover.IsReady, "ready")
+	add(t.Condition() == status.Ready, "ready")
 	return words
 }
 
 func (v statusView) jobs(w io.Writer) {
-	open := slices.DeleteFunc(slices.Clone(v.Jobs), func(j cutover.JobStatus) bool { return j.Settled() })
+	open := slices.DeleteFunc(slices.Clone(v.Jobs), func(j status.Job) bool { return j.Settled() })
 	if len(open) > 0 {
 		fmt.Fprintln(w)
 	}

@@ -9,8 +9,9 @@ import (
 
 	"github.com/dustin/go-humanize"
 
-	"github.com/btmigrate/btmigrate/cutover"
 	"github.com/btmigrate/btmigrate/internal/base/text"
+	"github.com/btmigrate/btmigrate/internal/observe"
+	"github.com/btmigrate/btmigrate/status"
 	"github.com/btmigrate/btmigrate/tenants"
 )
 
@@ -37,10 +38,8 @@ func (phrases) Age(now, then time.Time) string {
 
 func (phrases) Time(t time.Time) string { return t.UTC().Format("2006-01-02 15:04:05 UTC") }
 
-// Rate rounds down, so that only a perfect rate shows as 100%.
-func (phrases) Rate(rate float64) string {
-	return humanize.Ftoa(math.Floor(rate*1e4+1e-9)/100) + "%"
-}
+// Rate shows a match rate as the gates do.
+func (phrases) Rate(rate float64) string { return observe.Percent(rate) }
 
 func (phrases) Latency(d time.Duration) string {
 	return humanize.Ftoa(math.Round(d.Seconds()*1e5)/100) + "ms"
@@ -55,7 +54,7 @@ func (phrases) Names(names []string, count int) string {
 	return text.Some(names)
 }
 
-func (p phrases) Shadow(s *cutover.Shadow) string {
+func (p phrases) Shadow(s *status.Shadow) string {
 	words := fmt.Sprintf("%s match: %s compared, %s mismatched", p.Rate(s.MatchRate), humanize.Comma(s.Compared), humanize.Comma(s.Mismatched))
 	var kinds []string
 	for i, n := range []int64{s.Missing, s.Extra, s.Different, s.Unswept} {
@@ -70,12 +69,12 @@ func (p phrases) Shadow(s *cutover.Shadow) string {
 }
 
 // Why says what holds a group up.
-func (p phrases) Why(g cutover.Group) string {
+func (p phrases) Why(g status.Group) string {
 	var parts []string
-	if g.Condition == cutover.IsMismatched && (g.Gate == nil || g.Gate.Name != cutover.GateMatchRate) {
+	if g.Condition == status.Mismatched && (g.Gate == nil || g.Gate.Name != tenants.GateMatchRate) {
 		parts = append(parts, p.Shadow(g.Shadow))
 	}
-	if g.Note != "" && (g.Gate == nil || g.Gate.Name != "hold") {
+	if g.Note != "" && (g.Gate == nil || g.Gate.Name != tenants.GateHold) {
 		parts = append(parts, "reason: "+oneLine(g.Note))
 	}
 	if g.Gate != nil {
@@ -84,17 +83,17 @@ func (p phrases) Why(g cutover.Group) string {
 	return strings.Join(parts, "; ")
 }
 
-func (phrases) Fleet(members []cutover.MemberStatus) string {
-	proxies, workers := map[cutover.Health]int{}, 0
+func (phrases) Fleet(members []status.Member) string {
+	proxies, workers := map[status.Health]int{}, 0
 	for _, m := range members {
 		if m.Role == tenants.Proxy {
 			proxies[m.Health]++
-		} else if m.Health != cutover.MemberSilent {
+		} else if m.Health != status.Silent {
 			workers++
 		}
 	}
-	words := counted(proxies[cutover.MemberLive], "live proxy")
-	for _, health := range []cutover.Health{cutover.MemberSilent, cutover.MemberOutdated} {
+	words := counted(proxies[status.Live], "live proxy")
+	for _, health := range []status.Health{status.Silent, status.Outdated} {
 		if n := proxies[health]; n > 0 {
 			words += fmt.Sprintf(", %d %s", n, health)
 		}
@@ -105,7 +104,7 @@ func (phrases) Fleet(members []cutover.MemberStatus) string {
 	return words
 }
 
-func (phrases) Journal(j cutover.JournalStatus) string {
+func (phrases) Journal(j status.Journal) string {
 	switch {
 	case j.Error != "":
 		return "unreadable"
@@ -117,18 +116,18 @@ func (phrases) Journal(j cutover.JournalStatus) string {
 	return "empty"
 }
 
-func (phrases) Job(j cutover.JobStatus) string {
+func (phrases) Job(j status.Job) string {
 	if j.Mode != "" {
-		return j.Kind + " (" + j.Mode + ")"
+		return string(j.Kind) + " (" + j.Mode + ")"
 	}
-	return j.Kind
+	return string(j.Kind)
 }
 
 // Progress rounds down, so that only the end shows as 100%.
 func (phrases) Progress(fraction float64) string { return fmt.Sprintf("%d%%", int(100*fraction)) }
 
 // Failures gives the first few keys that a job failed, each with its reason.
-func (phrases) Failures(j cutover.JobStatus) (lines []string) {
+func (phrases) Failures(j status.Job) (lines []string) {
 	for _, failed := range j.FailedKeys[:min(len(j.FailedKeys), 3)] {
 		lines = append(lines, text.Show(failed.Key)+": "+oneLine(failed.Reason))
 	}
@@ -136,7 +135,7 @@ func (phrases) Failures(j cutover.JobStatus) (lines []string) {
 }
 
 // Work gives a job's figures, and its brakes while they matter.
-func (phrases) Work(j cutover.JobStatus) string {
+func (phrases) Work(j status.Job) string {
 	parts := []string{counted(j.Counts.Rows, "row"), humanize.Bytes(uint64(max(0, j.Counts.Bytes)))}
 	add := func(when bool, words string) {
 		if when {
@@ -155,7 +154,7 @@ func (phrases) Work(j cutover.JobStatus) string {
 	return strings.Join(parts, ", ")
 }
 
-func (p phrases) Rules(e *cutover.Exclusions) (rules []string) {
+func (p phrases) Rules(e *status.Exclusions) (rules []string) {
 	for i, names := range [][]string{e.Families, e.Columns, e.Keys} {
 		for _, name := range names {
 			rules = append(rules, []string{"family ", "column ", "keys "}[i]+text.Show(name))
@@ -167,7 +166,7 @@ func (p phrases) Rules(e *cutover.Exclusions) (rules []string) {
 	return rules
 }
 
-func (phrases) LeftOut(e *cutover.Exclusions) string {
+func (phrases) LeftOut(e *status.Exclusions) string {
 	return fmt.Sprintf("%s (%s), including %s", counted(e.Cells, "cell"), humanize.Bytes(uint64(max(0, e.Bytes))), counted(e.Rows, "whole row"))
 }
 

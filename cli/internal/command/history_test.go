@@ -1,0 +1,5 @@
+package command
+
+import "github.com/btmigrate/btmigrate/internal/observe"
+
+var entryInWords = observe.InWords

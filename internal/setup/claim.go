@@ -1,0 +1,66 @@
+package setup
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/btmigrate/btmigrate/internal/base/suggest"
+	"github.com/btmigrate/btmigrate/internal/base/text"
+	"github.com/btmigrate/btmigrate/internal/control/claim"
+	"github.com/btmigrate/btmigrate/status"
+	"github.com/btmigrate/btmigrate/tenants"
+)
+
+// claimActions claims the source, or refuses one that another migration has claimed: that one's target may
+// have taken writes and deletes which the source never saw.
+func (lt *liveTables) claimActions(ctx context.Context) ([]action, error) {
+	claims := claim.Claims{Config: lt.cfg}
+	own, other, err := claims.Check(ctx)
+	switch {
+	case err != nil:
+		return nil, err
+	case other != nil:
+		return nil, lt.taken(other)
+	case own:
+		return nil, nil
+	}
+	isNew := lt.state == nil && lt.marker == nil
+	stake := func(ctx context.Context) error {
+		other, err := claims.Stake(ctx)
+		switch {
+		case other != nil:
+			return errors.Join(lt.taken(other), err)
+		case err == nil && isNew:
+			return claims.FreeTarget(ctx)
+		}
+		return err
+	}
+	what := fmt.Sprintf("claim %s for this migration, in table %s", lt.cfg.Source.Table, claim.TableID)
+	return []action{{what: what, do: stake}}, nil
+}
+
+func (lt *liveTables) taken(other *claim.Claim) error {
+	return &tenants.Refusal{
+		Gate: "claim",
+		Reason: fmt.Sprintf("%s may be out of date, as migration %q has moved its data, or is moving it, to %s",
+			lt.cfg.Source.Name(), other.Migration, text.Show(other.Target())),
+		Next: "finish that migration and use its target as the source; " +
+			"or, if none of its tenants has reached stop-write, abandon it",
+	}
+}
+
+func (lt *liveTables) checkClaim(ctx context.Context) status.Check {
+	const name = "claim"
+	own, other, err := claim.Claims{Config: lt.cfg}.Check(ctx)
+	switch {
+	case other != nil:
+		return found(name, status.CheckFailed, "%v", lt.taken(other))
+	case err != nil:
+		return found(name, status.CheckWarning, "cannot tell whether another migration has the source: %v", err)
+	case !own && lt.state != nil:
+		return found(name, status.CheckWarning, "a second migration of the source would not be refused: run `%s`",
+			suggest.Init.Line(lt.cfg))
+	}
+	return found(name, status.CheckOK, "no other migration has the source")
+}

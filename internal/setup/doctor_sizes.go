@@ -1,0 +1,26 @@
+package setup
+
+import (
+	"context"
+
+	"github.com/btmigrate/btmigrate/config"
+	"github.com/btmigrate/btmigrate/internal/base/suggest"
+	"github.com/btmigrate/btmigrate/internal/plan"
+	"github.com/btmigrate/btmigrate/status"
+)
+
+// CheckSizes looks for target rows near Bigtable's limits. It only ever warns, and may read much, so
+// the gate before replicate leaves it out.
+func CheckSizes(ctx context.Context, cfg config.Config) status.Check {
+	const name = "sizes"
+	large, err := plan.FindLarge(ctx, cfg)
+	switch {
+	case len(large) > 1:
+		return found(name, status.CheckWarning, "%v; `%s` lists %d more", large[0], suggest.Plan.Line(cfg), len(large)-1)
+	case len(large) == 1:
+		return found(name, status.CheckWarning, "%v", large[0])
+	case err != nil:
+		return found(name, status.CheckWarning, "cannot tell whether a target row is near the limit: %v", err)
+	}
+	return found(name, status.CheckOK, "no target row at the sampled split points is halfway to Bigtable's limit on a row or a cell")
+}
