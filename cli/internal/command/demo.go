@@ -9,6 +9,8 @@ import (
 	"github.com/dustin/go-humanize"
 	"github.com/spf13/cobra"
 
+	"github.com/btmigrate/btmigrate/cli/internal/output"
+	"github.com/btmigrate/btmigrate/internal/base/text"
 	"github.com/btmigrate/btmigrate/internal/testing/demo"
 )
 
@@ -32,7 +34,7 @@ proxies' own cells included, before any compression by Bigtable.`,
 				opts.Logger = a.log
 			}
 			if !a.json {
-				out := filtered{a.env.Stdout, safeText}
+				out := output.Text(a.env.Stdout)
 				opts.OnStart = func(s demo.Setting) { renderDemoSetting(out, s) }
 				opts.OnStep = func(s demo.Step) { fmt.Fprintf(out, "  %-33s %s\n", s.Command, s.Outcome) }
 			}
@@ -54,22 +56,22 @@ type demoResult struct {
 
 func renderDemoSetting(w io.Writer, s demo.Setting) {
 	fmt.Fprintf(w, "Packing %s of %s into a row per user,\nwhile an application reads and writes through %s.\n\n",
-		counted(s.Before.Rows, "row"), strings.Join(s.Tenants, ", "), counted(s.Proxies, "proxy"))
+		text.Count(s.Before.Rows, "row"), strings.Join(s.Tenants, ", "), text.Count(s.Proxies, "proxy"))
 }
 
 func renderDemoFigures(w io.Writer, res demo.Result) {
 	fmt.Fprintln(w)
-	t, traffic := newTable(w), res.Traffic
-	t.row("Requests", fmt.Sprintf("%s in %.1f s (%s, %s)", humanize.Comma(traffic.Requests()), res.Elapsed.Seconds(),
-		counted(traffic.Reads, "read"), counted(traffic.Writes, "write")))
-	t.row("Failures", humanize.Comma(traffic.Failed))
-	t.row("Wrong answers", humanize.Comma(traffic.Wrong))
+	t, traffic := output.NewTable(w), res.Traffic
+	t.Row("Requests", fmt.Sprintf("%s in %.1f s (%s, %s)", humanize.Comma(traffic.Requests()), res.Elapsed.Seconds(),
+		text.Count(traffic.Reads, "read"), text.Count(traffic.Writes, "write")))
+	t.Row("Failures", humanize.Comma(traffic.Failed))
+	t.Row("Wrong answers", humanize.Comma(traffic.Wrong))
 	if res.Shadow.Compared > 0 { // rounded down, so that only a perfect rate shows as 100%
-		t.row("Match rate", fmt.Sprintf("%g%% of %s", math.Floor(res.Shadow.MatchRate*1e4)/100, counted(res.Shadow.Compared, "shadow read")))
+		t.Row("Match rate", fmt.Sprintf("%g%% of %s", math.Floor(res.Shadow.MatchRate*1e4)/100, text.Count(res.Shadow.Compared, "shadow read")))
 	}
 	if res.After.Rows > 0 {
-		t.row("Bytes", fmt.Sprintf("%s before, %s after (%.0f%%)", humanize.Bytes(uint64(res.Before.Bytes)),
+		t.Row("Bytes", fmt.Sprintf("%s before, %s after (%.0f%%)", humanize.Bytes(uint64(res.Before.Bytes)),
 			humanize.Bytes(uint64(res.After.Bytes)), 100*float64(res.After.Bytes)/float64(res.Before.Bytes)))
 	}
-	t.flush()
+	t.Flush()
 }

@@ -8,6 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/btmigrate/btmigrate/cli/internal/output"
 	"github.com/btmigrate/btmigrate/config"
 	"github.com/btmigrate/btmigrate/cutover"
 	"github.com/btmigrate/btmigrate/internal/base/text"
@@ -57,13 +58,13 @@ func exitCode(err error) int {
 // failure is an error as --json prints it. Gate, Tenants, Figure and Next describe a refusal, and
 // Tenants also lists names that nothing knows.
 type failure struct {
-	Error   string     `json:"error"`
-	Code    int        `json:"exit_code"`
-	Gate    string     `json:"gate,omitempty"`
-	Tenants []jsonName `json:"tenants,omitempty"`
-	Figure  string     `json:"figure,omitempty"`
-	Next    string     `json:"next,omitempty"`
-	Result  any        `json:"result,omitempty"`
+	Error   string        `json:"error"`
+	Code    int           `json:"exit_code"`
+	Gate    string        `json:"gate,omitempty"`
+	Tenants []output.Name `json:"tenants,omitempty"`
+	Figure  string        `json:"figure,omitempty"`
+	Next    string        `json:"next,omitempty"`
+	Result  any           `json:"result,omitempty"`
 }
 
 // fail reports err on stderr, and under --json on stdout too, and returns the exit code.
@@ -80,12 +81,12 @@ func (a *app) fail(ctx context.Context, cmd *cobra.Command, err error) int {
 	}
 	if problem, ok := errors.AsType[*cutover.UnknownError](err); ok {
 		f.Error += "\n" + unknownAdvice(cmd)
-		f.Tenants = jsonNames(problem.Names())
+		f.Tenants = output.Names(problem.Names())
 	}
 	refusal, refused := errors.AsType[*tenants.Refusal](err)
 	if refused {
 		f.Gate = refusal.Gate
-		f.Tenants = jsonNames(refusal.Tenants)
+		f.Tenants = output.Names(refusal.Tenants)
 		f.Figure = refusal.Reason
 		f.Next = a.suggest(refusal.Next)
 	}
@@ -105,16 +106,16 @@ func (a *app) fail(ctx context.Context, cmd *cobra.Command, err error) int {
 
 func (a *app) explain(r *tenants.Refusal) {
 	a.notef("migratectl: refused")
-	t := newTable(a.stderr)
-	t.row("  gate:", r.Gate)
+	t := output.NewTable(a.stderr)
+	t.Row("  gate:", r.Gate)
 	if len(r.Tenants) > 0 {
-		t.row("  tenants:", text.Some(r.Tenants))
+		t.Row("  tenants:", text.Some(r.Tenants))
 	}
-	t.row("  found:", a.suggest(r.Reason))
+	t.Row("  found:", a.suggest(r.Reason))
 	if r.Next != "" {
-		t.row("  next:", a.suggest(r.Next))
+		t.Row("  next:", a.suggest(r.Next))
 	}
-	t.flush()
+	t.Flush()
 }
 
 var suggestion = regexp.MustCompile(`\bmigratectl (init|doctor|unskip|plan|proxy|advance|rollback|backfill|verify|status|history|` +

@@ -9,6 +9,8 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/btmigrate/btmigrate/catalog"
+	"github.com/btmigrate/btmigrate/cli/internal/output"
 	"github.com/btmigrate/btmigrate/internal/alert"
 	"github.com/btmigrate/btmigrate/internal/base/text"
 	"github.com/btmigrate/btmigrate/rollout"
@@ -35,8 +37,7 @@ migration has finished. Run it for as long as any tenant is at switch-read.`,
 		if err != nil {
 			return err
 		}
-		watchable := selectOptions{Optional: true, IncludeParked: true, Everyone: anywhere}
-		picked, err := sel.resolve(cmd.Context(), d, args, watchable)
+		picked, err := sel.pick(cmd.Context(), d.Config(), args, catalog.ForGuard)
 		if err != nil {
 			return err
 		}
@@ -52,7 +53,7 @@ migration has finished. Run it for as long as any tenant is at switch-read.`,
 type guardEvent struct {
 	Time    time.Time     `json:"time"`
 	DryRun  bool          `json:"dry_run"`
-	Tenants []jsonName    `json:"tenants"`
+	Tenants []output.Name `json:"tenants"`
 	Cause   rollout.Cause `json:"cause"`
 	Reason  string        `json:"reason"`
 }
@@ -74,8 +75,8 @@ func (a *app) runGuard(ctx context.Context, opts rollout.GuardOptions) error {
 	opts.Alert = notifier.Send
 	opts.OnRollback = func(r rollout.Rollback) {
 		// A closed stdout is no reason to stop guarding.
-		_ = a.print(guardEvent{r.Time.UTC(), opts.DryRun, jsonNames(r.Tenants), r.Cause, r.Reason}, func(w io.Writer) {
-			fmt.Fprintf(w, "%s %s %s to verify: %s\n", r.Time.UTC().Format(time.RFC3339), verb, text.Some(r.Tenants), oneLine(r.Reason))
+		_ = a.print(guardEvent{r.Time.UTC(), opts.DryRun, output.Names(r.Tenants), r.Cause, r.Reason}, func(w io.Writer) {
+			fmt.Fprintf(w, "%s %s %s to verify: %s\n", r.Time.UTC().Format(time.RFC3339), verb, text.Some(r.Tenants), output.OneLine(r.Reason))
 		})
 	}
 	bounds := cfg.Guard

@@ -1,6 +1,10 @@
 package command
 
-import "log/slog"
+import (
+	"log/slog"
+
+	"github.com/btmigrate/btmigrate/cli/internal/output"
+)
 
 // levelPage is the level of what should wake somebody up.
 const levelPage = slog.LevelError + 4
@@ -12,9 +16,9 @@ func (a *app) startLogging() error {
 	}
 	switch a.logFormat {
 	case "text":
-		a.log = slog.New(slog.NewTextHandler(filtered{a.stderr, safeText}, opts))
+		a.log = slog.New(slog.NewTextHandler(output.Text(a.stderr), opts))
 	case "json":
-		a.log = slog.New(slog.NewJSONHandler(filtered{a.stderr, safeJSON}, opts))
+		a.log = slog.New(slog.NewJSONHandler(output.JSON(a.stderr), opts))
 	default:
 		return usagef("--log-format is %q, and must be text or json", a.logFormat)
 	}

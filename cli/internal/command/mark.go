@@ -9,7 +9,11 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/btmigrate/btmigrate/catalog"
+	"github.com/btmigrate/btmigrate/cli/internal/output"
+	"github.com/btmigrate/btmigrate/config"
 	"github.com/btmigrate/btmigrate/cutover"
+	"github.com/btmigrate/btmigrate/internal/base/suggest"
 	"github.com/btmigrate/btmigrate/internal/base/text"
 )
 
@@ -80,9 +84,9 @@ func unskipCommand(a *app) *cobra.Command {
 }
 
 type markResult struct {
-	DryRun    bool       `json:"dry_run"`
-	Changed   []jsonName `json:"changed"`
-	Unchanged []jsonName `json:"unchanged"`
+	DryRun    bool          `json:"dry_run"`
+	Changed   []output.Name `json:"changed"`
+	Unchanged []output.Name `json:"unchanged"`
 }
 
 func (m *marker) command(cmd *cobra.Command) *cobra.Command {
@@ -92,24 +96,24 @@ func (m *marker) command(cmd *cobra.Command) *cobra.Command {
 	sel.addAllowUnknown(&m.AllowUnknown)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		open := m.driver
-		opts := selectOptions{IncludeParked: true, Everyone: anywhere}
+		purpose := catalog.ForHold
 		if m.final {
 			open = m.steppingDriver
-			opts.Everyone = nil
+			purpose = catalog.ForSkip
 		}
 		d, err := open(cmd.Context())
 		if err != nil {
 			return err
 		}
-		picked, err := sel.resolve(cmd.Context(), d, args, opts)
+		picked, err := sel.pick(cmd.Context(), d.Config(), args, purpose)
 		if err != nil {
 			return err
 		}
 		m.Tenants = picked.Names
 		m.AllowUnknown = m.AllowUnknown || !picked.Listed
 		err = m.run(cmd.Context(), d)
-		if m.keepsSkips {
-			m.noteSkipped(cmd.Context(), d)
+		if m.keepsSkips && !picked.Found.Finished {
+			m.noteSkipped(d.Config(), picked.Found.Tenants)
 		}
 		return err
 	}
@@ -117,14 +121,15 @@ func (m *marker) command(cmd *cobra.Command) *cobra.Command {
 }
 
 // noteSkipped points to unskip, for tenants that still cannot move.
-func (m *marker) noteSkipped(ctx context.Context, d *cutover.Driver) {
-	state, err := d.State(ctx)
-	if err != nil || state.Finished() { // a hint is not worth a failure
-		return
+func (m *marker) noteSkipped(cfg config.Config, picked []catalog.Tenant) {
+	var skipped []string
+	for _, t := range picked {
+		if t.Skipped {
+			skipped = append(skipped, t.Name)
+		}
 	}
-	skipped := slices.DeleteFunc(slices.Clone(m.Tenants), func(name string) bool { return !state.Of(name).Skipped })
 	if len(skipped) > 0 {
-		m.notef("Still skipped: %s. To lift that: %s", text.Some(skipped), m.suggest(text.Command("unskip", skipped)))
+		m.notef("Still skipped: %s. To lift that: %s", text.Some(skipped), suggest.Unskip.For(cfg, skipped))
 	}
 }
 
@@ -147,7 +152,7 @@ func (m *marker) run(ctx context.Context, d *cutover.Driver) error {
 		_, found := slices.BinarySearch(changed, name)
 		return found
 	})
-	res := markResult{DryRun: m.DryRun, Changed: jsonNames(changed), Unchanged: jsonNames(unchanged)}
+	res := markResult{DryRun: m.DryRun, Changed: output.Names(changed), Unchanged: output.Names(unchanged)}
 	return m.conclude(err, res, func(w io.Writer) {
 		switch {
 		case len(m.Tenants) == 0:

@@ -9,9 +9,12 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/btmigrate/btmigrate/catalog"
+	"github.com/btmigrate/btmigrate/cli/internal/output"
+	"github.com/btmigrate/btmigrate/config"
 	"github.com/btmigrate/btmigrate/cutover"
+	"github.com/btmigrate/btmigrate/internal/base/suggest"
 	"github.com/btmigrate/btmigrate/internal/base/text"
-	"github.com/btmigrate/btmigrate/internal/control/log"
 	"github.com/btmigrate/btmigrate/tenants"
 )
 
@@ -103,22 +106,22 @@ func (m *mover) run(ctx context.Context, args []string) error {
 	if _, err := tenants.ParseStage(string(m.To)); err != nil {
 		return usagef("--to: %w", err)
 	}
-	open, opts := m.steppingDriver, selectOptions{}
+	open, purpose := m.steppingDriver, catalog.ForAdvance
 	if !m.up {
 		open = m.driver
-		opts = selectOptions{IncludeParked: true, Urgent: true, Everyone: underWay}
+		purpose = catalog.ForRollback
 	}
 	d, err := open(ctx)
 	if err != nil {
 		return err
 	}
-	picked, err := m.sel.resolve(ctx, d, args, opts)
+	picked, err := m.sel.pick(ctx, d.Config(), args, purpose)
 	if err != nil {
 		return err
 	}
-	before, err := d.State(ctx)
-	if err != nil {
-		return err
+	before := map[string]catalog.Tenant{}
+	for _, t := range picked.Found.Tenants {
+		before[t.Name] = t
 	}
 	m.Tenants = picked.Names
 	m.Unattended = m.Unattended || !picked.ByName
@@ -127,28 +130,26 @@ func (m *mover) run(ctx context.Context, args []string) error {
 	m.Tenants = withoutAbsent(m.Tenants, err)
 	res := m.result(before, steps)
 	if picked.Listed && !m.up && err == nil {
-		m.noteUnstopped(before)
+		m.noteUnstopped(d.Config(), before)
 	}
 	if err != nil && !slices.ContainsFunc(res.Tenants, func(t movedTenant) bool { return t.From != t.Stage }) {
 		return err
 	}
 	if err == nil && !m.DryRun {
-		res.Next = m.suggest(m.next(res))
+		res.Next = m.next(d.Config(), res)
 	}
 	return m.conclude(err, res, func(w io.Writer) { m.render(w, res) })
 }
 
-func underWay(s log.Standing) bool { return s.Rung > tenants.RungPending }
-
 // noteUnstopped speaks up for tenants that had no way down to go. Their rollback records nothing, so a
 // rollout or a script that is waiting for a gate would still take them up.
-func (m *mover) noteUnstopped(before *log.State) {
+func (m *mover) noteUnstopped(cfg config.Config, before map[string]catalog.Tenant) {
 	free := slices.DeleteFunc(slices.Clone(m.Tenants), func(name string) bool {
-		return before.Rung(name) > m.To.Rung() || before.Of(name).Parked()
+		return before[name].Rung > m.To.Rung() || before[name].Parked
 	})
 	if len(free) > 0 {
 		m.notef("Not above %s, so rollouts and scripts can still advance %s. To stop that: %s",
-			m.To, text.Some(free), m.suggest(text.Command("hold", free)))
+			m.To, text.Some(free), suggest.Hold.For(cfg, free))
 	}
 }
 
@@ -174,12 +175,12 @@ type moveResult struct {
 }
 
 type movedTenant struct {
-	ID    jsonName      `json:"id"`
+	ID    output.Name   `json:"id"`
 	From  tenants.Stage `json:"from"`
 	Stage tenants.Stage `json:"stage"`
 }
 
-func (m *mover) result(before *log.State, steps []cutover.Moved) moveResult {
+func (m *mover) result(before map[string]catalog.Tenant, steps []cutover.Moved) moveResult {
 	reached := map[string]tenants.Rung{}
 	for _, step := range steps {
 		for _, name := range step.Tenants {
@@ -190,26 +191,28 @@ func (m *mover) result(before *log.State, steps []cutover.Moved) moveResult {
 	for _, name := range m.Tenants {
 		rung, moved := reached[name]
 		if !moved {
-			rung = before.Rung(name)
+			rung = before[name].Rung
 		}
-		res.Tenants = append(res.Tenants, movedTenant{ID: jsonName(name), From: before.Rung(name).Stage(), Stage: rung.Stage()})
+		res.Tenants = append(res.Tenants, movedTenant{ID: output.Name(name), From: before[name].Rung.Stage(), Stage: rung.Stage()})
 	}
 	return res
 }
 
 // next returns the job that the gate after this stage will ask for.
-func (m *mover) next(res moveResult) string {
+func (m *mover) next(cfg config.Config, res moveResult) string {
 	var arrived []string
 	for _, t := range res.Tenants {
 		if m.up && t.Stage == m.To && t.From != m.To {
 			arrived = append(arrived, string(t.ID))
 		}
 	}
-	verb := map[tenants.Stage]string{tenants.Replicate: "backfill", tenants.Verify: "verify", tenants.SwitchRead: "status"}[m.To]
+	verb := map[tenants.Stage]suggest.Verb{
+		tenants.Replicate: suggest.Backfill, tenants.Verify: suggest.Verify, tenants.SwitchRead: suggest.Status,
+	}[m.To]
 	if len(arrived) == 0 || verb == "" {
 		return ""
 	}
-	return text.Command(verb, arrived)
+	return verb.For(cfg, arrived)
 }
 
 // render gives a line to each set of tenants that went the same way, so it stays short for thousands.

@@ -5,27 +5,21 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
-	"os"
-	"strings"
 
 	"github.com/spf13/cobra"
-	"golang.org/x/term"
 
+	"github.com/btmigrate/btmigrate/cli/internal/terminal"
 	"github.com/btmigrate/btmigrate/internal/base/text"
 	"github.com/btmigrate/btmigrate/tenants"
 )
 
-// isTerminal reports whether one of env's streams is a terminal.
-func isTerminal(stream any) bool {
-	f, ok := stream.(*os.File)
-	return ok && term.IsTerminal(int(f.Fd()))
-}
+// canAsk reports whether somebody is there to answer a prompt.
+func (a *app) canAsk() bool { return a.env.Interactive || terminal.Is(a.env.Stdin) }
 
 // confirm shows a warning, asks for the migration's name, and returns what was typed, for the caller
 // to treat like the value of --confirm. With no terminal to ask on, it returns "".
 func (a *app) confirm(ctx context.Context, warning string) (string, error) {
-	if !a.env.Interactive && !isTerminal(a.env.Stdin) {
+	if !a.canAsk() {
 		return "", nil
 	}
 	d, err := a.driver(ctx)
@@ -33,16 +27,8 @@ func (a *app) confirm(ctx context.Context, warning string) (string, error) {
 		return "", err
 	}
 	a.notef("%s", warning)
-	fmt.Fprintf(a.stderr, "Type the migration's name (%s) to go on: ", text.Show(d.Config().Name))
-	// A read of stdin cannot be cancelled. If ctx ends first, the reader ends with the process.
-	answer := make(chan string, 1)
-	go func() { answer <- readLine(a.env.Stdin) }()
-	select {
-	case line := <-answer:
-		return strings.TrimSpace(line), nil
-	case <-ctx.Done():
-		return "", ctx.Err()
-	}
+	question := fmt.Sprintf("Type the migration's name (%s) to go on: ", text.Show(d.Config().Name))
+	return terminal.Ask(ctx, a.env.Stdin, a.stderr, question)
 }
 
 // addConfirm gives cmd the flag --confirm.
@@ -66,14 +52,4 @@ func (a *app) confirming(ctx context.Context, name *string, warning string, step
 	}
 	*name = typed
 	return step()
-}
-
-// readLine reads no further than the end of the line, which leaves the rest for a later prompt.
-func readLine(r io.Reader) string {
-	var line []byte
-	for b := make([]byte, 1); ; line = append(line, b[0]) {
-		if _, err := io.ReadFull(r, b); err != nil || b[0] == '\n' {
-			return string(line)
-		}
-	}
 }

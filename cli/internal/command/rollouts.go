@@ -9,6 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/btmigrate/btmigrate/cli/internal/output"
 	"github.com/btmigrate/btmigrate/config"
 	"github.com/btmigrate/btmigrate/internal/alert"
 	"github.com/btmigrate/btmigrate/internal/base/text"
@@ -73,7 +74,7 @@ func (a *app) runRollout(ctx context.Context, opts rollout.Options) error {
 }
 
 func stepInWords(s rollout.Step) string {
-	who := counted(len(s.Tenants), "tenant")
+	who := text.Count(len(s.Tenants), "tenant")
 	if len(s.Tenants) <= 3 {
 		who = text.Some(s.Tenants)
 	}
@@ -116,7 +117,7 @@ type rolloutResult struct {
 	Goal       tenants.Stage `json:"goal"`
 	Done       bool          `json:"done"`
 	Waves      []waveResult  `json:"waves"`
-	Unassigned []jsonName    `json:"unassigned"`
+	Unassigned []output.Name `json:"unassigned"`
 	NextStep   string        `json:"next_step,omitempty"`
 	Next       string        `json:"next,omitempty"`
 
@@ -125,18 +126,18 @@ type rolloutResult struct {
 
 type waveResult struct {
 	Name     string        `json:"name"`
-	Tenants  []jsonName    `json:"tenants"`
+	Tenants  []output.Name `json:"tenants"`
 	Bytes    int64         `json:"bytes"`
 	Slice    int           `json:"slice"`
 	Done     int           `json:"done"`
-	Parked   []jsonName    `json:"parked"`
+	Parked   []output.Name `json:"parked"`
 	Everyone tenants.Stage `json:"everyone,omitempty"`
 }
 
 func newRolloutResult(r rollout.Report, dryRun bool) rolloutResult {
-	res := rolloutResult{DryRun: dryRun, Goal: r.Goal, Done: r.Next == nil, Unassigned: jsonNames(r.Unassigned), report: r}
+	res := rolloutResult{DryRun: dryRun, Goal: r.Goal, Done: r.Next == nil, Unassigned: output.Names(r.Unassigned), report: r}
 	for _, w := range r.Waves {
-		res.Waves = append(res.Waves, waveResult{w.Name, jsonNames(w.Tenants), w.Bytes, w.Slice, w.Done, jsonNames(w.Parked), w.Everyone})
+		res.Waves = append(res.Waves, waveResult{w.Name, output.Names(w.Tenants), w.Bytes, w.Slice, w.Done, output.Names(w.Parked), w.Everyone})
 	}
 	if r.Next != nil {
 		res.NextStep = fmt.Sprintf("wave %s: %s", text.Show(r.Next.Wave), stepInWords(*r.Next))
@@ -145,7 +146,7 @@ func newRolloutResult(r rollout.Report, dryRun bool) rolloutResult {
 }
 
 func (r rolloutResult) render(w io.Writer) {
-	t := newTable(w, "WAVE", "TENANTS", "SIZE", "SLICE", "AT "+strings.ToUpper(string(r.Goal)), "WHO")
+	t := output.NewTable(w, "WAVE", "TENANTS", "SIZE", "SLICE", "AT "+strings.ToUpper(string(r.Goal)), "WHO")
 	var parked []string
 	for _, wave := range r.report.Waves {
 		who := text.Some(wave.Tenants)
@@ -155,10 +156,10 @@ func (r rolloutResult) render(w io.Writer) {
 		if wave.Rest {
 			who += fmt.Sprintf("* (at %s)", wave.Everyone)
 		}
-		t.row(text.Show(wave.Name), len(wave.Tenants), config.Bytes(wave.Bytes), wave.Slice, wave.Done, who)
+		t.Row(text.Show(wave.Name), len(wave.Tenants), config.Bytes(wave.Bytes), wave.Slice, wave.Done, who)
 		parked = append(parked, wave.Parked...)
 	}
-	t.flush()
+	t.Flush()
 	if len(parked) > 0 {
 		fmt.Fprintln(w, "Passed by, as held, rolled back or skipped:", text.Some(parked))
 	}

@@ -8,9 +8,8 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/btmigrate/btmigrate/catalog"
 	"github.com/btmigrate/btmigrate/internal/base/text"
-	"github.com/btmigrate/btmigrate/internal/control"
-	"github.com/btmigrate/btmigrate/internal/control/roster"
 )
 
 const (
@@ -23,7 +22,7 @@ const (
 func (a *app) completeTenants(cmd *cobra.Command, args []string, typed string) ([]cobra.Completion, cobra.ShellCompDirective) {
 	ctx, cancel := context.WithTimeout(cmd.Context(), completionTimeout)
 	defer cancel()
-	names := slices.DeleteFunc(a.storedTenants(ctx), func(name string) bool {
+	names := slices.DeleteFunc(a.knownTenants(ctx), func(name string) bool {
 		return !strings.HasPrefix(name, typed) || !safeToComplete(name) || slices.Contains(args, name)
 	})
 	if len(names) > maxCompletions {
@@ -39,27 +38,11 @@ func safeToComplete(name string) bool {
 	return text.Arg(name) == name && !strings.HasPrefix(name, "-") && !strings.HasPrefix(name, ":") && !strings.HasPrefix(name, "_activeHelp_")
 }
 
-func (a *app) storedTenants(ctx context.Context) []string {
+func (a *app) knownTenants(ctx context.Context) []string {
 	cfg, err := a.load(a.file()) // cobra parses flags twice while completing, so -f seems to be repeated
 	if err != nil {
 		return nil
 	}
-	cfg, err = control.WithLogTimings(ctx, cfg)
-	if err != nil {
-		return nil
-	}
-	c, err := control.Open(ctx, cfg)
-	if err != nil {
-		return nil
-	}
-	defer c.Close()
-	state, err := c.State(ctx)
-	if err != nil {
-		return nil
-	}
-	list, err := roster.Load(ctx, c)
-	if err != nil {
-		return nil
-	}
-	return list.Known(state)
+	names, _ := catalog.Known(ctx, cfg) // on any error there is nothing to offer
+	return names
 }

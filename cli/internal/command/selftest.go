@@ -8,6 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/btmigrate/btmigrate/cli/internal/terminal"
 	"github.com/btmigrate/btmigrate/config"
 	"github.com/btmigrate/btmigrate/internal/base/text"
 	"github.com/btmigrate/btmigrate/selftest"
@@ -137,22 +138,14 @@ func (a *app) agreeToSelftest(ctx context.Context, plan selftestPlan, yes bool) 
 		Gate: "confirm", Reason: "selftest creates tables in " + plan.Instance + ", and nobody has agreed to that",
 		Next: "run it again with --yes",
 	}
-	if !a.env.Interactive && !isTerminal(a.env.Stdin) {
+	if !a.canAsk() {
 		return refusal
 	}
-	fmt.Fprint(a.stderr, "Go on? [y/N] ")
-	// A read of stdin cannot be cancelled. If ctx ends first, the reader ends with the process.
-	answer := make(chan string, 1)
-	go func() { answer <- strings.ToLower(strings.TrimSpace(readLine(a.env.Stdin))) }()
-	select {
-	case <-ctx.Done():
-		return ctx.Err()
-	case word := <-answer:
-		if word != "y" && word != "yes" {
-			return refusal
-		}
-		return nil
+	answer, err := terminal.Ask(ctx, a.env.Stdin, a.stderr, "Go on? [y/N] ")
+	if word := strings.ToLower(answer); err == nil && word != "y" && word != "yes" {
+		return refusal
 	}
+	return err
 }
 
 func cleanCommand(opts selftest.Options, id string) string {
@@ -175,6 +168,6 @@ func (a *app) cleanSelftest(ctx context.Context, f selftestFlags) error {
 		Removed []string `json:"removed"`
 	}{append([]string{}, removed...)}
 	return a.conclude(err, result, func(w io.Writer) {
-		fmt.Fprintf(w, "Removed %s.\n", counted(len(removed), "table"))
+		fmt.Fprintf(w, "Removed %s.\n", text.Count(len(removed), "table"))
 	})
 }

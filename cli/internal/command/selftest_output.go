@@ -6,6 +6,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/btmigrate/btmigrate/cli/internal/output"
+	"github.com/btmigrate/btmigrate/internal/base/text"
 	"github.com/btmigrate/btmigrate/selftest"
 )
 
@@ -19,7 +21,7 @@ type selftestPlan struct {
 }
 
 func (p selftestPlan) render(w io.Writer) {
-	fmt.Fprintf(w, "selftest will create and then remove %s in %s:\n", counted(len(p.Tables), "table"), p.Instance)
+	fmt.Fprintf(w, "selftest will create and then remove %s in %s:\n", text.Count(len(p.Tables), "table"), p.Instance)
 	for _, id := range p.Tables {
 		fmt.Fprintln(w, " ", id)
 	}
@@ -80,7 +82,7 @@ func renderSelftestLine(w io.Writer, res selftest.Result) {
 	if res.Status == selftest.OK {
 		words = describeSelftestResult(res)
 	}
-	fmt.Fprintf(w, "%-7s  %-19s  %s\n", res.Status, res.Name, oneLine(words))
+	fmt.Fprintf(w, "%-7s  %-19s  %s\n", res.Status, res.Name, output.OneLine(words))
 }
 
 func describeSelftestResult(res selftest.Result) string {
@@ -89,7 +91,7 @@ func describeSelftestResult(res selftest.Result) string {
 		timings = append(timings, fmt.Sprintf("%s %s (p95 %s)", t.Name, milliseconds(t.Median), milliseconds(t.P95)))
 	}
 	if res.Requests > 0 {
-		notes = append(notes, counted(res.Requests, "request"))
+		notes = append(notes, text.Count(res.Requests, "request"))
 	}
 	if res.Detail != "" {
 		notes = append(notes, res.Detail)
@@ -110,8 +112,8 @@ func (r selftestResult) renderSummary(w io.Writer) {
 	for _, check := range r.Checks {
 		counts[check.Status]++
 	}
-	fmt.Fprintf(w, "\n%s in %.1f s: %d ok, %s, %d failed, %d skipped.\n", counted(len(r.Checks), "check"), r.Seconds,
-		counts[selftest.OK], counted(counts[selftest.Warning], "warning"),
+	fmt.Fprintf(w, "\n%s in %.1f s: %d ok, %s, %d failed, %d skipped.\n", text.Count(len(r.Checks), "check"), r.Seconds,
+		counts[selftest.OK], text.Count(counts[selftest.Warning], "warning"),
 		counts[selftest.Failed], counts[selftest.Skipped])
 	if len(r.Leftovers) == 0 {
 		fmt.Fprintln(w, "The scratch tables are removed.")

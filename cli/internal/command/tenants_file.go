@@ -3,8 +3,8 @@ package command
 import (
 	"github.com/spf13/cobra"
 
+	"github.com/btmigrate/btmigrate/catalog"
 	"github.com/btmigrate/btmigrate/internal/base/text"
-	"github.com/btmigrate/btmigrate/internal/job/keylist"
 )
 
 // tenantsFile is the flags --tenants-file and --tenants-column.
@@ -25,12 +25,12 @@ func (f *tenantsFile) read(a *app) ([]string, error) {
 	if f.path == "" {
 		return nil, nil
 	}
-	list, err := keylist.Tenants(f.path, a.env.Stdin, f.column)
+	names, heading, err := catalog.ReadFile(f.path, a.env.Stdin, f.column)
 	if err != nil {
 		return nil, usagef("--tenants-file: %w", err)
 	}
-	if list.Heading != "" {
-		a.notef("Read %s from the column headed %s.", counted(len(list.Names), "tenant"), text.Show(list.Heading))
+	if heading != "" {
+		a.notef("Read %s from the column headed %s.", text.Count(len(names), "tenant"), text.Show(heading))
 	}
-	return list.Names, nil
+	return names, nil
 }

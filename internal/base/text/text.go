@@ -11,6 +11,9 @@ import (
 	"strings"
 	"unicode"
 	"unicode/utf8"
+
+	"github.com/dustin/go-humanize"
+	"github.com/dustin/go-humanize/english"
 )
 
 // Bytes is a string of any bytes that survives JSON, by percent-encoding.
@@ -76,6 +79,11 @@ func Some(names []string) string {
 		s += " and " + strconv.Itoa(len(names)-most) + " more"
 	}
 	return s
+}
+
+// Count returns "1 tenant" or "1,200 tenants".
+func Count[N int | int64](n N, noun string) string {
+	return humanize.Comma(int64(n)) + " " + english.PluralWord(int(n), noun, "")
 }
 
 // Arg returns s as one argument of a command line for bash or zsh.
