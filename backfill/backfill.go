@@ -12,62 +12,31 @@ package backfill
 import (
 	"context"
 	"fmt"
-	"time"
 
 	"github.com/btmigrate/btmigrate/config"
-	"github.com/btmigrate/btmigrate/internal/base/text"
+	"github.com/btmigrate/btmigrate/internal/base/suggest"
 	"github.com/btmigrate/btmigrate/internal/control/log"
 	"github.com/btmigrate/btmigrate/internal/job"
-	"github.com/btmigrate/btmigrate/internal/job/keylist"
+	"github.com/btmigrate/btmigrate/jobs"
 	"github.com/btmigrate/btmigrate/row"
 	"github.com/btmigrate/btmigrate/tenants"
 )
 
 type (
-	// Options name the tenants, and optionally set Workers, BatchRows, BatchBytes, Rate, Keys,
-	// KeysArePrefixes, DryRun and OnProgress.
-	Options = job.Options
-	// Rate is a limit on the whole job, in Rows or Bytes a second.
-	Rate = job.Rate
-	// Counts are a job's figures, over all its processes and runs.
-	Counts = job.Counts
-	// Progress is Counts with a Fraction, rates and an ETA.
-	Progress = job.Progress
-	// FailedKey is a row's Key and Tenant, and the Reason why it failed.
-	FailedKey = job.Note
-	// KeyList is a fixed, numbered list of row keys.
-	KeyList = keylist.Source
-	// KeyReader is an open KeyList.
-	KeyReader = keylist.Reader
+	// Options is [jobs.Options].
+	Options = jobs.Options
+	// Rate is [jobs.Rate].
+	Rate = jobs.Rate
 )
 
-// ErrFailedKeys means that some rows could not be copied. Running the job again retries them.
-var ErrFailedKeys = job.ErrFailedKeys
-
-// Keys returns a key list that is held in memory.
-func Keys(keys ...string) KeyList { return job.Keys(keys...) }
-
-// Result is what came of a job. After an error it says how far the job had come.
-type Result struct {
-	Counts
-	// Complete lists the tenants that are now backfilled, or cleared. It is empty for a dry run.
-	Complete []string
-	// FailedKeys lists up to 1,000 of the rows that failed.
-	FailedKeys []FailedKey
-	// Under is the log entry that the job began under. It is zero if there was nothing to do.
-	Under int64
-	// AsOf is the time at which the job applies garbage-collection rules.
-	AsOf time.Time
-	// Elapsed is this call's time. Resumed means that it found the job already begun.
-	Elapsed time.Duration
-	Resumed bool
-}
+// Keys is [jobs.Keys].
+func Keys(keys ...string) jobs.KeyList { return jobs.Keys(keys...) }
 
 // Run copies the tenants' rows, and records in the log that they are backfilled. Tenants that
 // already are need nothing. One that is not at replicate gives a [*tenants.Refusal].
-func Run(ctx context.Context, cfg config.Config, opts Options) (Result, error) {
+func Run(ctx context.Context, cfg config.Config, opts jobs.Options) (jobs.Result, error) {
 	return run(ctx, cfg, job.Spec{
-		Kind: job.Backfill, Options: opts,
+		Kind: jobs.Backfill, Options: opts,
 		Check:     check,
 		Ranges:    func(j *job.Job) (source, target []row.Range) { return j.SourceRanges(), nil },
 		Validate:  validate,
@@ -76,29 +45,32 @@ func Run(ctx context.Context, cfg config.Config, opts Options) (Result, error) {
 	})
 }
 
-func run(ctx context.Context, cfg config.Config, spec job.Spec) (Result, error) {
-	s, err := job.Run(ctx, cfg, spec)
-	if left := job.Without(spec.Tenants, s.Achieved); err == nil && !spec.DryRun && len(left) > 0 {
-		err = job.Left(spec.Kind, left)
+func run(ctx context.Context, cfg config.Config, spec job.Spec) (jobs.Result, error) {
+	if spec.NoRepair || spec.Sample != 0 {
+		return jobs.Result{}, fmt.Errorf("%w: NoRepair and Sample are for a sweep, and not a %s", config.ErrInvalid, spec.Kind)
 	}
-	return Result{
-		Counts: s.Counts, Complete: s.Achieved, FailedKeys: s.FailedKeys,
-		Under: s.Under, AsOf: s.AsOf, Elapsed: s.Elapsed, Resumed: s.Resumed,
-	}, err
+	res, _, err := job.Run(ctx, cfg, spec)
+	if left := job.Without(spec.Tenants, res.Complete); err == nil && !spec.DryRun && len(left) > 0 {
+		err = job.Left(cfg, spec.Kind, left)
+	}
+	return res, err
 }
 
-func check(state *log.State, names []string) (needed bool, err error) {
-	if early := job.Where(state, names, func(s log.Standing) bool { return s.Rung < tenants.RungReplicate }); len(early) > 0 {
+func check(cfg config.Config, state *log.State, names []string) (needed bool, err error) {
+	early := job.Where(state, names, func(s log.Standing) bool { return s.Rung < tenants.RungReplicate })
+	if len(early) > 0 {
 		return false, &tenants.Refusal{
 			Gate: "stage", Tenants: early, Reason: "a backfill runs at replicate, and it is pending",
-			Next: text.Command("advance", early, "--to", string(tenants.Replicate)),
+			Next: suggest.Advance.For(cfg, early, "--to", string(tenants.Replicate)),
 		}
 	}
-	if late := job.Where(state, names, func(s log.Standing) bool { return s.Rung > tenants.RungReplicate }); len(late) > 0 {
+	late := job.Where(state, names, func(s log.Standing) bool { return s.Rung > tenants.RungReplicate })
+	if len(late) > 0 {
+		const reason = "a backfill runs at replicate, and it is at %s, where the sweep copies whatever is missing"
 		return false, &tenants.Refusal{
 			Gate: "stage", Tenants: late,
-			Reason: fmt.Sprintf("a backfill runs at replicate, and it is at %s, where the sweep copies whatever is missing", state.Of(late[0]).Stage()),
-			Next:   text.Command("verify", late),
+			Reason: fmt.Sprintf(reason, state.Of(late[0]).Stage()),
+			Next:   suggest.Verify.For(cfg, late),
 		}
 	}
 	return len(job.Where(state, names, func(s log.Standing) bool { return !s.Backfilled })) > 0, nil

@@ -28,6 +28,7 @@ import (
 	"github.com/btmigrate/btmigrate/internal/protocol/reader"
 	"github.com/btmigrate/btmigrate/internal/protocol/tables"
 	"github.com/btmigrate/btmigrate/internal/testing/testbed"
+	"github.com/btmigrate/btmigrate/jobs"
 	"github.com/btmigrate/btmigrate/layout"
 	"github.com/btmigrate/btmigrate/row"
 	"github.com/btmigrate/btmigrate/tenants"
@@ -68,9 +69,9 @@ func wantCopied(b *testbed.Bed, want []string) {
 }
 
 // start runs a backfill, and returns a function that waits for it.
-func start(ctx context.Context, cfg config.Config, opts backfill.Options) func() (backfill.Result, error) {
+func start(ctx context.Context, cfg config.Config, opts backfill.Options) func() (jobs.Result, error) {
 	var (
-		res  backfill.Result
+		res  jobs.Result
 		err  error
 		done = make(chan struct{})
 	)
@@ -78,7 +79,7 @@ func start(ctx context.Context, cfg config.Config, opts backfill.Options) func()
 		defer close(done)
 		res, err = backfill.Run(ctx, cfg, opts)
 	}()
-	return func() (backfill.Result, error) {
+	return func() (jobs.Result, error) {
 		<-done
 		return res, err
 	}
@@ -101,8 +102,8 @@ func TestCopiesOnlyItsTenants(t *testing.T) {
 				b.Force(tenants.RungReplicate, "a", "b", "c")
 				opts := of("c", "a", "a")
 				opts.BatchRows = 50
-				var last backfill.Progress
-				opts.OnProgress = func(p backfill.Progress) { last = p }
+				var last jobs.Progress
+				opts.OnProgress = func(p jobs.Progress) { last = p }
 				res, err := backfill.Run(b.Ctx, b.Config, opts)
 				b.Must(err)
 				wantCopied(b, want)
@@ -290,7 +291,7 @@ func TestFailedKeysShutOnlyTheirTenantsGate(t *testing.T) {
 			return nil
 		}})
 		res, err := backfill.Run(b.Ctx, b.Config, of("a", "b", "c"))
-		if !errors.Is(err, backfill.ErrFailedKeys) || !strings.Contains(err.Error(), large) || res.Failed != 2 ||
+		if !errors.Is(err, jobs.ErrFailedKeys) || !strings.Contains(err.Error(), large) || res.Failed != 2 ||
 			res.FailedKeys[0].Key != large || res.FailedKeys[1].Key != refused || !slices.Equal(res.Complete, []string{"b"}) {
 			t.Fatalf("got %+v, %v", res, err)
 		}

@@ -11,6 +11,7 @@ import (
 	pb "cloud.google.com/go/bigtable/apiv2/bigtablepb"
 
 	"github.com/btmigrate/btmigrate/config"
+	"github.com/btmigrate/btmigrate/internal/base/suggest"
 	"github.com/btmigrate/btmigrate/internal/base/text"
 	"github.com/btmigrate/btmigrate/internal/bigtable/bt"
 	"github.com/btmigrate/btmigrate/internal/control"
@@ -18,6 +19,7 @@ import (
 	"github.com/btmigrate/btmigrate/internal/control/roster"
 	"github.com/btmigrate/btmigrate/internal/job"
 	"github.com/btmigrate/btmigrate/internal/protocol/meta"
+	"github.com/btmigrate/btmigrate/jobs"
 	"github.com/btmigrate/btmigrate/layout"
 	"github.com/btmigrate/btmigrate/row"
 	"github.com/btmigrate/btmigrate/tenants"
@@ -27,13 +29,13 @@ import (
 // It never touches the source, and takes no key list. A tenant that is not pending gives a
 // [*tenants.Refusal], and so does a silent proxy that may still write its rows to the target. A name
 // that nothing knows is left out of the result, and gives a cutover.UnknownError.
-func Clear(ctx context.Context, cfg config.Config, opts Options) (Result, error) {
+func Clear(ctx context.Context, cfg config.Config, opts jobs.Options) (jobs.Result, error) {
 	if opts.Keys != nil {
-		return Result{}, fmt.Errorf("%w: a reset takes no key list", config.ErrInvalid)
+		return jobs.Result{}, fmt.Errorf("%w: a reset takes no key list", config.ErrInvalid)
 	}
 	var met sync.Map // the tenants that had rows in the target
 	res, err := run(ctx, cfg, job.Spec{
-		Kind: job.Clear, Options: opts,
+		Kind: jobs.Reset, Options: opts,
 		Check: checkPending,
 		Ranges: func(j *job.Job) (source, target []row.Range) {
 			target, _ = j.TargetRanges()
@@ -83,7 +85,8 @@ func awaitProxies(ctx context.Context, j *job.Job) error {
 	return &tenants.Refusal{
 		Gate: "members", Tenants: j.Names,
 		Reason: "rows could come back, as these proxies have not seen the rollback: " + text.Some(behind),
-		Next:   "migratectl members; for those that you know to be dead, " + text.Command("members evict", behind),
+		Next: suggest.Members.Line(j.Config) + "; for those that you know to be dead, " +
+			suggest.Evict.For(j.Config, behind),
 	}
 }
 
@@ -110,7 +113,7 @@ func checkKnown(ctx context.Context, cfg config.Config, names []string) error {
 	return &roster.UnknownError{Unknown: unknown}
 }
 
-func checkPending(state *log.State, names []string) (needed bool, err error) {
+func checkPending(cfg config.Config, state *log.State, names []string) (needed bool, err error) {
 	moved := job.Where(state, names, func(s log.Standing) bool { return s.Rung != tenants.RungPending })
 	if len(moved) == 0 {
 		return true, nil
@@ -121,21 +124,21 @@ func checkPending(state *log.State, names []string) (needed bool, err error) {
 		Reason: fmt.Sprintf("only a pending tenant can be cleared from the target, and it is at %s", s.Stage()),
 	}
 	if s.Rung <= tenants.RungSwitchRead {
-		refusal.Next = text.Command("rollback", moved, "--to", string(tenants.Pending))
+		refusal.Next = suggest.Rollback.For(cfg, moved, "--to", string(tenants.Pending))
 	}
 	return false, refusal
 }
 
 type clearer struct {
-	*job.Job
-	sieve *job.Sieve
-	batch *job.Batch
-	met   *sync.Map         // those of the job's names that had rows
-	byKey *tenants.Resolver // reads tenants from target keys, if the layout has a template that can
+	job    *job.Job
+	filter *job.TenantFilter
+	batch  *job.Batch
+	met    *sync.Map         // those of the job's names that had rows
+	byKey  *tenants.Resolver // reads tenants from target keys, if the layout has a template that can
 }
 
 func newClearer(j *job.Job, met *sync.Map) *clearer {
-	c := &clearer{Job: j, sieve: j.NewSieve(), batch: j.NewBatch(), met: met}
+	c := &clearer{job: j, filter: j.NewTenantFilter(), batch: j.NewBatch(), met: met}
 	if r, err := tenants.NewResolver(j.Config.Layout.Key); err == nil && r.Whole() == j.Mapper.Tenants.Whole() {
 		c.byKey = r
 	}
@@ -145,8 +148,8 @@ func newClearer(j *job.Job, met *sync.Map) *clearer {
 var deleteRow = []*pb.Mutation{bt.DeleteRow()}
 
 func (c *clearer) clear(ctx context.Context, p *job.Piece) error {
-	read := bt.Read{Ranges: p.Ranges, Filter: bt.KeysOnly, ReadOptions: c.Tables.Patient()}
-	if c.Mapper.Layout.Shared() { // a slot is named by its column
+	read := bt.Read{Ranges: p.Ranges, Filter: bt.KeysOnly, ReadOptions: c.job.Tables.Patient()}
+	if c.job.Mapper.Layout.Shared() { // a slot is named by its column
 		read.Filter = bt.Chain(bt.Latest, bt.StripValue)
 	}
 	c.batch.Discard()
@@ -160,15 +163,15 @@ func (c *clearer) clear(ctx context.Context, p *job.Piece) error {
 		if err != nil {
 			return err
 		}
-		return p.Pass(last, job.Counts{Rows: rows, Deleted: deleted})
+		return p.Pass(last, jobs.Counts{Rows: rows, Deleted: deleted})
 	}
-	err := c.Tables.Target.Each(ctx, read, func(r row.Row) error {
-		if tenant, ok := c.tenantOf(r); ok && c.sieve.Cares(tenant) {
+	err := c.job.Tables.Target.Each(ctx, read, func(r row.Row) error {
+		if tenant, ok := c.tenantOf(r); ok && c.filter.Cares(tenant) {
 			if err := c.batch.Add(r.Key, deleteRow); err != nil {
 				return err
 			}
 			c.batch.Label(r.Key, tenant)
-			if _, named := slices.BinarySearch(c.Names, tenant); named && tenant != lastTenant {
+			if _, named := slices.BinarySearch(c.job.Names, tenant); named && tenant != lastTenant {
 				c.met.Store(strings.Clone(tenant), true)
 			}
 			lastTenant = tenant
@@ -192,17 +195,17 @@ func (c *clearer) tenantOf(r row.Row) (string, bool) {
 	}
 	for _, cell := range r.Cells {
 		slot := layout.Slot{Row: r.Key}
-		if c.Mapper.Layout.Shared() {
+		if c.job.Mapper.Layout.Shared() {
 			slot.Column = string(cell.Qualifier)
 			if cell.Family == meta.Family {
 				continue
 			}
 		}
-		if key, err := c.Mapper.Layout.Source(slot); err == nil {
-			return c.Mapper.Tenants.Of(key)
+		if key, err := c.job.Mapper.Layout.Source(slot); err == nil {
+			return c.job.Mapper.Tenants.Of(key)
 		}
 	}
-	if c.byKey == nil || !c.Mapper.Layout.Shared() {
+	if c.byKey == nil || !c.job.Mapper.Layout.Shared() {
 		return "", false
 	}
 	return c.byKey.Of(r.Key)

@@ -8,14 +8,15 @@ import (
 	"github.com/btmigrate/btmigrate/internal/job"
 	"github.com/btmigrate/btmigrate/internal/protocol/mapper"
 	"github.com/btmigrate/btmigrate/internal/protocol/reader"
+	"github.com/btmigrate/btmigrate/jobs"
 	"github.com/btmigrate/btmigrate/row"
 )
 
 // load is a batch with the rows that it answers for, some of which need no write.
 type load struct {
-	*job.Batch
+	batch  *job.Batch
 	last   string
-	counts job.Counts
+	counts jobs.Counts
 	began  time.Time
 	// laterParts counts the entries that carry on a row which one entry cannot hold.
 	laterParts int64
@@ -24,8 +25,8 @@ type load struct {
 // copier is one worker. It fills one batch while the one before is being written, and so has one
 // write in flight at most, which keeps the rows of a target row in order.
 type copier struct {
-	*job.Job
-	sieve            *job.Sieve
+	job              *job.Job
+	filter           *job.TenantFilter
 	encoder          *mapper.Encoder
 	filling, sending *load
 	sent             chan error // nil unless sending is on its way
@@ -33,16 +34,16 @@ type copier struct {
 
 func newCopier(j *job.Job) *copier {
 	return &copier{
-		Job: j, sieve: j.NewSieve(),
+		job: j, filter: j.NewTenantFilter(),
 		// Early by the grace period, so that no cell is dropped that any clock would still keep.
 		encoder: j.Mapper.NewEncoder(j.AsOf.Add(-j.Config.Timing.Grace)),
-		filling: &load{Batch: j.NewBatch()}, sending: &load{Batch: j.NewBatch()},
+		filling: &load{batch: j.NewBatch()}, sending: &load{batch: j.NewBatch()},
 	}
 }
 
 func (c *copier) copy(ctx context.Context, p *job.Piece) error {
 	c.filling.reset()
-	err := reader.Each(c.ScanSource(ctx, p.Ranges, nil), func(e *reader.Entry) error {
+	err := reader.Each(c.job.ScanSource(ctx, p.Ranges, nil), func(e *reader.Entry) error {
 		size := e.Size()
 		if err := c.add(ctx, p, e, size); err != nil {
 			return err
@@ -55,7 +56,7 @@ func (c *copier) copy(ctx context.Context, p *job.Piece) error {
 			return err
 		}
 		// Among other tenants' rows a batch fills slowly, and must not hold the checkpoint back.
-		if n := c.filling.Len(); n == 0 || n >= p.MaxRows || time.Since(c.filling.began) >= c.Config.Timing.Poll {
+		if n := c.filling.batch.Len(); n == 0 || n >= p.MaxRows || time.Since(c.filling.began) >= c.job.Config.Timing.Poll {
 			return c.flush(ctx, p)
 		}
 		return nil
@@ -73,26 +74,26 @@ func (c *copier) copy(ctx context.Context, p *job.Piece) error {
 }
 
 func (l *load) reset() {
-	l.Discard()
+	l.batch.Discard()
 	l.last = ""
-	l.counts = job.Counts{}
+	l.counts = jobs.Counts{}
 	l.began = time.Now()
 	l.laterParts = 0
 }
 
 func (c *copier) add(ctx context.Context, p *job.Piece, e *reader.Entry, size int) error {
-	tenant, fits := c.Mapper.Tenants.Of(e.Key)
-	counts := job.Counts{Rows: 1, Bytes: int64(size)}
+	tenant, fits := c.job.Mapper.Tenants.Of(e.Key)
+	counts := jobs.Counts{Rows: 1, Bytes: int64(size)}
 	var err error
 	switch {
-	case fits && !c.sieve.Cares(tenant):
+	case fits && !c.filter.Cares(tenant):
 		return nil
-	case c.Mapper.Rules.Key(e.Key):
+	case c.job.Mapper.Rules.Key(e.Key):
 		counts.Excluded = 1
 		counts.ExcludedCells = int64(len(e.Cells))
 		counts.ExcludedBytes = int64(size)
 	case !fits:
-		counts = job.Counts{Unfit: 1}
+		counts = jobs.Counts{Unfit: 1}
 	case e.Err != nil:
 		err = p.Fail(ctx, e.Key, tenant, e.Err)
 	default:
@@ -102,9 +103,9 @@ func (c *copier) add(ctx context.Context, p *job.Piece, e *reader.Entry, size in
 	return err
 }
 
-func (c *copier) encode(ctx context.Context, p *job.Piece, r row.Row, tenant string, counts *job.Counts) error {
-	slot, err := c.Mapper.Layout.Locate(r.Key)
-	if err != nil && len(c.Mapper.Rules.Keep(nil, r)) > 0 {
+func (c *copier) encode(ctx context.Context, p *job.Piece, r row.Row, tenant string, counts *jobs.Counts) error {
+	slot, err := c.job.Mapper.Layout.Locate(r.Key)
+	if err != nil && len(c.job.Mapper.Rules.Keep(nil, r)) > 0 {
 		return p.Fail(ctx, r.Key, tenant, err)
 	}
 	c.encoder.Excluded = 0
@@ -125,15 +126,15 @@ func (c *copier) encode(ctx context.Context, p *job.Piece, r row.Row, tenant str
 		part := cells[:mapper.BlindPart(cells)]
 		cells = cells[len(part):]
 		// An aggregate cell takes two mutations.
-		if !c.filling.Fits(p, row.Row{Key: slot.Row, Cells: part}.Size(), 2*len(part)) {
+		if !c.filling.batch.Fits(p, row.Row{Key: slot.Row, Cells: part}.Size(), 2*len(part)) {
 			if err := c.flush(ctx, p); err != nil {
 				return err
 			}
 		}
-		if err := c.Mapper.AddBlind(c.filling.Batch.Batch, slot, part); err != nil {
+		if err := c.job.Mapper.AddBlind(c.filling.batch.Batch, slot, part); err != nil {
 			return p.Fail(ctx, r.Key, tenant, err)
 		}
-		c.filling.Label(r.Key, tenant)
+		c.filling.batch.Label(r.Key, tenant)
 		if !first {
 			c.filling.laterParts++
 		}
@@ -152,7 +153,7 @@ func (c *copier) flush(ctx context.Context, p *job.Piece) error {
 	l, sent := c.sending, make(chan error, 1)
 	c.sent = sent
 	go func() {
-		written, err := l.Write(ctx, p)
+		written, err := l.batch.Write(ctx, p)
 		l.counts.Copied = max(0, written-l.laterParts)
 		sent <- err
 	}()

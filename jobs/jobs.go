@@ -1,4 +1,8 @@
-// Package jobs has what backfills, sweeps, audits and resets share.
+// Package jobs has what backfills, sweeps, audits and resets share: their options, key lists,
+// progress and results.
+//
+// Packages backfill and verify run the jobs. Below this one, package brakes pauses and throttles
+// them, package plan estimates how long they will take, and package bigquery lists keys by a query.
 package jobs
 
 // Kind says what a job does.

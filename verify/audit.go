@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/btmigrate/btmigrate/config"
+	"github.com/btmigrate/btmigrate/internal/base/suggest"
 	"github.com/btmigrate/btmigrate/internal/base/text"
 	"github.com/btmigrate/btmigrate/internal/bigtable/bt"
 	"github.com/btmigrate/btmigrate/internal/bigtable/eval"
@@ -16,6 +17,7 @@ import (
 	"github.com/btmigrate/btmigrate/internal/job"
 	"github.com/btmigrate/btmigrate/internal/protocol/compare"
 	"github.com/btmigrate/btmigrate/internal/protocol/reader"
+	"github.com/btmigrate/btmigrate/jobs"
 	"github.com/btmigrate/btmigrate/row"
 	"github.com/btmigrate/btmigrate/tenants"
 )
@@ -30,12 +32,12 @@ const (
 type AuditResult struct {
 	// Counts.Unfit counts the unaccounted rows, Counts.Differences the changed ones, and
 	// Counts.Settled those whose intents were cleared.
-	Counts
+	jobs.Counts
 	// Unaccounted lists source rows that fit no tenant and are not excluded.
-	Unaccounted []Finding
+	Unaccounted []jobs.Finding
 	// Changed lists rows that were changed behind the proxy.
-	Changed    []Finding
-	FailedKeys []FailedKey
+	Changed    []jobs.Finding
+	FailedKeys []jobs.Finding
 	// Under is the log entry that the audit began under, and Began the time.
 	Under   int64
 	Began   time.Time
@@ -51,27 +53,27 @@ func (r AuditResult) Clean() bool { return r.Unfit == 0 && r.Differences() == 0 
 // repairs no difference, and findings are no error: see [AuditResult.Clean].
 //
 // It always covers the whole table, so of opts it ignores Tenants, NoRepair, Keys and Sample.
-func Audit(ctx context.Context, cfg config.Config, opts Options) (AuditResult, error) {
+func Audit(ctx context.Context, cfg config.Config, opts jobs.Options) (AuditResult, error) {
 	opts.Tenants = []string{tenants.Everyone}
 	opts.Keys = nil
 	opts.KeysArePrefixes = false
-	a, pr := &audit{report: newSweep(opts)}, &pairing{}
-	s, err := job.Run(ctx, cfg, job.Spec{
-		Kind: job.Audit, Options: opts.job(),
+	a, pr := &audit{report: &sweep{opts: opts}}, &pairing{}
+	s, notes, err := job.Run(ctx, cfg, job.Spec{
+		Kind: jobs.Audit, Options: opts,
 		Check: checkStopped, Ranges: pr.ranges, LastKey: pr.lastKey, NewWorker: pr.worker(a),
 		Prepare: func(ctx context.Context, j *job.Job) error {
 			return cmp.Or(j.AwaitMoves(ctx), awaitReplication(ctx, j))
 		},
 	})
 	return AuditResult{
-		Counts: s.Counts, Unaccounted: s.Notes[unaccountedTopic], Changed: s.Notes[changedTopic], FailedKeys: s.FailedKeys,
+		Counts: s.Counts, Unaccounted: notes[unaccountedTopic], Changed: notes[changedTopic], FailedKeys: s.FailedKeys,
 		Under: s.Under, Began: s.AsOf, Elapsed: s.Elapsed, Resumed: s.Resumed,
 	}, err
 }
 
-func checkStopped(state *log.State, _ []string) (needed bool, err error) {
+func checkStopped(cfg config.Config, state *log.State, _ []string) (needed bool, err error) {
 	if state.Finished() {
-		return checkVerifying(state, nil)
+		return checkVerifying(cfg, state, nil)
 	}
 	early := job.Where(state, append(state.Named(), tenants.Everyone), func(s log.Standing) bool {
 		return s.Rung < tenants.RungStopWrite && !s.Skipped
@@ -82,11 +84,11 @@ func checkStopped(state *log.State, _ []string) (needed bool, err error) {
 	return false, &tenants.Refusal{
 		Gate: "stage", Tenants: early,
 		Reason: fmt.Sprintf("every tenant must be at stop-write or skipped, and it is at %s", state.Of(early[0]).Stage()),
-		Next:   text.Command("advance", early, "--to", string(tenants.StopWrite)),
+		Next:   suggest.Advance.For(cfg, early, "--to", string(tenants.StopWrite)),
 	}
 }
 
-// audit is the judge of an audit.
+// audit decides what an audit does with each doubtful row. The workers of a process share it.
 type audit struct {
 	report              *sweep       // for its callback
 	strays, differences atomic.Int64 // that this process has listed
@@ -96,11 +98,11 @@ func (a *audit) stray(ctx context.Context, w *walker, key string) error {
 	if a.strays.Add(1) > job.MaxListed {
 		return nil
 	}
-	return w.Notes(unaccountedTopic).Put(ctx, job.Note{Key: key, Reason: "its key fits no tenant"})
+	return w.job.Notes(unaccountedTopic).Put(ctx, jobs.Finding{Key: key, Reason: "its key fits no tenant"})
 }
 
 func (a *audit) fail(ctx context.Context, w *walker, key string, cause error) error {
-	tenant, _ := w.Mapper.Tenants.Of(key)
+	tenant, _ := w.job.Mapper.Tenants.Of(key)
 	return w.piece.Fail(ctx, key, tenant, cause)
 }
 
@@ -119,10 +121,10 @@ type excuses struct {
 }
 
 func readExcuses(ctx context.Context, w *walker) (e excuses, err error) {
-	if e.lapse, err = w.Tables.Control.LastLapse(ctx); err != nil {
+	if e.lapse, err = w.job.Tables.Control.LastLapse(ctx); err != nil {
 		return e, err
 	}
-	e.leads, err = w.Marks.Leads(ctx)
+	e.leads, err = w.job.Marks.Leads(ctx)
 	return e, err
 }
 
@@ -130,12 +132,12 @@ func readExcuses(ctx context.Context, w *walker) (e excuses, err error) {
 // stamped after the last write through a proxy can have reached the source. Cells that are still in the
 // future say nothing about when they were written, and cells that have expired are no loss.
 func writtenLate(w *walker, source row.Row, target *reader.Entry, e excuses) bool {
-	tenant, _ := w.Mapper.Tenants.Of(source.Key)
-	timing := w.Config.Timing
-	moved := w.Member.Lease.View().Of(tenant).MovedAt
+	tenant, _ := w.job.Mapper.Tenants.Of(source.Key)
+	timing := w.job.Config.Timing
+	moved := w.job.Member.Lease.View().Of(tenant).MovedAt
 	from := moved.Add(min(max(0, e.lapse.Sub(moved)), timing.MaxStale) + timing.Lease + 2*timing.Settle()).UnixMicro()
-	now := w.Config.Now().Add(timing.Grace)
-	live := eval.Collect(nil, w.Mapper.Rules.Keep(nil, source), w.Mapper.Shape().Kept, now)
+	now := w.job.Config.Now().Add(timing.Grace)
+	live := eval.Collect(nil, w.job.Mapper.Rules.Keep(nil, source), w.job.Mapper.Shape().Kept, now)
 	return slices.ContainsFunc(live, func(c row.Cell) bool {
 		if c.Timestamp <= from+e.leads[c.Family].Microseconds() || c.Timestamp > now.UnixMicro() {
 			return false
@@ -150,7 +152,7 @@ func (a *audit) resolve(ctx context.Context, w *walker, keys []string) error {
 	if err != nil {
 		return err
 	}
-	verdicts, err := w.Comparer.Compare(ctx, keys)
+	verdicts, err := w.job.Comparer.Compare(ctx, keys)
 	if err != nil {
 		return blameRow(err)
 	}
@@ -160,15 +162,15 @@ func (a *audit) resolve(ctx context.Context, w *walker, keys []string) error {
 			return err
 		}
 	}
-	sources, err := w.Tables.ReadSource(ctx, keys, bt.Read{ReadOptions: w.Tables.Patient()})
+	sources, err := w.job.Tables.ReadSource(ctx, keys, bt.Read{ReadOptions: w.job.Tables.Patient()})
 	if err != nil {
 		return blameRow(err)
 	}
 	excused, excusesErr := readExcuses(ctx, w)
 	// Once another finish has got through, rows lose their seals and leave their sources behind.
-	state, err := w.Tables.Control.State(ctx)
+	state, err := w.job.Tables.Control.State(ctx)
 	if err == nil {
-		_, err = checkStopped(state, nil)
+		_, err = checkStopped(w.job.Config, state, nil)
 	}
 	if err := cmp.Or(err, excusesErr); err != nil {
 		return err
@@ -179,11 +181,13 @@ func (a *audit) resolve(ctx context.Context, w *walker, keys []string) error {
 			v = compare.Different
 			reason = "the source was written after stop-write"
 		}
-		switch count(&w.counts, v); {
+		count(&w.counts, v)
+		switch {
 		case v.Mismatch():
 			err = a.changed(ctx, w, keys[i], kinds[v], reason)
-		case v == compare.InFlight && !w.DryRun():
-			err = a.fail(ctx, w, keys[i], fmt.Errorf("it differs, and a write to it is still on record: %s", text.Command("verify", []string{"TENANT"})))
+		case v == compare.InFlight && !w.job.DryRun():
+			next := suggest.Verify.For(w.job.Config, []string{"TENANT"})
+			err = a.fail(ctx, w, keys[i], fmt.Errorf("it differs, and a write to it is still on record: %s", next))
 		}
 		if err != nil {
 			return err
@@ -192,27 +196,27 @@ func (a *audit) resolve(ctx context.Context, w *walker, keys []string) error {
 	return nil
 }
 
-func (a *audit) changed(ctx context.Context, w *walker, key string, kind Kind, reason string) error {
-	tenant, _ := w.Mapper.Tenants.Of(key)
-	a.report.tell([]Difference{{Key: key, Tenant: tenant, Kind: kind}})
+func (a *audit) changed(ctx context.Context, w *walker, key string, kind jobs.DifferenceKind, reason string) error {
+	tenant, _ := w.job.Mapper.Tenants.Of(key)
+	a.report.tell([]jobs.Difference{{Key: key, Tenant: tenant, Kind: kind}})
 	n := a.differences.Add(1)
 	if n == 1 {
-		w.Log.Log(ctx, job.LevelPage, "a row was changed behind the proxy", "tenant", text.Show(tenant), "key", text.Show(key), "how", reason)
+		w.job.Log.Log(ctx, job.LevelPage, "a row was changed behind the proxy", "tenant", text.Show(tenant), "key", text.Show(key), "how", reason)
 	}
 	if n > job.MaxListed {
 		return nil
 	}
-	return w.Notes(changedTopic).Put(ctx, job.Note{Key: key, Tenant: tenant, Reason: reason})
+	return w.job.Notes(changedTopic).Put(ctx, jobs.Finding{Key: key, Tenant: tenant, Reason: reason})
 }
 
 // settle waits for the intents of rows to clear or expire, syncs those that expire, and returns the
 // rows as the target then has them.
 func (a *audit) settle(ctx context.Context, w *walker, keys []string) ([]reader.Entry, error) {
-	timing := w.Config.Timing
+	timing := w.job.Config.Timing
 	for limit := time.Now().Add(timing.Lease + 3*timing.Settle()); ; {
-		targets, err := w.Reader.Lookup(ctx, keys, reader.Query{Read: bt.Read{ReadOptions: w.Tables.Patient()}})
+		targets, err := w.job.Reader.Lookup(ctx, keys, reader.Query{Read: bt.Read{ReadOptions: w.job.Tables.Patient()}})
 		dirty := slices.IndexFunc(targets, func(e reader.Entry) bool { return e.Dirty })
-		if err != nil || dirty < 0 || w.DryRun() {
+		if err != nil || dirty < 0 || w.job.DryRun() {
 			return targets, blameRow(err)
 		}
 		if time.Now().After(limit) {

@@ -25,8 +25,8 @@ func (w *walker) lookUp(ctx context.Context) error {
 		}
 		return w.pass(ctx, last)
 	}
-	err := reader.Each(w.ScanSource(ctx, w.piece.Ranges, sampleFilter(w.pairing.sample)), func(e *reader.Entry) error {
-		if tenant, fits := w.Mapper.Tenants.Of(e.Key); !fits || w.sieve.Cares(tenant) {
+	err := reader.Each(w.job.ScanSource(ctx, w.piece.Ranges, sampleFilter(w.pairing.sample)), func(e *reader.Entry) error {
+		if tenant, fits := w.job.Mapper.Tenants.Of(e.Key); !fits || w.filter.Cares(tenant) {
 			held = append(held, reader.Entry{Row: e.Clone(), Err: e.Err})
 		}
 		last = e.Key
@@ -42,9 +42,9 @@ func (w *walker) lookUp(ctx context.Context) error {
 }
 
 func (w *walker) visitAll(ctx context.Context, sources []reader.Entry) error {
-	targets, err := w.Reader.Lookup(ctx, keysOf(sources), reader.Query{Read: bt.Read{ReadOptions: w.Tables.Patient()}})
+	targets, err := w.job.Reader.Lookup(ctx, keysOf(sources), reader.Query{Read: bt.Read{ReadOptions: w.job.Tables.Patient()}})
 	if err != nil && !job.RowFault(err) {
-		return fmt.Errorf("read %s: %w", w.Tables.Target.Name, err)
+		return fmt.Errorf("read %s: %w", w.job.Tables.Target.Name, err)
 	}
 	for i := range sources {
 		target := &reader.Entry{Err: err} // after an error, each row gets a second look
@@ -78,9 +78,9 @@ func (w *walker) extras(ctx context.Context) error {
 		}
 		return w.pass(ctx, last)
 	}
-	err := reader.Each(w.Reader.Scan(ctx, w.piece.Ranges, w.Tables.Patient()), func(e *reader.Entry) error {
+	err := reader.Each(w.job.Reader.Scan(ctx, w.piece.Ranges, w.job.Tables.Patient()), func(e *reader.Entry) error {
 		// The checkpoint is a target key, so it moves only between target rows.
-		if slot, err := w.Mapper.Layout.Locate(e.Key); err == nil && slot.Row != last && row.Covers(w.piece.Ranges, slot.Row) {
+		if slot, err := w.job.Mapper.Layout.Locate(e.Key); err == nil && slot.Row != last && row.Covers(w.piece.Ranges, slot.Row) {
 			if due {
 				if err := flush(); err != nil {
 					return err
@@ -88,7 +88,7 @@ func (w *walker) extras(ctx context.Context) error {
 			}
 			last = slot.Row
 		}
-		if tenant, fits := w.Mapper.Tenants.Of(e.Key); fits && w.sieve.Cares(tenant) {
+		if tenant, fits := w.job.Mapper.Tenants.Of(e.Key); fits && w.filter.Cares(tenant) {
 			held = append(held, *e)
 			held[len(held)-1].Row = e.Clone()
 		}
@@ -102,13 +102,13 @@ func (w *walker) extras(ctx context.Context) error {
 }
 
 func (w *walker) checkExtras(ctx context.Context, targets []reader.Entry) error {
-	read := bt.Read{Filter: bt.KeysOnly, ReadOptions: w.Tables.Patient()}
+	read := bt.Read{Filter: bt.KeysOnly, ReadOptions: w.job.Tables.Patient()}
 	if w.pairing.proves {
 		read.Filter = nil
 	}
-	sources, err := w.Tables.ReadSource(ctx, keysOf(targets), read)
+	sources, err := w.job.Tables.ReadSource(ctx, keysOf(targets), read)
 	if err != nil && !job.RowFault(err) {
-		return fmt.Errorf("read %s: %w", w.Tables.Source.Name, err)
+		return fmt.Errorf("read %s: %w", w.job.Tables.Source.Name, err)
 	}
 	for i, source := range sources {
 		switch target, absent := &targets[i], len(source.Cells) == 0; {
@@ -119,8 +119,8 @@ func (w *walker) checkExtras(ctx context.Context, targets []reader.Entry) error 
 		case err != nil, absent && target.Dirty:
 			w.suspects = append(w.suspects, source.Key)
 		case absent || w.pairing.proves:
-			verdict := w.Comparer.Diff(source, target)
-			if verdict.Mismatch() || (verdict == compare.Surplus && w.judge.suspect(w, source, target, verdict)) {
+			verdict := w.job.Comparer.Diff(source, target)
+			if verdict.Mismatch() || (verdict == compare.Surplus && w.policy.suspect(w, source, target, verdict)) {
 				w.suspects = append(w.suspects, source.Key)
 			}
 		}

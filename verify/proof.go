@@ -9,6 +9,7 @@ import (
 	"github.com/btmigrate/btmigrate/internal/control/evidence"
 	"github.com/btmigrate/btmigrate/internal/control/log"
 	"github.com/btmigrate/btmigrate/internal/job"
+	"github.com/btmigrate/btmigrate/jobs"
 	"github.com/btmigrate/btmigrate/tenants"
 )
 
@@ -89,7 +90,7 @@ func (d dispute) known(state *log.State, s log.Standing, under int64) bool {
 func (d dispute) log(ctx context.Context, j *job.Job, names []string) (*log.State, error) {
 	return j.Tables.Control.Update(ctx, func(state *log.State) (*log.Entry, error) {
 		if state.Finished() { // the difference means nothing, as rows no longer have seals
-			_, err := checkVerifying(state, names)
+			_, err := checkVerifying(j.Config, state, names)
 			return nil, err
 		}
 		entry := &log.Entry{Kind: log.KindDiffers, Under: j.Under}
@@ -162,7 +163,7 @@ func drain(ctx context.Context, j *job.Job, state *log.State, clean []string) er
 			if !fits {
 				tenant, fits = j.Mapper.Tenants.OfPrefix(key)
 			}
-			return fits && j.Cares(state, tenant) && len(job.Without(j.Subjects(state, tenant), clean)) == 0
+			return fits && j.Cares(state, tenant) && len(job.Without(j.NamesFor(state, tenant), clean)) == 0
 		}, 0)
 	})
 	return err
@@ -172,21 +173,21 @@ func drain(ctx context.Context, j *job.Job, state *log.State, clean []string) er
 // that this settles. A mismatch seen while a tenant stood proven, and which no repair explains, stays
 // on record.
 func restarting(ctx context.Context, j *job.Job, state *log.State, clean []string) (restart, notes []string, err error) {
-	err = j.Lasting(repairedTopic).Each(ctx, func(n job.Note) {
-		if subjects := j.Subjects(state, n.Key); len(subjects) > 0 && len(job.Without(subjects, clean)) == 0 {
-			restart = append(restart, subjects...)
+	err = j.Lasting(repairedTopic).Each(ctx, func(n jobs.Finding) {
+		if names := j.NamesFor(state, n.Key); len(names) > 0 && len(job.Without(names, clean)) == 0 {
+			restart = append(restart, names...)
 			notes = append(notes, n.Key)
 		}
 	})
 	if err != nil {
 		return nil, nil, err
 	}
-	book, err := evidence.Load(ctx, j.Tables.Control, state, clean)
+	shadowReads, err := evidence.Load(ctx, j.Tables.Control, state, clean)
 	if err != nil {
 		return nil, nil, err
 	}
 	for _, name := range clean {
-		seen := book.Of(name)
+		seen := shadowReads.Of(name)
 		// Mismatches are explained by a tenant that was not proven, or an order of families that was not known.
 		explained := !state.Of(name).Swept || state.OrderSeq > state.Of(name).ShadowSeq
 		if mismatched := seen.Mismatched() > 0; (mismatched && explained) || (!mismatched && seen.Errors > 0) {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"sync"
 
 	"github.com/btmigrate/btmigrate/internal/base/interval"
@@ -13,6 +14,7 @@ import (
 	"github.com/btmigrate/btmigrate/internal/job"
 	"github.com/btmigrate/btmigrate/internal/protocol/compare"
 	"github.com/btmigrate/btmigrate/internal/protocol/reader"
+	"github.com/btmigrate/btmigrate/jobs"
 	"github.com/btmigrate/btmigrate/row"
 	"github.com/btmigrate/btmigrate/tenants"
 )
@@ -27,25 +29,41 @@ const (
 // maxLooks is how often a row in flight is compared, where a repair would hide a difference.
 const maxLooks = 3
 
-// sweep is the judge of a sweep, shared by the workers of a process.
+// sweep decides what a sweep does with each doubtful row. The workers of a process share it.
 type sweep struct {
-	Options
-	done sync.Map // of step
+	opts jobs.Options
+	done sync.Map // of onceKey
 	mu   sync.Mutex
 }
 
-// step is something that a sweep does once for a tenant.
-type step struct {
+// onceKey names something that a sweep does once for a tenant.
+type onceKey struct {
 	under         int64
 	topic, tenant string
 }
 
-func newSweep(opts Options) *sweep { return &sweep{Options: opts} }
+func (s *sweep) quick() bool   { return s.opts.Keys != nil || s.opts.Sample > 0 }
+func (s *sweep) repairs() bool { return !s.opts.NoRepair && !s.opts.DryRun }
+func (s *sweep) proves() bool  { return s.repairs() && !s.quick() }
+
+func (s *sweep) mode() string {
+	var words []string
+	if s.opts.Keys != nil {
+		words = append(words, "key list")
+	}
+	if s.opts.Sample > 0 {
+		words = append(words, fmt.Sprint("sample ", s.opts.Sample))
+	}
+	if s.opts.NoRepair {
+		words = append(words, "no-repair")
+	}
+	return strings.Join(words, ", ")
+}
 
 func (s *sweep) spec() job.Spec {
-	pr := &pairing{sample: s.Sample, proves: s.proves()}
+	pr := &pairing{sample: s.opts.Sample, proves: s.proves()}
 	return job.Spec{
-		Kind: job.Sweep, Mode: s.mode(), Options: s.job(),
+		Kind: jobs.Sweep, Mode: s.mode(), Options: s.opts,
 		Check: checkVerifying, Ranges: pr.ranges, LastKey: pr.lastKey,
 		Prepare: s.prepare, NewWorker: pr.worker(s), Conclude: s.conclude,
 	}
@@ -53,7 +71,7 @@ func (s *sweep) spec() job.Spec {
 
 // once runs do unless it has succeeded before. Two workers may both run it.
 func (s *sweep) once(j *job.Job, topic, tenant string, do func() error) error {
-	key := step{j.Under, topic, tenant}
+	key := onceKey{j.Under, topic, tenant}
 	if _, done := s.done.Load(key); done {
 		return nil
 	}
@@ -65,12 +83,12 @@ func (s *sweep) once(j *job.Job, topic, tenant string, do func() error) error {
 }
 
 func (s *sweep) stray(ctx context.Context, w *walker, key string) error {
-	tenant, ok := w.Mapper.Tenants.OfPrefix(key)
-	if !ok || !s.repairs() || !w.sieve.Cares(tenant) {
+	tenant, ok := w.job.Mapper.Tenants.OfPrefix(key)
+	if !ok || !s.repairs() || !w.filter.Cares(tenant) {
 		return nil
 	}
-	return s.once(w.Job, strayTopic, tenant, func() error {
-		return bt.Do(ctx, w.Config.Timing.WriteTimeout, func(ctx context.Context) error { return w.Marks.MarkStray(ctx, key) })
+	return s.once(w.job, strayTopic, tenant, func() error {
+		return bt.Do(ctx, w.job.Config.Timing.WriteTimeout, func(ctx context.Context) error { return w.job.Marks.MarkStray(ctx, key) })
 	})
 }
 
@@ -81,8 +99,8 @@ func (s *sweep) suspect(w *walker, source row.Row, target *reader.Entry, verdict
 		return false
 	}
 	if verdict == compare.Surplus {
-		tenant, _ := w.Mapper.Tenants.Of(source.Key)
-		return target.Expired || !w.Member.Lease.View().Of(tenant).Swept
+		tenant, _ := w.job.Mapper.Tenants.Of(source.Key)
+		return target.Expired || !w.job.Member.Lease.View().Of(tenant).Swept
 	}
 	return target.Expired
 }
@@ -92,24 +110,26 @@ func (s *sweep) see(ctx context.Context, w *walker, source row.Row) error {
 	if !s.repairs() || !slices.ContainsFunc(source.Cells, func(c row.Cell) bool { return c.Timestamp > w.future }) {
 		return nil
 	}
-	w.future = w.Config.Now().Add(w.Config.Timing.Grace).UnixMicro()
-	if w.Marks.NoteLeads(ctx, source.Cells) == nil {
+	w.future = w.job.Config.Now().Add(w.job.Config.Timing.Grace).UnixMicro()
+	if w.job.Marks.NoteLeads(ctx, source.Cells) == nil {
 		return nil
 	}
-	return bt.Do(ctx, w.Config.Timing.WriteTimeout, func(ctx context.Context) error { return w.Marks.NoteLeads(ctx, source.Cells) })
+	return bt.Do(ctx, w.job.Config.Timing.WriteTimeout, func(ctx context.Context) error { return w.job.Marks.NoteLeads(ctx, source.Cells) })
 }
 
 func (s *sweep) fail(ctx context.Context, w *walker, key string, cause error) error {
-	tenant, _ := w.Mapper.Tenants.Of(key)
-	if _, err := failing.log(ctx, w.Job, []string{tenant}); err != nil {
+	tenant, _ := w.job.Mapper.Tenants.Of(key)
+	if _, err := failing.log(ctx, w.job, []string{tenant}); err != nil {
 		return err
 	}
 	return w.piece.Fail(ctx, key, tenant, cause)
 }
 
-var kinds = map[compare.Verdict]Kind{compare.Missing: Missing, compare.Extra: Extra, compare.Different: Different}
+var kinds = map[compare.Verdict]jobs.DifferenceKind{
+	compare.Missing: jobs.Missing, compare.Extra: jobs.Extra, compare.Different: jobs.Different,
+}
 
-func count(c *job.Counts, v compare.Verdict) {
+func count(c *jobs.Counts, v compare.Verdict) {
 	switch v {
 	case compare.Equal, compare.Surplus:
 		c.Matching++
@@ -132,23 +152,24 @@ func (s *sweep) resolve(ctx context.Context, w *walker, keys []string) error {
 		return err
 	}
 	var (
-		found  []Difference
+		found  []jobs.Difference
 		others []string // to be synced although they are no difference
 	)
 	for i, key := range keys {
-		tenant, _ := w.Mapper.Tenants.Of(key)
-		if !w.sieve.Cares(tenant) {
+		tenant, _ := w.job.Mapper.Tenants.Of(key)
+		if !w.filter.Cares(tenant) {
 			continue
 		}
-		if _, err := w.Mapper.Layout.Locate(key); err != nil && verdicts[i].Mismatch() {
+		if _, err := w.job.Mapper.Layout.Locate(key); err != nil && verdicts[i].Mismatch() {
 			if err := s.fail(ctx, w, key, err); err != nil {
 				return err
 			}
 			continue
 		}
-		switch count(&w.counts, verdicts[i]); {
+		count(&w.counts, verdicts[i])
+		switch {
 		case verdicts[i].Mismatch():
-			found = append(found, Difference{Key: key, Tenant: tenant, Kind: kinds[verdicts[i]]})
+			found = append(found, jobs.Difference{Key: key, Tenant: tenant, Kind: kinds[verdicts[i]]})
 		case verdicts[i] != compare.AtHome && s.repairs():
 			others = append(others, key)
 		}
@@ -165,13 +186,13 @@ func (s *sweep) resolve(ctx context.Context, w *walker, keys []string) error {
 
 // compare looks again at rows in flight, unless they are simply going to be repaired.
 func (s *sweep) compare(ctx context.Context, w *walker, keys []string) ([]compare.Verdict, error) {
-	verdicts, err := w.Comparer.Compare(ctx, keys)
+	verdicts, err := w.job.Comparer.Compare(ctx, keys)
 	for look := 1; look < maxLooks && err == nil; look++ {
 		var again []string
 		var at []int
 		for i, key := range keys {
-			tenant, _ := w.Mapper.Tenants.Of(key)
-			if verdicts[i] == compare.InFlight && (!s.repairs() || w.Member.Lease.View().Rung(tenant) >= tenants.RungSwitchRead) {
+			tenant, _ := w.job.Mapper.Tenants.Of(key)
+			if verdicts[i] == compare.InFlight && (!s.repairs() || w.job.Member.Lease.View().Rung(tenant) >= tenants.RungSwitchRead) {
 				again = append(again, key)
 				at = append(at, i)
 			}
@@ -179,11 +200,11 @@ func (s *sweep) compare(ctx context.Context, w *walker, keys []string) ([]compar
 		if len(again) == 0 {
 			break
 		}
-		if err := bt.Sleep(ctx, interval.DrainCheck(w.Config.Timing)); err != nil {
+		if err := bt.Sleep(ctx, interval.DrainCheck(w.job.Config.Timing)); err != nil {
 			return nil, err
 		}
 		var later []compare.Verdict
-		later, err = w.Comparer.Compare(ctx, again)
+		later, err = w.job.Comparer.Compare(ctx, again)
 		for i, v := range later {
 			verdicts[at[i]] = v
 		}
@@ -192,11 +213,11 @@ func (s *sweep) compare(ctx context.Context, w *walker, keys []string) ([]compar
 }
 
 // record makes durable what follows from differences, before a repair removes the evidence.
-func (s *sweep) record(ctx context.Context, w *walker, found []Difference) error {
-	if len(found) == 0 || w.DryRun() {
+func (s *sweep) record(ctx context.Context, w *walker, found []jobs.Difference) error {
+	if len(found) == 0 || w.job.DryRun() {
 		return nil
 	}
-	found = slices.CompactFunc(slices.Clone(found), func(a, b Difference) bool { return a.Tenant == b.Tenant })
+	found = slices.CompactFunc(slices.Clone(found), func(a, b jobs.Difference) bool { return a.Tenant == b.Tenant })
 	names := make([]string, len(found))
 	for i, d := range found {
 		names[i] = d.Tenant
@@ -205,11 +226,11 @@ func (s *sweep) record(ctx context.Context, w *walker, found []Difference) error
 	if s.repairs() {
 		finding = repairing
 	}
-	state, err := finding.log(ctx, w.Job, names)
+	state, err := finding.log(ctx, w.job, names)
 	for _, d := range found {
 		if err == nil && s.repairs() {
-			name := logName(w.Job, state, d.Tenant)
-			err = s.once(w.Job, repairedTopic, name, func() error { return w.Lasting(repairedTopic).Put(ctx, job.Note{Key: name}) })
+			name := logName(w.job, state, d.Tenant)
+			err = s.once(w.job, repairedTopic, name, func() error { return w.job.Lasting(repairedTopic).Put(ctx, jobs.Finding{Key: name}) })
 		}
 		if err == nil && state.Rung(d.Tenant) >= tenants.RungSwitchRead && !state.Of(d.Tenant).SchemaChanged {
 			err = s.bypassed(ctx, w, d)
@@ -219,18 +240,18 @@ func (s *sweep) record(ctx context.Context, w *walker, found []Difference) error
 }
 
 // bypassed deals with a difference in a tenant that had been proven and is read from the target.
-func (s *sweep) bypassed(ctx context.Context, w *walker, d Difference) error {
-	return s.once(w.Job, bypassedTopic, d.Tenant, func() error {
-		w.Log.Log(ctx, job.LevelPage, "a row differs after the switch: something writes to it without the proxy, or an assumption does not hold",
+func (s *sweep) bypassed(ctx context.Context, w *walker, d jobs.Difference) error {
+	return s.once(w.job, bypassedTopic, d.Tenant, func() error {
+		w.job.Log.Log(ctx, job.LevelPage, "a row differs after the switch: something writes to it without the proxy, or an assumption does not hold",
 			"tenant", text.Show(d.Tenant), "key", text.Show(d.Key), "kind", d.Kind)
-		return w.Notes(bypassedTopic).Put(ctx, job.Note{Key: d.Key, Tenant: d.Tenant, Reason: string(d.Kind)})
+		return w.job.Notes(bypassedTopic).Put(ctx, jobs.Finding{Key: d.Key, Tenant: d.Tenant, Reason: string(d.Kind)})
 	})
 }
 
 var errLossy = errors.New("it still differs after a repair, so the layout does not keep all of it")
 
 // repair syncs the rows of found and others, and rechecks those of found.
-func (s *sweep) repair(ctx context.Context, w *walker, found []Difference, others []string) error {
+func (s *sweep) repair(ctx context.Context, w *walker, found []jobs.Difference, others []string) error {
 	keys := make([]string, len(found), len(found)+len(others))
 	for i, d := range found {
 		keys[i] = d.Key
@@ -241,7 +262,7 @@ func (s *sweep) repair(ctx context.Context, w *walker, found []Difference, other
 		return err
 	}
 	if len(found) > 0 {
-		verdicts, err := w.Comparer.Compare(ctx, keys[:len(found)])
+		verdicts, err := w.job.Comparer.Compare(ctx, keys[:len(found)])
 		if err != nil {
 			return blameRow(err)
 		}
@@ -267,25 +288,25 @@ func (s *sweep) repair(ctx context.Context, w *walker, found []Difference, other
 
 // syncRows repairs rows. It returns the errors that are a row's own, or one that stops the job.
 func syncRows(ctx context.Context, w *walker, keys []string) ([]error, error) {
-	if _, err := w.Leased(ctx); err != nil {
+	if _, err := w.job.Leased(ctx); err != nil {
 		return nil, err
 	}
-	errs := w.Member.Syncer.Repair(ctx, keys)
+	errs := w.job.Member.Syncer.Repair(ctx, keys)
 	for i, err := range errs {
-		if view := w.Member.Lease.View(); err != nil && (!job.RowFault(err) || view.CloseSeq != 0 || view.Finished() || view.Outdated) {
+		if view := w.job.Member.Lease.View(); err != nil && (!job.RowFault(err) || view.CloseSeq != 0 || view.Finished() || view.Outdated) {
 			return nil, fmt.Errorf("repair row %q: %w", keys[i], err)
 		}
 	}
 	return errs, nil
 }
 
-func (s *sweep) tell(found []Difference) {
-	if s.OnDifference == nil {
+func (s *sweep) tell(found []jobs.Difference) {
+	if s.opts.OnDifference == nil {
 		return
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, d := range found {
-		s.OnDifference(d)
+		s.opts.OnDifference(d)
 	}
 }

@@ -29,6 +29,7 @@ import (
 	"github.com/btmigrate/btmigrate/internal/protocol/reader"
 	"github.com/btmigrate/btmigrate/internal/protocol/tables"
 	"github.com/btmigrate/btmigrate/internal/testing/testbed"
+	"github.com/btmigrate/btmigrate/jobs"
 	"github.com/btmigrate/btmigrate/layout"
 	"github.com/btmigrate/btmigrate/row"
 	"github.com/btmigrate/btmigrate/tenants"
@@ -55,7 +56,7 @@ func copyTo(b *testbed.Bed, names ...string) {
 	b.Force(tenants.RungVerify, names...)
 }
 
-func mustSweep(b *testbed.Bed, opts verify.Options) verify.Result {
+func mustSweep(b *testbed.Bed, opts verify.Options) jobs.Result {
 	b.T.Helper()
 	res, err := verify.Sweep(b.Ctx, b.Config, opts)
 	b.Must(err)
@@ -63,9 +64,9 @@ func mustSweep(b *testbed.Bed, opts verify.Options) verify.Result {
 }
 
 // start runs a sweep, and returns a function that waits for it.
-func start(ctx context.Context, cfg config.Config, opts verify.Options) func() (verify.Result, error) {
+func start(ctx context.Context, cfg config.Config, opts verify.Options) func() (jobs.Result, error) {
 	var (
-		res  verify.Result
+		res  jobs.Result
 		err  error
 		done = make(chan struct{})
 	)
@@ -73,7 +74,7 @@ func start(ctx context.Context, cfg config.Config, opts verify.Options) func() (
 		defer close(done)
 		res, err = verify.Sweep(ctx, cfg, opts)
 	}()
-	return func() (verify.Result, error) {
+	return func() (jobs.Result, error) {
 		<-done
 		return res, err
 	}
@@ -130,23 +131,23 @@ func detect(t *testing.T, b *testbed.Bed, users int) {
 	if res := mustSweep(b, of("a")); res.Matching != int64(len(keys)) || res.Differences() != 0 || !b.State().Of("a").Swept {
 		t.Fatalf("a faithful copy: %+v", res)
 	}
-	m, want := openMirror(b), map[string]verify.Kind{}
+	m, want := openMirror(b), map[string]jobs.DifferenceKind{}
 	overwrite(b, m, testbed.Target, "b#u0000#p00") // not this sweep's business
 	for i, side := range []string{testbed.Source, testbed.Target} {
-		lacks, gains := []verify.Kind{verify.Extra, verify.Missing}[i], []verify.Kind{verify.Missing, verify.Extra}[i]
+		lacks, gains := []jobs.DifferenceKind{jobs.Extra, jobs.Missing}[i], []jobs.DifferenceKind{jobs.Missing, jobs.Extra}[i]
 		at := func(n int) string { return keys[(len(keys)-1)*(4*i+n)/7] }
 		overwrite(b, m, side, at(0), cell(1000, "another value"))
 		overwrite(b, m, side, at(1), cell(2000, at(1)))
 		overwrite(b, m, side, at(2), cell(1000, at(2)), cell(0, "an older version"))
 		overwrite(b, m, side, at(3))
-		want[at(0)], want[at(1)], want[at(2)], want[at(3)] = verify.Different, verify.Different, verify.Different, lacks
+		want[at(0)], want[at(1)], want[at(2)], want[at(3)] = jobs.Different, jobs.Different, jobs.Different, lacks
 		for _, key := range []string{"a#!first#" + side, "a#u0002#" + side, "a#zz" + side + "#last"} {
 			overwrite(b, m, side, key, cell(1000, "new"))
 			want[key] = gains
 		}
 	}
 	for _, repair := range []bool{false, true} {
-		got := map[string]verify.Kind{}
+		got := map[string]jobs.DifferenceKind{}
 		res, err := verify.Sweep(b.Ctx, b.Config, verify.Options{Tenants: []string{"a"}, NoRepair: !repair, OnDifference: func(d verify.Difference) {
 			got[d.Key] = d.Kind
 			if d.Repaired != repair || d.Tenant != "a" {
@@ -183,7 +184,7 @@ func TestFindsWhatAKeyListMissed(t *testing.T) {
 		_, err := backfill.Run(b.Ctx, b.Config, backfill.Options{Tenants: []string{"a"}, Keys: backfill.Keys(list...)})
 		b.Must(err)
 		b.Force(tenants.RungVerify, "a")
-		quick := mustSweep(b, verify.Options{Tenants: []string{"a"}, Keys: verify.Keys(list...)})
+		quick := mustSweep(b, verify.Options{Tenants: []string{"a"}, Keys: jobs.Keys(list...)})
 		if !quick.Quick || quick.Matching != 16 || len(quick.Proven) > 0 || b.State().Of("a").Swept {
 			t.Errorf("quick check: %+v", quick)
 		}
@@ -206,7 +207,7 @@ func TestQuickChecksTakeAProofAway(t *testing.T) {
 		if _, err := verify.Sweep(b.Ctx, b.Config, verify.Options{Tenants: []string{"a"}, DryRun: true}); !errors.Is(err, verify.ErrDifferences) || b.State().Seq != seq {
 			t.Errorf("dry run: %v", err)
 		}
-		res := mustSweep(b, verify.Options{Tenants: []string{"a"}, Keys: verify.Keys("a#u0001#"), KeysArePrefixes: true})
+		res := mustSweep(b, verify.Options{Tenants: []string{"a"}, Keys: jobs.Keys("a#u0001#"), KeysArePrefixes: true})
 		if res.Rows != 2 || res.Repaired != 1 || b.State().Of("a").Swept {
 			t.Errorf("prefix: %+v", res)
 		}
@@ -333,7 +334,7 @@ func TestUnreadableRowKeepsTheGateShut(t *testing.T) {
 					}},
 				})
 				res, err := verify.Sweep(b.Ctx, b.Config, of("a", "b"))
-				if !errors.Is(err, verify.ErrFailedKeys) || res.Failed != 1 || res.FailedKeys[0].Key != keys[1] || res.Repaired != 1 || !slices.Equal(res.Proven, []string{"b"}) {
+				if !errors.Is(err, jobs.ErrFailedKeys) || res.Failed != 1 || res.FailedKeys[0].Key != keys[1] || res.Repaired != 1 || !slices.Equal(res.Proven, []string{"b"}) {
 					t.Fatalf("got %+v, %v", res, err)
 				}
 				remove()
@@ -527,7 +528,7 @@ func TestLayoutThatLosesDataIsNeverProven(t *testing.T) {
 		overwrite(b, openMirror(b), testbed.Source, keys[1], cell(2000, "kept"), cell(1000, "lost"))
 		copyTo(b, "a")
 		res, err := verify.Sweep(b.Ctx, b.Config, of("a"))
-		if !errors.Is(err, verify.ErrFailedKeys) || !errors.Is(err, verify.ErrDifferences) || res.FailedKeys[0].Key != keys[1] || b.State().Of("a").Swept {
+		if !errors.Is(err, jobs.ErrFailedKeys) || !errors.Is(err, verify.ErrDifferences) || res.FailedKeys[0].Key != keys[1] || b.State().Of("a").Swept {
 			t.Errorf("got %+v, %v", res, err)
 		}
 	})
@@ -542,9 +543,9 @@ func TestProcessesShareASweep(t *testing.T) {
 			overwrite(b, m, testbed.Target, keys[i])
 			overwrite(b, m, testbed.Source, keys[i+10])
 		}
-		opts := verify.Options{Tenants: []string{"a"}, Workers: 2, Rate: verify.Rate{Rows: 10}}
+		opts := verify.Options{Tenants: []string{"a"}, Workers: 2, Rate: jobs.Rate{Rows: 10}}
 		first, second := start(b.Ctx, b.As("w1"), opts), start(b.Ctx, b.As("w2"), opts)
-		for _, wait := range []func() (verify.Result, error){first, second} {
+		for _, wait := range []func() (jobs.Result, error){first, second} {
 			if res, err := wait(); err != nil || res.Missing != 9 || res.Extra != 9 || res.Matching != 162 || len(res.Proven) != 1 {
 				t.Errorf("got %+v, %v", res, err)
 			}

@@ -12,18 +12,19 @@ import (
 	"github.com/btmigrate/btmigrate/internal/job"
 	"github.com/btmigrate/btmigrate/internal/protocol/compare"
 	"github.com/btmigrate/btmigrate/internal/protocol/reader"
+	"github.com/btmigrate/btmigrate/jobs"
 	"github.com/btmigrate/btmigrate/row"
 )
 
-// maxLanes is how many scans of the target one worker keeps open. A key with more salts than that is
+// maxScans is how many scans of the target one worker keeps open. A key with more salts than that is
 // swept in two passes.
-const maxLanes = 16
+const maxScans = 16
 
 // joinable reports whether the target can be read beside the source, in the same order. If not, one
 // pass looks up each source row in the target, and another each target row in the source.
 func joinable(j *job.Job) bool {
-	_, lanes := j.TargetRanges()
-	return lanes > 0 && lanes <= maxLanes
+	_, scans := j.TargetRanges()
+	return scans > 0 && scans <= maxScans
 }
 
 // pairing is how a job brings the two tables together.
@@ -63,8 +64,8 @@ func (pr *pairing) lastKey(ctx context.Context, j *job.Job, ranges []row.Range) 
 	}
 }
 
-// judge is what a sweep and an audit do differently.
-type judge interface {
+// policy is what a sweep and an audit do differently.
+type policy interface {
 	// stray is given a source key that fits no tenant and is not excluded.
 	stray(ctx context.Context, w *walker, key string) error
 	// suspect reports whether a row needs a second look although its verdict is no mismatch.
@@ -77,35 +78,35 @@ type judge interface {
 	fail(ctx context.Context, w *walker, key string, cause error) error
 }
 
-// walker is one worker. It shows each row's two sides to [protocol.Migration.Diff], and the doubtful ones
-// to its judge, before the checkpoint passes them.
+// walker is one worker. It compares the two sides of each row, and hands the doubtful rows to its
+// policy before the checkpoint passes them.
 type walker struct {
-	*job.Job
+	job     *job.Job
 	pairing *pairing
-	judge   judge
-	sieve   *job.Sieve
+	policy  policy
+	filter  *job.TenantFilter
 
 	piece    *job.Piece
-	counts   job.Counts
+	counts   jobs.Counts
 	suspects []string
 	kept     []row.Cell
 	future   int64 // no timestamp up to this one lies in the future
 }
 
-func (pr *pairing) worker(jd judge) func(*job.Job) func(context.Context, *job.Piece) error {
+func (pr *pairing) worker(pol policy) func(*job.Job) func(context.Context, *job.Piece) error {
 	return func(j *job.Job) func(context.Context, *job.Piece) error {
-		return (&walker{Job: j, pairing: pr, judge: jd, sieve: j.NewSieve()}).walk
+		return (&walker{job: j, pairing: pr, policy: pol, filter: j.NewTenantFilter()}).walk
 	}
 }
 
 func (w *walker) walk(ctx context.Context, p *job.Piece) error {
 	w.piece = p
-	w.counts = job.Counts{}
+	w.counts = jobs.Counts{}
 	w.suspects = w.suspects[:0]
 	switch {
 	case p.Side == job.Target:
 		return w.extras(ctx)
-	case w.pairing.joined && !p.Listed, p.Listed && w.Mapper.Servable(p.Ranges) == nil:
+	case w.pairing.joined && !p.Listed, p.Listed && w.job.Mapper.Servable(p.Ranges) == nil:
 		return w.joinAround(ctx, p.Ranges)
 	default:
 		return w.lookUp(ctx)
@@ -124,13 +125,13 @@ func (w *walker) pass(ctx context.Context, key string) error {
 		}
 		keys = keys[n:]
 	}
-	if !w.DryRun() {
-		if err := w.Tables.RecordOrder(ctx, w.Member.Lease.View().State); err != nil {
+	if !w.job.DryRun() {
+		if err := w.job.Tables.RecordOrder(ctx, w.job.Member.Lease.View().State); err != nil {
 			return err
 		}
 	}
 	counts := w.counts
-	w.counts = job.Counts{}
+	w.counts = jobs.Counts{}
 	w.suspects = w.suspects[:0]
 	return w.piece.Pass(key, counts)
 }
@@ -138,13 +139,13 @@ func (w *walker) pass(ctx context.Context, key string) error {
 // resolve takes rows one at a time if one of them spoils a request that they share.
 func (w *walker) resolve(ctx context.Context, keys []string) error {
 	before := w.counts
-	err := w.judge.resolve(ctx, w, keys)
+	err := w.policy.resolve(ctx, w, keys)
 	if !errors.As(err, new(readError)) {
 		return err
 	}
 	w.counts = before
 	if len(keys) == 1 {
-		return w.judge.fail(ctx, w, keys[0], err)
+		return w.policy.fail(ctx, w, keys[0], err)
 	}
 	for i := range keys {
 		if err := w.resolve(ctx, keys[i:i+1]); err != nil {
@@ -174,14 +175,14 @@ func (w *walker) joinAround(ctx context.Context, ranges []row.Range) error {
 		if last != "" {
 			ranges = row.Clip(ranges, row.After(last, false))
 		}
-		key, keyErr := w.EdgeKey(ctx, w.Tables.Source, ranges, false)
+		key, keyErr := w.job.EdgeKey(ctx, w.job.Tables.Source, ranges, false)
 		if keyErr != nil || key == "" {
 			return errors.Join(err, keyErr)
 		}
 		if _, err := w.join(ctx, row.Clip(ranges, row.Range{End: key})); err != nil {
 			return err
 		}
-		if tenant, fits := w.Mapper.Tenants.Of(key); fits && w.sieve.Cares(tenant) {
+		if tenant, fits := w.job.Mapper.Tenants.Of(key); fits && w.filter.Cares(tenant) {
 			w.counts.Rows++
 			w.suspects = append(w.suspects, key)
 		} else if err := w.visit(ctx, &reader.Entry{Row: row.Row{Key: key}}, nil); err != nil {
@@ -197,11 +198,11 @@ func (w *walker) joinAround(ctx context.Context, ranges []row.Range) error {
 
 // join reads both tables side by side, and returns the last key that it met.
 func (w *walker) join(ctx context.Context, ranges []row.Range) (last string, err error) {
-	targets, err := w.Reader.Read(ctx, reader.Query{Read: bt.Read{Ranges: ranges, ReadOptions: w.Tables.Patient()}})
+	targets, err := w.job.Reader.Read(ctx, reader.Query{Read: bt.Read{Ranges: ranges, ReadOptions: w.job.Tables.Patient()}})
 	if err != nil {
 		return "", err
 	}
-	join := reader.NewJoin(w.ScanSource(ctx, ranges, nil), targets, false)
+	join := reader.NewJoin(w.job.ScanSource(ctx, ranges, nil), targets, false)
 	defer join.Close()
 	for {
 		source, target, err := join.Next()
@@ -209,7 +210,7 @@ func (w *walker) join(ctx context.Context, ranges []row.Range) (last string, err
 		case errors.Is(err, io.EOF):
 			return last, w.pass(ctx, last)
 		case errors.As(err, new(reader.TargetError)):
-			return last, fmt.Errorf("read %s after key %q: %w", w.Tables.Target.Name, last, err)
+			return last, fmt.Errorf("read %s after key %q: %w", w.job.Tables.Target.Name, last, err)
 		case err != nil:
 			return last, err
 		}
@@ -236,27 +237,27 @@ func (w *walker) visit(ctx context.Context, source, target *reader.Entry) error 
 	} else {
 		r.Key = target.Key
 	}
-	tenant, fits := w.Mapper.Tenants.Of(r.Key)
+	tenant, fits := w.job.Mapper.Tenants.Of(r.Key)
 	switch {
-	case fits && !w.sieve.Cares(tenant):
+	case fits && !w.filter.Cares(tenant):
 		return nil
-	case !fits && !w.Mapper.Rules.Key(r.Key):
+	case !fits && !w.job.Mapper.Rules.Key(r.Key):
 		w.counts.Unfit++
-		return w.judge.stray(ctx, w, r.Key)
+		return w.policy.stray(ctx, w, r.Key)
 	}
 	excluded := source != nil && w.count(r)
-	if source != nil && source.Err != nil && !w.Mapper.Rules.Key(r.Key) && (target == nil || !target.Home) {
-		return w.judge.fail(ctx, w, r.Key, source.Err)
+	if source != nil && source.Err != nil && !w.job.Mapper.Rules.Key(r.Key) && (target == nil || !target.Home) {
+		return w.policy.fail(ctx, w, r.Key, source.Err)
 	}
-	if err := w.judge.see(ctx, w, r); err != nil {
+	if err := w.policy.see(ctx, w, r); err != nil {
 		return err
 	}
-	verdict := w.Comparer.Diff(r, target)
+	verdict := w.job.Comparer.Diff(r, target)
 	if target == nil && verdict == compare.Surplus { // all of its cells are about to expire
 		target = &reader.Entry{}
 	}
 	switch {
-	case verdict.Mismatch() || (target != nil && w.judge.suspect(w, r, target, verdict)):
+	case verdict.Mismatch() || (target != nil && w.policy.suspect(w, r, target, verdict)):
 		w.suspects = append(w.suspects, r.Key)
 	case verdict == compare.AtHome:
 		w.counts.AtHome++
@@ -271,15 +272,15 @@ func (w *walker) count(r row.Row) (excluded bool) {
 	size := r.Size()
 	w.counts.Rows++
 	w.counts.Bytes += int64(size)
-	if w.Mapper.Rules.Empty() {
+	if w.job.Mapper.Rules.Empty() {
 		return false
 	}
 	if cap(w.kept) < len(r.Cells) {
 		w.kept = make([]row.Cell, 0, 2*len(r.Cells))
 	}
-	kept := row.Row{Key: r.Key, Cells: w.Mapper.Rules.Keep(w.kept, r)}
+	kept := row.Row{Key: r.Key, Cells: w.job.Mapper.Rules.Keep(w.kept, r)}
 	w.counts.ExcludedCells += int64(len(r.Cells) - len(kept.Cells))
-	if w.Mapper.Rules.Key(r.Key) {
+	if w.job.Mapper.Rules.Key(r.Key) {
 		kept.Key = ""
 	}
 	w.counts.ExcludedBytes += int64(size - kept.Size())

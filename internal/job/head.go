@@ -13,7 +13,7 @@ import (
 	"github.com/btmigrate/btmigrate/internal/bigtable/bt"
 	"github.com/btmigrate/btmigrate/internal/control"
 	"github.com/btmigrate/btmigrate/internal/control/log"
-	"github.com/btmigrate/btmigrate/internal/job/keylist"
+	"github.com/btmigrate/btmigrate/jobs"
 )
 
 // keptSummaries is how many ended jobs stay on record.
@@ -21,7 +21,7 @@ const keptSummaries = 100
 
 // head is the record of a command's latest job.
 type head struct {
-	Kind    Kind      `json:"kind"`
+	Kind    jobs.Kind `json:"kind"`
 	Mode    string    `json:"mode,omitempty"`
 	Tenants text.List `json:"tenants"`
 	Listed  bool      `json:"listed,omitempty"`
@@ -34,22 +34,21 @@ type head struct {
 	Round    int  `json:"round,omitempty"`
 	Prepared bool `json:"prepared,omitempty"`
 
-	Counts   Counts                  `json:"counts,omitzero"`
+	Counts   jobs.Counts             `json:"counts,omitzero"`
 	Achieved text.List               `json:"achieved,omitempty"`
 	Notes    map[string][]storedNote `json:"notes,omitempty"`
 }
 
 func (h head) unfinished() bool { return h.State == Running || h.State == Failed }
 
-func (h head) summary() Summary {
-	s := Summary{Counts: h.Counts, Achieved: h.Achieved, Notes: map[string][]Note{}}
-	for topic, notes := range h.Notes {
-		for _, n := range notes {
-			s.Notes[topic] = append(s.Notes[topic], n.note())
+func (h head) notes() Notes {
+	notes := Notes{}
+	for topic, stored := range h.Notes {
+		for _, n := range stored {
+			notes[topic] = append(notes[topic], n.note())
 		}
 	}
-	s.FailedKeys = s.Notes[failedTopic]
-	return s
+	return notes
 }
 
 // open finds the command's unfinished job, or creates one.
@@ -65,10 +64,11 @@ func (j *Job) open(ctx context.Context) (h head, resumed bool, err error) {
 		if err != nil {
 			return h, false, err
 		}
-		if needed, err := j.spec.Check(state, j.Names); err != nil || !needed {
+		if needed, err := j.spec.Check(j.Config, state, j.Names); err != nil || !needed {
 			return h, false, cmp.Or(err, errMovedOn)
 		}
-		switch resumed = h.unfinished() && h.resumable(state); {
+		resumed = h.unfinished() && h.resumable(state)
+		switch {
 		case h.State == Starting && j.Config.Now().Sub(h.Started) <= timing.Lease:
 			err = cmp.Or(bt.Sleep(ctx, pause.NextBackOff()), control.ErrConflict)
 		case resumed:
@@ -86,12 +86,12 @@ func (j *Job) open(ctx context.Context) (h head, resumed bool, err error) {
 func (j *Job) resume(ctx context.Context, h head, rec control.Record) (head, error) {
 	j.Under = h.Under
 	j.AsOf = h.Started
-	p, planned, err := get[plan](ctx, j.store, j.key(planName))
-	if err == nil && planned.Version != "" {
+	p, found, err := get[partition](ctx, j.store, j.key(partitionName))
+	if err == nil && found.Version != "" {
 		err = j.openList(ctx, p.List)
 	}
 	switch {
-	case errors.Is(err, keylist.ErrExpired), err == nil && planned.Version == "":
+	case errors.Is(err, jobs.ErrKeyListExpired), err == nil && found.Version == "":
 		j.Log.WarnContext(ctx, "the job cannot be resumed, so it starts again", "error", err)
 		h.State = Void
 		h.Ended = j.Config.Now().UTC()
@@ -103,12 +103,12 @@ func (j *Job) resume(ctx context.Context, h head, rec control.Record) (head, err
 		h.Round++
 		_, err = swap(ctx, j.store, rec, h)
 	}
-	j.plan = p
+	j.partition = p
 	j.round = h.Round
 	return h, err
 }
 
-// create claims the head first, so that of many processes only one plans and appends to the log.
+// create claims the head first, so that of many processes only one partitions it and appends to the log.
 func (j *Job) create(ctx context.Context, old control.Record) (head, error) {
 	if err := j.openList(ctx, nil); err != nil {
 		return head{}, err
@@ -142,16 +142,16 @@ func (j *Job) create(ctx context.Context, old control.Record) (head, error) {
 	return h, err
 }
 
-// begin plans the job and gives it its entry and its records.
+// begin partitions the job and gives it its entry and its records.
 func (j *Job) begin(ctx context.Context) (err error) {
-	if j.plan, err = j.makePlan(ctx); err != nil {
+	if j.partition, err = j.makePartition(ctx); err != nil {
 		return err
 	}
 	if j.spec.DryRun {
 		j.Under = j.Member.Lease.View().Seq
 	} else {
 		state, err := j.Tables.Control.Update(ctx, func(state *log.State) (*log.Entry, error) {
-			if needed, err := j.spec.Check(state, j.Names); err != nil || !needed {
+			if needed, err := j.spec.Check(j.Config, state, j.Names); err != nil || !needed {
 				return nil, cmp.Or(err, errMovedOn)
 			}
 			return &log.Entry{Kind: log.KindJob, Tenants: j.Names, Reason: j.spec.title()}, nil
@@ -164,7 +164,7 @@ func (j *Job) begin(ctx context.Context) (err error) {
 	if err := erase(ctx, j.store, j.id, j.Under-1); err != nil {
 		return err
 	}
-	if _, err := swap(ctx, j.store, control.Record{Key: j.key(planName)}, j.plan); err != nil {
+	if _, err := swap(ctx, j.store, control.Record{Key: j.key(partitionName)}, j.partition); err != nil {
 		return err
 	}
 	_, err = swap(ctx, j.store, control.Record{Key: j.key(shardFolder + openName)}, opening{})

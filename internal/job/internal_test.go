@@ -14,6 +14,7 @@ import (
 	"github.com/btmigrate/btmigrate/config"
 	"github.com/btmigrate/btmigrate/internal/base/text"
 	"github.com/btmigrate/btmigrate/internal/control"
+	"github.com/btmigrate/btmigrate/jobs"
 )
 
 var updateGolden = flag.Bool("update", false, "rewrite the golden files")
@@ -41,31 +42,31 @@ func golden[T any](t *testing.T, name string, value T) {
 
 func TestStoredFormats(t *testing.T) {
 	at := time.Date(2026, 1, 2, 3, 4, 5, 0, time.UTC)
-	counts := Counts{
+	counts := jobs.Counts{
 		Rows: 1, Bytes: 2, Copied: 3, Deleted: 4, Matching: 5, Missing: 6, Extra: 7, Different: 8, Repaired: 9,
 		InFlight: 10, AtHome: 11, Settled: 12, Excluded: 13, ExcludedCells: 14, ExcludedBytes: 15,
 		Unfit: 16, Failed: 17,
 	}
-	note := Note{Key: "a#\xff", Tenant: "a", Reason: "too large"}.stored(Source)
+	note := storedNoteOf(jobs.Finding{Key: "a#\xff", Tenant: "a", Reason: "too large"}, Source)
 	far := shard{ID: "1", Side: Source, Start: position{Key: "m"}, Next: position{Key: "m"}, Left: 0.25}
 	golden(t, "note", note)
 	golden(t, "open", opening{Idle: at})
-	golden(t, "brakes", map[Kind]Brakes{Sweep: {Paused: true, Rate: Rate{Rows: 5, Bytes: 6}, Workers: 2}})
-	golden(t, "plan", plan{Points: map[Side]text.List{Source: {"a\x00", "m"}}, Shards: []shard{far}, List: []byte("state")})
+	golden(t, "brakes", map[jobs.Kind]jobs.Brakes{Sweep: {Paused: true, Rate: jobs.Rate{Rows: 5, Bytes: 6}, Workers: 2}})
+	golden(t, "plan", partition{Points: map[Side]text.List{Source: {"a\x00", "m"}}, Shards: []shard{far}, List: []byte("state")})
 	golden(t, "shard", shard{
 		ID: "0", Side: list, Start: position{Index: 1}, Next: position{Index: 2, Key: "c\x00"}, End: position{Index: 9}, Done: true,
-		Left: 0.5, Counts: counts, Gave: []shard{far}, Owner: "w", Seen: at, Rate: Rate{Rows: 5},
+		Left: 0.5, Counts: counts, Gave: []shard{far}, Owner: "w", Seen: at, Rate: jobs.Rate{Rows: 5},
 	})
 	golden(t, "head", head{
-		Kind: Sweep, Mode: "no-repair", Tenants: text.List{"*", "a\xff"}, Listed: true, State: Failed, Under: 7, Started: at, Ended: at,
+		Kind: jobs.Sweep, Mode: "no-repair", Tenants: text.List{"*", "a\xff"}, Listed: true, State: Failed, Under: 7, Started: at, Ended: at,
 		Round: 1, Prepared: true, Counts: counts, Achieved: text.List{"*"}, Notes: map[string][]storedNote{failedTopic: {note}},
 	})
-	golden(t, "id", Spec{Kind: Sweep, Mode: "no-repair", Options: Options{Tenants: []string{"a", "b"}, Keys: Keys("k")}}.id())
+	golden(t, "id", Spec{Kind: jobs.Sweep, Mode: "no-repair", Options: jobs.Options{Tenants: []string{"a", "b"}, Keys: jobs.Keys("k")}}.id())
 
 	if _, err := decode[head](control.Record{Version: "v", Value: []byte(`{"format":2}`)}); err == nil {
 		t.Error("a later format was accepted")
 	}
-	var sum Counts
+	var sum jobs.Counts
 	sum.Add(counts)
 	if sum != counts {
 		t.Errorf("Add leaves a field out: %+v", sum)
@@ -93,14 +94,14 @@ func TestMidpointLiesBetween(t *testing.T) {
 	}
 }
 
-func TestPlanStaysSmall(t *testing.T) {
+func TestPartitionStaysSmall(t *testing.T) {
 	points := make([]string, 100_000)
 	for i := range points {
 		points[i] = fmt.Sprintf("tenant#%032d", i)
 	}
 	points = thin(points)
 	shards := cut(Source, points, 200)
-	data, err := encode(plan{Points: map[Side]text.List{Source: points}, Shards: shards})
+	data, err := encode(partition{Points: map[Side]text.List{Source: points}, Shards: shards})
 	if err != nil || len(data) > 256<<10 || len(shards) != 200 || shards[0].Start.Key != "" || shards[199].End.Key != "" {
 		t.Fatalf("%d shards in %d bytes, %v", len(shards), len(data), err)
 	}
@@ -113,11 +114,11 @@ func TestPlanStaysSmall(t *testing.T) {
 
 func TestColdTargetIsRampedUp(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		p, began := newPacer(Spec{Kind: Backfill}, config.Default().Timing), time.Now()
+		p, began := newPacer(Spec{Kind: jobs.Backfill}, config.Default().Timing), time.Now()
 		send := func(bytes int) time.Duration {
 			from := time.Now()
 			for range bytes >> 20 {
-				p.set(false, Rate{}, 1)
+				p.set(false, jobs.Rate{}, 1)
 				if p.wait(t.Context(), 1, 1<<20) != nil {
 					t.Fatal("cancelled")
 				}

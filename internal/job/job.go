@@ -20,7 +20,6 @@ import (
 	"github.com/btmigrate/btmigrate/internal/bigtable/bt"
 	"github.com/btmigrate/btmigrate/internal/control"
 	"github.com/btmigrate/btmigrate/internal/control/log"
-	"github.com/btmigrate/btmigrate/internal/job/keylist"
 	"github.com/btmigrate/btmigrate/internal/protocol"
 	"github.com/btmigrate/btmigrate/internal/protocol/compare"
 	"github.com/btmigrate/btmigrate/internal/protocol/mapper"
@@ -28,6 +27,7 @@ import (
 	"github.com/btmigrate/btmigrate/internal/protocol/reader"
 	"github.com/btmigrate/btmigrate/internal/protocol/rowsync"
 	"github.com/btmigrate/btmigrate/internal/protocol/tables"
+	"github.com/btmigrate/btmigrate/jobs"
 	"github.com/btmigrate/btmigrate/row"
 	"github.com/btmigrate/btmigrate/tenants"
 )
@@ -36,21 +36,18 @@ import (
 // Warn for what can wait.
 const LevelPage = tables.LevelPage
 
-// ErrFailedKeys means that the job reached its end but could not deal with some rows.
-var ErrFailedKeys = errors.New("some rows failed")
-
 // errMovedOn means that the job was replaced, so that the command must be looked at afresh.
 var errMovedOn = errors.New("the job has been replaced")
 
 // Spec is what one kind of job brings to the engine.
 type Spec struct {
-	Kind Kind
+	Kind jobs.Kind
 	// Mode tells apart jobs of one kind that must not share checkpoints.
 	Mode string
-	Options
+	jobs.Options
 
 	// Check refuses a job that the log does not allow. It returns false if nothing is left to do.
-	Check func(state *log.State, names []string) (needed bool, err error)
+	Check func(cfg config.Config, state *log.State, names []string) (needed bool, err error)
 	// Ranges returns the keys to scan on each side, as [row.Merge] leaves them. The same job must
 	// always get the same answer.
 	Ranges func(*Job) (source, target []row.Range)
@@ -91,39 +88,44 @@ type Job struct {
 	owner     string // this process, in leases
 	store     store
 	round     int
-	plan      plan
+	partition partition
 	ranges    map[Side][]row.Range
-	list      keylist.Reader
+	list      jobs.KeyReader
 	pacer     *pacer
 	failures  atomic.Int64 // keys that have failed in this process
 }
 
-// Run starts, joins or resumes the job, and returns when it has ended or this process must stop.
-func Run(ctx context.Context, cfg config.Config, spec Spec) (Summary, error) {
+// Notes are what a job has noted about rows, by topic. A topic lists up to [MaxListed].
+type Notes map[string][]jobs.Finding
+
+// Run starts, joins or resumes the job, and returns when it has ended or this process must stop. The
+// result's Complete lists the tenants that have what the job was for, whatever its kind.
+func Run(ctx context.Context, cfg config.Config, spec Spec) (jobs.Result, Notes, error) {
 	cfg, err := cfg.Resolved()
 	if err != nil {
-		return Summary{}, err
+		return jobs.Result{}, nil, err
 	}
-	if spec.Options, err = spec.resolved(); err != nil {
-		return Summary{}, err
+	spec.Options, err = resolved(spec.Options)
+	if err != nil {
+		return jobs.Result{}, nil, err
 	}
 	for began := time.Now(); ; {
-		summary, err := attempt(ctx, cfg, spec)
+		res, notes, err := attempt(ctx, cfg, spec)
 		if errors.Is(err, errMovedOn) {
 			continue
 		}
-		summary.Elapsed = time.Since(began)
+		res.Elapsed = time.Since(began)
 		if err != nil && ctx.Err() != nil && !errors.Is(err, ctx.Err()) {
 			err = fmt.Errorf("%w: %w", ctx.Err(), err)
 		}
-		return summary, err
+		return res, notes, err
 	}
 }
 
-func attempt(ctx context.Context, cfg config.Config, spec Spec) (Summary, error) {
+func attempt(ctx context.Context, cfg config.Config, spec Spec) (jobs.Result, Notes, error) {
 	m, err := protocol.Open(ctx, cfg, tables.Batch)
 	if err != nil {
-		return Summary{}, err
+		return jobs.Result{}, nil, err
 	}
 	j := &Job{
 		Config: cfg, Tables: m.Tables, Mapper: m.Mapper, Reader: m.Reader, Comparer: m.Comparer, Marks: m.Marks,
@@ -132,8 +134,11 @@ func attempt(ctx context.Context, cfg config.Config, spec Spec) (Summary, error)
 	}
 	defer j.close(ctx)
 	state, needed, err := j.check(ctx)
-	if err != nil || !needed {
-		return Summary{Achieved: achievedAlready(spec, err)}, err
+	if err != nil {
+		return jobs.Result{}, nil, err
+	}
+	if !needed {
+		return jobs.Result{Complete: spec.Tenants}, nil, nil
 	}
 	if spec.DryRun {
 		j.store = newMemory()
@@ -144,26 +149,21 @@ func attempt(ctx context.Context, cfg config.Config, spec Spec) (Summary, error)
 		err = j.enter(ctx, head)
 	}
 	if err != nil {
-		return Summary{}, err
+		return jobs.Result{}, nil, err
 	}
 	j.Log.InfoContext(ctx, "job started", "tenants", len(j.Names), "entry", j.Under, "resumed", resumed, "dry_run", spec.DryRun)
-	summary, err := newRunner(j).run(ctx)
-	summary.Under = j.Under
-	summary.AsOf = j.AsOf
-	summary.Resumed = resumed
-	if err == nil && summary.Failed > 0 {
-		first := summary.FailedKeys[0]
-		err = fmt.Errorf("%w: %d in all, such as %q: %s; the same command retries them", ErrFailedKeys, summary.Failed, first.Key, first.Reason)
+	head, err = newRunner(j).run(ctx)
+	notes := head.notes()
+	res := jobs.Result{
+		Counts: head.Counts, Complete: head.Achieved, FailedKeys: notes[failedTopic],
+		Ran: true, Resumed: resumed, Under: j.Under, AsOf: j.AsOf,
 	}
-	j.logEnd(ctx, summary, err)
-	return summary, err
-}
-
-func achievedAlready(spec Spec, err error) []string {
-	if err != nil {
-		return nil
+	if err == nil && res.Failed > 0 {
+		first := res.FailedKeys[0]
+		err = fmt.Errorf("%w: %d in all, such as %q: %s; the same command retries them", jobs.ErrFailedKeys, res.Failed, first.Key, first.Reason)
 	}
-	return spec.Tenants
+	j.logEnd(ctx, res, err)
+	return res, notes, err
 }
 
 func (j *Job) check(ctx context.Context) (state *log.State, needed bool, err error) {
@@ -178,7 +178,7 @@ func (j *Job) check(ctx context.Context) (state *log.State, needed bool, err err
 	if err := j.Tables.Control.CheckLayout(state); err != nil {
 		return nil, false, err
 	}
-	needed, err = j.spec.Check(state, j.Names)
+	needed, err = j.spec.Check(j.Config, state, j.Names)
 	if needed {
 		source, target := j.spec.Ranges(j)
 		j.ranges = map[Side][]row.Range{Source: source, Target: target}

@@ -21,6 +21,7 @@ import (
 	"github.com/btmigrate/btmigrate/internal/control/log"
 	"github.com/btmigrate/btmigrate/internal/job"
 	"github.com/btmigrate/btmigrate/internal/testing/testbed"
+	"github.com/btmigrate/btmigrate/jobs"
 	"github.com/btmigrate/btmigrate/tenants"
 )
 
@@ -69,13 +70,13 @@ func (f *fleet) locked(do func()) {
 	do()
 }
 
-func (f *fleet) run(ctx context.Context, caller string, opts job.Options) error {
+func (f *fleet) run(ctx context.Context, caller string, opts jobs.Options) error {
 	opts.Tenants = []string{"a"}
 	_, err := backfill.Run(ctx, f.As(caller), opts)
 	return err
 }
 
-func (f *fleet) start(caller string, opts job.Options) {
+func (f *fleet) start(caller string, opts jobs.Options) {
 	f.group.Go(func() error { return f.run(f.Ctx, caller, opts) })
 }
 
@@ -109,7 +110,7 @@ func (f *fleet) status() job.Status {
 	return list[0]
 }
 
-func (f *fleet) brake(kind job.Kind, change func(*job.Brakes)) {
+func (f *fleet) brake(kind jobs.Kind, change func(*jobs.Brakes)) {
 	_, err := job.SetBrakes(f.Ctx, f.Control(), kind, change)
 	f.Must(err)
 	time.Sleep(3 * time.Second)
@@ -129,7 +130,7 @@ func TestProcessesThatStartAtOnceShareOneJob(t *testing.T) {
 		f.latency = time.Second
 		seq := f.State().Seq
 		for _, caller := range []string{"w1", "w2", "w3"} {
-			f.start(caller, job.Options{Workers: 2, BatchRows: 5})
+			f.start(caller, jobs.Options{Workers: 2, BatchRows: 5})
 		}
 		began := time.Now()
 		if twice := f.finish(); twice != 0 || len(f.byCaller) != 3 || f.State().Seq != seq+2 {
@@ -146,7 +147,7 @@ func TestKeyListIsSharedOut(t *testing.T) {
 	runFleet(t, 1600, func(t *testing.T, f *fleet) {
 		f.latency = time.Second
 		for _, caller := range []string{"w1", "w2"} {
-			f.start(caller, job.Options{Workers: 1, BatchRows: 50, Keys: job.Keys(f.keys...)})
+			f.start(caller, jobs.Options{Workers: 1, BatchRows: 50, Keys: jobs.Keys(f.keys...)})
 		}
 		if twice := f.finish(); twice != 0 || len(f.byCaller) != 2 {
 			t.Errorf("%d rows twice, writes %v", twice, f.byCaller)
@@ -157,7 +158,7 @@ func TestKeyListIsSharedOut(t *testing.T) {
 func TestDeadWorkersShardIsTakenOverFromItsCheckpoint(t *testing.T) {
 	runFleet(t, 300, func(t *testing.T, f *fleet) {
 		f.latency = time.Second
-		opts := job.Options{Workers: 1, BatchRows: 5}
+		opts := jobs.Options{Workers: 1, BatchRows: 5}
 		died := make(chan error)
 		go func() { died <- f.run(f.Ctx, "doomed", opts) }()
 		time.Sleep(22500 * time.Millisecond)
@@ -179,7 +180,7 @@ func TestCancelledJobResumesAtOnce(t *testing.T) {
 	runFleet(t, 100, func(t *testing.T, f *fleet) {
 		ctx, cancel := context.WithTimeout(f.Ctx, 4*time.Second)
 		defer cancel()
-		if err := f.run(ctx, "first", job.Options{Rate: job.Rate{Rows: 10}}); !errors.Is(err, context.DeadlineExceeded) {
+		if err := f.run(ctx, "first", jobs.Options{Rate: jobs.Rate{Rows: 10}}); !errors.Is(err, context.DeadlineExceeded) {
 			t.Fatalf("got %v", err)
 		}
 		time.Sleep(time.Second)
@@ -187,7 +188,7 @@ func TestCancelledJobResumesAtOnce(t *testing.T) {
 			t.Errorf("status %+v after %d rows", s, f.written())
 		}
 		began := time.Now()
-		f.start("second", job.Options{})
+		f.start("second", jobs.Options{})
 		if twice := f.finish(); twice != 0 || time.Since(began) != 0 {
 			t.Errorf("%d rows twice, after %v", twice, time.Since(began))
 		}
@@ -198,33 +199,33 @@ func TestRateHoldsAcrossProcessesAndFollowsTheBrakes(t *testing.T) {
 	runFleet(t, 2500, func(t *testing.T, f *fleet) {
 		var paused atomic.Bool
 		var eta atomic.Int64
-		f.start("w1", job.Options{Workers: 3, Rate: job.Rate{Rows: 20}, OnProgress: func(p job.Progress) {
+		f.start("w1", jobs.Options{Workers: 3, Rate: jobs.Rate{Rows: 20}, OnProgress: func(p jobs.Progress) {
 			paused.Store(p.Paused)
 			eta.Store(int64(p.ETA))
 		}})
 		time.Sleep(time.Second)
-		f.start("w2", job.Options{Workers: 2}) // adopts the job's rate
+		f.start("w2", jobs.Options{Workers: 2}) // adopts the job's rate
 		time.Sleep(9 * time.Second)
 		f.wantRate(20, 20*time.Second)
 		if s := f.status(); s.Processes != 2 || eta.Load() <= 0 {
 			t.Errorf("status %+v, ETA %v", s, time.Duration(eta.Load()))
 		}
-		f.brake(job.Backfill, func(b *job.Brakes) { b.Rate.Rows = 50 })
+		f.brake(jobs.Backfill, func(b *jobs.Brakes) { b.Rate.Rows = 50 })
 		f.wantRate(50, 10*time.Second)
 
-		f.brake("", func(b *job.Brakes) { b.Paused = true })
-		f.start("w3", job.Options{})
+		f.brake("", func(b *jobs.Brakes) { b.Paused = true })
+		f.start("w3", jobs.Options{})
 		f.wantRate(0, time.Minute)
 		if s := f.status(); s.State != job.Paused || !paused.Load() {
 			t.Errorf("status %+v", s)
 		}
-		f.brake(job.Backfill, func(b *job.Brakes) { *b = job.Brakes{Workers: 1, Rate: job.Rate{Bytes: 30 * 32}} })
+		f.brake(jobs.Backfill, func(b *jobs.Brakes) { *b = jobs.Brakes{Workers: 1, Rate: jobs.Rate{Bytes: 30 * 32}} })
 		time.Sleep(3 * time.Second)
 		f.wantRate(30, 10*time.Second) // a row has 32 bytes
 		if s := f.status(); s.Workers > 3 {
 			t.Errorf("status %+v", s)
 		}
-		f.brake("", func(b *job.Brakes) { *b = job.Brakes{Rate: job.Rate{Rows: 1000}} })
+		f.brake("", func(b *jobs.Brakes) { *b = jobs.Brakes{Rate: jobs.Rate{Rows: 1000}} })
 		if twice := f.finish(); twice != 0 {
 			t.Errorf("%d rows twice", twice)
 		}
@@ -234,7 +235,7 @@ func TestRateHoldsAcrossProcessesAndFollowsTheBrakes(t *testing.T) {
 func TestBacksOffWhenTheTargetSlows(t *testing.T) {
 	runFleet(t, 300, func(t *testing.T, f *fleet) {
 		f.latency = 100 * time.Millisecond
-		f.start("w", job.Options{Workers: 1, BatchRows: 1})
+		f.start("w", jobs.Options{Workers: 1, BatchRows: 1})
 		time.Sleep(time.Second)
 		f.wantRate(10, 3*time.Second)
 		f.locked(func() { f.latency = time.Second })
@@ -255,14 +256,14 @@ func TestReenteringTheStageVoidsAJob(t *testing.T) {
 	runFleet(t, 50, func(t *testing.T, f *fleet) {
 		ctx, cancel := context.WithTimeout(f.Ctx, 2*time.Second)
 		defer cancel()
-		_ = f.run(ctx, "first", job.Options{Rate: job.Rate{Rows: 10}})
+		_ = f.run(ctx, "first", jobs.Options{Rate: jobs.Rate{Rows: 10}})
 		done := f.written()
 		f.Append(log.Entry{Kind: log.KindMove, Tenants: []string{"a"}, To: tenants.RungPending})
 		f.Force(tenants.RungReplicate, "a")
 		if s := f.status(); s.State != job.Void {
 			t.Errorf("status %+v", s)
 		}
-		f.start("second", job.Options{})
+		f.start("second", jobs.Options{})
 		if twice := f.finish(); done == 0 || twice != done {
 			t.Errorf("%d of %d rows were copied again", twice, done)
 		}

@@ -4,20 +4,23 @@ import (
 	"context"
 	"slices"
 
+	"github.com/btmigrate/btmigrate/config"
+	"github.com/btmigrate/btmigrate/internal/base/suggest"
 	"github.com/btmigrate/btmigrate/internal/control/log"
+	"github.com/btmigrate/btmigrate/jobs"
 	"github.com/btmigrate/btmigrate/row"
 	"github.com/btmigrate/btmigrate/tenants"
 )
 
 // holds reports whether a tenant has stayed, since entry under, where a job of this kind needs it.
 // Once false it stays false, so a job that has dropped some of a tenant's rows never proves it.
-func holds(k Kind, s log.Standing, under int64) bool {
+func holds(k jobs.Kind, s log.Standing, under int64) bool {
 	switch k {
 	case Backfill:
 		return s.Rung == tenants.RungReplicate && s.ReplicateSeq <= under
 	case Sweep:
 		return s.Rung >= tenants.RungVerify && s.Rung < tenants.RungFinished && s.VerifySeq <= under
-	case Clear:
+	case jobs.Reset:
 		return s.Rung == tenants.RungPending && s.MoveSeq <= under
 	default:
 		return s.Rung < tenants.RungFinished
@@ -26,68 +29,74 @@ func holds(k Kind, s log.Standing, under int64) bool {
 
 // resumable reports whether finishing h would give its command all that a new job would.
 func (h head) resumable(state *log.State) bool {
-	if h.Kind == Audit && (state.CloseSeq > h.Under || !state.RowsStandSince(h.Under)) {
+	if h.Kind == jobs.Audit && (state.CloseSeq > h.Under || !state.RowsStandSince(h.Under)) {
 		return false
 	}
 	return !slices.ContainsFunc(h.Tenants, func(name string) bool {
 		s := state.Of(name)
-		return !holds(h.Kind, s, h.Under) || (h.Kind == Sweep && (s.SwitchSeq > h.Under || s.VoidSeq > h.Under))
+		return !holds(h.Kind, s, h.Under) || (h.Kind == jobs.Sweep && (s.SwitchSeq > h.Under || s.VoidSeq > h.Under))
 	})
 }
 
 // void reports whether a job is of no more use to any of its tenants.
-func void(k Kind, names []string, under int64, state *log.State) bool {
+func void(k jobs.Kind, names []string, under int64, state *log.State) bool {
 	return !slices.ContainsFunc(names, func(name string) bool { return holds(k, state.Of(name), under) })
 }
 
-// Subjects returns those of the job's names that stand for a tenant: its own, "*", both or none.
-func (j *Job) Subjects(state *log.State, tenant string) (names []string) {
-	if j.names(tenant) {
+// Covers reports whether a job is for a tenant, whose standing is s. The job has names, which are
+// sorted, and began under a log entry. Its "*" stands for those that the log did not name by then.
+func Covers(names []string, under int64, tenant string, s log.Standing) bool {
+	return contains(names, tenant) || coversByEveryone(names, under, s)
+}
+
+func coversByEveryone(names []string, under int64, s log.Standing) bool {
+	return (s.NamedSeq == 0 || s.NamedSeq > under) && contains(names, tenants.Everyone)
+}
+
+func contains(sorted []string, name string) bool {
+	_, found := slices.BinarySearch(sorted, name)
+	return found
+}
+
+// NamesFor returns those of the job's names that stand for a tenant: its own, "*", both or none.
+func (j *Job) NamesFor(state *log.State, tenant string) (names []string) {
+	if contains(j.Names, tenant) {
 		names = append(names, tenant)
 	}
-	if tenant != tenants.Everyone && j.inherits(state, tenant) {
+	if tenant != tenants.Everyone && coversByEveryone(j.Names, j.Under, state.Of(tenant)) {
 		names = append(names, tenants.Everyone)
 	}
 	return names
 }
 
-func (j *Job) names(tenant string) bool {
-	_, found := slices.BinarySearch(j.Names, tenant)
-	return found
-}
-
-func (j *Job) inherits(state *log.State, tenant string) bool {
-	named := state.Of(tenant).NamedSeq
-	return (named == 0 || named > j.Under) && j.names(tenants.Everyone)
-}
-
 // Cares reports whether a tenant is one of the job's and has stayed where the job needs it.
 func (j *Job) Cares(state *log.State, tenant string) bool {
-	if j.spec.Kind == Audit {
-		return !state.Of(tenant).Skipped
+	s := state.Of(tenant)
+	if j.spec.Kind == jobs.Audit {
+		return !s.Skipped
 	}
-	return (j.names(tenant) || j.inherits(state, tenant)) && holds(j.spec.Kind, state.Of(tenant), j.Under)
+	return Covers(j.Names, j.Under, tenant, s) && holds(j.spec.Kind, s, j.Under)
 }
 
-// Sieve is [Job.Cares] under the member's latest view, made cheap for runs of one tenant's rows.
-type Sieve struct {
+// TenantFilter is [Job.Cares] under the member's latest view, made cheap for runs of one tenant's rows.
+type TenantFilter struct {
 	job    *Job
 	state  *log.State
 	tenant string
 	cares  bool
 }
 
-// NewSieve returns a sieve for one goroutine.
-func (j *Job) NewSieve() *Sieve { return &Sieve{job: j} }
+// NewTenantFilter returns a filter for one goroutine.
+func (j *Job) NewTenantFilter() *TenantFilter { return &TenantFilter{job: j} }
 
 // Cares reports whether the job deals with a tenant's rows.
-func (s *Sieve) Cares(tenant string) bool {
-	if state := s.job.Member.Lease.View().State; state != s.state || tenant != s.tenant {
-		s.state = state
-		s.tenant = tenant
-		s.cares = s.job.Cares(state, tenant)
+func (f *TenantFilter) Cares(tenant string) bool {
+	if state := f.job.Member.Lease.View().State; state != f.state || tenant != f.tenant {
+		f.state = state
+		f.tenant = tenant
+		f.cares = f.job.Cares(state, tenant)
 	}
-	return s.cares
+	return f.cares
 }
 
 // SourceRanges returns the part of the source that holds the rows of the job's tenants.
@@ -97,16 +106,13 @@ func (j *Job) SourceRanges() []row.Range {
 
 // TargetRanges returns a part of the target that holds the rows of the job's tenants, and the most
 // ordered scans that one source range needs. That is zero if the layout has no source order.
-func (j *Job) TargetRanges() (ranges []row.Range, lanes int) {
+func (j *Job) TargetRanges() (ranges []row.Range, scans int) {
 	return j.Mapper.Covers(j.SourceRanges())
 }
 
 // Without returns the names that are not in drop, which must be sorted.
 func Without(names, drop []string) []string {
-	return slices.DeleteFunc(slices.Clone(names), func(name string) bool {
-		_, found := slices.BinarySearch(drop, name)
-		return found
-	})
+	return slices.DeleteFunc(slices.Clone(names), func(name string) bool { return contains(drop, name) })
 }
 
 // Where returns the names whose standing passes a test.
@@ -115,11 +121,11 @@ func Where(state *log.State, names []string, test func(log.Standing) bool) []str
 }
 
 // Left is the error for tenants that were moved away from under a job.
-func Left(kind Kind, names []string) error {
+func Left(cfg config.Config, kind jobs.Kind, names []string) error {
 	return &tenants.Refusal{
 		Gate: "stage", Tenants: names,
 		Reason: "its stage changed while the " + string(kind) + " ran, so that the work does not count",
-		Next:   "migratectl status",
+		Next:   suggest.Status.Line(cfg),
 	}
 }
 

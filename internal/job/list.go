@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/btmigrate/btmigrate/internal/control"
+	"github.com/btmigrate/btmigrate/jobs"
 )
 
 // State is where a job stands.
@@ -28,7 +29,7 @@ func (s State) Ended() bool { return s == Failed || s == Done || s == Void }
 // Status describes the latest job of one command.
 type Status struct {
 	ID   string
-	Kind Kind
+	Kind jobs.Kind
 	// Mode is empty for a plain job, and otherwise such as "no-repair".
 	Mode    string
 	Tenants []string
@@ -39,14 +40,14 @@ type Status struct {
 	// Heartbeat is when a worker last gave a sign of life. Ended is zero until the job has.
 	Started, Heartbeat, Ended time.Time
 	Fraction                  float64
-	Counts
+	jobs.Counts
 	// FailedKeys lists up to [MaxListed] of the failed rows.
-	FailedKeys []Note
+	FailedKeys []jobs.Finding
 	// Achieved lists the tenants that an ended job backfilled, proved or cleared.
 	Achieved []string
 	// Workers counts the shards being worked on, and Processes who is doing it.
 	Workers, Processes int
-	Brakes             Brakes
+	Brakes             jobs.Brakes
 }
 
 // List returns the unfinished jobs and the latest that have ended, newest first.
@@ -69,7 +70,7 @@ func List(ctx context.Context, c *control.Control) ([]Status, error) {
 		*s = Status{
 			ID: h.id, Kind: h.Kind, Mode: h.Mode, Tenants: h.Tenants, Listed: h.Listed, State: h.State, Under: h.Under,
 			Started: h.Started, Heartbeat: h.Started, Ended: h.Ended, Counts: h.Counts,
-			FailedKeys: h.summary().FailedKeys, Achieved: h.Achieved, Brakes: brakes[h.Kind],
+			FailedKeys: h.notes()[failedTopic], Achieved: h.Achieved, Brakes: brakes[h.Kind],
 		}
 		switch {
 		case h.unfinished() && void(h.Kind, h.Tenants, h.Under, state):
@@ -93,15 +94,15 @@ func (s *Status) fill(ctx context.Context, c *control.Control, h namedHead) erro
 	prefix := runPrefix(h.id, h.Under)
 	timing := c.Config().Timing
 	now := c.Config().Now()
-	p, _, err := get[plan](ctx, c, prefix+planName)
+	p, _, err := get[partition](ctx, c, prefix+partitionName)
 	if err != nil {
 		return err
 	}
-	b, err := readBoard(ctx, c, prefix, p, h.Round, now)
+	b, err := readShards(ctx, c, prefix, p, h.Round, now)
 	if err != nil {
 		return err
 	}
-	t := b.tally(timing.Lease)
+	t := b.totals(timing.Lease)
 	s.Counts = t.counts
 	s.Fraction = t.fraction()
 	s.Workers = t.leased
@@ -120,7 +121,7 @@ func (s *Status) fill(ctx context.Context, c *control.Control, h namedHead) erro
 	s.FailedKeys = nil
 	if s.Failed > 0 {
 		f, err := readFindings(ctx, c, prefix+noteFolder)
-		s.FailedKeys = head{Notes: f.listed}.summary().FailedKeys
+		s.FailedKeys = head{Notes: f.listed}.notes()[failedTopic]
 		return err
 	}
 	return nil

@@ -19,5 +19,5 @@ const (
 	Clear    = jobs.Reset
 )
 
-// Kinds is [jobs.Kinds].
-func Kinds() []Kind { return jobs.Kinds() }
+// ErrFailedKeys is [jobs.ErrFailedKeys].
+var ErrFailedKeys = jobs.ErrFailedKeys

@@ -10,6 +10,8 @@ import (
 	"github.com/btmigrate/btmigrate/internal/base/text"
 	"github.com/btmigrate/btmigrate/internal/control"
 	"github.com/btmigrate/btmigrate/internal/control/log"
+	"github.com/btmigrate/btmigrate/internal/job/keylist"
+	"github.com/btmigrate/btmigrate/jobs"
 )
 
 // MaxListed is how many notes of one topic a summary lists.
@@ -20,13 +22,6 @@ const (
 	maxReason   = 500
 )
 
-// Note is something that a job found about a row.
-type Note struct {
-	Key    string
-	Tenant string
-	Reason string
-}
-
 type storedNote struct {
 	Key    text.Bytes `json:"key"`
 	Side   Side       `json:"side,omitempty"`
@@ -34,36 +29,36 @@ type storedNote struct {
 	Reason string     `json:"reason,omitempty"`
 }
 
-func (n Note) stored(side Side) storedNote {
+func storedNoteOf(n jobs.Finding, side Side) storedNote {
 	reason := strings.ToValidUTF8(n.Reason[:min(len(n.Reason), maxReason)], "?")
 	return storedNote{Key: text.Bytes(n.Key), Side: side, Tenant: text.Bytes(n.Tenant), Reason: reason}
 }
 
-func (n storedNote) note() Note {
-	return Note{Key: string(n.Key), Tenant: string(n.Tenant), Reason: n.Reason}
+func (n storedNote) note() jobs.Finding {
+	return jobs.Finding{Key: string(n.Key), Tenant: string(n.Tenant), Reason: n.Reason}
 }
 
-// Notebook holds the notes of one topic, one for each key, for all of a job's processes.
-type Notebook struct {
+// NoteSet holds the notes of one topic, one for each key, for all of a job's processes.
+type NoteSet struct {
 	store  store
 	prefix string
 }
 
-// Notes returns a notebook that ends with the job, and shows in its findings and its summary.
-func (j *Job) Notes(topic string) Notebook { return Notebook{j.store, j.key(noteFolder + topic + "/")} }
+// Notes returns a set that ends with the job, and shows in its findings and its summary.
+func (j *Job) Notes(topic string) NoteSet { return NoteSet{j.store, j.key(noteFolder + topic + "/")} }
 
-// Lasting returns a notebook that all jobs share.
-func (j *Job) Lasting(topic string) Notebook { return Notebook{j.store, lastingPrefix + topic + "/"} }
+// Lasting returns a set of notes that all jobs share.
+func (j *Job) Lasting(topic string) NoteSet { return NoteSet{j.store, lastingPrefix + topic + "/"} }
 
-func (b Notebook) key(key string) string { return b.prefix + digest(key) }
+func (b NoteSet) key(key string) string { return b.prefix + keylist.Digest(key) }
 
 // Put makes a note durable.
-func (b Notebook) Put(ctx context.Context, n Note) error {
-	_, err := b.put(ctx, n.stored(""))
+func (b NoteSet) Put(ctx context.Context, n jobs.Finding) error {
+	_, err := b.put(ctx, storedNoteOf(n, ""))
 	return err
 }
 
-func (b Notebook) put(ctx context.Context, n storedNote) (isNew bool, err error) {
+func (b NoteSet) put(ctx context.Context, n storedNote) (isNew bool, err error) {
 	key := b.key(string(n.Key))
 	_, err = swap(ctx, b.store, control.Record{Key: key}, n)
 	if !errors.Is(err, control.ErrConflict) {
@@ -77,11 +72,11 @@ func (b Notebook) put(ctx context.Context, n storedNote) (isNew bool, err error)
 }
 
 // Each visits the notes in no order.
-func (b Notebook) Each(ctx context.Context, visit func(Note)) error {
+func (b NoteSet) Each(ctx context.Context, visit func(jobs.Finding)) error {
 	return b.each(ctx, func(n storedNote) { visit(n.note()) })
 }
 
-func (b Notebook) each(ctx context.Context, visit func(storedNote)) error {
+func (b NoteSet) each(ctx context.Context, visit func(storedNote)) error {
 	return b.store.Each(ctx, b.prefix, func(rec control.Record) error {
 		n, err := decode[storedNote](rec)
 		if err == nil {
@@ -92,7 +87,7 @@ func (b Notebook) each(ctx context.Context, visit func(storedNote)) error {
 }
 
 // Delete removes the notes about keys.
-func (b Notebook) Delete(ctx context.Context, keys ...string) error {
+func (b NoteSet) Delete(ctx context.Context, keys ...string) error {
 	records := make([]string, len(keys))
 	for i, key := range keys {
 		records[i] = b.key(key)
@@ -144,7 +139,7 @@ func readFindings(ctx context.Context, s store, prefix string) (*Findings, error
 func (j *Job) Clean(state *log.State, blamed ...[]string) []string {
 	var drop []string
 	for _, tenant := range slices.Concat(blamed...) {
-		drop = append(drop, j.Subjects(state, tenant)...)
+		drop = append(drop, j.NamesFor(state, tenant)...)
 	}
 	slices.Sort(drop)
 	return slices.DeleteFunc(Without(j.Names, drop), func(name string) bool { return !j.Cares(state, name) })

@@ -8,6 +8,7 @@ import (
 
 	"github.com/btmigrate/btmigrate/config"
 	"github.com/btmigrate/btmigrate/internal/bigtable/bt"
+	"github.com/btmigrate/btmigrate/jobs"
 )
 
 const (
@@ -47,10 +48,10 @@ type pacer struct {
 
 	mu      sync.Mutex
 	paused  bool
-	share   Rate // this process's share of the job's rate
+	share   jobs.Rate // this process's share of the job's rate
 	flow    flowControl
-	rate    Rate // the lower of the two
-	owed    Rate
+	rate    jobs.Rate // the lower of the two
+	owed    jobs.Rate
 	paidAt  time.Time
 	total   float64 // bytes let through
 	usual   [2]time.Duration
@@ -60,12 +61,12 @@ type pacer struct {
 func newPacer(spec Spec, timing config.Timing) *pacer {
 	return &pacer{
 		timing: timing, maxRows: spec.BatchRows, maxBytes: spec.BatchBytes,
-		cold: spec.Kind == Backfill && !spec.DryRun, began: time.Now(), paidAt: time.Now(),
+		cold: spec.Kind == jobs.Backfill && !spec.DryRun, began: time.Now(), paidAt: time.Now(),
 	}
 }
 
 // set gives the job's rate and this process's share of it.
-func (p *pacer) set(paused bool, rate Rate, share float64) {
+func (p *pacer) set(paused bool, rate jobs.Rate, share float64) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.pay()
@@ -73,7 +74,7 @@ func (p *pacer) set(paused bool, rate Rate, share float64) {
 		rate.Bytes = lowest(rate.Bytes, coldRate*math.Exp2(doublings))
 	}
 	p.paused = paused
-	p.share = Rate{Rows: rate.Rows * share, Bytes: rate.Bytes * share}
+	p.share = jobs.Rate{Rows: rate.Rows * share, Bytes: rate.Bytes * share}
 	p.applyLimits()
 }
 
@@ -87,7 +88,7 @@ func (p *pacer) advise(limit bt.RateLimit) {
 }
 
 func (p *pacer) applyLimits() {
-	p.rate = Rate{Rows: lowest(p.share.Rows, p.flow.ceiling), Bytes: p.share.Bytes}
+	p.rate = jobs.Rate{Rows: lowest(p.share.Rows, p.flow.ceiling), Bytes: p.share.Bytes}
 	if p.rate.Rows == 0 {
 		p.owed.Rows = 0
 	}
@@ -101,7 +102,7 @@ func (p *pacer) pay() {
 		}
 		return max(owed-rate*now.Sub(p.paidAt).Seconds(), -rate*batchSeconds)
 	}
-	p.owed = Rate{Rows: pay(p.owed.Rows, p.rate.Rows), Bytes: pay(p.owed.Bytes, p.rate.Bytes)}
+	p.owed = jobs.Rate{Rows: pay(p.owed.Rows, p.rate.Rows), Bytes: pay(p.owed.Bytes, p.rate.Bytes)}
 	p.paidAt = now
 }
 
@@ -168,8 +169,11 @@ func (p *pacer) observe(what activity, took time.Duration, refused bool) {
 	}
 	if refused || took > max(slowFloor, *usual*slowFactor) {
 		p.restFor = min(maxRest, max(1, 2*p.restFor))
-	} else if p.restFor *= 0.9; p.restFor < 0.05 {
-		p.restFor = 0
+	} else {
+		p.restFor *= 0.9
+		if p.restFor < 0.05 {
+			p.restFor = 0
+		}
 	}
 	*usual += (took - *usual) / 128
 }

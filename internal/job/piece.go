@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/btmigrate/btmigrate/internal/base/text"
+	"github.com/btmigrate/btmigrate/jobs"
 	"github.com/btmigrate/btmigrate/metrics"
 	"github.com/btmigrate/btmigrate/row"
 )
@@ -20,12 +21,12 @@ const maxFailures = 10_000
 type Piece struct {
 	Side   Side
 	Ranges []row.Range
-	// Listed means that the ranges come from a list, and not from a scan's plan.
+	// Listed means that the ranges come from a list, and not from a scan's shard.
 	Listed bool
 	// MaxRows and MaxBytes bound the next batch. They shrink under a low rate.
 	MaxRows, MaxBytes int
 
-	stint       *stint
+	worker      *worker
 	due         time.Time // when it is cut short, if ever
 	retry       bool
 	failed      atomic.Bool
@@ -33,9 +34,9 @@ type Piece struct {
 	resumed     time.Time
 }
 
-func (s *stint) newPiece(side Side, ranges []row.Range) *Piece {
-	p := &Piece{Side: side, Ranges: ranges, stint: s, resumed: time.Now()}
-	p.MaxRows, p.MaxBytes = s.job.pacer.batch()
+func (w *worker) newPiece(side Side, ranges []row.Range) *Piece {
+	p := &Piece{Side: side, Ranges: ranges, worker: w, resumed: time.Now()}
+	p.MaxRows, p.MaxBytes = w.job.pacer.batch()
 	return p
 }
 
@@ -51,7 +52,7 @@ func (p *Piece) Pace(ctx context.Context) error {
 	if p.rows == 0 {
 		return nil
 	}
-	pacer := p.stint.job.pacer
+	pacer := p.worker.job.pacer
 	pacer.observe(reading, time.Since(p.resumed), false)
 	err := pacer.wait(ctx, p.rows, p.bytes)
 	p.rows = 0
@@ -63,23 +64,23 @@ func (p *Piece) Pace(ctx context.Context) error {
 
 // Pass says that every row up to and including key is durably done, and adds their counts. With an
 // empty key it only adds the counts.
-func (p *Piece) Pass(key string, counts Counts) error {
-	s := p.stint
+func (p *Piece) Pass(key string, counts jobs.Counts) error {
+	w := p.worker
 	if p.retry {
 		counts.Rows = 0
 		counts.Bytes = 0
 	}
-	s.change(func(sh *shard) {
+	w.change(func(sh *shard) {
 		sh.Counts.Add(counts)
 		if key != "" && !p.retry {
 			sh.Next.Key = text.Bytes(key + "\x00")
-			s.gauge.first = cmp.Or(s.gauge.first, key)
+			w.estimate.first = cmp.Or(w.estimate.first, key)
 		}
 	})
-	s.job.metric(metrics.JobRows, counts.Rows)
-	s.job.metric(metrics.JobBytes, counts.Bytes)
+	w.job.metric(metrics.JobRows, counts.Rows)
+	w.job.metric(metrics.JobBytes, counts.Bytes)
 	p.resumed = time.Now()
-	if key != "" && !p.retry && (s.ask.Load() != askNothing || (!p.due.IsZero() && p.resumed.After(p.due))) {
+	if key != "" && !p.retry && (w.ask.Load() != askNothing || (!p.due.IsZero() && p.resumed.After(p.due))) {
 		return ErrYield
 	}
 	return nil
@@ -88,19 +89,20 @@ func (p *Piece) Pass(key string, counts Counts) error {
 // Fail records a row that cannot be dealt with. Its key is the target's in a reset, and otherwise
 // the source's. It is safe to call from another goroutine.
 func (p *Piece) Fail(ctx context.Context, key, tenant string, cause error) error {
-	j, side := p.stint.job, Source
-	if j.spec.Kind == Clear {
+	j, side := p.worker.job, Source
+	if j.spec.Kind == jobs.Reset {
 		side = Target
 	}
 	p.failed.Store(true)
 	j.Log.ErrorContext(ctx, "a row failed", "key", text.Show(key), "error", cause)
 	j.metric(metrics.JobFailed, 1)
-	isNew, err := j.Notes(failedTopic).put(ctx, Note{Key: key, Tenant: tenant, Reason: cause.Error()}.stored(side))
+	finding := jobs.Finding{Key: key, Tenant: tenant, Reason: cause.Error()}
+	isNew, err := j.Notes(failedTopic).put(ctx, storedNoteOf(finding, side))
 	if isNew {
-		p.stint.change(func(sh *shard) { sh.Counts.Failed++ })
+		p.worker.change(func(sh *shard) { sh.Counts.Failed++ })
 	}
 	if err == nil && !p.retry && j.failures.Add(1) >= maxFailures {
-		err = fmt.Errorf("%w: stopping after %d of them; the last was %q: %w", ErrFailedKeys, maxFailures, key, cause)
+		err = fmt.Errorf("%w: stopping after %d of them; the last was %q: %w", jobs.ErrFailedKeys, maxFailures, key, cause)
 	}
 	return err
 }

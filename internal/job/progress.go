@@ -7,6 +7,7 @@ import (
 	"math"
 	"time"
 
+	"github.com/btmigrate/btmigrate/jobs"
 	"github.com/btmigrate/btmigrate/metrics"
 )
 
@@ -14,18 +15,20 @@ import (
 type meter struct {
 	began, reported, logged time.Time
 	firstFraction           float64
-	last                    Progress
+	last                    jobs.Progress
 	weight                  float64 // of the samples in last's averages
 }
 
 // update averages over about one window, which must span several checkpoints of other processes.
-func (m *meter) update(p Progress, window time.Duration) Progress {
+func (m *meter) update(p jobs.Progress, window time.Duration) jobs.Progress {
 	now := time.Now()
+	p.RowsPerSecond = m.last.RowsPerSecond
+	p.BytesPerSecond = m.last.BytesPerSecond
 	if m.began.IsZero() {
 		m.began = now
 		m.logged = now
 		m.firstFraction = p.Fraction
-	} else if p.RowsPerSecond, p.BytesPerSecond = m.last.RowsPerSecond, m.last.BytesPerSecond; now.After(m.reported) {
+	} else if now.After(m.reported) {
 		seconds := now.Sub(m.reported).Seconds()
 		m.weight = m.weight*math.Exp(-seconds/window.Seconds()) + seconds
 		p.RowsPerSecond += (float64(max(p.Rows-m.last.Rows, 0)) - seconds*p.RowsPerSecond) / m.weight
@@ -43,27 +46,40 @@ func (m *meter) update(p Progress, window time.Duration) Progress {
 
 // report tells the caller, the metrics and the log how far the job has come, when each is due.
 func (r *runner) report(ctx context.Context, final bool) {
-	timing := r.Config.Timing
+	timing := r.job.Config.Timing
 	if !final && time.Since(r.meter.reported) < timing.Poll {
 		return
 	}
-	p := Progress{Counts: r.tally.counts, Fraction: r.tally.fraction(), Workers: r.tally.leased, Paused: r.brakes.Paused && !final}
+	p := jobs.Progress{Counts: r.totals.counts, Fraction: r.totals.fraction(), Workers: r.totals.leased, Paused: r.brakes.Paused && !final}
 	p = r.meter.update(p, timing.Lease)
-	if r.spec.OnProgress != nil {
-		r.spec.OnProgress(p)
+	if r.job.spec.OnProgress != nil {
+		r.job.spec.OnProgress(p)
 	}
-	if !r.spec.DryRun {
-		r.Config.Metrics.Gauge(metrics.JobProgress, p.Fraction, r.tags()...)
-		r.Config.Metrics.Gauge(metrics.JobHeartbeat, 1, r.tags()...)
+	if !r.job.spec.DryRun {
+		r.job.Config.Metrics.Gauge(metrics.JobProgress, p.Fraction, r.job.tags()...)
+		r.job.Config.Metrics.Gauge(metrics.JobHeartbeat, 1, r.job.tags()...)
 	}
 	if !final && time.Since(r.meter.logged) >= timing.Lease {
 		r.meter.logged = time.Now()
-		r.Log.InfoContext(ctx, "progress", "rows", p.Rows, "bytes", p.Bytes, "percent", math.Floor(1000*p.Fraction)/10,
+		LogProgress(ctx, r.job.Log, "rows", p.Rows, "bytes", p.Bytes, "percent", math.Floor(1000*p.Fraction)/10,
 			"rows_per_second", math.Round(p.RowsPerSecond), "eta", p.ETA.Round(time.Second),
 			"failed", p.Failed, "workers", p.Workers, "paused", p.Paused)
-		if rest := r.pacer.rest(); rest > 0 {
-			r.Log.WarnContext(ctx, "backing off, as a table is slow or pushing back", "rest_per_batch", rest)
+		if rest := r.job.pacer.rest(); rest > 0 {
+			r.job.Log.WarnContext(ctx, "backing off, as a table is slow or pushing back", "rest_per_batch", rest)
 		}
+	}
+}
+
+// ProgressDisplay is a log handler that shows progress in a way of its own, such as a bar.
+type ProgressDisplay interface {
+	slog.Handler
+	ShowsProgress()
+}
+
+// LogProgress logs how far a job has come, unless the logger's handler is a [ProgressDisplay].
+func LogProgress(ctx context.Context, logger *slog.Logger, attrs ...any) {
+	if _, shown := logger.Handler().(ProgressDisplay); !shown {
+		logger.InfoContext(ctx, "progress", attrs...)
 	}
 }
 
@@ -77,7 +93,7 @@ func (j *Job) metric(name string, n int64) {
 	}
 }
 
-func (j *Job) logEnd(ctx context.Context, s Summary, err error) {
+func (j *Job) logEnd(ctx context.Context, s jobs.Result, err error) {
 	level, what := slog.LevelInfo, "job ended"
 	attrs := []any{"rows", s.Rows, "bytes", s.Bytes, "excluded", s.Excluded, "unfit", s.Unfit, "failed", s.Failed}
 	switch {

@@ -11,6 +11,7 @@ import (
 
 	"github.com/btmigrate/btmigrate/internal/base/interval"
 	"github.com/btmigrate/btmigrate/internal/control"
+	"github.com/btmigrate/btmigrate/jobs"
 )
 
 const (
@@ -23,55 +24,56 @@ const (
 
 // runner is the one goroutine of a process that decides who works on what.
 type runner struct {
-	*Job
-	board   *board
-	tally   tally
-	brakes  Brakes
-	stints  map[string]*stint
-	ended   chan *stint
+	job     *Job
+	shards  *shardTable
+	totals  totals
+	brakes  jobs.Brakes
+	workers map[string]*worker
+	ended   chan *worker
 	meter   meter
-	stale   bool // the board is known to be out of date
+	stale   bool // the shard table is known to be out of date
 	listAt  time.Time
 	brakeAt time.Time
 }
 
 func newRunner(j *Job) *runner {
-	return &runner{Job: j, stints: map[string]*stint{}, ended: make(chan *stint)}
+	return &runner{job: j, workers: map[string]*worker{}, ended: make(chan *worker)}
 }
 
-func (r *runner) run(ctx context.Context) (Summary, error) {
+// run returns the head of the ended job. After an error only its counts are set.
+func (r *runner) run(ctx context.Context) (head, error) {
 	working, stop := context.WithCancel(ctx)
 	h, err := r.loop(working)
 	stop()
-	for len(r.stints) > 0 {
+	for len(r.workers) > 0 {
 		_ = r.collect(<-r.ended) // they were stopped, for the reason in err
 	}
 	if err != nil {
-		return Summary{Counts: r.tally.counts}, err
+		return head{Counts: r.totals.counts}, err
 	}
 	if h.State != Failed {
 		r.cleanUp(ctx)
 	}
 	if h.State == Void {
-		return Summary{Counts: r.tally.counts}, Left(r.spec.Kind, r.Names)
+		return head{Counts: r.totals.counts}, Left(r.job.Config, r.job.spec.Kind, r.job.Names)
 	}
-	r.tally = tally{counts: h.Counts}
+	r.totals = totals{counts: h.Counts}
 	r.report(ctx, true)
-	return h.summary(), nil
+	return h, nil
 }
 
 // cleanUp is done by every process, as one that was late may have leased a shard of the ended job.
 func (r *runner) cleanUp(ctx context.Context) {
-	ctx, cancel := r.afterwards(ctx)
+	ctx, cancel := r.job.afterwards(ctx)
 	defer cancel()
-	if err := cmp.Or(erase(ctx, r.store, r.id, r.Under), r.tidy(ctx)); err != nil {
-		r.Log.WarnContext(ctx, "the records of an ended job were not all removed", "error", err)
+	if err := cmp.Or(erase(ctx, r.job.store, r.job.id, r.job.Under), r.job.tidy(ctx)); err != nil {
+		r.job.Log.WarnContext(ctx, "the records of an ended job were not all removed", "error", err)
 	}
 }
 
 // loop returns the job's head once it has ended.
 func (r *runner) loop(ctx context.Context) (head, error) {
-	tick := time.NewTicker(max(interval.JobTick(r.Config.Timing), time.Millisecond))
+	tick := time.NewTicker(max(interval.JobTick(r.job.Config.Timing), time.Millisecond))
 	defer tick.Stop()
 	for {
 		if h, err := r.look(ctx); err != nil || h.State != Running {
@@ -82,12 +84,12 @@ func (r *runner) loop(ctx context.Context) (head, error) {
 		}
 		r.report(ctx, false)
 		select {
-		case s := <-r.ended:
-			if err := r.collect(s); err != nil {
+		case w := <-r.ended:
+			if err := r.collect(w); err != nil {
 				return head{}, err
 			}
-			if s.ended != nil {
-				return *s.ended, nil
+			if w.ended != nil {
+				return *w.ended, nil
 			}
 		case <-tick.C:
 		case <-ctx.Done():
@@ -98,29 +100,29 @@ func (r *runner) loop(ctx context.Context) (head, error) {
 
 // look brings the runner's knowledge up to date, as far as is due, and finds out if the job is over.
 func (r *runner) look(ctx context.Context) (head, error) {
-	state, err := r.Leased(ctx)
+	state, err := r.job.Leased(ctx)
 	if err != nil {
 		return head{}, err
 	}
-	if void(r.spec.Kind, r.Names, r.Under, state) {
-		return r.updateHead(ctx, func(h *head) {
+	if void(r.job.spec.Kind, r.job.Names, r.job.Under, state) {
+		return r.job.updateHead(ctx, func(h *head) {
 			h.State = Void
-			h.Ended = r.Config.Now().UTC()
-			h.Counts = r.tally.counts
+			h.Ended = r.job.Config.Now().UTC()
+			h.Counts = r.totals.counts
 		})
 	}
-	if time.Since(r.brakeAt) >= interval.Look(r.Config.Timing) {
-		all, err := GetBrakes(ctx, r.Tables.Control)
+	if time.Since(r.brakeAt) >= interval.Look(r.job.Config.Timing) {
+		all, err := GetBrakes(ctx, r.job.Tables.Control)
 		if err != nil {
 			return head{}, err
 		}
-		r.setBrakes(ctx, all[r.spec.Kind])
+		r.setBrakes(ctx, all[r.job.spec.Kind])
 	}
-	if r.board != nil && time.Since(r.listAt) < r.interval() {
+	if r.shards != nil && time.Since(r.listAt) < r.interval() {
 		r.count()
 		return head{State: Running}, nil
 	}
-	b, err := readBoard(ctx, r.store, r.key(""), r.plan, r.round, r.Config.Now())
+	b, err := readShards(ctx, r.job.store, r.job.key(""), r.job.partition, r.job.round, r.job.Config.Now())
 	if err != nil {
 		return head{}, err
 	}
@@ -129,9 +131,9 @@ func (r *runner) look(ctx context.Context) (head, error) {
 	if b.open.Version == "" {
 		return r.whyEnded(ctx, true)
 	}
-	r.board = b
+	r.shards = b
 	r.count()
-	if r.tally.pending == 0 {
+	if r.totals.pending == 0 {
 		return r.whyEnded(ctx, false)
 	}
 	return head{State: Running}, nil
@@ -139,23 +141,23 @@ func (r *runner) look(ctx context.Context) (head, error) {
 
 // whyEnded reads the head of a job that seems to be over, or whose records are gone.
 func (r *runner) whyEnded(ctx context.Context, gone bool) (head, error) {
-	h, _, err := get[head](ctx, r.store, headPrefix+r.id)
+	h, _, err := get[head](ctx, r.job.store, headPrefix+r.job.id)
 	if err == nil && gone && h.State == Running {
-		_, err = r.updateHead(ctx, func(h *head) {
+		_, err = r.job.updateHead(ctx, func(h *head) {
 			h.State = Void
-			h.Ended = r.Config.Now().UTC()
+			h.Ended = r.job.Config.Now().UTC()
 		})
 		return h, cmp.Or(err, errMovedOn)
 	}
-	if err == nil && (h.Under != r.Under || h.Round != r.round) {
+	if err == nil && (h.Under != r.job.Under || h.Round != r.job.round) {
 		err = errMovedOn
 	}
 	return h, err
 }
 
-func (r *runner) setBrakes(ctx context.Context, b Brakes) {
+func (r *runner) setBrakes(ctx context.Context, b jobs.Brakes) {
 	if b != r.brakes {
-		r.Log.WarnContext(ctx, "the brakes have changed", "paused", b.Paused,
+		r.job.Log.WarnContext(ctx, "the brakes have changed", "paused", b.Paused,
 			"rows_per_second", b.Rate.Rows, "bytes_per_second", b.Rate.Bytes, "workers", b.Workers)
 	}
 	r.brakes = b
@@ -164,105 +166,105 @@ func (r *runner) setBrakes(ctx context.Context, b Brakes) {
 
 // interval is the time between listings. A process with nothing to do looks as often as it may.
 func (r *runner) interval() time.Duration {
-	timing := r.Config.Timing
-	affordable := time.Duration(len(r.board.slots)*(len(r.tally.owners)+1)) * time.Second / listedPerSecond
+	timing := r.job.Config.Timing
+	affordable := time.Duration(len(r.shards.byID)*(len(r.totals.owners)+1)) * time.Second / listedPerSecond
 	affordable = min(affordable, 4*timing.Lease)
-	if r.stale || (len(r.stints) == 0 && !r.brakes.Paused) {
+	if r.stale || (len(r.workers) == 0 && !r.brakes.Paused) {
 		return max(affordable, interval.JobTick(timing))
 	}
 	return max(affordable, interval.Look(timing))
 }
 
-// count lays this process's own shards over the board, and gives it its share of the rate.
+// count lays this process's own shards over the listed ones, and gives it its share of the rate.
 func (r *runner) count() {
-	for _, s := range r.stints {
-		r.board.put(s.snapshot())
+	for _, w := range r.workers {
+		r.shards.put(w.snapshot())
 	}
-	r.tally = r.board.tally(r.Config.Timing.Lease)
-	rate := cmp.Or(r.brakes.Rate, r.spec.Rate, r.tally.rate)
-	share := float64(max(len(r.stints), 1)) / float64(max(r.tally.leased-r.tally.owners[r.owner]+len(r.stints), 1))
-	r.pacer.set(r.brakes.Paused, rate, share)
+	r.totals = r.shards.totals(r.job.Config.Timing.Lease)
+	rate := cmp.Or(r.brakes.Rate, r.job.spec.Rate, r.totals.rate)
+	share := float64(max(len(r.workers), 1)) / float64(max(r.totals.leased-r.totals.owners[r.job.owner]+len(r.workers), 1))
+	r.job.pacer.set(r.brakes.Paused, rate, share)
 }
 
-// collect takes note of a stint that has ended, and returns the error that must stop the process.
-func (r *runner) collect(s *stint) error {
-	last := s.snapshot()
-	delete(r.stints, last.ID)
-	if errors.Is(s.err, control.ErrConflict) { // somebody else has it
+// collect takes note of a worker that has ended, and returns the error that must stop the process.
+func (r *runner) collect(w *worker) error {
+	last := w.snapshot()
+	delete(r.workers, last.ID)
+	if errors.Is(w.err, control.ErrConflict) { // somebody else has it
 		last.Owner = "another"
-		last.Seen = r.Config.Now()
+		last.Seen = r.job.Config.Now()
 		last.Done = false
 		r.stale = true
-		s.err = nil
+		w.err = nil
 	}
-	r.board.put(last)
+	r.shards.put(last)
 	r.count()
-	return s.err
+	return w.err
 }
 
-// assign starts a stint for each free worker, and sees to it that there is work for the rest.
+// assign starts a worker on each free shard, up to the process's limit, and finds work for the rest.
 func (r *runner) assign(ctx context.Context) error {
-	workers := cmp.Or(r.brakes.Workers, r.spec.Workers)
-	for _, id := range slices.Sorted(maps.Keys(r.stints))[min(workers, len(r.stints)):] {
-		r.stints[id].ask.Store(askRelease)
+	limit := cmp.Or(r.brakes.Workers, r.job.spec.Workers)
+	for _, id := range slices.Sorted(maps.Keys(r.workers))[min(limit, len(r.workers)):] {
+		r.workers[id].ask.Store(askRelease)
 	}
-	endID := "end-" + strconv.Itoa(r.round)
-	if r.tally.pending == 0 {
-		r.board.offer(shard{ID: endID, Side: ending})
+	endID := "end-" + strconv.Itoa(r.job.round)
+	if r.totals.pending == 0 {
+		r.shards.offer(shard{ID: endID, Side: ending})
 	}
-	var fresh []*stint
+	var fresh []*worker
 	free := 0
-	for id, s := range r.board.slots { // in no order, so that processes seldom reach for the same one
+	for id, s := range r.shards.byID { // in no order, so that processes seldom reach for the same one
 		switch {
-		case s.Done || r.stints[id] != nil || (s.Owner != r.owner && r.board.leased(s.shard, r.Config.Timing.Lease)):
-		case s.Side == ending && (id != endID || r.tally.pending > 0):
-		case s.Side == Target && r.tally.sources > 0: // one side after the other, or both would report a row
-		case len(r.stints) < workers && (!r.brakes.Paused || s.Side == ending):
-			r.stints[id] = newStint(r.Job, s, r.tally.counts)
-			fresh = append(fresh, r.stints[id])
+		case s.Done || r.workers[id] != nil || (s.Owner != r.job.owner && r.shards.leased(s.shard, r.job.Config.Timing.Lease)):
+		case s.Side == ending && (id != endID || r.totals.pending > 0):
+		case s.Side == Target && r.totals.sources > 0: // one side after the other, or both would report a row
+		case len(r.workers) < limit && (!r.brakes.Paused || s.Side == ending):
+			r.workers[id] = newWorker(r.job, s, r.totals.counts)
+			fresh = append(fresh, r.workers[id])
 		default:
 			free++
 		}
 	}
 	r.count()
-	for _, s := range fresh {
+	for _, w := range fresh {
 		go func() {
-			s.err = s.run(ctx)
-			r.ended <- s
+			w.err = w.run(ctx)
+			r.ended <- w
 		}()
 	}
-	if free > 0 || r.brakes.Paused || r.tally.pending == 0 || len(r.board.slots) >= maxShards {
+	if free > 0 || r.brakes.Paused || r.totals.pending == 0 || len(r.shards.byID) >= maxShards {
 		return nil
 	}
-	return r.share(ctx, workers-len(r.stints))
+	return r.share(ctx, limit-len(r.workers))
 }
 
 // share splits this process's largest shards for idle workers, here or elsewhere, and tells the
 // other processes about those here.
 func (r *runner) share(ctx context.Context, idle int) error {
-	timing := r.Config.Timing
+	timing := r.job.Config.Timing
 	patience := 2 * max(r.interval(), interval.Look(timing))
 	wanted, least := idle, interval.JobTick(timing)
-	if idle <= 0 && r.board.listed.Sub(r.board.opening.Idle) < patience {
-		wanted = (len(r.stints) + 1) / 2
+	if idle <= 0 && r.shards.listed.Sub(r.shards.opening.Idle) < patience {
+		wanted = (len(r.workers) + 1) / 2
 		least = patience / 2
 	}
-	largest := slices.SortedFunc(maps.Keys(r.stints), func(a, b string) int {
-		return cmp.Compare(r.board.slots[b].Left, r.board.slots[a].Left)
+	largest := slices.SortedFunc(maps.Keys(r.workers), func(a, b string) int {
+		return cmp.Compare(r.shards.byID[b].Left, r.shards.byID[a].Left)
 	})
 	for _, id := range largest[:min(max(wanted, 0), len(largest))] {
-		if s := r.stints[id]; s.worthSplitting(least) {
-			s.ask.CompareAndSwap(askNothing, askSplit)
+		if w := r.workers[id]; w.worthSplitting(least) {
+			w.ask.CompareAndSwap(askNothing, askSplit)
 		}
 	}
-	now := r.Config.Now().UTC()
-	if idle <= 0 || r.tally.leased == r.tally.owners[r.owner] || now.Sub(r.board.opening.Idle) < patience/2 {
+	now := r.job.Config.Now().UTC()
+	if idle <= 0 || r.totals.leased == r.totals.owners[r.job.owner] || now.Sub(r.shards.opening.Idle) < patience/2 {
 		return nil
 	}
-	r.board.opening.Idle = now
-	rec, err := swap(ctx, r.store, r.board.open, r.board.opening)
+	r.shards.opening.Idle = now
+	rec, err := swap(ctx, r.job.store, r.shards.open, r.shards.opening)
 	if err == nil {
-		r.board.open = rec
+		r.shards.open = rec
 	} else if !errors.Is(err, control.ErrConflict) {
 		return err
 	}

@@ -28,7 +28,7 @@ const (
 	brakesKey     = "job/brakes"
 	headPrefix    = "job/head/"
 	lastingPrefix = "job/note/"
-	planName      = "plan"
+	partitionName = "plan"
 	shardFolder   = "shard/"
 	noteFolder    = "note/"
 	// openName sorts after every shard and is deleted before them. So a listing that ends with it

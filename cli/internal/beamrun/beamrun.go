@@ -18,12 +18,14 @@ import (
 
 	"github.com/apache/beam/sdks/v2/go/pkg/beam"
 
+	"github.com/btmigrate/btmigrate/cli/internal/task"
 	"github.com/btmigrate/btmigrate/config"
 	"github.com/btmigrate/btmigrate/internal/base/interval"
 	"github.com/btmigrate/btmigrate/internal/bigtable/bt"
 	"github.com/btmigrate/btmigrate/internal/control"
 	"github.com/btmigrate/btmigrate/internal/job"
-	"github.com/btmigrate/btmigrate/internal/task"
+	"github.com/btmigrate/btmigrate/jobs"
+	"github.com/btmigrate/btmigrate/jobs/bigquery"
 	"github.com/btmigrate/btmigrate/metrics"
 )
 
@@ -46,10 +48,10 @@ func Serve() {
 type submit func(ctx context.Context, o order) error
 
 // launch has workers run t, and reports their progress.
-func launch(ctx context.Context, cfg config.Config, t task.Task, run submit) (_ task.Outcome, err error) {
+func launch(ctx context.Context, cfg config.Config, t task.Task, run submit) (_ jobs.Result, err error) {
 	c, err := control.Open(ctx, cfg)
 	if err != nil {
-		return task.Outcome{}, err
+		return jobs.Result{}, err
 	}
 	defer func() { err = errors.Join(err, c.Close()) }()
 	// Starting workers takes minutes, so find out here whether the log allows the job, or needs it.
@@ -58,7 +60,7 @@ func launch(ctx context.Context, cfg config.Config, t task.Task, run submit) (_ 
 	}
 	o, err := issue(ctx, c, t)
 	if err != nil {
-		return task.Outcome{}, err
+		return jobs.Result{}, err
 	}
 	withdraw := sync.OnceFunc(func() {
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), cfg.Timing.WriteTimeout)
@@ -72,7 +74,7 @@ func launch(ctx context.Context, cfg config.Config, t task.Task, run submit) (_ 
 
 	watching, stop := context.WithCancel(ctx)
 	var watcher sync.WaitGroup
-	sofar := task.Outcome{}
+	sofar := jobs.Result{}
 	watcher.Go(func() { sofar = watch(watching, c, o, t) })
 	err = run(ctx, o)
 	stop()
@@ -84,7 +86,7 @@ func launch(ctx context.Context, cfg config.Config, t task.Task, run submit) (_ 
 	tk, _, readErr := readTicket(ctx, c, o.Ticket)
 	switch {
 	case tk.End != nil:
-		return tk.End.Outcome, tk.End.err()
+		return tk.End.Outcome.result(t.Kind), tk.End.err()
 	case err == nil && readErr == nil:
 		err = errors.New("the pipeline ended before the job did")
 	}
@@ -92,11 +94,13 @@ func launch(ctx context.Context, cfg config.Config, t task.Task, run submit) (_ 
 }
 
 // rehearse runs t over no rows, writing nothing.
-func rehearse(ctx context.Context, cfg config.Config, t task.Task) (task.Outcome, error) {
+func rehearse(ctx context.Context, cfg config.Config, t task.Task) (jobs.Result, error) {
 	t.DryRun = true
-	t.Query = task.Query{}
+	t.Query = bigquery.Options{}
 	t.Sample = 0
-	t.Local = task.Local{Keys: job.Keys()}
+	t.Keys = jobs.Keys()
+	t.OnProgress = nil
+	t.OnDifference = nil
 	cfg.Logger = nil
 	outcome, err := task.Run(ctx, cfg, t)
 	outcome.Ran = outcome.Ran && err == nil
@@ -104,27 +108,27 @@ func rehearse(ctx context.Context, cfg config.Config, t task.Task) (task.Outcome
 }
 
 // watch follows the job in the control table until ctx ends, and returns how far it had come.
-func watch(ctx context.Context, c *control.Control, o order, t task.Task) (sofar task.Outcome) {
+func watch(ctx context.Context, c *control.Control, o order, t task.Task) (sofar jobs.Result) {
 	cfg := c.Config()
 	tags := []metrics.Tag{{Key: metrics.TagMigration, Value: cfg.Name}, {Key: metrics.TagJob, Value: string(t.Kind)}}
 	var first job.Status
 	var firstAt, logged time.Time
 	for bt.Sleep(ctx, interval.BeamLook(cfg.Timing)) == nil {
-		jobs, err := job.List(ctx, c)
+		list, err := job.List(ctx, c)
 		if err != nil && ctx.Err() == nil {
 			cfg.Logger.WarnContext(ctx, "the job's progress could not be read", "error", err)
 		}
-		i := slices.IndexFunc(jobs, func(s job.Status) bool { return t.Matches(s) && (s.State == job.Running || s.State == job.Paused) })
+		i := slices.IndexFunc(list, func(s job.Status) bool { return t.Matches(s) && (s.State == job.Running || s.State == job.Paused) })
 		if i < 0 {
 			continue
 		}
 		if firstAt.IsZero() {
-			first = jobs[i]
+			first = list[i]
 			firstAt = time.Now()
 			logged = time.Now()
 		}
-		p := progress(first, jobs[i], time.Since(firstAt))
-		sofar = (task.Outcome{Counts: p.Counts, Ran: true, Resumed: first.Under <= o.Seq})
+		p := progress(first, list[i], time.Since(firstAt))
+		sofar = jobs.Result{Counts: p.Counts, Ran: true, Resumed: first.Under <= o.Seq}
 		if t.OnProgress != nil {
 			t.OnProgress(p)
 		}
@@ -132,17 +136,17 @@ func watch(ctx context.Context, c *control.Control, o order, t task.Task) (sofar
 		cfg.Metrics.Gauge(metrics.JobHeartbeat, 1, tags...)
 		if time.Since(logged) >= cfg.Timing.Lease {
 			logged = time.Now()
-			cfg.Logger.InfoContext(ctx, "progress", "job", string(t.Kind), "rows", p.Rows, "bytes", p.Bytes,
+			job.LogProgress(ctx, cfg.Logger, "job", string(t.Kind), "rows", p.Rows, "bytes", p.Bytes,
 				"percent", fmt.Sprintf("%.1f", 100*p.Fraction), "eta", p.ETA.Round(time.Second),
-				"failed", p.Failed, "processes", jobs[i].Processes, "paused", p.Paused)
+				"failed", p.Failed, "processes", list[i].Processes, "paused", p.Paused)
 		}
 	}
 	return sofar
 }
 
 // progress averages over the time between two looks at a job.
-func progress(first, now job.Status, elapsed time.Duration) job.Progress {
-	p := job.Progress{Counts: now.Counts, Fraction: now.Fraction, Workers: now.Workers, Paused: now.State == job.Paused}
+func progress(first, now job.Status, elapsed time.Duration) jobs.Progress {
+	p := jobs.Progress{Counts: now.Counts, Fraction: now.Fraction, Workers: now.Workers, Paused: now.State == job.Paused}
 	if gained := now.Fraction - first.Fraction; gained > 0 {
 		const longest = 100 * 365 * 24 * time.Hour
 		p.RowsPerSecond = float64(now.Rows-first.Rows) / elapsed.Seconds()

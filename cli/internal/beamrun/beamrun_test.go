@@ -18,11 +18,13 @@ import (
 	"github.com/google/go-cmp/cmp/cmpopts"
 	df "google.golang.org/api/dataflow/v1b3"
 
+	"github.com/btmigrate/btmigrate/cli/internal/task"
 	"github.com/btmigrate/btmigrate/config"
 	"github.com/btmigrate/btmigrate/internal/control"
 	"github.com/btmigrate/btmigrate/internal/job"
-	"github.com/btmigrate/btmigrate/internal/task"
 	"github.com/btmigrate/btmigrate/internal/testing/testbed"
+	"github.com/btmigrate/btmigrate/jobs"
+	"github.com/btmigrate/btmigrate/jobs/bigquery"
 	"github.com/btmigrate/btmigrate/tenants"
 	"github.com/btmigrate/btmigrate/verify"
 )
@@ -32,6 +34,10 @@ func must(t *testing.T, err error) {
 	if err != nil {
 		t.Fatal(err)
 	}
+}
+
+func ofAcme(kind jobs.Kind) task.Task {
+	return task.Task{Kind: kind, Options: jobs.Options{Tenants: []string{"acme"}}}
 }
 
 func cloudConfig(t *testing.T) config.Config {
@@ -53,8 +59,11 @@ func TestAnOrderCarriesTheWholeJob(t *testing.T) {
 	cfg := cloudConfig(t)
 	cfg.Exclude.Columns = []string{"d:\xff\x00"}
 	sent, err := newOrder(cfg, task.Task{
-		Kind: job.Sweep, Tenants: []string{"\xfe%", "acme"}, Workers: 3, Rate: job.Rate{Bytes: 1e6}, NoRepair: true,
-		Query: task.Query{SQL: "SELECT 1", Project: "p", JobKey: "k"},
+		Kind: jobs.Sweep,
+		Options: jobs.Options{
+			Tenants: []string{"\xfe%", "acme"}, Workers: 3, Rate: jobs.Rate{Bytes: 1e6}, NoRepair: true,
+		},
+		Query: bigquery.Options{SQL: "SELECT 1", Project: "p", JobKey: "k"},
 	}, "beam/1", 7)
 	must(t, err)
 	wire, err := json.Marshal(sent)
@@ -67,6 +76,9 @@ func TestAnOrderCarriesTheWholeJob(t *testing.T) {
 	if diff := cmp.Diff(cfg, got, local) + cmp.Diff(sent, received); diff != "" {
 		t.Error(diff)
 	}
+	if diff := cmp.Diff(sent.Task, wireTaskOf(received.Task.task())); diff != "" {
+		t.Error(diff)
+	}
 	received.Version++
 	if _, err := received.config(); err == nil {
 		t.Error("an order of a later version was accepted")
@@ -76,20 +88,20 @@ func TestAnOrderCarriesTheWholeJob(t *testing.T) {
 func TestTicketFormat(t *testing.T) {
 	golden, err := os.ReadFile("testdata/ticket_v1.json")
 	must(t, err)
-	outcome := task.Outcome{
-		Counts: job.Counts{Rows: 9, Missing: 1, Failed: 1}, Achieved: []string{"acme"}, Ran: true,
-		FailedKeys: []task.Note{{Key: "globex#\xff", Tenant: "globex", Reason: "too large"}},
+	outcome := jobs.Result{
+		Counts: jobs.Counts{Rows: 9, Missing: 1, Failed: 1}, Proven: []string{"acme"}, Ran: true,
+		FailedKeys: []jobs.Finding{{Key: "globex#\xff", Tenant: "globex", Reason: "too large"}},
 	}
-	want := ticket{Version: formatVersion, End: endingOf(outcome, errors.Join(verify.ErrDifferences, job.ErrFailedKeys))}
+	want := ticket{Version: formatVersion, End: endingOf(outcome, errors.Join(verify.ErrDifferences, jobs.ErrFailedKeys))}
 	if text, err := json.Marshal(want); err != nil || string(text)+"\n" != string(golden) {
 		t.Errorf("a ticket is now written as %s (%v)", text, err)
 	}
 	var got ticket
 	must(t, json.Unmarshal(golden, &got))
-	if err := got.End.err(); !cmp.Equal(got, want) || !errors.Is(err, verify.ErrDifferences) || !errors.Is(err, job.ErrFailedKeys) {
+	if err := got.End.err(); !cmp.Equal(got, want) || !errors.Is(err, verify.ErrDifferences) || !errors.Is(err, jobs.ErrFailedKeys) {
 		t.Errorf("read %+v", got.End)
 	}
-	if _, ok := errors.AsType[*tenants.Refusal](endingOf(outcome, job.Left(job.Sweep, []string{"acme"})).err()); !ok {
+	if _, ok := errors.AsType[*tenants.Refusal](endingOf(outcome, job.Left(config.Config{}, jobs.Sweep, []string{"acme"})).err()); !ok {
 		t.Error("a refusal was lost")
 	}
 	if endingOf(outcome, errors.New("unavailable")) != nil {
@@ -100,7 +112,7 @@ func TestTicketFormat(t *testing.T) {
 func TestDataflowJobIsBuiltOffline(t *testing.T) {
 	cfg := cloudConfig(t)
 	start(cfg.Logger)
-	o, err := newOrder(cfg, task.Task{Kind: job.Backfill, Tenants: []string{"acme"}}, "beam/abc", 1)
+	o, err := newOrder(cfg, ofAcme(jobs.Backfill), "beam/abc", 1)
 	must(t, err)
 	j, err := newDataflowJob(t.Context(), cfg.Name, o, task.Cluster{
 		MaxWorkers: 40, Project: "ops", Region: "europe-west1", Staging: "gs://bucket/tmp/", MachineType: "n2-standard-4", PrivateIPs: true,
@@ -171,7 +183,7 @@ func TestDataflowIsAwaitedThroughErrors(t *testing.T) {
 func inTurn(c *control.Control, elements int) submit {
 	return func(ctx context.Context, o order) (err error) {
 		for range elements {
-			err = errors.Join(err, o.work(context.WithoutCancel(ctx), c))
+			err = errors.Join(err, o.work(context.WithoutCancel(ctx), c, o.Task.task()))
 		}
 		return err
 	}
@@ -181,10 +193,10 @@ func TestALateWorkerStartsNoSecondSweep(t *testing.T) {
 	testbed.Run(t, testbed.Options{}, func(t *testing.T, b *testbed.Bed) {
 		b.Fill(10, 1, "acme")
 		b.Force(tenants.RungVerify, "acme")
-		outcome, err := launch(b.Ctx, b.Config, task.Task{Kind: job.Sweep, Tenants: []string{"acme"}}, inTurn(b.Control(), 3))
-		jobs, _ := job.List(b.Ctx, b.Control())
-		if err != nil || outcome.Repaired != 10 || jobs[0].Repaired != 10 {
-			t.Errorf("got %+v, %v; the latest sweep is %+v", outcome, err, jobs[0])
+		outcome, err := launch(b.Ctx, b.Config, ofAcme(jobs.Sweep), inTurn(b.Control(), 3))
+		list, _ := job.List(b.Ctx, b.Control())
+		if err != nil || outcome.Repaired != 10 || list[0].Repaired != 10 {
+			t.Errorf("got %+v, %v; the latest sweep is %+v", outcome, err, list[0])
 		}
 	})
 }
@@ -192,19 +204,20 @@ func TestALateWorkerStartsNoSecondSweep(t *testing.T) {
 func TestRemoteWorkersStopWithTheirLauncher(t *testing.T) {
 	testbed.Run(t, testbed.Options{}, func(t *testing.T, b *testbed.Bed) {
 		b.Fill(300, 1, "acme")
-		slow := task.Task{Kind: job.Backfill, Tenants: []string{"acme"}, Rate: job.Rate{Rows: 5}}
+		slow := ofAcme(jobs.Backfill)
+		slow.Rate.Rows = 5
 		if _, err := launch(b.Ctx, b.Config, slow, nil); !errors.As(err, new(*tenants.Refusal)) {
 			t.Fatalf("a pending tenant gave %v, and should be refused before any worker starts", err)
 		}
 		b.Advance(tenants.Replicate, "acme")
-		var last job.Progress
-		slow.OnProgress = func(p job.Progress) { last = p }
+		var last jobs.Progress
+		slow.OnProgress = func(p jobs.Progress) { last = p }
 		ctx, cancel := context.WithTimeout(b.Ctx, 20*time.Second)
 		defer cancel()
 		outcome, err := launch(ctx, b.Config, slow, inTurn(b.Control(), 2))
-		jobs, _ := job.List(b.Ctx, b.Control())
-		if !errors.Is(err, context.DeadlineExceeded) || outcome.Copied == 0 || last.ETA == 0 || jobs[0].Workers != 0 || jobs[0].State.Ended() {
-			t.Errorf("got %+v, %v after %+v; the job is %+v", outcome, err, last, jobs[0])
+		list, _ := job.List(b.Ctx, b.Control())
+		if !errors.Is(err, context.DeadlineExceeded) || outcome.Copied == 0 || last.ETA == 0 || list[0].Workers != 0 || list[0].State.Ended() {
+			t.Errorf("got %+v, %v after %+v; the job is %+v", outcome, err, last, list[0])
 		}
 	})
 }

@@ -18,9 +18,10 @@ import (
 	"github.com/apache/beam/sdks/v2/go/pkg/beam/runners/dataflow/dataflowlib"
 	df "google.golang.org/api/dataflow/v1b3"
 
+	"github.com/btmigrate/btmigrate/cli/internal/task"
 	"github.com/btmigrate/btmigrate/config"
 	"github.com/btmigrate/btmigrate/internal/bigtable/bt"
-	"github.com/btmigrate/btmigrate/internal/task"
+	"github.com/btmigrate/btmigrate/jobs"
 )
 
 const (
@@ -40,9 +41,9 @@ var (
 	armMachine = regexp.MustCompile(`^[a-z]\da-`)
 )
 
-func runOnDataflow(ctx context.Context, cfg config.Config, t task.Task, on task.Cluster) (_ task.Outcome, err error) {
+func runOnDataflow(ctx context.Context, cfg config.Config, t task.Task, on task.Cluster) (_ jobs.Result, err error) {
 	if on, err = checkCluster(cfg, on); err != nil {
-		return task.Outcome{}, fmt.Errorf("%w: %w", config.ErrInvalid, err)
+		return jobs.Result{}, fmt.Errorf("%w: %w", config.ErrInvalid, err)
 	}
 	return launch(ctx, cfg, t, func(ctx context.Context, o order) error {
 		start(cfg.Logger)

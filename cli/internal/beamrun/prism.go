@@ -16,9 +16,10 @@ import (
 	"github.com/apache/beam/sdks/v2/go/pkg/beam/runners/universal/extworker"
 	"github.com/apache/beam/sdks/v2/go/pkg/beam/runners/universal/runnerlib"
 
+	"github.com/btmigrate/btmigrate/cli/internal/task"
 	"github.com/btmigrate/btmigrate/config"
 	"github.com/btmigrate/btmigrate/internal/base/outlast"
-	"github.com/btmigrate/btmigrate/internal/task"
+	"github.com/btmigrate/btmigrate/jobs"
 )
 
 // prismServer listens on loopback for the rest of the process's life, as Beam has no way to stop it.
@@ -28,9 +29,9 @@ var prismServer = sync.OnceValues(func() (jobpb.JobServiceClient, error) {
 })
 
 // runOnPrism runs the runner and its workers in this process.
-func runOnPrism(ctx context.Context, cfg config.Config, t task.Task, on task.Cluster) (task.Outcome, error) {
+func runOnPrism(ctx context.Context, cfg config.Config, t task.Task, on task.Cluster) (jobs.Result, error) {
 	return launch(ctx, cfg, t, func(ctx context.Context, o order) error {
-		neighbours.Store(o.Ticket, neighbour{cfg, t.Local})
+		neighbours.Store(o.Ticket, neighbour{cfg, t.Options})
 		defer neighbours.Delete(o.Ticket)
 		// The workers would end with the process, so they get time to save their checkpoints.
 		lasting, cancel := outlast.By(ctx, cfg.Timing.Lease)

@@ -15,9 +15,8 @@ import (
 	"google.golang.org/grpc"
 
 	"github.com/btmigrate/btmigrate/config"
-	"github.com/btmigrate/btmigrate/internal/job"
-	"github.com/btmigrate/btmigrate/internal/task"
 	"github.com/btmigrate/btmigrate/internal/testing/testbed"
+	"github.com/btmigrate/btmigrate/jobs"
 	"github.com/btmigrate/btmigrate/layout"
 	"github.com/btmigrate/btmigrate/row"
 	"github.com/btmigrate/btmigrate/tenants"
@@ -82,7 +81,7 @@ func TestAProgramWithItsOwnLayoutIsTheWorker(t *testing.T) {
 	defer pool.Stop()
 
 	start(b.Config.Logger)
-	outcome, err := launch(b.Ctx, b.Config, task.Task{Kind: job.Backfill, Tenants: []string{"acme"}}, func(ctx context.Context, o order) error {
+	outcome, err := launch(b.Ctx, b.Config, ofAcme(jobs.Backfill), func(ctx context.Context, o order) error {
 		return submitToPrism(ctx, o, 2, listener.Addr().String())
 	})
 	if got := b.Get(b.Table(testbed.Target), keys[7]); err != nil || outcome.Copied != 100 || got != "!"+keys[7] {

@@ -8,10 +8,10 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
+	"github.com/btmigrate/btmigrate/cli/internal/task"
 	"github.com/btmigrate/btmigrate/config"
 	"github.com/btmigrate/btmigrate/internal/control"
-	"github.com/btmigrate/btmigrate/internal/job"
-	"github.com/btmigrate/btmigrate/internal/task"
+	"github.com/btmigrate/btmigrate/jobs"
 	"github.com/btmigrate/btmigrate/tenants"
 	"github.com/btmigrate/btmigrate/verify"
 )
@@ -24,9 +24,9 @@ const (
 
 // order is all that a worker is told. It travels in the pipeline.
 type order struct {
-	Version int       `json:"version"`
-	Config  string    `json:"config"` // YAML
-	Task    task.Task `json:"task"`
+	Version int      `json:"version"`
+	Config  string   `json:"config"` // YAML
+	Task    wireTask `json:"task"`
 	// Ticket is the key of the run's ticket, and Seq the log's last entry when it was issued.
 	Ticket string `json:"ticket"`
 	Seq    int64  `json:"seq"`
@@ -41,7 +41,7 @@ type ticket struct {
 
 // ending is a job's result, with as much of its error as decides the exit code.
 type ending struct {
-	Outcome task.Outcome     `json:"outcome"`
+	Outcome wireResult       `json:"outcome"`
 	Error   string           `json:"error,omitempty"`
 	Causes  []string         `json:"causes,omitempty"`
 	Refusal *tenants.Refusal `json:"refusal,omitempty"`
@@ -50,11 +50,11 @@ type ending struct {
 var causes = []struct {
 	name string
 	err  error
-}{{"differences", verify.ErrDifferences}, {"failed-keys", job.ErrFailedKeys}, {"invalid", config.ErrInvalid}}
+}{{"differences", verify.ErrDifferences}, {"failed-keys", jobs.ErrFailedKeys}, {"invalid", config.ErrInvalid}}
 
 // endingOf returns nil for an error that another attempt might not meet.
-func endingOf(outcome task.Outcome, err error) *ending {
-	e := &ending{Outcome: outcome}
+func endingOf(outcome jobs.Result, err error) *ending {
+	e := &ending{Outcome: wireResultOf(outcome)}
 	if err == nil {
 		return e
 	}
@@ -112,9 +112,8 @@ func issue(ctx context.Context, c *control.Control, t task.Task) (order, error) 
 
 func newOrder(cfg config.Config, t task.Task, ticket string, seq int64) (order, error) {
 	cfg.Rollout = config.Rollout{} // it can list thousands of tenants, and jobs do not read it
-	t.Local = task.Local{}
 	text, err := yaml.Marshal(cfg)
-	return order{Version: formatVersion, Config: string(text), Task: t, Ticket: ticket, Seq: seq}, err
+	return order{Version: formatVersion, Config: string(text), Task: wireTaskOf(t), Ticket: ticket, Seq: seq}, err
 }
 
 func (o order) config() (config.Config, error) {

@@ -16,12 +16,13 @@ import (
 	pipepb "github.com/apache/beam/sdks/v2/go/pkg/beam/model/pipeline_v1"
 	"github.com/apache/beam/sdks/v2/go/pkg/beam/register"
 
+	"github.com/btmigrate/btmigrate/cli/internal/task"
 	"github.com/btmigrate/btmigrate/config"
 	"github.com/btmigrate/btmigrate/internal/base/interval"
 	"github.com/btmigrate/btmigrate/internal/bigtable/bt"
 	"github.com/btmigrate/btmigrate/internal/control"
 	"github.com/btmigrate/btmigrate/internal/job"
-	"github.com/btmigrate/btmigrate/internal/task"
+	"github.com/btmigrate/btmigrate/jobs"
 )
 
 // A worker must know the DoFn before Beam takes its process over.
@@ -68,8 +69,9 @@ func (f *workFn) ProcessElement(ctx context.Context, number int) (err error) {
 		return err
 	}
 	cfg.Logger = slog.New(slog.NewTextHandler(beamWriter{ctx}, nil))
+	t := o.Task.task()
 	if here, ok := neighbours.Load(o.Ticket); ok {
-		here.(neighbour).lend(&cfg, &o.Task)
+		here.(neighbour).lend(&cfg, &t)
 	}
 	cfg.Logger = cfg.Logger.With("worker", number)
 	c, err := control.Open(ctx, cfg)
@@ -77,10 +79,11 @@ func (f *workFn) ProcessElement(ctx context.Context, number int) (err error) {
 		return err
 	}
 	defer func() { err = errors.Join(err, c.Close()) }()
-	return o.work(ctx, c)
+	return o.work(ctx, c, t)
 }
 
-func (o order) work(ctx context.Context, c *control.Control) error {
+// work runs t, which is the order's task with whatever a launcher in this process has lent it.
+func (o order) work(ctx context.Context, c *control.Control, t task.Task) error {
 	cfg := c.Config()
 	rec, wanted, err := o.wanted(ctx, c)
 	if !wanted {
@@ -97,7 +100,7 @@ func (o order) work(ctx context.Context, c *control.Control) error {
 			}
 		}
 	})
-	outcome, err := task.Run(working, cfg, o.Task)
+	outcome, err := task.Run(working, cfg, t)
 	withdrawn := working.Err() != nil && ctx.Err() == nil
 	stop()
 	watcher.Wait()
@@ -118,16 +121,16 @@ func (o order) work(ctx context.Context, c *control.Control) error {
 func (o order) wanted(ctx context.Context, c *control.Control) (control.Record, bool, error) {
 	cfg := c.Config()
 	justEnded := func(s job.Status) bool {
-		return s.Kind == job.Sweep && o.Task.Matches(s) && s.State == job.Done && s.Under > o.Seq &&
+		return s.Kind == jobs.Sweep && o.Task.task().Matches(s) && s.State == job.Done && s.Under > o.Seq &&
 			cfg.Now().Sub(s.Ended) < cfg.Timing.Settle()
 	}
 	for {
-		jobs, err := job.List(ctx, c)
+		list, err := job.List(ctx, c)
 		if err != nil {
 			return control.Record{}, false, err
 		}
 		tk, rec, err := readTicket(ctx, c, o.Ticket)
-		if wanted := err == nil && rec.Version != "" && tk.End == nil; !wanted || !slices.ContainsFunc(jobs, justEnded) {
+		if wanted := err == nil && rec.Version != "" && tk.End == nil; !wanted || !slices.ContainsFunc(list, justEnded) {
 			return rec, wanted, err
 		}
 		if err := bt.Sleep(ctx, interval.Look(cfg.Timing)); err != nil {
@@ -141,16 +144,16 @@ var neighbours sync.Map
 
 // neighbour is what a launcher has that cannot travel in an order.
 type neighbour struct {
-	cfg   config.Config
-	local task.Local
+	cfg  config.Config
+	opts jobs.Options
 }
 
 func (n neighbour) lend(cfg *config.Config, t *task.Task) {
 	cfg.Logger = n.cfg.Logger
 	cfg.Metrics = n.cfg.Metrics
 	cfg.ClientOptions = n.cfg.ClientOptions
-	t.Keys = n.local.Keys
-	t.OnDifference = n.local.OnDifference
+	t.Keys = n.opts.Keys
+	t.OnDifference = n.opts.OnDifference
 }
 
 // beamWriter passes a text logger's lines to the runner's logs.

@@ -10,7 +10,10 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/btmigrate/btmigrate/internal/job"
+	"github.com/btmigrate/btmigrate/config"
+	"github.com/btmigrate/btmigrate/internal/base/suggest"
+	"github.com/btmigrate/btmigrate/jobs"
+	"github.com/btmigrate/btmigrate/jobs/brakes"
 )
 
 const brakesHelp = `
@@ -19,35 +22,38 @@ JOB is backfill, sweep (or verify), audit (which finish runs) or reset; without 
 The setting is kept in the control table. It reaches running workers within seconds, wherever they
 run, and holds for jobs that start later, until it is taken back.`
 
-var jobNames = []string{string(job.Backfill), string(job.Sweep), "verify", string(job.Audit), string(job.Clear)}
+var jobNames = []string{string(jobs.Backfill), string(jobs.Sweep), "verify", string(jobs.Audit), string(jobs.Reset)}
 
 // jobKind also takes the name of the command that runs a sweep.
-func jobKind(name string) job.Kind {
+func jobKind(name string) jobs.Kind {
 	if name == "verify" {
-		return job.Sweep
+		return jobs.Sweep
 	}
-	return job.Kind(name)
+	return jobs.Kind(name)
 }
 
+// brakeChange is one of the functions of package brakes.
+type brakeChange func(context.Context, config.Config, brakes.Options) (map[jobs.Kind]jobs.Brakes, error)
+
 func pauseCommand(a *app) *cobra.Command {
-	cmd := &cobra.Command{Use: "pause [JOB]", Short: "Pause jobs", Long: "Pause jobs until `migratectl resume`. Their processes stay up." + brakesHelp}
-	return a.brakesCommand(cmd, func() (func(*job.Brakes), error) {
-		return func(b *job.Brakes) { b.Paused = true }, nil
-	})
+	cmd := &cobra.Command{
+		Use: "pause [JOB]", Short: "Pause jobs",
+		Long: "Pause jobs until `migratectl resume`. Their processes stay up." + brakesHelp,
+	}
+	return a.brakesCommand(cmd, func() (brakeChange, error) { return brakes.Pause, nil })
 }
 
 func resumeCommand(a *app) *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "resume [JOB]", Short: "Let paused jobs go on",
-		Long: "Let paused jobs go on. A job whose processes have ended is resumed by its own command instead." + brakesHelp,
+		Long: "Let paused jobs go on. A job whose processes have ended is resumed by its own command instead." +
+			brakesHelp,
 	}
-	return a.brakesCommand(cmd, func() (func(*job.Brakes), error) {
-		return func(b *job.Brakes) { b.Paused = false }, nil
-	})
+	return a.brakesCommand(cmd, func() (brakeChange, error) { return brakes.Resume, nil })
 }
 
 func throttleCommand(a *app) *cobra.Command {
-	var set job.Brakes
+	var set jobs.Brakes
 	var lift bool
 	cmd := &cobra.Command{
 		Use: "throttle [JOB]", Short: "Change the rate and the workers of running jobs",
@@ -61,81 +67,75 @@ func throttleCommand(a *app) *cobra.Command {
 	flags.BoolVar(&lift, "clear", false, "go back to each job's own --rate and --workers")
 	cmd.MarkFlagsMutuallyExclusive("clear", "rate")
 	cmd.MarkFlagsMutuallyExclusive("clear", "workers")
-	return a.brakesCommand(cmd, func() (func(*job.Brakes), error) {
+	throttle := func(ctx context.Context, cfg config.Config, opts brakes.Options) (map[jobs.Kind]jobs.Brakes, error) {
+		if set == (jobs.Brakes{}) {
+			return brakes.Get(ctx, cfg)
+		}
+		return brakes.Throttle(ctx, cfg, opts, set.Rate, set.Workers)
+	}
+	return a.brakesCommand(cmd, func() (brakeChange, error) {
 		switch {
 		case flags.Changed("workers") && set.Workers < 1:
-			return nil, usagef("--workers must be at least 1; to stop all work, use `migratectl pause`")
+			pause := suggest.Pause.Line(a.fileOnly())
+			return nil, usagef("--workers must be at least 1; to stop all work, use `%s`", pause)
 		case lift:
-			return func(b *job.Brakes) { *b = job.Brakes{Paused: b.Paused} }, nil
-		case set == job.Brakes{}:
-			return nil, nil
+			return brakes.Unthrottle, nil
 		}
-		return func(b *job.Brakes) {
-			b.Rate = cmp.Or(set.Rate, b.Rate)
-			b.Workers = cmp.Or(set.Workers, b.Workers)
-		}, nil
+		return throttle, nil
 	})
 }
 
-// brakesCommand makes cmd apply the change that its flags ask for, if any, and print the brakes.
-func (a *app) brakesCommand(cmd *cobra.Command, asked func() (func(*job.Brakes), error)) *cobra.Command {
-	var dryRun bool
-	addDryRun(cmd, &dryRun)
+// fileOnly is as much of the configuration as a suggestion needs, before the file is read.
+func (a *app) fileOnly() (cfg config.Config) {
+	if len(a.files) == 1 && a.file() != defaultFile {
+		cfg.File = a.file()
+	}
+	return cfg
+}
+
+// brakesCommand makes cmd apply the change that its flags ask for, and print the brakes.
+func (a *app) brakesCommand(cmd *cobra.Command, asked func() (brakeChange, error)) *cobra.Command {
+	var opts brakes.Options
+	addDryRun(cmd, &opts.DryRun)
 	cmd.Args = cobra.MaximumNArgs(1)
 	cmd.ValidArgs = jobNames
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		var kind job.Kind
 		if len(args) > 0 {
-			kind = jobKind(args[0])
+			opts.Kind = jobKind(args[0])
 			if !slices.Contains(jobNames, args[0]) {
-				return usagef("%q is not a kind of job: give backfill, sweep, audit or reset, or nothing for all. Brakes are not set by tenant", args[0])
+				return usagef("%q is not a kind of job: give backfill, sweep, audit or reset, or nothing for all. "+
+					"Brakes are not set by tenant", args[0])
 			}
 		}
 		change, err := asked()
 		if err != nil {
 			return err
 		}
-		all, err := a.setBrakes(cmd.Context(), kind, change, dryRun)
+		d, err := a.driver(cmd.Context()) // for the log's timings, whatever the file says
 		if err != nil {
 			return err
 		}
-		return a.printBrakes(all, dryRun)
+		all, err := change(cmd.Context(), d.Config(), opts)
+		if err != nil {
+			return err
+		}
+		return a.printBrakes(all, opts.DryRun)
 	}
 	return cmd
 }
 
-func (a *app) setBrakes(ctx context.Context, kind job.Kind, change func(*job.Brakes), dryRun bool) (map[job.Kind]job.Brakes, error) {
-	c, err := a.openControl(ctx)
-	if err != nil {
-		return nil, err
-	}
-	if change != nil && !dryRun {
-		return job.SetBrakes(ctx, c, kind, change)
-	}
-	now, err := job.GetBrakes(ctx, c)
-	all := map[job.Kind]job.Brakes{}
-	for _, k := range job.Kinds() {
-		b := now[k]
-		if change != nil && cmp.Or(kind, k) == k {
-			change(&b)
-		}
-		all[k] = b
-	}
-	return all, err
-}
-
-func (a *app) printBrakes(all map[job.Kind]job.Brakes, dryRun bool) error {
+func (a *app) printBrakes(all map[jobs.Kind]jobs.Brakes, dryRun bool) error {
 	type line struct {
-		Job     job.Kind `json:"job"`
-		Paused  bool     `json:"paused"`
-		Rate    job.Rate `json:"rate"`
-		Workers int      `json:"workers"`
+		Job     jobs.Kind `json:"job"`
+		Paused  bool      `json:"paused"`
+		Rate    jobs.Rate `json:"rate"`
+		Workers int       `json:"workers"`
 	}
 	res := struct {
 		Brakes []line `json:"brakes"`
 		DryRun bool   `json:"dry_run"`
 	}{DryRun: dryRun}
-	for _, k := range job.Kinds() {
+	for _, k := range jobs.Kinds() {
 		res.Brakes = append(res.Brakes, line{k, all[k].Paused, all[k].Rate, all[k].Workers})
 	}
 	return a.print(res, func(w io.Writer) {

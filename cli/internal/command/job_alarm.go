@@ -10,10 +10,11 @@ import (
 
 	"github.com/cespare/xxhash/v2"
 
+	"github.com/btmigrate/btmigrate/cli/internal/task"
 	"github.com/btmigrate/btmigrate/config"
 	"github.com/btmigrate/btmigrate/internal/alert"
 	"github.com/btmigrate/btmigrate/internal/base/text"
-	"github.com/btmigrate/btmigrate/internal/task"
+	"github.com/btmigrate/btmigrate/jobs"
 )
 
 // slaFlag is a duration from a job's first start, or a time.
@@ -119,10 +120,10 @@ func (al *alarm) watch(ctx context.Context, t task.Task, deadline time.Time) (st
 
 // conclude alerts about a job that ended badly, and resolves the alerts of one that ended well,
 // whichever process raised them. An interruption, a refusal and bad usage are the operator's own doing.
-func (al *alarm) conclude(ctx context.Context, t task.Task, o task.Outcome, err error) {
+func (al *alarm) conclude(ctx context.Context, t task.Task, o jobs.Result, err error) {
 	if len(o.Bypassed) > 0 {
 		al.raise(ctx, t, aboutBypassed, alert.Critical,
-			fmt.Sprintf("found rows of %s changed behind the proxy", text.Show(string(o.Bypassed[0].Tenant))))
+			fmt.Sprintf("found rows of %s changed behind the proxy", text.Show(o.Bypassed[0].Tenant)))
 	}
 	switch code := exitCode(err); {
 	case err == nil:
@@ -155,7 +156,7 @@ func (al *alarm) raise(ctx context.Context, t task.Task, about string, severity 
 // key is the same in every process and run of one command. A quick check that goes well must not
 // resolve what a full sweep raised.
 func (al *alarm) key(t task.Task, about string) string {
-	command := xxhash.Sum64String(fmt.Sprintf("%s %q %t %t", al.cfg.Control.Name(), []string(t.Tenants), t.Quick(), t.NoRepair))
+	command := xxhash.Sum64String(fmt.Sprintf("%s %q %t %t", al.cfg.Control.Name(), t.Tenants, t.Quick(), t.NoRepair))
 	return fmt.Sprintf("btmigrate/%s/%s-%016x/%s", al.cfg.Name, t.Kind, command, about)
 }
 

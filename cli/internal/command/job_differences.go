@@ -12,24 +12,24 @@ import (
 	"github.com/dustin/go-humanize"
 
 	"github.com/btmigrate/btmigrate/internal/base/text"
-	"github.com/btmigrate/btmigrate/verify"
+	"github.com/btmigrate/btmigrate/jobs"
 )
 
 // differences keeps the first that a sweep finds, and writes them all to the file of --out.
 type differences struct {
 	mu    sync.Mutex
-	first []verify.Difference
+	first []jobs.Difference
 	file  *os.File
 	err   error
 }
 
 // differenceLine is a line of that file. KeyHex is what --keys-encoding hex reads.
 type differenceLine struct {
-	Key      jsonName    `json:"key"`
-	KeyHex   string      `json:"key_hex"`
-	Tenant   jsonName    `json:"tenant"`
-	Kind     verify.Kind `json:"kind"`
-	Repaired bool        `json:"repaired"`
+	Key      jsonName            `json:"key"`
+	KeyHex   string              `json:"key_hex"`
+	Tenant   jsonName            `json:"tenant"`
+	Kind     jobs.DifferenceKind `json:"kind"`
+	Repaired bool                `json:"repaired"`
 }
 
 // open empties the file, unless the sweep is resumed and will not find its earlier differences again.
@@ -49,7 +49,7 @@ func (d *differences) open(path string, resumed bool, inputs ...string) (err err
 }
 
 // add writes without a buffer, so that a kill loses no line that a checkpoint has passed.
-func (d *differences) add(found verify.Difference) {
+func (d *differences) add(found jobs.Difference) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	if len(d.first) < shownKeys {

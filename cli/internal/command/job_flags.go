@@ -12,11 +12,11 @@ import (
 	"github.com/dustin/go-humanize"
 	"github.com/spf13/cobra"
 
+	"github.com/btmigrate/btmigrate/cli/internal/task"
 	"github.com/btmigrate/btmigrate/config"
 	"github.com/btmigrate/btmigrate/internal/job"
-	"github.com/btmigrate/btmigrate/internal/job/keylist"
-	"github.com/btmigrate/btmigrate/internal/job/keylist/bq"
-	"github.com/btmigrate/btmigrate/internal/task"
+	"github.com/btmigrate/btmigrate/jobs"
+	"github.com/btmigrate/btmigrate/jobs/bigquery"
 )
 
 const (
@@ -50,16 +50,16 @@ func (r *jobRun) addFlags(cmd *cobra.Command) {
 func (r *jobRun) addKeyFlags(cmd *cobra.Command) {
 	flags, query := cmd.Flags(), &r.task.Query
 	flags.StringVar(&r.keysFile, "keys-file", "", "visit only the row keys in `FILE`, one a line; - is stdin")
-	flags.StringVar(&r.keysEncoding, "keys-encoding", string(keylist.Text), "`ENCODING` of --keys-file: text, hex or base64")
+	flags.StringVar(&r.keysEncoding, "keys-encoding", string(jobs.Text), "`ENCODING` of --keys-file: text, hex or base64")
 	flags.StringVar(&query.SQL, "keys-query", "", "visit only the row keys that BigQuery returns for `SQL`; with @tenant it runs once for each tenant")
 	flags.StringVar(&query.Project, "keys-project", "", "`PROJECT` that runs --keys-query and pays for it (default: the source's)")
 	flags.StringVar(&query.Location, "keys-location", "", "`LOCATION` of the data of --keys-query, such as europe-west1")
-	r.maxBilled = bq.DefaultMaxBytesBilled
+	r.maxBilled = bigquery.DefaultMaxBytesBilled
 	flags.Var(&r.maxBilled, "keys-max-bytes", "refuse a query that would bill more than `SIZE`")
 	flags.StringVar(&query.Endpoint, "keys-endpoint", "", "`URL` of a test server that stands in for BigQuery; no credentials are sent")
-	flags.BoolVar(&r.task.Prefixes, "key-prefixes", false, "take each listed key for a prefix, such as one for each user")
+	flags.BoolVar(&r.task.KeysArePrefixes, "key-prefixes", false, "take each listed key for a prefix, such as one for each user")
 	cmd.MarkFlagsMutuallyExclusive("keys-file", "keys-query")
-	completeWith(cmd, "keys-encoding", string(keylist.Text), string(keylist.Hex), string(keylist.Base64))
+	completeWith(cmd, "keys-encoding", string(jobs.Text), string(jobs.Hex), string(jobs.Base64))
 }
 
 func (r *jobRun) addRunnerFlags(cmd *cobra.Command) {
@@ -131,7 +131,7 @@ func (s *sizeFlag) Set(value string) error {
 }
 
 // rateFlag is rows or bytes a second. Given twice, it can bound both.
-type rateFlag job.Rate
+type rateFlag jobs.Rate
 
 func (r *rateFlag) Type() string { return "rate" }
 

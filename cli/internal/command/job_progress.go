@@ -11,6 +11,7 @@ import (
 	"github.com/schollz/progressbar/v3"
 
 	"github.com/btmigrate/btmigrate/internal/job"
+	"github.com/btmigrate/btmigrate/jobs"
 )
 
 const barSteps = 1000
@@ -18,17 +19,17 @@ const barSteps = 1000
 // progressBar shows a job on a terminal. Elsewhere it is nil, and the job's log lines do instead.
 type progressBar struct {
 	bar  *progressbar.ProgressBar
-	kind job.Kind
+	kind jobs.Kind
 }
 
-func newProgressBar(a *app, kind job.Kind) *progressBar {
+func newProgressBar(a *app, kind jobs.Kind) *progressBar {
 	if !isTerminal(a.env.Stderr) || a.logFormat != "text" {
 		return nil
 	}
 	return barOn(a.stderr, kind)
 }
 
-func barOn(w io.Writer, kind job.Kind) *progressBar {
+func barOn(w io.Writer, kind jobs.Kind) *progressBar {
 	// The library's own rate and time would count only this process, and only since it started.
 	return &progressBar{kind: kind, bar: progressbar.NewOptions(barSteps,
 		progressbar.OptionSetWriter(w), progressbar.OptionSetWidth(16), progressbar.OptionShowDescriptionAtLineEnd(),
@@ -36,7 +37,7 @@ func barOn(w io.Writer, kind job.Kind) *progressBar {
 	)}
 }
 
-func (b *progressBar) show(p job.Progress) {
+func (b *progressBar) show(p jobs.Progress) {
 	if b == nil {
 		return
 	}
@@ -69,10 +70,11 @@ type underBar struct {
 	bar *progressBar
 }
 
+var _ job.ProgressDisplay = underBar{}
+
+func (underBar) ShowsProgress() {}
+
 func (h underBar) Handle(ctx context.Context, r slog.Record) error {
-	if r.Message == "progress" {
-		return nil
-	}
 	h.bar.close()
 	return h.Handler.Handle(ctx, r)
 }

@@ -9,10 +9,12 @@ import (
 
 	"github.com/dustin/go-humanize"
 
+	"github.com/btmigrate/btmigrate/cli/internal/task"
 	"github.com/btmigrate/btmigrate/cutover"
+	"github.com/btmigrate/btmigrate/internal/base/suggest"
 	"github.com/btmigrate/btmigrate/internal/base/text"
 	"github.com/btmigrate/btmigrate/internal/job"
-	"github.com/btmigrate/btmigrate/internal/task"
+	"github.com/btmigrate/btmigrate/jobs"
 )
 
 // shownKeys is how many keys of one kind a result for people lists.
@@ -20,7 +22,7 @@ const shownKeys = 20
 
 // jobResult is what backfill, verify and reset print.
 type jobResult struct {
-	Job     job.Kind   `json:"job"`
+	Job     jobs.Kind  `json:"job"`
 	Tenants []jsonName `json:"tenants"`
 	// Achieved lists the tenants that are now backfilled, proven or cleared.
 	Achieved   []jsonName `json:"achieved"`
@@ -37,7 +39,7 @@ type jobResult struct {
 	Error      string     `json:"error,omitempty"`
 }
 
-// jobCounts is [job.Counts] with its zeros, so that a script finds every figure.
+// jobCounts is [jobs.Counts] with its zeros, so that a script finds every figure.
 type jobCounts struct {
 	Rows          int64 `json:"rows"`
 	Bytes         int64 `json:"bytes"`
@@ -64,7 +66,7 @@ type rowNote struct {
 	Reason string   `json:"reason"`
 }
 
-func rowNotes(notes []task.Note) []rowNote {
+func rowNotes(notes []jobs.Finding) []rowNote {
 	list := make([]rowNote, len(notes))
 	for i, n := range notes {
 		list[i] = rowNote{jsonName(n.Key), jsonName(n.Tenant), n.Reason}
@@ -73,14 +75,14 @@ func rowNotes(notes []task.Note) []rowNote {
 }
 
 // report logs the closing line, and prints what came of a job that ended or stopped with failure.
-func (r *jobRun) report(o task.Outcome, elapsed time.Duration, failure error) error {
+func (r *jobRun) report(o jobs.Result, elapsed time.Duration, failure error) error {
 	t, elapsed := r.task, elapsed.Round(time.Millisecond)
 	cpu, peak := resourceUsage()
 	r.a.log.Info("summary", "job", string(t.Kind), "rows", o.Rows, "bytes", o.Bytes, "copied", o.Copied, "deleted", o.Deleted,
 		"differences", o.Differences(), "repaired", o.Repaired, "excluded", o.Excluded, "failed", o.Failed,
 		"elapsed", elapsed, "cpu", cpu.Round(time.Millisecond), "peak_memory_bytes", peak)
 	res := jobResult{
-		Job: t.Kind, Tenants: jsonNames(t.Tenants), Achieved: jsonNames(o.Achieved),
+		Job: t.Kind, Tenants: jsonNames(t.Tenants), Achieved: jsonNames(task.Achieved(o)),
 		DryRun: t.DryRun, Quick: t.Quick(), Resumed: o.Resumed, Counts: jobCounts(o.Counts),
 		FailedKeys: rowNotes(o.FailedKeys), Bypassed: rowNotes(o.Bypassed), Billed: r.billed,
 		Elapsed: elapsed.Seconds(), CPU: cpu.Seconds(), PeakMemory: peak,
@@ -100,7 +102,7 @@ func (r *jobRun) report(o task.Outcome, elapsed time.Duration, failure error) er
 	})
 }
 
-func (r *jobRun) printCounts(w io.Writer, c job.Counts) {
+func (r *jobRun) printCounts(w io.Writer, c jobs.Counts) {
 	would := ""
 	if r.task.DryRun {
 		would = "would be "
@@ -111,9 +113,9 @@ func (r *jobRun) printCounts(w io.Writer, c job.Counts) {
 			parts = append(parts, humanize.Comma(n)+" "+what)
 		}
 	}
-	sweep := r.task.Kind == job.Sweep
-	add(r.task.Kind == job.Backfill, c.Copied, would+"copied")
-	add(r.task.Kind == job.Clear, c.Deleted, would+"deleted")
+	sweep := r.task.Kind == jobs.Sweep
+	add(r.task.Kind == jobs.Backfill, c.Copied, would+"copied")
+	add(r.task.Kind == jobs.Reset, c.Deleted, would+"deleted")
 	add(sweep, c.Matching, "matching")
 	add(sweep, c.Missing, "missing")
 	add(sweep, c.Extra, "extra")
@@ -135,14 +137,14 @@ func (r *jobRun) printCounts(w io.Writer, c job.Counts) {
 	}
 }
 
-func printNotes(w io.Writer, title string, notes []task.Note, total int64) {
+func printNotes(w io.Writer, title string, notes []jobs.Finding, total int64) {
 	if len(notes) == 0 {
 		return
 	}
 	fmt.Fprintln(w, title)
 	t := newTable(w)
 	for _, n := range notes[:min(len(notes), shownKeys)] {
-		t.row("  "+text.Show(string(n.Key)), n.Reason)
+		t.row("  "+text.Show(n.Key), n.Reason)
 	}
 	t.flush()
 	if total > shownKeys {
@@ -151,26 +153,26 @@ func printNotes(w io.Writer, title string, notes []task.Note, total int64) {
 }
 
 // printProofs says which tenants a full sweep has proven, and which of them must be swept again.
-func (r *jobRun) printProofs(w io.Writer, o task.Outcome) {
-	if len(o.Achieved) > 0 {
-		fmt.Fprintf(w, "Proven: %s.\n", text.Some(o.Achieved))
+func (r *jobRun) printProofs(w io.Writer, o jobs.Result) {
+	if len(o.Proven) > 0 {
+		fmt.Fprintf(w, "Proven: %s.\n", text.Some(o.Proven))
 	}
 	if len(r.soaking) > 0 {
 		fmt.Fprintf(w, "Stop-write needs another sweep of %s, begun after the final soak. To wait for that: %s\n",
-			text.Some(r.soaking), r.a.suggest(text.Command("wait", r.soaking, "--final-soak")))
+			text.Some(r.soaking), suggest.Wait.For(r.cfg, r.soaking, "--final-soak"))
 	}
 	var bypassed []string
 	for _, note := range o.Bypassed {
-		bypassed = append(bypassed, string(note.Tenant))
+		bypassed = append(bypassed, note.Tenant)
 	}
 	if len(bypassed) > 0 {
 		fmt.Fprintf(w, "Not proven: %s. Find what writes without the proxy and stop it, then: %s\n",
-			text.Some(bypassed), r.a.suggest(text.Command("status", bypassed)))
+			text.Some(bypassed), suggest.Status.For(r.cfg, bypassed))
 	}
 }
 
 // printVerdict says what the run counts for, and what comes next.
-func (r *jobRun) printVerdict(w io.Writer, o task.Outcome, failure error) {
+func (r *jobRun) printVerdict(w io.Writer, o jobs.Result, failure error) {
 	t := r.task
 	switch {
 	case len(t.Tenants) == 0:
@@ -184,19 +186,19 @@ func (r *jobRun) printVerdict(w io.Writer, o task.Outcome, failure error) {
 	case failure != nil && !task.ReachedEnd(failure) && !errors.As(failure, new(*cutover.UnknownError)):
 		fmt.Fprintln(w, "Unfinished. The same command resumes from the last checkpoint.")
 	case t.Quick():
-		fmt.Fprintf(w, "This was a quick check, which proves nothing. For a proof: %s\n", r.a.suggest(text.Command("verify", t.Tenants)))
+		fmt.Fprintf(w, "This was a quick check, which proves nothing. For a proof: %s\n", suggest.Verify.For(r.cfg, t.Tenants))
 	case t.NoRepair:
-		fmt.Fprintf(w, "Nothing was repaired or proven. For both: %s\n", r.a.suggest(text.Command("verify", t.Tenants)))
-	case t.Kind == job.Sweep:
+		fmt.Fprintf(w, "Nothing was repaired or proven. For both: %s\n", suggest.Verify.For(r.cfg, t.Tenants))
+	case t.Kind == jobs.Sweep:
 		r.printProofs(w, o)
-	case len(o.Achieved) == 0:
-	case t.Kind == job.Clear:
-		fmt.Fprintf(w, "Cleared from the target: %s.\n", text.Some(o.Achieved))
+	case len(o.Complete) == 0:
+	case t.Kind == jobs.Reset:
+		fmt.Fprintf(w, "Cleared from the target: %s.\n", text.Some(o.Complete))
 	default:
 		verb := "Backfilled"
 		if !o.Ran {
 			verb = "Already backfilled"
 		}
-		fmt.Fprintf(w, "%s: %s. Next: %s\n", verb, text.Some(o.Achieved), r.a.suggest(text.Command("advance", o.Achieved, "--to", "verify")))
+		fmt.Fprintf(w, "%s: %s. Next: %s\n", verb, text.Some(o.Complete), suggest.Advance.For(r.cfg, o.Complete, "--to", "verify"))
 	}
 }

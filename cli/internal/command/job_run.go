@@ -10,13 +10,13 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/btmigrate/btmigrate/cli/internal/task"
 	"github.com/btmigrate/btmigrate/config"
 	"github.com/btmigrate/btmigrate/internal/control"
 	"github.com/btmigrate/btmigrate/internal/control/log"
 	"github.com/btmigrate/btmigrate/internal/job"
-	"github.com/btmigrate/btmigrate/internal/job/keylist"
-	"github.com/btmigrate/btmigrate/internal/job/keylist/bq"
-	"github.com/btmigrate/btmigrate/internal/task"
+	"github.com/btmigrate/btmigrate/jobs"
+	"github.com/btmigrate/btmigrate/jobs/bigquery"
 	"github.com/btmigrate/btmigrate/tenants"
 )
 
@@ -42,7 +42,7 @@ type jobRun struct {
 	soaking []string
 }
 
-func newJobRun(a *app, cmd *cobra.Command, kind job.Kind) *jobRun {
+func newJobRun(a *app, cmd *cobra.Command, kind jobs.Kind) *jobRun {
 	r := &jobRun{a: a, selection: a.addSelection(cmd), task: task.Task{Kind: kind}, runner: localRunner}
 	r.addFlags(cmd)
 	cmd.RunE = r.run
@@ -61,7 +61,7 @@ func (r *jobRun) run(cmd *cobra.Command, args []string) (err error) {
 		return err
 	}
 	r.task.Tenants = slices.Sorted(slices.Values(args)) // until the selection is resolved, which may fail and must then alert
-	var outcome task.Outcome
+	var outcome jobs.Result
 	err = r.prepare(ctx, args)
 	if err == nil && len(r.task.Tenants) > 0 {
 		outcome, err = r.execute(ctx)
@@ -75,15 +75,15 @@ func (r *jobRun) run(cmd *cobra.Command, args []string) (err error) {
 }
 
 // stillSoaking returns those of a sweep's proven tenants that need another after their final soak.
-func (r *jobRun) stillSoaking(ctx context.Context, o task.Outcome) []string {
-	if r.task.Kind != job.Sweep || len(o.Achieved) == 0 {
+func (r *jobRun) stillSoaking(ctx context.Context, o jobs.Result) []string {
+	if len(o.Proven) == 0 {
 		return nil
 	}
 	state, err := r.a.opened.State(ctx)
 	if err != nil { // a hint is not worth a failure
 		return nil
 	}
-	return job.Where(state, o.Achieved, func(s log.Standing) bool {
+	return job.Where(state, o.Proven, func(s log.Standing) bool {
 		return s.Rung == tenants.RungSwitchRead && !s.SweptAfterSoak(r.cfg.Gates.FinalSoak, r.cfg.Now())
 	})
 }
@@ -95,7 +95,7 @@ func (r *jobRun) prepare(ctx context.Context, args []string) error {
 		return err
 	}
 	var picked selected
-	if r.task.Kind == job.Clear {
+	if r.task.Kind == jobs.Reset {
 		picked, err = r.selection.resolveForReset(ctx, driver, args)
 	} else {
 		picked, err = r.selection.resolveAndWarn(ctx, driver, args, selectOptions{})
@@ -108,10 +108,10 @@ func (r *jobRun) prepare(ctx context.Context, args []string) error {
 	t.BatchBytes = int(r.batchBytes)
 	t.OnDifference = r.found.add
 	t.Query.Project = cmp.Or(t.Query.Project, source)
-	t.Query.MaxBytes = int64(r.maxBilled)
+	t.Query.MaxBytesBilled = int64(r.maxBilled)
 	r.cluster.Project = cmp.Or(r.cluster.Project, source)
 	if r.keysFile != "" {
-		if t.Keys, err = keylist.File(r.keysFile, r.a.env.Stdin, keylist.Encoding(r.keysEncoding)); err != nil {
+		if t.Keys, err = jobs.KeyFile(r.keysFile, r.a.env.Stdin, jobs.KeyEncoding(r.keysEncoding)); err != nil {
 			return usagef("--keys-file: %w", err)
 		}
 	}
@@ -120,7 +120,7 @@ func (r *jobRun) prepare(ctx context.Context, args []string) error {
 
 // execute runs the task's jobs one after another. Rows that fail or differ in one do not keep the
 // next from running.
-func (r *jobRun) execute(ctx context.Context) (total task.Outcome, err error) {
+func (r *jobRun) execute(ctx context.Context) (total jobs.Result, err error) {
 	parts, started, err := r.survey(ctx)
 	if err != nil {
 		return total, err
@@ -135,7 +135,7 @@ func (r *jobRun) execute(ctx context.Context) (total task.Outcome, err error) {
 	var errs []error
 	for _, part := range parts {
 		outcome, err := r.runPart(ctx, part)
-		total.Add(outcome)
+		task.Add(&total, outcome)
 		errs = append(errs, err)
 		if err != nil && !task.ReachedEnd(err) {
 			break
@@ -157,8 +157,8 @@ func (r *jobRun) survey(ctx context.Context) (parts []task.Task, started time.Ti
 	if parts, err = r.task.Split(state); err != nil {
 		return nil, started, err
 	}
-	jobs, err := job.List(ctx, c)
-	for _, s := range jobs { // newest first
+	list, err := job.List(ctx, c)
+	for _, s := range list { // newest first
 		for _, part := range parts {
 			if part.Matches(s) && s.State != job.Done && s.State != job.Void {
 				started = s.Started
@@ -168,24 +168,24 @@ func (r *jobRun) survey(ctx context.Context) (parts []task.Task, started time.Ti
 	return parts, started, err
 }
 
-func (r *jobRun) runPart(ctx context.Context, t task.Task) (task.Outcome, error) {
+func (r *jobRun) runPart(ctx context.Context, t task.Task) (jobs.Result, error) {
 	if t.DryRun && t.Query.SQL != "" {
-		bytes, err := bq.DryRun(ctx, t.BigQuery())
+		bytes, err := bigquery.DryRun(ctx, t.Query)
 		if err != nil {
-			return task.Outcome{}, err
+			return jobs.Result{}, err
 		}
 		if r.billed == nil {
 			r.billed = new(int64)
 		}
 		// Running the query would cost what the dry run is there to show. The rest is still checked.
 		*r.billed = *r.billed + bytes
-		t.Query = task.Query{}
-		t.Keys = job.Keys()
+		t.Query = bigquery.Options{}
+		t.Keys = jobs.Keys()
 	}
 	cfg, bar := r.cfg, newProgressBar(r.a, t.Kind)
 	defer bar.close()
 	cfg.Logger = bar.logger(cfg.Logger)
-	t.OnProgress = func(p job.Progress) {
+	t.OnProgress = func(p jobs.Progress) {
 		bar.show(p)
 		r.alarm.expect(p.ETA)
 	}
@@ -195,7 +195,7 @@ func (r *jobRun) runPart(ctx context.Context, t task.Task) (task.Outcome, error)
 	}
 	runners, _ := ctx.Value(runnersKey{}).(map[string]task.Runner)
 	if runners[r.runner] == nil {
-		return task.Outcome{}, usagef("this program was built without the runner %s", r.runner)
+		return jobs.Result{}, usagef("this program was built without the runner %s", r.runner)
 	}
 	return runners[r.runner](ctx, cfg, t, r.cluster)
 }

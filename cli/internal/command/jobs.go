@@ -3,7 +3,7 @@ package command
 import (
 	"github.com/spf13/cobra"
 
-	"github.com/btmigrate/btmigrate/internal/job"
+	"github.com/btmigrate/btmigrate/jobs"
 )
 
 func jobCommands(a *app) []*cobra.Command {
@@ -30,7 +30,7 @@ table when the tenant does not lead the key; verify later finds any row that the
   migratectl backfill acme --keys-query 'SELECT key FROM ops.row_keys WHERE tenant = @tenant'
   migratectl backfill '*' --runner dataflow --max-workers 40 --region us-central1 --staging gs://ops/tmp`,
 	}
-	r := newJobRun(a, cmd, job.Backfill)
+	r := newJobRun(a, cmd, jobs.Backfill)
 	r.addKeyFlags(cmd)
 	r.addRunnerFlags(cmd)
 	return cmd
@@ -50,7 +50,7 @@ that began after the final soak, and ended within the last day.` + sharedJobHelp
   migratectl verify acme --no-repair --out differences.jsonl
   migratectl verify acme --sample 0.001`,
 	}
-	r := newJobRun(a, cmd, job.Sweep)
+	r := newJobRun(a, cmd, jobs.Sweep)
 	r.addKeyFlags(cmd)
 	r.addRunnerFlags(cmd)
 	flags := cmd.Flags()
@@ -71,6 +71,6 @@ be migrated afresh. The source is never touched. Selectors include tenants that 
 		Example: `  migratectl rollback acme --to pending
   migratectl reset acme`,
 	}
-	newJobRun(a, cmd, job.Clear)
+	newJobRun(a, cmd, jobs.Reset)
 	return cmd
 }

@@ -20,6 +20,7 @@ import (
 	"github.com/btmigrate/btmigrate/internal/job"
 	"github.com/btmigrate/btmigrate/internal/job/keylist/bq/bqtest"
 	"github.com/btmigrate/btmigrate/internal/testing/testbed"
+	"github.com/btmigrate/btmigrate/jobs"
 	"github.com/btmigrate/btmigrate/tenants"
 )
 
@@ -27,7 +28,7 @@ import (
 type jobOutput struct {
 	Achieved       []string
 	Quick, Resumed bool
-	Counts         job.Counts
+	Counts         jobs.Counts
 	FailedKeys     []struct{ Key, Reason string } `json:"failed_keys"`
 	PeakMemory     int64                          `json:"peak_memory_bytes"`
 }
@@ -291,10 +292,10 @@ func TestPlanBeforeInit(t *testing.T) {
 
 func TestProgressBarMakesWayForLogs(t *testing.T) {
 	var screen strings.Builder
-	bar := barOn(&screen, job.Backfill)
+	bar := barOn(&screen, jobs.Backfill)
 	log := bar.logger(slog.New(slog.NewTextHandler(&screen, nil))).With("job", "backfill")
-	bar.show(job.Progress{Fraction: 0.42, RowsPerSecond: 1200, BytesPerSecond: 3e6, ETA: 90 * time.Second})
-	log.Info("progress")
+	bar.show(jobs.Progress{Fraction: 0.42, RowsPerSecond: 1200, BytesPerSecond: 3e6, ETA: 90 * time.Second})
+	job.LogProgress(t.Context(), log)
 	log.Warn("backing off", "error", errors.ErrUnsupported)
 	got := screen.String()
 	for _, want := range []string{"42%", "1,200 rows/s, 3.0 MB/s, ETA 1m30s", "\rtime="} {

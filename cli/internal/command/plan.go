@@ -11,21 +11,20 @@ import (
 	"github.com/dustin/go-humanize"
 	"github.com/spf13/cobra"
 
+	"github.com/btmigrate/btmigrate/config"
+	"github.com/btmigrate/btmigrate/internal/base/suggest"
 	"github.com/btmigrate/btmigrate/internal/base/text"
-	"github.com/btmigrate/btmigrate/internal/job"
-	"github.com/btmigrate/btmigrate/internal/plan"
+	"github.com/btmigrate/btmigrate/jobs"
+	"github.com/btmigrate/btmigrate/jobs/plan"
 )
 
-const (
-	defaultPlanRate = 100e6
-	// shownEstimates is how many tenants a plan for people lists, unless they were named.
-	shownEstimates = 30
-)
+// shownEstimates is how many tenants a plan for people lists, unless they were named.
+const shownEstimates = 30
 
 type planResult struct {
 	Tenants []planLine `json:"tenants"`
 	Total   planLine   `json:"total"`
-	Rate    job.Rate   `json:"rate"`
+	Rate    jobs.Rate  `json:"rate"`
 	// Narrow means that a job reads only its own tenants' rows.
 	Narrow bool        `json:"tenant_leads_key"`
 	Unfit  int64       `json:"unfit_rows"`
@@ -61,8 +60,6 @@ type planLine struct {
 
 func planCommand(a *app) *cobra.Command {
 	var opts plan.Options
-	var rate job.Rate
-	var writes, reads float64
 	cmd := &cobra.Command{
 		Use:   "plan [TENANT...]",
 		Short: "Estimate rows, bytes, time and added load",
@@ -74,13 +71,14 @@ It only reads, and works before init. Bigtable scans each sampled tablet, under 
   migratectl plan acme globex --rate 500MB --writes 20000 --reads 80000`,
 	}
 	flags := cmd.Flags()
-	flags.Var((*rateFlag)(&rate), "rate", "assume that jobs read "+rateUsage+" (default 100MB)")
-	flags.Float64Var(&writes, "writes", 0, "the tenants together write `N` rows a second")
-	flags.Float64Var(&reads, "reads", 0, "the tenants together make `N` reads a second")
+	flags.Var((*rateFlag)(&opts.Rate), "rate", "assume that jobs read "+rateUsage+" (default 100MB)")
+	flags.Float64Var(&opts.Writes, "writes", 0, "the tenants together write `N` rows a second")
+	flags.Float64Var(&opts.Reads, "reads", 0, "the tenants together make `N` reads a second")
 	flags.IntVar(&opts.Tablets, "sample-tablets", plan.DefaultTablets, "sample `N` tablets; more gives a closer estimate")
 	flags.IntVar(&opts.Rows, "sample-rows", plan.DefaultRows, "sample about `N` rows of each")
 	a.addTimeout(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		writes, reads := opts.Writes, opts.Reads
 		if !(writes >= 0 && reads >= 0) || math.IsInf(writes+reads, 0) || opts.Tablets < 1 || opts.Rows < 1 {
 			return usagef("--writes and --reads must be finite and not negative, and the size of a sample at least 1")
 		}
@@ -96,32 +94,27 @@ It only reads, and works before init. Bigtable scans each sampled tablet, under 
 		if p.Unmeasured != nil {
 			a.log.Warn("a row could not be measured, and may be over the limit", "error", p.Unmeasured)
 		}
-		res := newPlanResult(p, cmp.Or(rate, job.Rate{Bytes: defaultPlanRate}), plan.Added(writes, reads, cfg.Shadow.Sample))
-		res.LeastHours = plan.LeastHours(res.Total.SweepHours, cfg.Gates)
+		res := newPlanResult(p)
 		return a.print(res, func(w io.Writer) {
 			res.printTable(w, max(len(args), shownEstimates))
-			res.printNotes(w)
+			res.printNotes(w, cfg)
 		})
 	}
 	return cmd
 }
 
-func newPlanResult(p plan.Plan, rate job.Rate, load []plan.Load) planResult {
-	most := 0.0
-	for _, l := range load {
-		most = max(most, l.Reads+l.Writes)
-	}
+func newPlanResult(p plan.Plan) planResult {
 	line := func(e plan.Estimate) planLine {
-		hours := e.Scanned.Hours(rate)
 		return planLine{
 			ID: jsonName(e.Tenant), Rows: whole(e.Rows), SourceBytes: whole(e.Bytes), TargetBytes: whole(e.TargetBytes),
-			BackfillHours: hours, SweepHours: hours, AddedOps: most * e.Rows / max(p.Total.Rows, 1),
+			BackfillHours: e.Hours, SweepHours: e.Hours, AddedOps: e.AddedOps,
 			Margin: e.Margin, Exact: e.Exact, Sampled: e.Sampled, Refused: e.Refused,
 		}
 	}
-	res := planResult{Tenants: []planLine{}, Total: line(p.Total), Rate: rate, Narrow: p.Narrow, Unfit: whole(p.Unfit), Load: load}
-	res.Total.AddedOps = most
-	res.Large = []largeEntity{}
+	res := planResult{
+		Tenants: []planLine{}, Total: line(p.Total), Rate: p.Rate, Narrow: p.Narrow, Unfit: whole(p.Unfit),
+		Load: p.Load, LeastHours: p.LeastHours, Large: []largeEntity{},
+	}
 	for _, e := range p.Large {
 		res.Large = append(res.Large, largeEntity{
 			Key: jsonName(e.Key), TargetRow: jsonName(e.TargetRow),
@@ -176,7 +169,7 @@ func showHours(hours float64) string {
 	return max(time.Duration(hours*float64(time.Hour)).Round(time.Second), time.Second).String()
 }
 
-func (res planResult) printNotes(w io.Writer) {
+func (res planResult) printNotes(w io.Writer, cfg config.Config) {
 	note := func(applies bool, format string, args ...any) {
 		if applies {
 			fmt.Fprintf(w, format+"\n", args...)
@@ -191,7 +184,8 @@ func (res planResult) printNotes(w io.Writer) {
 	note(!res.Narrow, "The tenant does not lead the key, so each job scans the whole table. Run tenants together, or backfill from a key list.")
 	note(res.Total.AddedOps == 0, "Give --writes and --reads to see the load that dual writing adds.")
 	note(res.Unfit > 0, "Keys that fit no tenant, and would stay in the source: about %s.", humanize.Comma(res.Unfit))
-	note(res.Total.Refused > 0, "The layout cannot store %s; `migratectl backfill --dry-run` names such keys.", counted(res.Total.Refused, "sampled row"))
+	note(res.Total.Refused > 0, "The layout cannot store %s; `%s` names such keys.",
+		counted(res.Total.Refused, "sampled row"), suggest.Backfill.Line(cfg, "--dry-run"))
 	for _, e := range res.Large {
 		fmt.Fprintln(w, troubleMark+oneLine(e.Warning))
 	}

@@ -1,11 +1,9 @@
-// Package keylist gives jobs a fixed, numbered list of row keys that comes from outside Bigtable.
-// Because the list is numbered, workers can share it by index range and checkpoint a single number.
-//
-// Files are read here. BigQuery is in package bq, so that only programs that use it link it.
+// Package keylist has the checks that all key lists share, and reads files that list keys or tenants.
 package keylist
 
 import (
-	"context"
+	"crypto/sha256"
+	"encoding/hex"
 	"errors"
 	"fmt"
 )
@@ -19,30 +17,7 @@ var (
 	ErrEmpty = errors.New("the list is empty")
 	// ErrOtherList means that a state was saved for a different list, so its indexes do not apply.
 	ErrOtherList = errors.New("the checkpoint belongs to a different key list")
-	// ErrExpired means that a list can no longer be read. Opening the Source without a state gives
-	// a new list, which may be in another order and so must be read from its start.
-	ErrExpired = errors.New("the key list has expired")
 )
-
-// Source says where a list comes from. It may be opened any number of times.
-type Source interface {
-	// Open returns the list. The state is nil, or what Reader.State returned in an earlier run.
-	Open(ctx context.Context, state []byte) (Reader, error)
-	// ID is a stable digest of what is listed, by which a job recognises its own checkpoint.
-	ID() string
-}
-
-// Reader is an open list. It is safe for concurrent use.
-type Reader interface {
-	// Len is the number of keys.
-	Len() int64
-	// State is a small record with which another process can open the very same list.
-	State() []byte
-	// Read yields the keys at [from, to) in order, in bounded memory. The range must lie within
-	// [0, Len]. An error from yield ends the read and is returned as it is.
-	Read(ctx context.Context, from, to int64, yield func(key string) error) error
-	Close() error
-}
 
 // CheckKey refuses what cannot be a row key. As a prefix, an empty key would select the whole table.
 func CheckKey(key string) error {
@@ -61,4 +36,13 @@ func CheckRange(from, to, n int64) error {
 		return fmt.Errorf("keys [%d, %d) are outside the list of %d", from, to, n)
 	}
 	return nil
+}
+
+// Digest returns a short, stable name for a list of strings.
+func Digest(parts ...string) string {
+	h := sha256.New()
+	for _, part := range parts {
+		fmt.Fprintf(h, "%d:%s", len(part), part)
+	}
+	return hex.EncodeToString(h.Sum(nil)[:12])
 }

@@ -17,8 +17,8 @@ import (
 
 const maxLineBytes = 4 * MaxKeyBytes // room for the longest key in hex
 
-// eachLine visits the lines that are not blank, and adds the file and line to any error.
-func eachLine(path string, stdin io.Reader, visit func(line string) error) error {
+// EachLine visits the lines that are not blank, and adds the file and line to any error.
+func EachLine(path string, stdin io.Reader, visit func(line string) error) error {
 	return withInput(path, stdin, func(name string, r io.Reader) error { return scanLines(name, r, visit) })
 }
 
@@ -80,8 +80,8 @@ func splitLines(data []byte, atEOF bool) (advance int, line []byte, err error) {
 	return i + 1, data[:i], nil
 }
 
-// checkText catches files in other character sets, whose bytes would name the wrong rows.
-func checkText(line string) error {
+// CheckText catches files in other character sets, whose bytes would name the wrong rows.
+func CheckText(line string) error {
 	if !utf8.ValidString(line) || strings.ContainsFunc(line, func(r rune) bool { return r != '\t' && unicode.IsControl(r) }) {
 		return fmt.Errorf("%.60q is not plain UTF-8 text: save the file as UTF-8", line)
 	}

@@ -130,7 +130,7 @@ func checkName(name string) error {
 	if strings.ContainsAny(name, "\n\x1b") {
 		return fmt.Errorf("%.60q has a line break or a colour code: remove it", name)
 	}
-	if err := checkText(name); err != nil {
+	if err := CheckText(name); err != nil {
 		return err
 	}
 	if strings.ContainsFunc(name, func(r rune) bool { return r == '\u200b' || r == '\u2060' }) {

@@ -39,7 +39,7 @@ func tenantsFromJSON(content, column string) (list TenantList, err error) {
 
 // addJSON adds the names in a list, or the one in an object.
 func (l *TenantList) addJSON(value json.RawMessage, column string) error {
-	if err := checkText(string(bytes.ReplaceAll(value, []byte("\n"), nil))); err != nil {
+	if err := CheckText(string(bytes.ReplaceAll(value, []byte("\n"), nil))); err != nil {
 		return err // decoding would replace the bytes that are not UTF-8
 	}
 	if value[0] != '[' {

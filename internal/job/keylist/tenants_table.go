@@ -76,7 +76,7 @@ type shape struct {
 }
 
 func shapeOf(first record, column string) (shape, error) {
-	if err := checkText(strings.ReplaceAll(strings.Join(first.cells, " "), "\n", " ")); err != nil {
+	if err := CheckText(strings.ReplaceAll(strings.Join(first.cells, " "), "\n", " ")); err != nil {
 		return shape{}, err
 	}
 	if index, ok := columnNumber(column); ok {

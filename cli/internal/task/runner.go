@@ -4,11 +4,12 @@ import (
 	"context"
 
 	"github.com/btmigrate/btmigrate/config"
+	"github.com/btmigrate/btmigrate/jobs"
 )
 
 // Runner is [Run] on the workers of a cluster. It returns when the job has ended, or when ctx has
 // and the workers have been told to stop.
-type Runner func(ctx context.Context, cfg config.Config, t Task, on Cluster) (Outcome, error)
+type Runner func(ctx context.Context, cfg config.Config, t Task, on Cluster) (jobs.Result, error)
 
 // Cluster says where a [Runner] starts its workers. All but MaxWorkers is for Dataflow.
 type Cluster struct {

@@ -1,24 +1,26 @@
-package keylist
+package jobs
 
 import (
 	"encoding/base64"
 	"encoding/hex"
 	"fmt"
 	"strings"
+
+	"github.com/btmigrate/btmigrate/internal/job/keylist"
 )
 
-// Encoding is how a file spells its keys. The zero value means Text.
-type Encoding string
+// KeyEncoding is how a file spells its keys. The zero value means Text.
+type KeyEncoding string
 
 // The encodings of a key file. Hex and Base64 (standard alphabet, padded) can spell any key.
 const (
-	Text   Encoding = "text"
-	Hex    Encoding = "hex"
-	Base64 Encoding = "base64"
+	Text   KeyEncoding = "text"
+	Hex    KeyEncoding = "hex"
+	Base64 KeyEncoding = "base64"
 )
 
 // decoder returns the function that turns a line into its key.
-func (e Encoding) decoder() (func(line string) (string, error), error) {
+func (e KeyEncoding) decoder() (func(line string) (string, error), error) {
 	switch e {
 	case "", Text:
 		return decodeText, nil
@@ -30,7 +32,7 @@ func (e Encoding) decoder() (func(line string) (string, error), error) {
 	return nil, fmt.Errorf("unknown key encoding %q: use text, hex or base64", string(e))
 }
 
-func (e Encoding) binary(decode func(string) ([]byte, error)) func(string) (string, error) {
+func (e KeyEncoding) binary(decode func(string) ([]byte, error)) func(string) (string, error) {
 	return func(line string) (string, error) {
 		key, err := decode(strings.TrimSpace(line))
 		if err != nil {
@@ -43,7 +45,7 @@ func (e Encoding) binary(decode func(string) ([]byte, error)) func(string) (stri
 // decodeText refuses white space around a key. It may be an editor's leftover or the padding of a
 // fixed-width field, and the wrong guess would silently name another row.
 func decodeText(line string) (string, error) {
-	if err := checkText(line); err != nil {
+	if err := keylist.CheckText(line); err != nil {
 		return "", fmt.Errorf("%w, or list binary keys in hex or base64", err)
 	}
 	if line != strings.TrimSpace(line) {

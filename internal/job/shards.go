@@ -7,6 +7,7 @@ import (
 
 	"github.com/btmigrate/btmigrate/internal/base/text"
 	"github.com/btmigrate/btmigrate/internal/control"
+	"github.com/btmigrate/btmigrate/jobs"
 )
 
 // Side says whose keys a shard or a piece is made of.
@@ -38,15 +39,15 @@ type shard struct {
 	End   position `json:"end,omitzero"`
 	Done  bool     `json:"done,omitempty"`
 	// Left is the share of the whole job that remains here.
-	Left   float64 `json:"left,omitempty"`
-	Counts Counts  `json:"counts,omitzero"`
+	Left   float64     `json:"left,omitempty"`
+	Counts jobs.Counts `json:"counts,omitzero"`
 	// Gave lists what was split off. It is written together with the new End, so no key is ever
 	// without a shard.
 	Gave []shard `json:"gave,omitempty"`
 
 	Owner string    `json:"owner,omitempty"`
 	Seen  time.Time `json:"seen,omitzero"`
-	Rate  Rate      `json:"rate,omitzero"` // that the owner was started with
+	Rate  jobs.Rate `json:"rate,omitzero"` // that the owner was started with
 }
 
 // opening is the record that is there while a job is.
@@ -55,22 +56,23 @@ type opening struct {
 	Idle time.Time `json:"idle,omitzero"`
 }
 
-type slot struct {
+// storedShard is a shard with its record.
+type storedShard struct {
 	shard
 	rec control.Record // without a version until the shard is first leased
 }
 
-// board is a job's shards as they were last listed.
-type board struct {
+// shardTable is a job's shards as they were last listed.
+type shardTable struct {
 	prefix  string
-	slots   map[string]slot
+	byID    map[string]storedShard
 	open    control.Record // without a version if the job has ended
 	opening opening
 	listed  time.Time
 }
 
-func readBoard(ctx context.Context, s store, prefix string, p plan, round int, now time.Time) (*board, error) {
-	b := &board{prefix: prefix + shardFolder, slots: map[string]slot{}, listed: now}
+func readShards(ctx context.Context, s store, prefix string, p partition, round int, now time.Time) (*shardTable, error) {
+	b := &shardTable{prefix: prefix + shardFolder, byID: map[string]storedShard{}, listed: now}
 	b.offer(p.Shards...)
 	if round > 0 {
 		b.offer(shard{ID: "retry-" + strconv.Itoa(round), Side: retries})
@@ -82,46 +84,46 @@ func readBoard(ctx context.Context, s store, prefix string, p plan, round int, n
 			return err
 		}
 		sh, err := decode[shard](rec)
-		b.put(slot{sh, rec})
+		b.put(storedShard{sh, rec})
 		return err
 	})
 	return b, err
 }
 
-func (b *board) put(s slot) {
+func (b *shardTable) put(s storedShard) {
 	s.rec.Value = nil
-	b.slots[s.ID] = s
+	b.byID[s.ID] = s
 	b.offer(s.Gave...)
 }
 
 // offer adds shards that may not have a record yet.
-func (b *board) offer(shards ...shard) {
+func (b *shardTable) offer(shards ...shard) {
 	for _, s := range shards {
-		if _, known := b.slots[s.ID]; !known {
-			b.slots[s.ID] = slot{s, control.Record{Key: b.prefix + s.ID}}
+		if _, known := b.byID[s.ID]; !known {
+			b.byID[s.ID] = storedShard{s, control.Record{Key: b.prefix + s.ID}}
 		}
 	}
 }
 
-func (b *board) leased(s shard, lease time.Duration) bool {
+func (b *shardTable) leased(s shard, lease time.Duration) bool {
 	return !s.Done && s.Owner != "" && b.listed.Sub(s.Seen) <= lease
 }
 
-// tally sums up a board.
-type tally struct {
-	counts    Counts
+// totals sum up a shard table.
+type totals struct {
+	counts    jobs.Counts
 	left      float64
 	pending   int // shards not done, the conclusion aside
 	sources   int // how many of them are of the source
 	leased    int
 	owners    map[string]int
-	rate      Rate // the lowest that a live owner was started with
+	rate      jobs.Rate // the lowest that a live owner was started with
 	heartbeat time.Time
 }
 
-func (b *board) tally(lease time.Duration) tally {
-	t := tally{owners: map[string]int{}}
-	for _, s := range b.slots {
+func (b *shardTable) totals(lease time.Duration) totals {
+	t := totals{owners: map[string]int{}}
+	for _, s := range b.byID {
 		t.counts.Add(s.Counts)
 		if s.Seen.After(t.heartbeat) {
 			t.heartbeat = s.Seen
@@ -136,13 +138,13 @@ func (b *board) tally(lease time.Duration) tally {
 		if b.leased(s.shard, lease) {
 			t.leased++
 			t.owners[s.Owner]++
-			t.rate = Rate{Rows: lowest(t.rate.Rows, s.Rate.Rows), Bytes: lowest(t.rate.Bytes, s.Rate.Bytes)}
+			t.rate = jobs.Rate{Rows: lowest(t.rate.Rows, s.Rate.Rows), Bytes: lowest(t.rate.Bytes, s.Rate.Bytes)}
 		}
 	}
 	return t
 }
 
-func (t tally) fraction() float64 { return min(1, max(0, 1-t.left)) }
+func (t totals) fraction() float64 { return min(1, max(0, 1-t.left)) }
 
 // lowest returns the stricter of two limits, where zero is none.
 func lowest(a, b float64) float64 {

@@ -21,6 +21,7 @@ import (
 	"github.com/btmigrate/btmigrate/internal/bigtable/bt"
 	"github.com/btmigrate/btmigrate/internal/protocol"
 	"github.com/btmigrate/btmigrate/internal/protocol/tables"
+	"github.com/btmigrate/btmigrate/jobs"
 	"github.com/btmigrate/btmigrate/row"
 	"github.com/btmigrate/btmigrate/tenants"
 )
@@ -42,6 +43,10 @@ type Options struct {
 	Tablets int
 	// Rows is roughly how many are sampled in each tablet.
 	Rows int
+	// Rate is how fast jobs are assumed to read. The default is 100 MB a second.
+	Rate jobs.Rate
+	// Writes and Reads are how many the tenants together make in a second.
+	Writes, Reads float64
 }
 
 // Size is an amount of source data.
@@ -60,6 +65,10 @@ type Estimate struct {
 	TargetBytes float64
 	// Scanned is what a job must read: the whole table, unless the tenant leads the key.
 	Scanned Size
+	// Hours is how long a backfill or a sweep takes to read that, at the plan's rate.
+	Hours float64
+	// AddedOps is the most operations a second that any stage adds. Tenants share it by their rows.
+	AddedOps float64
 	// Sampled is how many rows the estimate rests on, and Refused how many of those the layout cannot store.
 	Sampled, Refused int
 	// Margin is two standard errors of Rows, as a share of it. Exact means that every row was read.
@@ -71,6 +80,12 @@ type Estimate struct {
 type Plan struct {
 	Tenants []Estimate
 	Total   Estimate
+	// Rate is the rate that the times assume.
+	Rate jobs.Rate
+	// LeastHours is the least time that the tenants take, together, from replicate to stop-write.
+	LeastHours float64
+	// Load is the most that dual writing adds at each stage, on both tables together.
+	Load []Load
 	// Unfit estimates the rows met whose keys fit no tenant.
 	Unfit float64
 	// Narrow means that the tenant leads the key, so that a job reads only its own tenants.
@@ -85,6 +100,11 @@ type Plan struct {
 func Make(ctx context.Context, cfg config.Config, opts Options) (_ Plan, err error) {
 	if opts.Tablets < 0 || opts.Rows < 0 {
 		return Plan{}, fmt.Errorf("%w: the size of a sample cannot be negative", config.ErrInvalid)
+	}
+	for _, n := range []float64{opts.Rate.Rows, opts.Rate.Bytes, opts.Writes, opts.Reads} {
+		if !(n >= 0) || math.IsInf(n, 0) {
+			return Plan{}, fmt.Errorf("%w: a rate must be a finite number, and not negative", config.ErrInvalid)
+		}
 	}
 	opts.Tablets = cmp.Or(opts.Tablets, DefaultTablets)
 	opts.Rows = cmp.Or(opts.Rows, DefaultRows)
@@ -118,6 +138,7 @@ func Make(ctx context.Context, cfg config.Config, opts Options) (_ Plan, err err
 		return Plan{}, fmt.Errorf("sample %s: %w", m.Tables.Source.Name, err)
 	}
 	plan := sum(groups, opts.Tenants, narrow)
+	plan.forecast(m.Config, opts)
 	plan.Large, err = newSearch(m, opts.Tenants, serviceLimits).run(ctx, samples, ranges)
 	if bt.RowFault(err) {
 		plan.Unmeasured = err

@@ -13,11 +13,11 @@ import (
 	"github.com/btmigrate/btmigrate/config"
 	"github.com/btmigrate/btmigrate/cutover"
 	"github.com/btmigrate/btmigrate/internal/bigtable/bt"
-	"github.com/btmigrate/btmigrate/internal/job"
-	"github.com/btmigrate/btmigrate/internal/plan"
 	"github.com/btmigrate/btmigrate/internal/protocol"
 	"github.com/btmigrate/btmigrate/internal/protocol/tables"
 	"github.com/btmigrate/btmigrate/internal/testing/testbed"
+	"github.com/btmigrate/btmigrate/jobs"
+	"github.com/btmigrate/btmigrate/jobs/plan"
 	"github.com/btmigrate/btmigrate/row"
 	"github.com/btmigrate/btmigrate/tenants"
 )
@@ -38,7 +38,7 @@ func fill(b *testbed.Bed, tenant string, users int) {
 }
 
 // truth migrates a tenant into the empty target, and measures both sides.
-func truth(b *testbed.Bed, tenant string) (source job.Counts, targetBytes float64) {
+func truth(b *testbed.Bed, tenant string) (source jobs.Counts, targetBytes float64) {
 	_, err := cutover.Init(b.Ctx, b.Config)
 	b.Must(err)
 	b.Advance(tenants.Replicate, tenant)
@@ -138,8 +138,8 @@ func TestTheWholeTable(t *testing.T) {
 
 func TestHoursFollowTheTighterRate(t *testing.T) {
 	size := plan.Size{Rows: 7200, Bytes: 36000}
-	for rate, want := range map[job.Rate]float64{{Rows: 1}: 2, {Bytes: 1}: 10, {Rows: 1, Bytes: 10}: 2} {
-		if got := size.Hours(rate); got != want {
+	for rate, want := range map[jobs.Rate]float64{{Rows: 1}: 2, {Bytes: 1}: 10, {Rows: 1, Bytes: 10}: 2} {
+		if got := plan.Hours(size, rate); got != want {
 			t.Errorf("at %+v: %v hours, want %v", rate, got, want)
 		}
 	}

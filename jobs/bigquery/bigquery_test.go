@@ -1,4 +1,4 @@
-package bq_test
+package bigquery_test
 
 import (
 	"context"
@@ -13,8 +13,9 @@ import (
 	"time"
 
 	"github.com/btmigrate/btmigrate/internal/job/keylist"
-	"github.com/btmigrate/btmigrate/internal/job/keylist/bq"
 	"github.com/btmigrate/btmigrate/internal/job/keylist/bq/bqtest"
+	"github.com/btmigrate/btmigrate/jobs"
+	"github.com/btmigrate/btmigrate/jobs/bigquery"
 )
 
 func keysOf(tenant string) (keys []string) {
@@ -24,7 +25,7 @@ func keysOf(tenant string) (keys []string) {
 	return keys
 }
 
-func start(t *testing.T) (*bqtest.Server, bq.Options) {
+func start(t *testing.T) (*bqtest.Server, bigquery.Options) {
 	s := bqtest.Start(t, func(_, tenant string) (rows [][]any) {
 		for _, k := range keysOf(tenant) {
 			rows = append(rows, []any{[]byte(k)})
@@ -32,17 +33,17 @@ func start(t *testing.T) (*bqtest.Server, bq.Options) {
 		return rows
 	})
 	s.SetPageSize(4)
-	return s, bq.Options{Project: "p", Location: "asia-east1", SQL: "SELECT k FROM t WHERE tenant = @tenant", Tenant: "acme", JobKey: "job", Endpoint: s.URL}
+	return s, bigquery.Options{Project: "p", Location: "asia-east1", SQL: "SELECT k FROM t WHERE tenant = @tenant", Tenant: "acme", JobKey: "job", Endpoint: s.URL}
 }
 
-func fixed(t *testing.T, rows ...[]any) bq.Options {
+func fixed(t *testing.T, rows ...[]any) bigquery.Options {
 	s := bqtest.Start(t, func(string, string) [][]any { return rows })
-	return bq.Options{Project: "p", SQL: "SELECT 1", Endpoint: s.URL}
+	return bigquery.Options{Project: "p", SQL: "SELECT 1", Endpoint: s.URL}
 }
 
-func open(t *testing.T, o bq.Options, state []byte) keylist.Reader {
+func open(t *testing.T, o bigquery.Options, state []byte) jobs.KeyReader {
 	t.Helper()
-	r, err := bq.Query(o).Open(t.Context(), state)
+	r, err := bigquery.Query(o).Open(t.Context(), state)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -50,12 +51,12 @@ func open(t *testing.T, o bq.Options, state []byte) keylist.Reader {
 	return r
 }
 
-func read(ctx context.Context, r keylist.Reader, from, to int64) (keys []string, err error) {
+func read(ctx context.Context, r jobs.KeyReader, from, to int64) (keys []string, err error) {
 	err = r.Read(ctx, from, to, func(k string) error { keys = append(keys, k); return nil })
 	return keys, err
 }
 
-func wantKeys(t *testing.T, r keylist.Reader, from, to int64, all []string) {
+func wantKeys(t *testing.T, r jobs.KeyReader, from, to int64, all []string) {
 	t.Helper()
 	if got, err := read(t.Context(), r, from, to); err != nil || !slices.Equal(got, all[from:to]) {
 		t.Errorf("Read(%d, %d) = %q, %v; want %q", from, to, got, err, all[from:to])
@@ -81,7 +82,7 @@ func TestWorkersShareOneQuery(t *testing.T) {
 	var wg sync.WaitGroup
 	for _, c := range [][2]int64{{0, 25}, {3, 14}, {24, 25}, {25, 25}} {
 		wg.Go(func() {
-			r, err := bq.Query(o).Open(t.Context(), nil)
+			r, err := bigquery.Query(o).Open(t.Context(), nil)
 			if err != nil {
 				t.Error(err)
 				return
@@ -123,12 +124,12 @@ func TestResumeAfterAFailedPage(t *testing.T) {
 	wantKeys(t, open(t, o, golden), 8, 25, keysOf("acme"))
 	wantQueries(t, s, 1)
 
-	_, err = bq.Query(o).Open(t.Context(), []byte(strings.Replace(string(golden), `"rows":25`, `"rows":26`, 1)))
+	_, err = bigquery.Query(o).Open(t.Context(), []byte(strings.Replace(string(golden), `"rows":25`, `"rows":26`, 1)))
 	wantError(t, err, "had 26 rows and now has 25")
-	_, err = bq.Query(o).Open(t.Context(), []byte(`{"version":2}`))
+	_, err = bigquery.Query(o).Open(t.Context(), []byte(`{"version":2}`))
 	wantError(t, err, "version 2")
 	o.Tenant = "globex"
-	if _, err := bq.Query(o).Open(t.Context(), golden); !errors.Is(err, keylist.ErrOtherList) {
+	if _, err := bigquery.Query(o).Open(t.Context(), golden); !errors.Is(err, keylist.ErrOtherList) {
 		t.Errorf("another tenant's state: %v", err)
 	}
 }
@@ -137,10 +138,10 @@ func TestExpiry(t *testing.T) {
 	s, o := start(t)
 	r := open(t, o, nil)
 	err := r.Read(t.Context(), 0, 25, func(string) error { s.Expire(); return nil })
-	if !errors.Is(err, keylist.ErrExpired) {
+	if !errors.Is(err, jobs.ErrKeyListExpired) {
 		t.Errorf("Read: %v", err)
 	}
-	if _, err := bq.Query(o).Open(t.Context(), r.State()); !errors.Is(err, keylist.ErrExpired) {
+	if _, err := bigquery.Query(o).Open(t.Context(), r.State()); !errors.Is(err, jobs.ErrKeyListExpired) {
 		t.Errorf("Open: %v", err)
 	}
 	wantQueries(t, s, 1)
@@ -163,10 +164,10 @@ func TestLostReplyRunsTheQueryOnce(t *testing.T) {
 func TestFailedJobs(t *testing.T) {
 	s, o := start(t)
 	s.FailJobs("invalidQuery", "backendError", "backendError", "backendError", "internalError")
-	_, err := bq.Query(o).Open(t.Context(), nil)
+	_, err := bigquery.Query(o).Open(t.Context(), nil)
 	wantError(t, err, "invalidQuery")
 	wantQueries(t, s, 1)
-	_, err = bq.Query(o).Open(t.Context(), nil)
+	_, err = bigquery.Query(o).Open(t.Context(), nil)
 	wantError(t, err, "backendError")
 	wantQueries(t, s, 4)
 	open(t, o, nil)
@@ -185,7 +186,7 @@ func TestOutageEnds(t *testing.T) {
 			}
 			return 0
 		})
-		_, err := bq.Tenants(t.Context(), o)
+		_, err := bigquery.Tenants(t.Context(), o)
 		wantError(t, err, "gave up after 200ms")
 		if errors.Is(err, context.Canceled) {
 			t.Errorf("%s: an outage looks like a cancellation", call)
@@ -206,13 +207,13 @@ func TestCancelledRead(t *testing.T) {
 func TestByteCap(t *testing.T) {
 	s, o := start(t)
 	s.SetBytes(2 << 40)
-	n, err := bq.DryRun(t.Context(), o)
+	n, err := bigquery.DryRun(t.Context(), o)
 	wantError(t, err, "2.0 TiB, over the cap of 1.0 TiB")
 	wantQueries(t, s, 0)
-	_, err = bq.Query(o).Open(t.Context(), nil)
+	_, err = bigquery.Query(o).Open(t.Context(), nil)
 	wantError(t, err, "bytesBilledLimitExceeded")
 	o.MaxBytesBilled = n
-	if n, err := bq.DryRun(t.Context(), o); n != 2<<40 || err != nil {
+	if n, err := bigquery.DryRun(t.Context(), o); n != 2<<40 || err != nil {
 		t.Errorf("DryRun = %d, %v", n, err)
 	}
 	wantKeys(t, open(t, o, nil), 0, 25, keysOf("acme"))
@@ -229,14 +230,14 @@ func TestTenantParameter(t *testing.T) {
 		"t = @Tenant": true, "CONCAT('#', @tenant)": true, "'it\\'s' = @`tenant`": true, "-- it's\n@tenant -- '": true,
 		"@tenant_id": false, "@@tenant": false, "'a@tenant'": false, "/* \n@tenant */": false, "# @tenant": false, "'''a'@tenant'''": false,
 	} {
-		if got := bq.UsesTenant(sql); got != want {
+		if got := bigquery.UsesTenant(sql); got != want {
 			t.Errorf("UsesTenant(%q) = %t", sql, got)
 		}
 	}
 }
 
 func TestBadQueries(t *testing.T) {
-	for want, o := range map[string]bq.Options{
+	for want, o := range map[string]bigquery.Options{
 		"needs a project": {SQL: "SELECT 1"},
 		"is empty":        {Project: "p"},
 		"no tenant":       {Project: "p", SQL: "SELECT @tenant"},
@@ -244,9 +245,9 @@ func TestBadQueries(t *testing.T) {
 		"is INTEGER":      fixed(t, []any{1}),
 	} {
 		o.Endpoint = fixed(t, []any{1}).Endpoint
-		_, err := bq.Query(o).Open(t.Context(), nil)
+		_, err := bigquery.Query(o).Open(t.Context(), nil)
 		wantError(t, err, want)
-		_, err = bq.DryRun(t.Context(), o)
+		_, err = bigquery.DryRun(t.Context(), o)
 		wantError(t, err, want)
 	}
 	for want, key := range map[string]any{"the first column is NULL": nil, "the key is empty": "", "the key has 5000 bytes": strings.Repeat("k", 5000)} {
@@ -258,17 +259,17 @@ func TestBadQueries(t *testing.T) {
 func TestTenants(t *testing.T) {
 	for _, c := range []struct {
 		rows [][]any
-		want []bq.Tenant
+		want []bigquery.Tenant
 	}{
 		{nil, nil},
-		{[][]any{{"a"}}, []bq.Tenant{{Name: "a"}}},
-		{[][]any{{"a", 7}, {"b", nil}}, []bq.Tenant{{Name: "a", Bytes: 7}, {Name: "b"}}},
+		{[][]any{{"a"}}, []bigquery.Tenant{{Name: "a"}}},
+		{[][]any{{"a", 7}, {"b", nil}}, []bigquery.Tenant{{Name: "a", Bytes: 7}, {Name: "b"}}},
 	} {
-		if got, err := bq.Tenants(t.Context(), fixed(t, c.rows...)); err != nil || !slices.Equal(got, c.want) {
+		if got, err := bigquery.Tenants(t.Context(), fixed(t, c.rows...)); err != nil || !slices.Equal(got, c.want) {
 			t.Errorf("Tenants = %v, %v; want %v", got, err, c.want)
 		}
 	}
-	_, err := bq.Tenants(t.Context(), fixed(t, []any{"a", 1.5}))
+	_, err := bigquery.Tenants(t.Context(), fixed(t, []any{"a", 1.5}))
 	wantError(t, err, "must be a size in bytes")
 }
 
@@ -278,9 +279,9 @@ func TestRealBigQuery(t *testing.T) {
 	if project == "" {
 		t.Skip("set BTMIGRATE_TEST_BIGQUERY_PROJECT to run against BigQuery")
 	}
-	o := bq.Options{Project: project, Tenant: "acme", JobKey: time.Now().String(),
+	o := bigquery.Options{Project: project, Tenant: "acme", JobKey: time.Now().String(),
 		SQL: "SELECT FORMAT('%s#%d', @tenant, n) FROM UNNEST(GENERATE_ARRAY(1, 25000)) AS n"}
-	if _, err := bq.DryRun(t.Context(), o); err != nil {
+	if _, err := bigquery.DryRun(t.Context(), o); err != nil {
 		t.Fatal(err)
 	}
 	r := open(t, o, nil)

@@ -1,4 +1,4 @@
-package bq
+package bigquery
 
 import (
 	"context"
@@ -6,9 +6,10 @@ import (
 	"errors"
 	"fmt"
 
-	"cloud.google.com/go/bigquery"
+	bq "cloud.google.com/go/bigquery"
 
 	"github.com/btmigrate/btmigrate/internal/job/keylist"
+	"github.com/btmigrate/btmigrate/jobs"
 )
 
 const stateVersion = 1
@@ -16,8 +17,8 @@ const stateVersion = 1
 // Query returns the list of the keys in a query's first column, which is STRING or BYTES.
 //
 // Opening it with a state never runs the query. Once BigQuery has dropped the result, that and any
-// read fail with [keylist.ErrExpired].
-func Query(o Options) keylist.Source { return source{o} }
+// read fail with [jobs.ErrKeyListExpired].
+func Query(o Options) jobs.KeyList { return source{o} }
 
 type source struct{ options Options }
 
@@ -31,7 +32,7 @@ type state struct {
 
 func (s source) ID() string { return s.options.id() }
 
-func (s source) Open(ctx context.Context, saved []byte) (keylist.Reader, error) {
+func (s source) Open(ctx context.Context, saved []byte) (jobs.KeyReader, error) {
 	c, err := connect(ctx, s.options)
 	if err != nil {
 		return nil, err
@@ -89,7 +90,7 @@ func (r *reader) State() []byte { return r.state }
 func (r *reader) Close() error  { return r.conn.client.Close() }
 
 func (r *reader) Read(ctx context.Context, from, to int64, yield func(string) error) error {
-	return r.each(ctx, from, to, func(i int64, key string, _ []bigquery.Value) error {
+	return r.each(ctx, from, to, func(i int64, key string, _ []bq.Value) error {
 		if err := keylist.CheckKey(key); err != nil {
 			return rowError(i, err)
 		}

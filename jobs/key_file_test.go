@@ -1,4 +1,4 @@
-package keylist_test
+package jobs_test
 
 import (
 	"context"
@@ -15,11 +15,12 @@ import (
 	"golang.org/x/text/encoding/unicode"
 
 	"github.com/btmigrate/btmigrate/internal/job/keylist"
+	"github.com/btmigrate/btmigrate/jobs"
 )
 
-func open(t *testing.T, text string, enc keylist.Encoding) (keylist.Source, keylist.Reader) {
+func open(t *testing.T, text string, enc jobs.KeyEncoding) (jobs.KeyList, jobs.KeyReader) {
 	t.Helper()
-	src, err := keylist.File("-", strings.NewReader(text), enc)
+	src, err := jobs.KeyFile("-", strings.NewReader(text), enc)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -31,7 +32,7 @@ func open(t *testing.T, text string, enc keylist.Encoding) (keylist.Source, keyl
 	return src, r
 }
 
-func wantKeys(t *testing.T, r keylist.Reader, from, to int64, want []string) {
+func wantKeys(t *testing.T, r jobs.KeyReader, from, to int64, want []string) {
 	t.Helper()
 	var got []string
 	err := r.Read(t.Context(), from, to, func(k string) error { got = append(got, k); return nil })
@@ -50,7 +51,7 @@ func TestSavedFormsReadAlike(t *testing.T) {
 		}
 		return s
 	}
-	reference, _ := open(t, clean, keylist.Text)
+	reference, _ := open(t, clean, jobs.Text)
 	for name, text := range map[string]string{
 		"crlf":       strings.ReplaceAll(clean, "\n", "\r\n"),
 		"cr":         strings.ReplaceAll(clean, "\n", "\r"),
@@ -73,40 +74,40 @@ func TestSavedFormsReadAlike(t *testing.T) {
 
 func TestBinaryKeys(t *testing.T) {
 	want := []string{"\x00\xff\n", " a ", strings.Repeat("\x00", keylist.MaxKeyBytes)}
-	_, r := open(t, " 00FF0a \n206120\n"+strings.Repeat("00", keylist.MaxKeyBytes), keylist.Hex)
+	_, r := open(t, " 00FF0a \n206120\n"+strings.Repeat("00", keylist.MaxKeyBytes), jobs.Hex)
 	wantKeys(t, r, 0, 3, want)
-	_, r = open(t, "AP8K\t\nIGEg\n", keylist.Base64)
+	_, r = open(t, "AP8K\t\nIGEg\n", jobs.Base64)
 	wantKeys(t, r, 0, 2, want[:2])
 }
 
 func TestBadFilesNameTheLine(t *testing.T) {
 	for _, c := range []struct {
-		enc        keylist.Encoding
+		enc        jobs.KeyEncoding
 		text, want string
 	}{
-		{keylist.Text, "a\r\n\r\nb \r\n", `line 3: "b " begins or ends with white space`},
-		{keylist.Text, "\u00a0a", "line 1: \"\\u00a0a\" begins or ends"},
-		{keylist.Text, "a\ncaf\xe9", `line 2: "caf\xe9" is not plain UTF-8`},
-		{keylist.Text, "a\x00b\x00", `line 1: "a\x00b\x00" is not plain UTF-8`},
-		{keylist.Text, "a\n" + strings.Repeat("k", 4097), "line 2: the key has 4097 bytes"},
-		{keylist.Text, "a\n" + strings.Repeat("k", 1<<20), "line 2: the line is too long"},
-		{keylist.Hex, "00\nabc", `line 2: "abc" is not hex`},
-		{keylist.Base64, "a#1", `line 1: "a#1" is not base64`},
-		{keylist.Text, "\ufeff\r\n", "standard input: the list is empty"},
+		{jobs.Text, "a\r\n\r\nb \r\n", `line 3: "b " begins or ends with white space`},
+		{jobs.Text, "\u00a0a", "line 1: \"\\u00a0a\" begins or ends"},
+		{jobs.Text, "a\ncaf\xe9", `line 2: "caf\xe9" is not plain UTF-8`},
+		{jobs.Text, "a\x00b\x00", `line 1: "a\x00b\x00" is not plain UTF-8`},
+		{jobs.Text, "a\n" + strings.Repeat("k", 4097), "line 2: the key has 4097 bytes"},
+		{jobs.Text, "a\n" + strings.Repeat("k", 1<<20), "line 2: the line is too long"},
+		{jobs.Hex, "00\nabc", `line 2: "abc" is not hex`},
+		{jobs.Base64, "a#1", `line 1: "a#1" is not base64`},
+		{jobs.Text, "\ufeff\r\n", "standard input: the list is empty"},
 		{"rot13", "a", `unknown key encoding "rot13"`},
 	} {
-		_, err := keylist.File("-", strings.NewReader(c.text), c.enc)
+		_, err := jobs.KeyFile("-", strings.NewReader(c.text), c.enc)
 		if err == nil || !strings.Contains(err.Error(), c.want) {
 			t.Errorf("%.20q: got %v, want %s", c.text, err, c.want)
 		}
 	}
-	if _, err := keylist.File(filepath.Join(t.TempDir(), "none"), nil, ""); !errors.Is(err, os.ErrNotExist) {
+	if _, err := jobs.KeyFile(filepath.Join(t.TempDir(), "none"), nil, ""); !errors.Is(err, os.ErrNotExist) {
 		t.Errorf("missing file: %v", err)
 	}
 }
 
 func TestCRLFSplitAcrossReadsIsOneLineEnd(t *testing.T) {
-	_, err := keylist.File("-", iotest.OneByteReader(strings.NewReader("abc\r\nb\r\n\xff")), keylist.Text)
+	_, err := jobs.KeyFile("-", iotest.OneByteReader(strings.NewReader("abc\r\nb\r\n\xff")), jobs.Text)
 	if err == nil || !strings.Contains(err.Error(), "line 3:") {
 		t.Errorf("got %v, want an error on line 3", err)
 	}
@@ -122,7 +123,7 @@ func TestRangesSurviveAnEditOfTheFile(t *testing.T) {
 	if err := os.WriteFile(path, []byte(strings.Join(keys, "\n")), 0o600); err != nil {
 		t.Fatal(err)
 	}
-	src, err := keylist.File(path, nil, keylist.Text)
+	src, err := jobs.KeyFile(path, nil, jobs.Text)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -145,7 +146,7 @@ func TestRangesSurviveAnEditOfTheFile(t *testing.T) {
 }
 
 func TestReadStops(t *testing.T) {
-	_, r := open(t, "a\nb\n", keylist.Text)
+	_, r := open(t, "a\nb\n", jobs.Text)
 	stop := errors.New("stop")
 	yield := func(string) error { return stop }
 	if err := r.Read(t.Context(), 0, 2, yield); !errors.Is(err, stop) {
@@ -172,7 +173,7 @@ func TestState(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	src, r := open(t, "a\nb\n", keylist.Text)
+	src, r := open(t, "a\nb\n", jobs.Text)
 	if got := string(r.State()) + "\n"; got != string(golden) {
 		t.Errorf("State = %s, want %s", got, golden)
 	}
@@ -185,7 +186,7 @@ func TestState(t *testing.T) {
 		t.Errorf("later version: %v", err)
 	}
 	for _, text := range []string{"b\na\n", "ab\n"} {
-		other, _ := open(t, text, keylist.Text)
+		other, _ := open(t, text, jobs.Text)
 		if _, err := other.Open(t.Context(), golden); !errors.Is(err, keylist.ErrOtherList) {
 			t.Errorf("%q: %v", text, err)
 		}

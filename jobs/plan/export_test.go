@@ -10,3 +10,6 @@ import (
 func FindLargeInSmallTable(ctx context.Context, cfg config.Config) ([]Entity, error) {
 	return findLarge(ctx, cfg, limits{row: 4 << 20, cell: 1 << 20, readEach: 6 << 20, readAll: 16 << 20})
 }
+
+// Hours is how long a job takes to read a size at a rate.
+var Hours = Size.hours

@@ -14,8 +14,8 @@ import (
 
 	"github.com/btmigrate/btmigrate/config"
 	"github.com/btmigrate/btmigrate/emulator"
-	"github.com/btmigrate/btmigrate/internal/plan"
 	"github.com/btmigrate/btmigrate/internal/testing/testbed"
+	"github.com/btmigrate/btmigrate/jobs/plan"
 )
 
 const kib = 1 << 10

@@ -1,4 +1,4 @@
-package bq
+package bigquery
 
 import (
 	"cmp"
@@ -10,12 +10,12 @@ import (
 	"slices"
 	"time"
 
-	"cloud.google.com/go/bigquery"
+	bq "cloud.google.com/go/bigquery"
 	"github.com/cenkalti/backoff/v5"
 	"github.com/dustin/go-humanize"
 	"google.golang.org/api/googleapi"
 
-	"github.com/btmigrate/btmigrate/internal/job/keylist"
+	"github.com/btmigrate/btmigrate/jobs"
 )
 
 const (
@@ -47,7 +47,7 @@ func DryRun(ctx context.Context, o Options) (bytes int64, err error) {
 			humanize.IBytes(uint64(bytes)), humanize.IBytes(uint64(c.MaxBytesBilled)))
 	}
 	// A script has no schema until it has run.
-	if details, ok := status.Statistics.Details.(*bigquery.QueryStatistics); ok && len(details.Schema) > 0 {
+	if details, ok := status.Statistics.Details.(*bq.QueryStatistics); ok && len(details.Schema) > 0 {
 		return bytes, checkSchema(details.Schema)
 	}
 	return bytes, nil
@@ -79,7 +79,7 @@ func (c *conn) run(ctx context.Context) (*result, error) {
 			return nil, fmt.Errorf("BigQuery job %s failed: %w", job.ID(), failure)
 		}
 		res, err := c.result(ctx, job)
-		if !past || !errors.Is(err, keylist.ErrExpired) {
+		if !past || !errors.Is(err, jobs.ErrKeyListExpired) {
 			return res, err
 		}
 	}
@@ -88,7 +88,7 @@ func (c *conn) run(ctx context.Context) (*result, error) {
 
 // start creates the job, or finds it if its id is taken: by another process, or by a request of our
 // own whose reply was lost. It reports whether the job was found already ended.
-func (c *conn) start(ctx context.Context, id string) (job *bigquery.Job, past bool, err error) {
+func (c *conn) start(ctx context.Context, id string) (job *bq.Job, past bool, err error) {
 	q := c.query()
 	q.JobID = id
 	job, err = bounded(ctx, c, q.Run)
@@ -108,8 +108,8 @@ func (c *conn) start(ctx context.Context, id string) (job *bigquery.Job, past bo
 	return job, done(job.LastStatus()), nil
 }
 
-func (c *conn) find(ctx context.Context, id, location string) (*bigquery.Job, error) {
-	return bounded(ctx, c, func(ctx context.Context) (*bigquery.Job, error) {
+func (c *conn) find(ctx context.Context, id, location string) (*bq.Job, error) {
+	return bounded(ctx, c, func(ctx context.Context) (*bq.Job, error) {
 		return c.client.JobFromIDLocation(ctx, id, location)
 	})
 }
@@ -117,12 +117,12 @@ func (c *conn) find(ctx context.Context, id, location string) (*bigquery.Job, er
 var errRunning = errors.New("the job is still running")
 
 // wait polls by itself, because Job.Wait cannot tell a long query from an outage.
-func (c *conn) wait(ctx context.Context, job *bigquery.Job) (*bigquery.JobStatus, error) {
+func (c *conn) wait(ctx context.Context, job *bq.Job) (*bq.JobStatus, error) {
 	if status := job.LastStatus(); done(status) {
 		return status, nil
 	}
 	pace := &backoff.ExponentialBackOff{InitialInterval: 50 * time.Millisecond, Multiplier: 1.5, MaxInterval: 5 * time.Second}
-	return backoff.Retry(ctx, func() (*bigquery.JobStatus, error) {
+	return backoff.Retry(ctx, func() (*bq.JobStatus, error) {
 		status, err := bounded(ctx, c, job.Status)
 		if err == nil && !done(status) {
 			return nil, errRunning
@@ -131,10 +131,10 @@ func (c *conn) wait(ctx context.Context, job *bigquery.Job) (*bigquery.JobStatus
 	}, backoff.WithBackOff(pace), backoff.WithMaxElapsedTime(0))
 }
 
-func done(status *bigquery.JobStatus) bool { return status != nil && status.Done() }
+func done(status *bq.JobStatus) bool { return status != nil && status.Done() }
 
 func transient(failure error) bool {
-	var e *bigquery.Error
+	var e *bq.Error
 	return errors.As(failure, &e) &&
 		slices.Contains([]string{"backendError", "internalError", "jobBackendError", "jobInternalError"}, e.Reason)
 }

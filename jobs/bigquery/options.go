@@ -1,11 +1,11 @@
-// Package bq takes key lists and tenant lists from BigQuery.
+// Package bigquery takes key lists and tenant lists from BigQuery.
 //
 // A query runs once, as a job with a repeatable id. Its finished result is then read by index, from
 // any process, so a resumed job neither pays for the query again nor skips a key. BigQuery keeps
 // such a result for about 24 hours, and shows it only to the account that ran the query.
 //
 // The Storage Read API is not used, as it ignores the start index.
-package bq
+package bigquery
 
 import (
 	"cmp"
@@ -19,15 +19,14 @@ import (
 	"time"
 	"unicode/utf8"
 
-	"cloud.google.com/go/bigquery"
+	bq "cloud.google.com/go/bigquery"
 	"google.golang.org/api/option"
 )
 
-// Defaults of [Options].
-const (
-	DefaultMaxBytesBilled = 1 << 40 // 1 TiB
-	DefaultRetryFor       = 2 * time.Minute
-)
+// DefaultMaxBytesBilled is 1 TiB.
+const DefaultMaxBytesBilled = 1 << 40
+
+const defaultRetryFor = 2 * time.Minute
 
 // Options describe a query.
 type Options struct {
@@ -42,7 +41,7 @@ type Options struct {
 	// MaxBytesBilled makes a larger query fail, free of charge. Zero means DefaultMaxBytesBilled.
 	MaxBytesBilled int64
 	// RetryFor bounds each request with its retries, not the query's running time. Zero means
-	// DefaultRetryFor.
+	// two minutes.
 	RetryFor time.Duration
 	// Endpoint is the URL of a test server. With it, no credentials are looked up or sent.
 	Endpoint      string
@@ -96,7 +95,7 @@ func (o Options) validate() error {
 // conn is a client with valid options whose defaults are filled in.
 type conn struct {
 	Options
-	client *bigquery.Client
+	client *bq.Client
 }
 
 func connect(ctx context.Context, o Options) (*conn, error) {
@@ -104,13 +103,13 @@ func connect(ctx context.Context, o Options) (*conn, error) {
 		return nil, err
 	}
 	o.MaxBytesBilled = cmp.Or(o.MaxBytesBilled, DefaultMaxBytesBilled)
-	o.RetryFor = cmp.Or(o.RetryFor, DefaultRetryFor)
+	o.RetryFor = cmp.Or(o.RetryFor, defaultRetryFor)
 	opts := slices.Clone(o.ClientOptions)
 	if o.Endpoint != "" {
 		opts = append(opts, option.WithEndpoint(o.Endpoint), option.WithoutAuthentication())
 	}
 	// The client refreshes its credentials under this context, long after Open has returned.
-	client, err := bigquery.NewClient(context.WithoutCancel(ctx), o.Project, opts...)
+	client, err := bq.NewClient(context.WithoutCancel(ctx), o.Project, opts...)
 	if err != nil {
 		return nil, fmt.Errorf("connect to BigQuery: %w", err)
 	}
@@ -118,7 +117,7 @@ func connect(ctx context.Context, o Options) (*conn, error) {
 	return &conn{Options: o, client: client}, nil
 }
 
-func (c *conn) query() *bigquery.Query {
+func (c *conn) query() *bq.Query {
 	q := c.client.Query(c.SQL)
 	q.MaxBytesBilled = c.MaxBytesBilled
 	q.DisableQueryCache = true // a cached result may be about to expire
@@ -127,7 +126,7 @@ func (c *conn) query() *bigquery.Query {
 		if !utf8.ValidString(c.Tenant) {
 			tenant = []byte(c.Tenant)
 		}
-		q.Parameters = []bigquery.QueryParameter{{Name: "tenant", Value: tenant}}
+		q.Parameters = []bq.QueryParameter{{Name: "tenant", Value: tenant}}
 	}
 	return q
 }

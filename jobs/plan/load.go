@@ -1,13 +1,17 @@
 package plan
 
 import (
+	"cmp"
+
 	"github.com/btmigrate/btmigrate/config"
-	"github.com/btmigrate/btmigrate/internal/job"
+	"github.com/btmigrate/btmigrate/jobs"
 	"github.com/btmigrate/btmigrate/tenants"
 )
 
-// Hours returns how long a job takes to read s if it keeps to a rate.
-func (s Size) Hours(rate job.Rate) (hours float64) {
+const defaultBytesPerSecond = 100e6
+
+// hours returns how long a job takes to read s if it keeps to a rate.
+func (s Size) hours(rate jobs.Rate) (hours float64) {
 	if rate.Rows > 0 {
 		hours = s.Rows / rate.Rows / 3600
 	}
@@ -17,10 +21,26 @@ func (s Size) Hours(rate job.Rate) (hours float64) {
 	return hours
 }
 
-// LeastHours returns the least time from replicate to stop-write, when one pass over the rows takes
+// leastHours returns the least time from replicate to stop-write, when one pass over the rows takes
 // pass hours. The first sweep runs during the soak, but the final one only after the final soak.
-func LeastHours(pass float64, gates config.Gates) float64 {
+func leastHours(pass float64, gates config.Gates) float64 {
 	return pass + max(pass, gates.Soak.Hours()) + gates.FinalSoak.Hours() + pass
+}
+
+// forecast adds the times and the load that follow from the sizes.
+func (p *Plan) forecast(cfg config.Config, opts Options) {
+	p.Rate = cmp.Or(opts.Rate, jobs.Rate{Bytes: defaultBytesPerSecond})
+	p.Load = addedLoad(opts.Writes, opts.Reads, cfg.Shadow.Sample)
+	for _, l := range p.Load {
+		p.Total.AddedOps = max(p.Total.AddedOps, l.Reads+l.Writes)
+	}
+	p.Total.Hours = p.Total.Scanned.hours(p.Rate)
+	p.LeastHours = leastHours(p.Total.Hours, cfg.Gates)
+	for i := range p.Tenants {
+		e := &p.Tenants[i]
+		e.Hours = e.Scanned.hours(p.Rate)
+		e.AddedOps = p.Total.AddedOps * e.Rows / max(p.Total.Rows, 1)
+	}
 }
 
 // Load is operations a second.
@@ -30,13 +50,13 @@ type Load struct {
 	Writes float64       `json:"writes"`
 }
 
-// Added returns the most that dual writing adds, on both tables together, to an application's
+// addedLoad returns the most that dual writing adds, on both tables together, to an application's
 // writes and reads a second, when a share of those reads is shadowed.
 //
 // A write's sync reads both tables and makes one conditional write; writes to one row that come
 // close together share a sync. From verify on a write also leaves an intent, and a shadow read
 // reads both tables.
-func Added(writes, reads, shadowed float64) []Load {
+func addedLoad(writes, reads, shadowed float64) []Load {
 	verifying := 2*writes + 2*reads*shadowed
 	return []Load{
 		{Stage: tenants.Replicate, Reads: 2 * writes, Writes: writes},

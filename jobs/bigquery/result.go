@@ -1,4 +1,4 @@
-package bq
+package bigquery
 
 import (
 	"context"
@@ -6,10 +6,11 @@ import (
 	"fmt"
 	"net/http"
 
-	"cloud.google.com/go/bigquery"
+	bq "cloud.google.com/go/bigquery"
 	"google.golang.org/api/iterator"
 
 	"github.com/btmigrate/btmigrate/internal/job/keylist"
+	"github.com/btmigrate/btmigrate/jobs"
 )
 
 const pageRows = 10_000
@@ -17,11 +18,11 @@ const pageRows = 10_000
 // result is the output of a finished job.
 type result struct {
 	conn *conn
-	job  *bigquery.Job
+	job  *bq.Job
 	rows int64
 }
 
-func (c *conn) result(ctx context.Context, job *bigquery.Job) (*result, error) {
+func (c *conn) result(ctx context.Context, job *bq.Job) (*result, error) {
 	it, err := bounded(ctx, c, job.Read)
 	if err != nil {
 		return nil, readError(job.ID(), err)
@@ -32,7 +33,7 @@ func (c *conn) result(ctx context.Context, job *bigquery.Job) (*result, error) {
 	return &result{conn: c, job: job, rows: int64(it.TotalRows)}, nil
 }
 
-func checkSchema(schema bigquery.Schema) error {
+func checkSchema(schema bq.Schema) error {
 	if len(schema) == 0 {
 		return errors.New("the BigQuery query returns no columns: it must be a SELECT")
 	}
@@ -40,7 +41,7 @@ func checkSchema(schema bigquery.Schema) error {
 	if first.Repeated {
 		return fmt.Errorf("the query's first column, %q, is an ARRAY: UNNEST it", first.Name)
 	}
-	if first.Type != bigquery.StringFieldType && first.Type != bigquery.BytesFieldType {
+	if first.Type != bq.StringFieldType && first.Type != bq.BytesFieldType {
 		return fmt.Errorf("the query's first column, %q, is %s: CAST it to STRING or BYTES", first.Name, first.Type)
 	}
 	return nil
@@ -48,20 +49,20 @@ func checkSchema(schema bigquery.Schema) error {
 
 func readError(job string, err error) error {
 	if hasCode(err, http.StatusNotFound) {
-		return fmt.Errorf("%w: BigQuery keeps a result for about 24 hours, and that of job %s is gone", keylist.ErrExpired, job)
+		return fmt.Errorf("%w: BigQuery keeps a result for about 24 hours, and that of job %s is gone", jobs.ErrKeyListExpired, job)
 	}
 	return fmt.Errorf("read the result of BigQuery job %s: %w", job, err)
 }
 
 // each visits the rows at [from, to), a page at a time, with each row's first column as text.
-func (r *result) each(ctx context.Context, from, to int64, visit func(i int64, first string, rest []bigquery.Value) error) error {
+func (r *result) each(ctx context.Context, from, to int64, visit func(i int64, first string, rest []bq.Value) error) error {
 	if err := keylist.CheckRange(from, to, r.rows); err != nil || from == to {
 		return err
 	}
 	// The iterator keeps this context for every page, so it cannot carry a deadline.
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	var it *bigquery.RowIterator
+	var it *bq.RowIterator
 	err := r.conn.watch(ctx, cancel, func() (err error) {
 		it, err = r.job.Read(ctx)
 		return err
@@ -72,7 +73,7 @@ func (r *result) each(ctx context.Context, from, to int64, visit func(i int64, f
 	it.StartIndex = uint64(from)
 	for i := from; i < to; i++ {
 		it.PageInfo().MaxSize = int(min(pageRows, to-i))
-		var row []bigquery.Value
+		var row []bq.Value
 		if err := r.conn.watch(ctx, cancel, func() error { return r.next(ctx, it, &row) }); err != nil {
 			return readError(r.job.ID(), err)
 		}
@@ -87,7 +88,7 @@ func (r *result) each(ctx context.Context, from, to int64, visit func(i int64, f
 	return nil
 }
 
-func (r *result) next(ctx context.Context, it *bigquery.RowIterator, row *[]bigquery.Value) error {
+func (r *result) next(ctx context.Context, it *bq.RowIterator, row *[]bq.Value) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
@@ -103,12 +104,12 @@ func (r *result) next(ctx context.Context, it *bigquery.RowIterator, row *[]bigq
 
 func checkUnchanged(had, has int64) error {
 	if had != has {
-		return fmt.Errorf("%w: the result had %d rows and now has %d", keylist.ErrExpired, had, has)
+		return fmt.Errorf("%w: the result had %d rows and now has %d", jobs.ErrKeyListExpired, had, has)
 	}
 	return nil
 }
 
-func text(v bigquery.Value) (string, error) {
+func text(v bq.Value) (string, error) {
 	switch v := v.(type) {
 	case string:
 		return v, nil

@@ -1,4 +1,4 @@
-package keylist
+package jobs
 
 import (
 	"bufio"
@@ -13,6 +13,8 @@ import (
 	"math"
 	"os"
 	"sync/atomic"
+
+	"github.com/btmigrate/btmigrate/internal/job/keylist"
 )
 
 const (
@@ -20,17 +22,17 @@ const (
 	indexEvery       = 1024 // keys between two entries of the index
 )
 
-// File returns the list in a file that holds a key a line. The path "-" means stdin.
+// KeyFile returns the list in a file that holds a key a line. The path "-" means stdin.
 //
 // It reads and checks the whole file at once, so a bad line fails before any work begins. The file
 // is UTF-8, or UTF-16 with a byte-order mark; line endings and blank lines make no difference, not
 // even to the ID. A Text key may hold spaces but not begin or end with one. A file with no key
-// is [ErrEmpty].
+// is refused.
 //
 // The keys are copied to a file in [os.TempDir], so that editing the original cannot shift the
-// indexes of a running job. The copy is unlinked at once: it lasts as long as the Source, and not
+// indexes of a running job. The copy is unlinked at once: it lasts as long as the KeyList, and not
 // even a killed process leaves it behind.
-func File(path string, stdin io.Reader, enc Encoding) (Source, error) {
+func KeyFile(path string, stdin io.Reader, enc KeyEncoding) (KeyList, error) {
 	decode, err := enc.decoder()
 	if err != nil {
 		return nil, err
@@ -65,12 +67,12 @@ func (s *fileSource) load(path string, stdin io.Reader, decode func(string) (str
 	w := bufio.NewWriterSize(io.MultiWriter(s.spool, digest), 64<<10)
 	var offset int64
 	var record []byte
-	err := eachLine(path, stdin, func(line string) error {
+	err := keylist.EachLine(path, stdin, func(line string) error {
 		key, err := decode(line)
 		if err != nil {
 			return err
 		}
-		if err := CheckKey(key); err != nil {
+		if err := keylist.CheckKey(key); err != nil {
 			return err
 		}
 		if s.keys%indexEvery == 0 {
@@ -94,7 +96,7 @@ func (s *fileSource) load(path string, stdin io.Reader, decode func(string) (str
 
 func (s *fileSource) ID() string { return s.id }
 
-func (s *fileSource) Open(_ context.Context, state []byte) (Reader, error) {
+func (s *fileSource) Open(_ context.Context, state []byte) (KeyReader, error) {
 	if len(state) > 0 {
 		var saved fileState
 		if err := json.Unmarshal(state, &saved); err != nil {
@@ -104,7 +106,7 @@ func (s *fileSource) Open(_ context.Context, state []byte) (Reader, error) {
 			return nil, fmt.Errorf("the key list's state has version %d, and this build reads version %d", saved.Version, fileStateVersion)
 		}
 		if saved.List != s.id {
-			return nil, ErrOtherList
+			return nil, keylist.ErrOtherList
 		}
 	}
 	state, err := json.Marshal(fileState{Version: fileStateVersion, List: s.id})
@@ -132,12 +134,12 @@ func (r *fileReader) Read(ctx context.Context, from, to int64, yield func(string
 	if r.closed.Load() {
 		return fmt.Errorf("read the key list: %w", os.ErrClosed)
 	}
-	if err := CheckRange(from, to, r.Len()); err != nil || from == to {
+	if err := keylist.CheckRange(from, to, r.Len()); err != nil || from == to {
 		return err
 	}
 	offset := r.source.index[from/indexEvery]
 	records := bufio.NewReader(io.NewSectionReader(r.source.spool, offset, math.MaxInt64-offset))
-	buf := make([]byte, MaxKeyBytes)
+	buf := make([]byte, keylist.MaxKeyBytes)
 	for i := from - from%indexEvery; i < to; i++ {
 		if err := ctx.Err(); err != nil {
 			return err

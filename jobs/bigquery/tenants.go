@@ -1,10 +1,10 @@
-package bq
+package bigquery
 
 import (
 	"context"
 	"fmt"
 
-	"cloud.google.com/go/bigquery"
+	bq "cloud.google.com/go/bigquery"
 )
 
 // maxTenants stops a query that lists rows by mistake from filling the memory.
@@ -32,7 +32,7 @@ func Tenants(ctx context.Context, o Options) ([]Tenant, error) {
 		return nil, fmt.Errorf("the query lists %d tenants, over the limit of %d: GROUP BY the tenant", res.rows, maxTenants)
 	}
 	tenants := make([]Tenant, 0, res.rows)
-	err = res.each(ctx, 0, res.rows, func(i int64, name string, rest []bigquery.Value) error {
+	err = res.each(ctx, 0, res.rows, func(i int64, name string, rest []bq.Value) error {
 		bytes, err := size(rest)
 		if err != nil {
 			return rowError(i, err)
@@ -46,7 +46,7 @@ func Tenants(ctx context.Context, o Options) ([]Tenant, error) {
 	return tenants, nil
 }
 
-func size(columns []bigquery.Value) (int64, error) {
+func size(columns []bq.Value) (int64, error) {
 	if len(columns) == 0 || columns[0] == nil {
 		return 0, nil
 	}

@@ -12,15 +12,16 @@ import (
 	"github.com/btmigrate/btmigrate/row"
 )
 
-type worker = func(context.Context, *Piece) error
+// pieceFunc is what a kind of job does with each piece.
+type pieceFunc = func(context.Context, *Piece) error
 
-// stepper returns a function that works through the shard's next piece.
-func (s *stint) stepper(side Side, do worker) func(context.Context) (finished bool, err error) {
+// pieceReader returns a function that works through the shard's next piece.
+func (w *worker) pieceReader(side Side, do pieceFunc) func(context.Context) (finished bool, err error) {
 	if side == list {
-		return func(ctx context.Context) (bool, error) { return s.stepList(ctx, do) }
+		return func(ctx context.Context) (bool, error) { return w.nextOfList(ctx, do) }
 	}
-	sc := &scan{stint: s, do: do}
-	return sc.step
+	sc := &scan{worker: w, do: do}
+	return sc.next
 }
 
 // scan walks a shard of a table.
@@ -30,8 +31,8 @@ func (s *stint) stepper(side Side, do worker) func(context.Context) (finished bo
 // proxies' to copy. Inserts may also pile up between two old keys, so when a stretch takes long, its
 // first range, or else its near half, becomes a stretch of its own, until one ends in that gap.
 type scan struct {
-	*stint
-	do        worker
+	worker    *worker
+	do        pieceFunc
 	stretches []stretch // each lies within the one before
 }
 
@@ -43,9 +44,9 @@ type stretch struct {
 	last string // empty until it is opened
 }
 
-func (sc *scan) step(ctx context.Context) (finished bool, err error) {
-	sh := sc.snapshot()
-	rest := row.Clip(sc.job.ranges[sh.Side], row.Range{Start: string(sh.Next.Key), End: string(sh.End.Key)})
+func (sc *scan) next(ctx context.Context) (finished bool, err error) {
+	sh := sc.worker.snapshot()
+	rest := row.Clip(sc.worker.job.ranges[sh.Side], row.Range{Start: string(sh.Next.Key), End: string(sh.End.Key)})
 	if len(rest) == 0 {
 		sc.stretches = nil
 		return true, nil
@@ -65,7 +66,7 @@ func (sc *scan) step(ctx context.Context) (finished bool, err error) {
 		finished = true
 	}
 	if end != "" {
-		sc.change(func(sh *shard) { sh.Next.Key = text.Bytes(end) })
+		sc.worker.change(func(sh *shard) { sh.Next.Key = text.Bytes(end) })
 	}
 	return finished, nil
 }
@@ -79,18 +80,18 @@ func (sc *scan) read(ctx context.Context, side Side, ranges []row.Range) error {
 	if len(ranges) == 0 {
 		return nil
 	}
-	last, err := sc.job.lastKey(ctx, side, ranges)
+	last, err := sc.worker.job.lastKey(ctx, side, ranges)
 	if err != nil || last == "" {
 		return err
 	}
 	st.last = last
 	ranges = row.Clip(ranges, row.Range{End: last + "\x00"})
-	sc.change(func(*shard) { sc.gauge.last = max(sc.gauge.last, last) })
-	p := sc.newPiece(side, ranges)
-	p.due = time.Now().Add(2 * sc.job.Config.Timing.Lease)
+	sc.worker.change(func(*shard) { sc.worker.estimate.last = max(sc.worker.estimate.last, last) })
+	p := sc.worker.newPiece(side, ranges)
+	p.due = time.Now().Add(2 * sc.worker.job.Config.Timing.Lease)
 	err = sc.do(ctx, p)
 	if err != nil && time.Now().After(p.due) {
-		next := string(sc.snapshot().Next.Key)
+		next := string(sc.worker.snapshot().Next.Key)
 		if left := row.Clip(ranges, row.Range{Start: next}); len(left) > 1 {
 			sc.stretches = append(sc.stretches, stretch{end: left[0].End})
 		} else if mid, ok := midpoint(next, last); ok {
@@ -110,22 +111,22 @@ func (j *Job) lastKey(ctx context.Context, side Side, ranges []row.Range) (strin
 	return max(last, other), err
 }
 
-func (s *stint) stepList(ctx context.Context, do worker) (finished bool, err error) {
-	sh := s.snapshot()
+func (w *worker) nextOfList(ctx context.Context, do pieceFunc) (finished bool, err error) {
+	sh := w.snapshot()
 	to := min(sh.Next.Index+listChunk, sh.End.Index)
-	ranges, err := s.job.readList(ctx, sh.Next.Index, to)
+	ranges, err := w.job.readList(ctx, sh.Next.Index, to)
 	if err != nil {
 		return false, err
 	}
 	ranges = row.Clip(ranges, row.Range{Start: string(sh.Next.Key)})
 	if len(ranges) > 0 {
-		p := s.newPiece(Source, ranges)
+		p := w.newPiece(Source, ranges)
 		p.Listed = true
 		if err := do(ctx, p); err != nil {
 			return false, err
 		}
 	}
-	s.change(func(sh *shard) { sh.Next = position{Index: to} })
+	w.change(func(sh *shard) { sh.Next = position{Index: to} })
 	return to == sh.End.Index, nil
 }
 
@@ -149,15 +150,15 @@ func (j *Job) readList(ctx context.Context, from, to int64) (ranges []row.Range,
 }
 
 // retry takes the failed keys one at a time, so that none can spoil it for another.
-func (s *stint) retry(ctx context.Context, do worker) error {
-	j, notes := s.job, s.job.Notes(failedTopic)
+func (w *worker) retry(ctx context.Context, do pieceFunc) error {
+	j, notes := w.job, w.job.Notes(failedTopic)
 	var failed []storedNote
 	err := notes.each(ctx, func(n storedNote) { failed = append(failed, storedNote{Key: n.Key, Side: n.Side}) })
 	if err != nil {
 		return err
 	}
 	for _, n := range failed {
-		p := s.newPiece(n.Side, []row.Range{row.Point(string(n.Key))})
+		p := w.newPiece(n.Side, []row.Range{row.Point(string(n.Key))})
 		p.Listed = true
 		p.retry = true
 		if err := do(ctx, p); err != nil {
@@ -169,14 +170,14 @@ func (s *stint) retry(ctx context.Context, do worker) error {
 		if err := j.store.Delete(ctx, notes.key(string(n.Key))); err != nil {
 			return err
 		}
-		s.change(func(sh *shard) { sh.Counts.Failed-- })
+		w.change(func(sh *shard) { sh.Counts.Failed-- })
 	}
 	return nil
 }
 
 // conclude ends the job, unless another worker has.
-func (s *stint) conclude(ctx context.Context) error {
-	j := s.job
+func (w *worker) conclude(ctx context.Context) error {
+	j := w.job
 	findings, err := j.findings(ctx)
 	if err != nil {
 		return err
@@ -197,14 +198,14 @@ func (s *stint) conclude(ctx context.Context) error {
 		h.Ended = j.Config.Now().UTC()
 		h.Achieved = achieved
 		h.Notes = findings.listed
-		h.Counts = s.totals
+		h.Counts = w.totals
 		h.Counts.Failed = findings.failed
 		if findings.failed > 0 {
 			h.State = Failed
 		}
 	})
 	if err == nil {
-		s.ended = &h
+		w.ended = &h
 	}
 	return err
 }

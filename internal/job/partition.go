@@ -13,7 +13,7 @@ import (
 	"github.com/btmigrate/btmigrate/row"
 )
 
-// A plan keeps this much of a table's split points, evenly spaced.
+// A partition keeps this much of a table's split points, evenly spaced.
 const (
 	maxPoints     = 4096
 	maxPointBytes = 512 << 10
@@ -22,18 +22,18 @@ const (
 // listChunk is how many keys of a list make one piece.
 const listChunk = 500
 
-// plan is fixed when a job begins. Its shards have no record until they are first leased.
-type plan struct {
+// partition is how a job is cut into shards. It is fixed when a job begins. Its shards have no record until they are first leased.
+type partition struct {
 	// Points are taken to have about as much data between each two.
 	Points map[Side]text.List `json:"points,omitempty"`
 	Shards []shard            `json:"shards,omitempty"`
 	List   []byte             `json:"list,omitempty"` // the key list's state
 }
 
-// makePlan cuts the job into one shard for each worker of this process. Workers that come later,
+// makePartition cuts the job into one shard for each worker of this process. Workers that come later,
 // or finish early, get theirs by splitting.
-func (j *Job) makePlan(ctx context.Context) (plan, error) {
-	p := plan{Points: map[Side]text.List{}}
+func (j *Job) makePartition(ctx context.Context) (partition, error) {
+	p := partition{Points: map[Side]text.List{}}
 	if j.list != nil {
 		p.List = j.list.State()
 		p.Shards = cutList(j.list.Len(), j.spec.Workers)
@@ -88,8 +88,8 @@ func thin(points []string) (kept []string) {
 	for _, p := range points {
 		size += len(p)
 	}
-	step := 1 + max(len(points)/maxPoints, size/maxPointBytes)
-	for i := step - 1; i < len(points); i += step {
+	next := 1 + max(len(points)/maxPoints, size/maxPointBytes)
+	for i := next - 1; i < len(points); i += next {
 		kept = append(kept, points[i])
 	}
 	return kept
