@@ -19,17 +19,17 @@ import (
 func TestAMigrationRunsOnGooglesEmulator(t *testing.T) {
 	// Its reads share memory with its writes, so it serves one call at a time here.
 	var mu sync.Mutex
-	server, err := bttest.NewServer("127.0.0.1:0",
-		grpc.UnaryInterceptor(func(ctx context.Context, req any, _ *grpc.UnaryServerInfo, handle grpc.UnaryHandler) (any, error) {
-			mu.Lock()
-			defer mu.Unlock()
-			return handle(ctx, req)
-		}),
-		grpc.StreamInterceptor(func(srv any, stream grpc.ServerStream, _ *grpc.StreamServerInfo, handle grpc.StreamHandler) error {
-			mu.Lock()
-			defer mu.Unlock()
-			return handle(srv, stream)
-		}))
+	unary := func(ctx context.Context, req any, _ *grpc.UnaryServerInfo, handle grpc.UnaryHandler) (any, error) {
+		mu.Lock()
+		defer mu.Unlock()
+		return handle(ctx, req)
+	}
+	streaming := func(srv any, stream grpc.ServerStream, _ *grpc.StreamServerInfo, handle grpc.StreamHandler) error {
+		mu.Lock()
+		defer mu.Unlock()
+		return handle(srv, stream)
+	}
+	server, err := bttest.NewServer("127.0.0.1:0", grpc.UnaryInterceptor(unary), grpc.StreamInterceptor(streaming))
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -42,7 +42,8 @@ func TestAMigrationRunsOnGooglesEmulator(t *testing.T) {
 				t.Fatal(err)
 			}
 			defer admin.Close()
-			if err := admin.CreateTableFromConf(t.Context(), &bigtable.TableConf{TableID: testbed.Source, ColumnFamilies: map[string]bigtable.Family{"d": {}}}); err != nil {
+			table := &bigtable.TableConf{TableID: testbed.Source, ColumnFamilies: map[string]bigtable.Family{"d": {}}}
+			if err := admin.CreateTableFromConf(t.Context(), table); err != nil {
 				t.Fatal(err)
 			}
 			b := testbed.Listen(t, testbed.Options{Layout: layout, Configure: func(c *config.Config) {

@@ -175,7 +175,8 @@ func TestAFailoverVoidsTheProofsAndAlertsByItself(t *testing.T) {
 			if s := state.Of("acme"); s.Swept || s.Rung != tenants.RungVerify || state.Of("done").Swept {
 				t.Fatalf("after the failover acme is %+v", s)
 			}
-			if strings.Count(paged.String(), "another cluster") != 1 || !strings.Contains(alerts.String(), "every sweep is void") {
+			if strings.Count(paged.String(), "another cluster") != 1 ||
+				!strings.Contains(alerts.String(), "every sweep is void") {
 				t.Errorf("the proxies paged %q, and the guard alerted %q", paged, &alerts)
 			}
 			wantWarning(t, b, "another cluster")
@@ -222,7 +223,9 @@ func TestAMemberWhoseOwnProfileMovesStopsWriting(t *testing.T) {
 		wantError(t, stray.Proxy.Ready(), "leads to cluster")
 		b.Set(stray, "waiting#u#p", "a pending tenant is not held up")
 		b.Set(app, key, "nor are the others")
-		if state := b.State(); state.Routes[tenants.TargetTable].Cluster != near || state.Of("acme").Swept || !strings.Contains(paged.String(), "refuses to write") {
+		state := b.State()
+		if state.Routes[tenants.TargetTable].Cluster != near || state.Of("acme").Swept ||
+			!strings.Contains(paged.String(), "refuses to write") {
 			t.Errorf("the routes are %v, and the proxy paged %q", state.Routes, paged)
 		}
 		route(b, pinned("also-near", near))
@@ -274,8 +277,10 @@ func TestReadsKeepTheCallersProfile(t *testing.T) {
 				table, before := through(b, app, profile), calls()
 				b.Get(table, keys[0])
 				afterPoint := calls()
-				if rows := b.Dump(table, bigtable.PrefixRange("acme#")); len(rows) != 4 || afterPoint == before || calls() == afterPoint {
-					t.Fatalf("at %s, %s read %d rows, with %d and %d calls", stage, profile, len(rows), afterPoint-before, calls()-afterPoint)
+				rows := b.Dump(table, bigtable.PrefixRange("acme#"))
+				if len(rows) != 4 || afterPoint == before || calls() == afterPoint {
+					t.Fatalf("at %s, %s read %d rows, with %d and %d calls",
+						stage, profile, len(rows), afterPoint-before, calls()-afterPoint)
 				}
 			}
 			before := b.Server.Stats("").Profiles["any"]

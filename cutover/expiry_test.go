@@ -20,7 +20,8 @@ func matches(b *testbed.Bed, table testbed.Table, predicate bigtable.Filter) (ma
 	b.T.Helper()
 	nothing := bigtable.NewMutation()
 	nothing.DeleteCellsInColumn("d", "absent")
-	b.Must(table.Apply(b.Ctx, key, bigtable.NewCondMutation(predicate, nothing, nothing), bigtable.GetCondMutationResult(&matched)))
+	b.Must(table.Apply(b.Ctx, key, bigtable.NewCondMutation(predicate, nothing, nothing),
+		bigtable.GetCondMutationResult(&matched)))
 	return matched
 }
 
@@ -61,7 +62,8 @@ func TestUnderPackACellThatHasExpiredIsGoneForEveryRequest(t *testing.T) {
 			b.Must(set(b, app, key, "d", in(-time.Second), "older"))
 			b.Must(set(b, app, key, "d", in(0), "lock"))
 			increment(b, app, key+"n", 100)
-			if matches(b, app, bigtable.ValueFilter("older")) || !matches(b, app, bigtable.ValueFilter("lock")) || increment(b, app, key+"n", 1) != 101 {
+			if matches(b, app, bigtable.ValueFilter("older")) || !matches(b, app, bigtable.ValueFilter("lock")) ||
+				increment(b, app, key+"n", 1) != 101 {
 				t.Errorf("rung %d: requests do not see just the newest version", rung)
 			}
 			time.Sleep(2 * time.Minute)
@@ -86,7 +88,8 @@ func TestUnderPackACellThatHasExpiredIsGoneForEveryRequest(t *testing.T) {
 }
 
 func TestCellsStampedInTheFutureAreNoBypass(t *testing.T) {
-	for name, rule := range map[string]bigtable.GCPolicy{"as their expiry": bigtable.MaxAgePolicy(time.Second), "and kept": nil} {
+	rules := map[string]bigtable.GCPolicy{"as their expiry": bigtable.MaxAgePolicy(time.Second), "and kept": nil}
+	for name, rule := range rules {
 		for _, at := range []tenants.Stage{tenants.Pending, tenants.SwitchRead} {
 			t.Run(name+" at "+string(at), func(t *testing.T) {
 				eachLayout(t, withRule(rule), func(t *testing.T, b *testbed.Bed) {

@@ -99,14 +99,18 @@ func (d *Driver) prepareFinish(ctx context.Context, state *log.State, opts Finis
 }
 
 func (d *Driver) allStopped(state *log.State) error {
-	early := pick.Where(state, pick.All(state), func(s log.Standing) bool { return s.Rung < tenants.RungStopWrite && !s.Skipped })
+	early := pick.Where(state, pick.All(state), func(s log.Standing) bool {
+		return s.Rung < tenants.RungStopWrite && !s.Skipped
+	})
 	if len(early) > 0 {
 		return &tenants.Refusal{
 			Gate: tenants.GateStage, Tenants: early, Next: suggest.Status.For(d.cfg, early),
-			Reason: fmt.Sprintf("at %s, needs every tenant, and '*' for all others, at stop-write or skipped", state.Of(early[0]).Stage()),
+			Reason: fmt.Sprintf("at %s, needs every tenant, and '*' for all others, at stop-write or skipped",
+				state.Of(early[0]).Stage()),
 		}
 	}
-	if unproven := pick.Where(state, pick.All(state), func(s log.Standing) bool { return s.SchemaChanged }); len(unproven) > 0 {
+	unproven := pick.Where(state, pick.All(state), func(s log.Standing) bool { return s.SchemaChanged })
+	if len(unproven) > 0 {
 		return &tenants.Refusal{
 			Gate: tenants.GateSweep, Tenants: unproven, Next: suggest.Verify.For(d.cfg, unproven),
 			Reason: "not proven since the families or clusters changed, needs a proven sweep",

@@ -19,7 +19,9 @@ import (
 )
 
 // close checks the rows, and appends the entry after which no member syncs or writes to the source.
-func (d *Driver) close(ctx context.Context, state *log.State, opts FinishOptions) (audit verify.AuditResult, _ *log.State, err error) {
+func (d *Driver) close(
+	ctx context.Context, state *log.State, opts FinishOptions,
+) (audit verify.AuditResult, _ *log.State, err error) {
 	// A proxy that is cautious, or still at the handover, would go on placing intents.
 	seq, _ := lastMove(state, pick.All(state))
 	if err := fleet.AwaitAll(ctx, d.cfg, d.control, seq, "stop-write"); err != nil {
@@ -29,7 +31,9 @@ func (d *Driver) close(ctx context.Context, state *log.State, opts FinishOptions
 		err = cmp.Or(d.clearSkipped(ctx, state, opts), d.awaitLateWrites(ctx))
 	}
 	if err == nil {
-		audit, err = verify.Audit(ctx, d.cfg, verify.Options{DryRun: opts.DryRun, Workers: opts.Workers, Rate: opts.Rate, OnProgress: opts.OnProgress})
+		audit, err = verify.Audit(ctx, d.cfg, verify.Options{
+			DryRun: opts.DryRun, Workers: opts.Workers, Rate: opts.Rate, OnProgress: opts.OnProgress,
+		})
 	}
 	if err != nil {
 		if now, _ := d.State(ctx); now != nil && now.CloseSeq != 0 { // another finish has checked the rows meanwhile
@@ -37,7 +41,8 @@ func (d *Driver) close(ctx context.Context, state *log.State, opts FinishOptions
 		}
 	}
 	if err == nil && !audit.Clean() && !opts.AcceptChanges {
-		err = fmt.Errorf("%w: %d source rows fit no tenant, and %d were changed behind the proxy; move or delete them, or leave them behind with --accept-changes --reason TEXT",
+		err = fmt.Errorf("%w: %d source rows fit no tenant, and %d were changed behind the proxy; "+
+			"move or delete them, or leave them behind with --accept-changes --reason TEXT",
 			verify.ErrDifferences, audit.Unfit, audit.Differences())
 	}
 	if err != nil || opts.DryRun {
@@ -50,7 +55,8 @@ func (d *Driver) close(ctx context.Context, state *log.State, opts FinishOptions
 			return nil, nil
 		case !now.RowsStandSince(since):
 			return nil, &tenants.Refusal{
-				Gate: tenants.GateStage, Reason: "a tenant moved, or the families changed, while the rows were being checked", Next: suggest.Finish.Line(d.cfg),
+				Gate: tenants.GateStage, Reason: "a tenant moved, or the families changed, while the rows were being checked",
+				Next: suggest.Finish.Line(d.cfg),
 			}
 		}
 		entry := &log.Entry{Kind: log.KindClose, Under: audit.Under, Began: audit.Began, Reason: opts.Reason}
@@ -94,8 +100,10 @@ func (d *Driver) missed(ctx context.Context, closed *log.State, opts FinishOptio
 		switch {
 		case !write.Until.After(closed.AuditAt):
 		case !write.Unfit:
-			verdict = &tenants.Refusal{Gate: tenants.GateClosed, Next: suggest.Finish.Line(d.cfg),
-				Reason: fmt.Sprintf("row %q was being copied in parts while the rows were being checked", write.Key)}
+			verdict = &tenants.Refusal{
+				Gate: tenants.GateClosed, Next: suggest.Finish.Line(d.cfg),
+				Reason: fmt.Sprintf("row %q was being copied in parts while the rows were being checked", write.Key),
+			}
 		case !opts.AcceptChanges:
 			verdict = fmt.Errorf("%w: the application wrote row %q, which fits no tenant, while the rows were being checked",
 				verify.ErrDifferences, write.Key)
@@ -124,7 +132,9 @@ func (d *Driver) conclude(ctx context.Context, closed *log.State, opts FinishOpt
 			verdict = nil
 			return nil, nil
 		case state.CloseSeq != closed.CloseSeq:
-			return nil, &tenants.Refusal{Gate: tenants.GateClosed, Reason: "the migration has been reopened", Next: suggest.Finish.Line(d.cfg)}
+			return nil, &tenants.Refusal{
+				Gate: tenants.GateClosed, Reason: "the migration has been reopened", Next: suggest.Finish.Line(d.cfg),
+			}
 		}
 		return entry, failure
 	})
@@ -132,7 +142,8 @@ func (d *Driver) conclude(ctx context.Context, closed *log.State, opts FinishOpt
 		return nil, err
 	}
 	if verdict == nil {
-		d.cfg.Metrics.Event("btmigrate "+d.cfg.Name+": finished", opts.Reason, metrics.Tag{Key: metrics.TagMigration, Value: d.cfg.Name})
+		tag := metrics.Tag{Key: metrics.TagMigration, Value: d.cfg.Name}
+		d.cfg.Metrics.Event("btmigrate "+d.cfg.Name+": finished", opts.Reason, tag)
 	}
 	return state, verdict
 }

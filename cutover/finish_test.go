@@ -95,7 +95,8 @@ func TestFinishNamesWhatWouldBeLostWithTheSource(t *testing.T) {
 		b.Must(source.Apply(b.Ctx, keys[1], late))
 
 		res, err := finish(b)
-		if !errors.Is(err, verify.ErrDifferences) || len(res.Audit.Unaccounted) != 1 || len(res.Audit.Changed) != 2 || b.State().CloseSeq != 0 {
+		if !errors.Is(err, verify.ErrDifferences) || len(res.Audit.Unaccounted) != 1 || len(res.Audit.Changed) != 2 ||
+			b.State().CloseSeq != 0 {
 			t.Fatalf("finish gave %+v, %v", res, err)
 		}
 		_, err = b.Driver().Finish(b.Ctx, cutover.FinishOptions{AcceptChanges: true, Reason: "known"})
@@ -146,7 +147,8 @@ func TestASkippedTenantLeavesNothingInTheTarget(t *testing.T) {
 		b.Must(skip("users"))
 		refusedBy(t, b.TryAdvance(tenants.Replicate, "acme"), "hold", "")
 		b.Migrate(tenants.Finished, "*")
-		if len(b.Dump(b.Table(testbed.Target), bigtable.PrefixRange("acme"))) > 0 || b.Get(app, keys[1]) != keys[1] || b.Get(b.Table(testbed.Source), keys[0]) != keys[0] {
+		if len(b.Dump(b.Table(testbed.Target), bigtable.PrefixRange("acme"))) > 0 || b.Get(app, keys[1]) != keys[1] ||
+			b.Get(b.Table(testbed.Source), keys[0]) != keys[0] {
 			t.Error("the skipped tenant's rows are not in the source alone")
 		}
 	})

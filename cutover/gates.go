@@ -93,7 +93,9 @@ func judge(in *gateInputs, s step) (used []string, refusal *tenants.Refusal) {
 		default:
 			first.Names = shut
 			found := g.describe(in, first)
-			return used, &tenants.Refusal{Gate: g.name, Tenants: shut, Reason: found.Figure + ", needs " + found.Threshold, Next: found.Next}
+			return used, &tenants.Refusal{
+				Gate: g.name, Tenants: shut, Reason: found.Figure + ", needs " + found.Threshold, Next: found.Next,
+			}
 		}
 	}
 	// Overriding the soak also admits a final sweep that began during it.

@@ -151,7 +151,9 @@ func TestOverridingTheSoakStillNeedsACleanSweep(t *testing.T) {
 		b.Fill(2, 1, "acme")
 		b.App("app")
 		b.Migrate(tenants.SwitchRead, "acme")
-		move := cutover.Move{Tenants: acme, To: tenants.StopWrite, Confirm: "users", Overrides: []string{"soak"}, Reason: "a trial"}
+		move := cutover.Move{
+			Tenants: acme, To: tenants.StopWrite, Confirm: "users", Overrides: []string{"soak"}, Reason: "a trial",
+		}
 		_, err := b.Driver().Advance(b.Ctx, move)
 		refusedBy(t, err, "sweep", "verify")
 		b.Sweep("acme")

@@ -29,7 +29,8 @@ var servableGate = gate{
 		if seen := t.Evidence.Unservable; seen.Seq != 0 {
 			figure = "a request was seen that the layout cannot serve: " + strconv.Quote(string(seen.What))
 		}
-		return figure, "none", "change the request, then count afresh with " + suggest.Rollback.For(in.Config, t.Names, "--to replicate")
+		rollback := suggest.Rollback.For(in.Config, t.Names, "--to replicate")
+		return figure, "none", "change the request, then count afresh with " + rollback
 	},
 }
 
@@ -87,9 +88,15 @@ func soak(since func(*observe.Tenant) time.Time, needed func(*gateInputs) time.D
 }
 
 var (
-	soakGate = soak(func(t *observe.Tenant) time.Time { return t.VerifyAt }, func(in *gateInputs) time.Duration { return in.Config.Gates.Soak })
+	soakGate = soak(
+		func(t *observe.Tenant) time.Time { return t.VerifyAt },
+		func(in *gateInputs) time.Duration { return in.Config.Gates.Soak },
+	)
 
-	finalSoakGate = soak(func(t *observe.Tenant) time.Time { return t.SoakAt }, func(in *gateInputs) time.Duration { return in.Config.Gates.FinalSoak })
+	finalSoakGate = soak(
+		func(t *observe.Tenant) time.Time { return t.SoakAt },
+		func(in *gateInputs) time.Duration { return in.Config.Gates.FinalSoak },
+	)
 )
 
 func matchRate(countErrors bool) gate {
@@ -105,8 +112,9 @@ func matchRate(countErrors bool) gate {
 		open: func(in *gateInputs, t *observe.Tenant) bool { return rate(t) >= in.Config.Gates.MinMatchRate },
 		words: func(in *gateInputs, t *observe.Tenant) (string, string, string) {
 			c := t.Evidence.Counts
-			return fmt.Sprintf("%s (%d compared, %d mismatched, %d errors)", observe.Percent(rate(t)), c.Compared(), c.Mismatched(), c.Errors),
-				observe.Percent(in.Config.Gates.MinMatchRate),
+			figure := fmt.Sprintf("%s (%d compared, %d mismatched, %d errors)",
+				observe.Percent(rate(t)), c.Compared(), c.Mismatched(), c.Errors)
+			return figure, observe.Percent(in.Config.Gates.MinMatchRate),
 				"find the cause, then " + suggest.Verify.For(in.Config, t.Names) + "; or " + in.overrideCommand(t, GateMatchRate)
 		},
 	}
@@ -129,8 +137,10 @@ var latencyGate = gate{
 		figure := fmt.Sprintf("%d reads timed", c.Target.Count())
 		if ratio, q := c.LatencyRatio(), c.LatencyQuantile(); ratio > 0 {
 			const precision = 10 * time.Microsecond
-			figure = fmt.Sprintf("%.2fx (p%.0f %v on the target, %v on the source)", ratio, 100*q, c.Target.Quantile(q).Round(precision), c.Source.Quantile(q).Round(precision))
+			figure = fmt.Sprintf("%.2fx (p%.0f %v on the target, %v on the source)",
+				ratio, 100*q, c.Target.Quantile(q).Round(precision), c.Source.Quantile(q).Round(precision))
 		}
-		return figure, fmt.Sprintf("at most %gx", in.Config.Gates.MaxLatencyRatio), "add nodes to the target, or " + in.overrideCommand(t, GateLatency)
+		return figure, fmt.Sprintf("at most %gx", in.Config.Gates.MaxLatencyRatio),
+			"add nodes to the target, or " + in.overrideCommand(t, GateLatency)
 	},
 }

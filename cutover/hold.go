@@ -29,7 +29,8 @@ type Mark struct {
 // back. It returns those that were not held before.
 func (d *Driver) Hold(ctx context.Context, m Mark) ([]string, error) {
 	return d.mark(ctx, m, log.KindHold, func(state *log.State, names []string) ([]string, error) {
-		return slices.DeleteFunc(slices.Clone(names), func(name string) bool { return state.Of(name).Held && state.Subject(name) == name }), nil
+		heldByName := func(name string) bool { return state.Of(name).Held && state.Subject(name) == name }
+		return slices.DeleteFunc(slices.Clone(names), heldByName), nil
 	})
 }
 
@@ -49,13 +50,19 @@ func (d *Driver) Skip(ctx context.Context, m Mark) ([]string, error) {
 	}
 	return d.mark(ctx, m, log.KindSkip, func(state *log.State, names []string) ([]string, error) {
 		names = pick.Where(state, names, func(s log.Standing) bool { return !s.Skipped })
-		if moving := pick.Where(state, names, func(s log.Standing) bool { return s.Rung != tenants.RungPending }); len(moving) > 0 {
-			return nil, &tenants.Refusal{Gate: tenants.GateStage, Tenants: moving, Reason: "only a pending tenant can be skipped",
-				Next: suggest.Rollback.For(d.cfg, moving, "--to pending")}
+		moving := pick.Where(state, names, func(s log.Standing) bool { return s.Rung != tenants.RungPending })
+		if len(moving) > 0 {
+			return nil, &tenants.Refusal{
+				Gate: tenants.GateStage, Tenants: moving, Reason: "only a pending tenant can be skipped",
+				Next: suggest.Rollback.For(d.cfg, moving, "--to pending"),
+			}
 		}
 		if len(names) > 0 && m.Confirm != d.cfg.Name && !m.DryRun {
-			return nil, &tenants.Refusal{Gate: tenants.GateConfirm, Tenants: names, Reason: "a skip leaves its rows behind, and needs the migration's name as confirmation",
-				Next: suggest.Skip.For(d.cfg, names, "--confirm "+text.Arg(d.cfg.Name))}
+			return nil, &tenants.Refusal{
+				Gate: tenants.GateConfirm, Tenants: names,
+				Reason: "a skip leaves its rows behind, and needs the migration's name as confirmation",
+				Next:   suggest.Skip.For(d.cfg, names, "--confirm "+text.Arg(d.cfg.Name)),
+			}
 		}
 		return names, nil
 	})
@@ -80,7 +87,8 @@ func (d *Driver) Unskip(ctx context.Context, m Mark) ([]string, error) {
 			return names, nil
 		}
 		return nil, &tenants.Refusal{
-			Gate: tenants.GateClosed, Tenants: names, Reason: "finish has closed the migration, so its rows stay in the source alone",
+			Gate: tenants.GateClosed, Tenants: names,
+			Reason: "finish has closed the migration, so its rows stay in the source alone",
 		}
 	})
 }

@@ -55,7 +55,8 @@ func TestAControlTableThatIsOldOrLostIsNoticedAndRebuilt(t *testing.T) {
 				}
 				time.Sleep(time.Second)
 				state := b.State()
-				if state.Rung("acme") != tenants.RungStopWrite || state.Rung("beta") != tenants.RungPending || !state.Of("gone").Skipped {
+				if state.Rung("acme") != tenants.RungStopWrite || state.Rung("beta") != tenants.RungPending ||
+					!state.Of("gone").Skipped {
 					t.Errorf("acme is at %+v, beta at %+v", state.Of("acme"), state.Of("beta"))
 				}
 				fresh := b.App("new")
@@ -204,13 +205,17 @@ func TestAFinishedCopyWithNewKeysCanBeMigratedAgain(t *testing.T) {
 }
 
 func TestATranslatorWithEditedKeysDoesNotStart(t *testing.T) {
-	edits := []string{"{hash(user)%8}#{tenant}#{user}#{period}", "{hash(user)%2}#{tenant}#{user}#{period}", "{hash(period)%4}#{tenant}#{user}#{period}"}
+	edits := []string{
+		"{hash(user)%8}#{tenant}#{user}#{period}", "{hash(user)%2}#{tenant}#{user}#{period}",
+		"{hash(period)%4}#{tenant}#{user}#{period}",
+	}
 	for _, marked := range []bool{true, false} {
 		testbed.Run(t, testbed.Options{Layout: testbed.Salted}, func(t *testing.T, b *testbed.Bed) {
 			b.Fill(40, 2, "acme")
 			b.App("app")
 			b.Migrate(tenants.Finished, "*")
-			if rows := b.Dump(b.Table(testbed.Target), bigtable.InfiniteRange(""), bigtable.RowFilter(bigtable.FamilyFilter("_btm"))); len(rows) != 1 {
+			onlyMeta := bigtable.RowFilter(bigtable.FamilyFilter("_btm"))
+			if rows := b.Dump(b.Table(testbed.Target), bigtable.InfiniteRange(""), onlyMeta); len(rows) != 1 {
 				t.Errorf("the meta family holds %q", rows)
 			}
 			edits := edits
@@ -254,7 +259,8 @@ func TestASkippedTenantIsRefusedAfterFinish(t *testing.T) {
 		for _, table := range []testbed.Table{app, b.AppWith(translator(b))} {
 			_, err := table.ReadRow(b.Ctx, keys[2])
 			wantError(t, err, "tenant gone was skipped")
-			wantError(t, table.ReadRows(b.Ctx, bigtable.PrefixRange("gone#"), func(bigtable.Row) bool { return true }), "skipped")
+			wantError(t, table.ReadRows(b.Ctx, bigtable.PrefixRange("gone#"), func(bigtable.Row) bool { return true }),
+				"skipped")
 			wantError(t, table.Apply(b.Ctx, keys[2], testbed.SetValue("v")), "skipped")
 			errs, _ := table.ApplyBulk(b.Ctx, keys[1:], []*bigtable.Mutation{testbed.SetValue("v"), testbed.SetValue("v")})
 			if len(errs) != 2 || errs[0] != nil || errs[1] == nil || len(b.Dump(table, bigtable.InfiniteRange(""))) != 2 {

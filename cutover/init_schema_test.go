@@ -49,7 +49,8 @@ func TestAChangedSourceShutsTheGatesUntilInit(t *testing.T) {
 					if s := statusOf(b); s.Everyone.BlockedBy != "tables" || !strings.Contains(s.Drift, name) {
 						t.Errorf("status is blocked by %s, with the drift %q", s.Everyone.BlockedBy, s.Drift)
 					}
-					if err := b.TryAdvance(tenants.StopWrite, "*"); !errors.As(err, new(*tenants.Refusal)) || b.State().Of("*").Stage() != at {
+					err := b.TryAdvance(tenants.StopWrite, "*")
+					if !errors.As(err, new(*tenants.Refusal)) || b.State().Of("*").Stage() != at {
 						t.Fatalf("advance gave %v", err)
 					}
 					mustInit(b, "")
@@ -179,7 +180,8 @@ func TestADroppedFamilyIsGoneForGood(t *testing.T) {
 					b.Must(set(b, app, key+"2", "d", 1000, "kept"))
 					time.Sleep(time.Second)
 					inFamily := b.Dump(app, bigtable.InfiniteRange(""), bigtable.RowFilter(bigtable.FamilyFilter("e")))
-					if got := b.Dump(app, bigtable.InfiniteRange("")); len(got) != 2 || strings.Contains(fmt.Sprint(got, inFamily), "dropped") {
+					got := b.Dump(app, bigtable.InfiniteRange(""))
+					if len(got) != 2 || strings.Contains(fmt.Sprint(got, inFamily), "dropped") {
 						t.Errorf("the table reads %q, and the family %q", got, inFamily)
 					}
 					if err := set(b, app, key, "e", 1000, "v"); status.Code(err) != codes.NotFound {

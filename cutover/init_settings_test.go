@@ -34,7 +34,8 @@ func TestInitProtectsAndFinishCopesWithProtection(t *testing.T) {
 		}
 		b.Migrate(tenants.Finished, "*")
 		_, hasMeta := policies(b, testbed.Target)["_btm"]
-		if info(b, testbed.Target).DeletionProtection != bigtable.Protected || hasMeta == (b.Config.Layout.Key == b.Config.Key) {
+		if info(b, testbed.Target).DeletionProtection != bigtable.Protected ||
+			hasMeta == (b.Config.Layout.Key == b.Config.Key) {
 			t.Errorf("after finish the target is %+v", info(b, testbed.Target))
 		}
 		b.Must(b.Admin.DeleteTable(b.Ctx, testbed.Control))
@@ -54,7 +55,9 @@ func TestDoctorListsWhatTheTargetLacks(t *testing.T) {
 		b.Must(b.Admin.UpdateTableWithAutomatedBackupPolicy(b.Ctx, testbed.Source, backups))
 		b.Must(b.Admin.UpdateTableWithChangeStream(b.Ctx, testbed.Source, day))
 		b.Must(b.Admin.UpdateTableWithRowKeySchema(b.Ctx, testbed.Source, bigtable.StructType{
-			Fields:   []bigtable.StructField{{FieldName: "key", FieldType: bigtable.StringType{Encoding: bigtable.StringUtf8BytesEncoding{}}}},
+			Fields: []bigtable.StructField{
+				{FieldName: "key", FieldType: bigtable.StringType{Encoding: bigtable.StringUtf8BytesEncoding{}}},
+			},
 			Encoding: bigtable.StructSingletonEncoding{},
 		}))
 		handle := b.Admin.TableIAM(testbed.Source)
@@ -64,7 +67,9 @@ func TestDoctorListsWhatTheTargetLacks(t *testing.T) {
 		b.Must(handle.SetPolicy(b.Ctx, policy))
 
 		c := finding(b, b.Config, "parity")
-		for _, part := range []string{"deletion protection", "backups", "2 clusters", "encryption key", "change stream", "row key schema", "readers@"} {
+		for _, part := range []string{
+			"deletion protection", "backups", "2 clusters", "encryption key", "change stream", "row key schema", "readers@",
+		} {
 			if c.Status != status.CheckWarning || !strings.Contains(c.Detail, part) {
 				t.Errorf("doctor found %+v, want a warning of %s", c, part)
 			}

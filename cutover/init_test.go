@@ -110,7 +110,9 @@ func TestInitWillNotPairTablesThatDoNotBelongTogether(t *testing.T) {
 }
 
 func TestInitNamesWhatTheLayoutCannotCarry(t *testing.T) {
-	sum := bigtable.Family{ValueType: bigtable.AggregateType{Input: bigtable.Int64Type{}, Aggregator: bigtable.SumAggregator{}}}
+	sum := bigtable.Family{
+		ValueType: bigtable.AggregateType{Input: bigtable.Int64Type{}, Aggregator: bigtable.SumAggregator{}},
+	}
 	for cause, opts := range map[string]testbed.Options{
 		"aggregate":      {Layout: testbed.Pack, Families: map[string]bigtable.Family{"sum": sum}},
 		"reserved":       {Families: map[string]bigtable.Family{"_btm": {}}},
@@ -119,7 +121,8 @@ func TestInitNamesWhatTheLayoutCannotCarry(t *testing.T) {
 	} {
 		opts.NoInit = true
 		testbed.Run(t, opts, func(t *testing.T, b *testbed.Bed) {
-			if _, err := cutover.Init(b.Ctx, b.Config); !errors.Is(err, config.ErrInvalid) || !strings.Contains(err.Error(), cause) {
+			_, err := cutover.Init(b.Ctx, b.Config)
+			if !errors.Is(err, config.ErrInvalid) || !strings.Contains(err.Error(), cause) {
 				t.Errorf("got %v, want an error that says %q", err, cause)
 			}
 			if c := finding(b, b.Config, "tables"); c.Status != status.CheckFailed || !strings.Contains(c.Detail, cause) {
@@ -136,7 +139,8 @@ func finding(b *testbed.Bed, cfg config.Config, name string) status.Check {
 }
 
 func TestDoctorChecksSampledRowsAndClocks(t *testing.T) {
-	testbed.Run(t, testbed.Options{Layout: config.Layout{Key: "{tenant}#{period}#{user}"}}, func(t *testing.T, b *testbed.Bed) {
+	opts := testbed.Options{Layout: config.Layout{Key: "{tenant}#{period}#{user}"}}
+	testbed.Run(t, opts, func(t *testing.T, b *testbed.Bed) {
 		for _, step := range []struct {
 			key, detail string
 			status      status.Outcome
@@ -152,7 +156,8 @@ func TestDoctorChecksSampledRowsAndClocks(t *testing.T) {
 		}
 		skewed := b.Config
 		skewed.Now = func() time.Time { return time.Now().Add(-time.Minute) }
-		if good, bad := finding(b, b.Config, "clocks"), finding(b, skewed, "clocks"); good.Status != status.CheckOK || bad.Status != status.CheckFailed {
+		good, bad := finding(b, b.Config, "clocks"), finding(b, skewed, "clocks")
+		if good.Status != status.CheckOK || bad.Status != status.CheckFailed {
 			t.Errorf("doctor found %+v and %+v", good, bad)
 		}
 	})

@@ -72,7 +72,8 @@ func (d *Driver) start(move Move) (r *mover, err error) {
 	}
 	for _, name := range move.Overrides {
 		if !slices.Contains(overridable, name) {
-			return nil, fmt.Errorf("%w: gate %q cannot be overridden; only %s can", config.ErrInvalid, name, strings.Join(overridable, ", "))
+			return nil, fmt.Errorf("%w: gate %q cannot be overridden; only %s can",
+				config.ErrInvalid, name, strings.Join(overridable, ", "))
 		}
 		if strings.TrimSpace(move.Reason) == "" {
 			return nil, fmt.Errorf("%w: an override needs a reason", config.ErrInvalid)
@@ -99,7 +100,9 @@ func (d *Driver) Advance(ctx context.Context, move Move) ([]Moved, error) {
 	err = r.walk(ctx, true)
 	if err != nil && !r.DryRun && r.To.Rung() > tenants.RungVerify {
 		if backErr := d.stepBackAfter(ctx, r.Tenants); backErr != nil {
-			err = errors.Join(err, fmt.Errorf("tenants may be left short of switch-read, where their writes need the target (run this again, or %s): %s",
+			const format = "tenants may be left short of switch-read, where their writes need the target " +
+				"(run this again, or %s): %s"
+			err = errors.Join(err, fmt.Errorf(format,
 				suggest.Rollback.For(d.cfg, r.Tenants, "--to verify"), backErr.Error()))
 		}
 	}
@@ -133,7 +136,8 @@ func (r *mover) walk(ctx context.Context, up bool) error {
 	if up {
 		wait = r.control.Await
 	}
-	for state, err := r.State(ctx); ; {
+	state, err := r.State(ctx)
+	for {
 		if err == nil {
 			r.began = cmp.Or(r.began, state.Seq)
 			err = r.forbidden(state, up)
@@ -187,8 +191,12 @@ func (r *mover) forbidden(state *log.State, up bool) error {
 	if !up {
 		past := pick.Where(state, r.Tenants, func(s log.Standing) bool { return s.Rung > max(goal, tenants.RungSwitchRead) })
 		if len(past) > 0 {
-			return &tenants.Refusal{Gate: "no-return", Tenants: past, Reason: "writes have begun to go to the target alone, so the source is out of date",
-				Next: "migrate back with a new migration; to complete this one, " + suggest.Advance.For(r.cfg, past, "--to stop-write")}
+			return &tenants.Refusal{
+				Gate: "no-return", Tenants: past,
+				Reason: "writes have begun to go to the target alone, so the source is out of date",
+				Next: "migrate back with a new migration; to complete this one, " +
+					suggest.Advance.For(r.cfg, past, "--to stop-write"),
+			}
 		}
 		return nil
 	}
@@ -197,12 +205,17 @@ func (r *mover) forbidden(state *log.State, up bool) error {
 		return s.RolledBack && s.Rung < goal && (r.Unattended || s.MoveSeq > r.began)
 	})
 	if len(parked) > 0 {
-		return &tenants.Refusal{Gate: tenants.GateHold, Tenants: parked, Reason: "rolled back", Next: suggest.Release.For(r.cfg, parked)}
+		return &tenants.Refusal{
+			Gate: tenants.GateHold, Tenants: parked, Reason: "rolled back", Next: suggest.Release.For(r.cfg, parked),
+		}
 	}
 	short := pick.Where(state, r.Tenants, func(s log.Standing) bool { return s.Rung < tenants.RungHandover })
 	if goal == tenants.RungStopWrite && len(short) > 0 && r.Confirm != r.cfg.Name && !r.DryRun {
-		return &tenants.Refusal{Gate: tenants.GateConfirm, Tenants: short, Reason: "stop-write cannot be undone, and needs the migration's name as confirmation",
-			Next: suggest.Advance.For(r.cfg, short, "--to stop-write", "--confirm "+text.Arg(r.cfg.Name))}
+		return &tenants.Refusal{
+			Gate: tenants.GateConfirm, Tenants: short,
+			Reason: "stop-write cannot be undone, and needs the migration's name as confirmation",
+			Next:   suggest.Advance.For(r.cfg, short, "--to stop-write", "--confirm "+text.Arg(r.cfg.Name)),
+		}
 	}
 	return nil
 }
@@ -233,7 +246,8 @@ func (r *mover) announce(ctx context.Context, entry log.Entry) {
 	if len(entry.Tenants) == 1 {
 		tags = append(tags, metrics.Tag{Key: metrics.TagTenant, Value: entry.Tenants[0]})
 	}
-	r.cfg.Metrics.Event(fmt.Sprintf("btmigrate %s: %s %s to %s", r.cfg.Name, text.Some(entry.Tenants), verb, stage), entry.Reason, tags...)
+	title := fmt.Sprintf("btmigrate %s: %s %s to %s", r.cfg.Name, text.Some(entry.Tenants), verb, stage)
+	r.cfg.Metrics.Event(title, entry.Reason, tags...)
 }
 
 // StepBack returns to verify those of names that an unfinished move left on the rung above it, where
@@ -246,7 +260,9 @@ func (d *Driver) StepBack(ctx context.Context, names []string) error {
 			return nil, nil
 		}
 		seq, at := lastMove(state, stuck)
-		entry := &log.Entry{Kind: log.KindMove, Tenants: stuck, To: tenants.RungVerify, Reason: "the move stopped short of switch-read"}
+		entry := &log.Entry{
+			Kind: log.KindMove, Tenants: stuck, To: tenants.RungVerify, Reason: "the move stopped short of switch-read",
+		}
 		return entry, d.control.AwaitRead(ctx, seq, at)
 	})
 	return err

@@ -63,7 +63,9 @@ func TestEachGateRefusesUntilItIsMet(t *testing.T) {
 		time.Sleep(10 * time.Minute)
 		b.Advance(tenants.SwitchRead, "acme")
 
-		move := cutover.Move{Tenants: acme, To: tenants.StopWrite, Confirm: "user", Overrides: []string{"soak", "latency"}, Reason: "a trial"}
+		move := cutover.Move{
+			Tenants: acme, To: tenants.StopWrite, Confirm: "user", Overrides: []string{"soak", "latency"}, Reason: "a trial",
+		}
 		advance := func() error {
 			_, err := b.Driver().Advance(b.Ctx, move)
 			return err
@@ -102,7 +104,8 @@ func TestBadMovesChangeNothing(t *testing.T) {
 			"cannot be overridden": {Tenants: acme, To: tenants.Replicate, Overrides: []string{"sweep"}, Reason: "hurry"},
 			"needs a reason":       {Tenants: acme, To: tenants.Replicate, Overrides: []string{"soak"}},
 		} {
-			if _, err := b.Driver().Advance(b.Ctx, move); !errors.Is(err, config.ErrInvalid) || !strings.Contains(err.Error(), cause) {
+			_, err := b.Driver().Advance(b.Ctx, move)
+			if !errors.Is(err, config.ErrInvalid) || !strings.Contains(err.Error(), cause) {
 				t.Errorf("got %v, want an error that says %q", err, cause)
 			}
 		}
@@ -140,7 +143,9 @@ func TestAHeldTenantStaysWhenEveryoneMoves(t *testing.T) {
 		b.Sweep("*")
 		refusedBy(t, b.TryAdvance(tenants.Replicate, "acme"), "hold", "migratectl release acme")
 		b.Advance(tenants.SwitchRead, "beta") // with the proofs of "*"
-		if s := b.State(); s.Rung("acme") != 0 || s.Rung("beta") != 4 || s.Rung("new") != 2 || b.Get(b.Table(testbed.Target), "acme#u0000#p00") != "" {
+		s := b.State()
+		if s.Rung("acme") != 0 || s.Rung("beta") != 4 || s.Rung("new") != 2 ||
+			b.Get(b.Table(testbed.Target), "acme#u0000#p00") != "" {
 			t.Errorf("acme, beta and a new tenant are at %d, %d and %d", s.Rung("acme"), s.Rung("beta"), s.Rung("new"))
 		}
 		if got := rungs(b, "beta"); !slices.Equal(got, []tenants.Rung{1, 2, 3, 4}) {
@@ -159,7 +164,8 @@ func ready(b *testbed.Bed, stage tenants.Stage) {
 func TestADriverKilledAtAnyCallIsFinishedByTheNext(t *testing.T) {
 	for _, stage := range []tenants.Stage{tenants.SwitchRead, tenants.StopWrite} {
 		for calls, killed := 1, true; killed; calls++ {
-			testbed.Run(t, testbed.Options{Configure: func(c *config.Config) { c.Timing.Grace = time.Second }}, func(t *testing.T, b *testbed.Bed) {
+			opts := testbed.Options{Configure: func(c *config.Config) { c.Timing.Grace = time.Second }}
+			testbed.Run(t, opts, func(t *testing.T, b *testbed.Bed) {
 				ready(b, stage)
 				doomed, err := cutover.Open(b.Ctx, b.As("doomed"))
 				b.Must(err)
@@ -193,11 +199,15 @@ func TestADriverKilledAtAnyCallIsFinishedByTheNext(t *testing.T) {
 func TestAnInterruptedMoveStepsBackToVerify(t *testing.T) {
 	testbed.Run(t, testbed.Options{}, func(t *testing.T, b *testbed.Bed) {
 		ready(b, tenants.SwitchRead)
-		b.Server.Inject(emulator.Fault{Match: emulator.Match{Table: testbed.Control, Caller: "app"}, Latency: 200 * time.Millisecond})
+		b.Server.Inject(emulator.Fault{
+			Match: emulator.Match{Table: testbed.Control, Caller: "app"}, Latency: 200 * time.Millisecond,
+		})
 		ctx, cancel := context.WithTimeout(b.Ctx, 100*time.Millisecond)
 		defer cancel()
 		_, err := b.Driver().Advance(ctx, cutover.Move{Tenants: acme, To: tenants.SwitchRead})
-		if got := rungs(b, "acme"); !errors.Is(err, context.DeadlineExceeded) || !slices.Equal(got, []tenants.Rung{1, 2, 3, 2}) || b.State().Of("acme").Parked() {
+		got := rungs(b, "acme")
+		if !errors.Is(err, context.DeadlineExceeded) ||
+			!slices.Equal(got, []tenants.Rung{1, 2, 3, 2}) || b.State().Of("acme").Parked() {
 			t.Errorf("got %v and the rungs %v", err, got)
 		}
 	})
@@ -206,7 +216,10 @@ func TestAnInterruptedMoveStepsBackToVerify(t *testing.T) {
 func TestTwoDriversAtOnceSkipNoRungAndWaitForEach(t *testing.T) {
 	testbed.Run(t, testbed.Options{}, func(t *testing.T, b *testbed.Bed) {
 		ready(b, tenants.SwitchRead)
-		b.Server.Inject(emulator.Fault{Match: emulator.Match{Table: testbed.Control, Method: "CheckAndMutateRow"}, Latency: time.Millisecond, LoseReply: true, Times: 3})
+		b.Server.Inject(emulator.Fault{
+			Match: emulator.Match{Table: testbed.Control, Method: "CheckAndMutateRow"}, Latency: time.Millisecond,
+			LoseReply: true, Times: 3,
+		})
 		deaf := b.Server.Inject(emulator.Fault{Match: emulator.Match{Table: testbed.Control, Caller: "app"}, Hang: true})
 		var drivers sync.WaitGroup
 		for i := range 2 {

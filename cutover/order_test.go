@@ -40,7 +40,8 @@ func wantSourcesOrder(t *testing.T, b *testbed.Bed, app testbed.Table) {
 	t.Helper()
 	for _, filter := range countsCells {
 		for _, rows := range []bigtable.RowSet{bigtable.RowList{key}, bigtable.PrefixRange("acme#")} {
-			got, want := b.Dump(app, rows, bigtable.RowFilter(filter)), b.Dump(b.Table(testbed.Source), rows, bigtable.RowFilter(filter))
+			got, want := b.Dump(app, rows, bigtable.RowFilter(filter)),
+				b.Dump(b.Table(testbed.Source), rows, bigtable.RowFilter(filter))
 			if !slices.Equal(got, want) {
 				t.Errorf("%v gives %q, want %q", filter, got, want)
 			}

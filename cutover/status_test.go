@@ -53,7 +53,8 @@ func TestStatusAgreesWithAdvanceAtEveryStep(t *testing.T) {
 				t.Fatalf("want gate %q and next %q, got %+v", step.gate, step.next, got)
 			}
 			_, err := bed.Driver().Advance(bed.Ctx, cutover.Move{Tenants: []string{"acme"}, To: got.NextStage, DryRun: true})
-			if refusal, refused := errors.AsType[*tenants.Refusal](err); refused != (step.gate != "") || (refused && refusal.Gate != step.gate) {
+			if refusal, refused := errors.AsType[*tenants.Refusal](err); refused != (step.gate != "") ||
+				(refused && refusal.Gate != step.gate) {
 				t.Fatalf("status says %q, but advance says %v", step.gate, err)
 			}
 			step.do()
@@ -111,7 +112,9 @@ func TestStatusAnswersWithOnlyTheControlTable(t *testing.T) {
 		app := bed.App("web")
 		bed.Migrate(tenants.Verify, "acme")
 		bed.Sweep("acme")
-		bed.Server.Inject(emulator.Fault{Match: emulator.Match{Table: testbed.Target}, Err: grpcstatus.Error(codes.Unavailable, "down")})
+		bed.Server.Inject(emulator.Fault{
+			Match: emulator.Match{Table: testbed.Target}, Err: grpcstatus.Error(codes.Unavailable, "down"),
+		})
 		bed.Set(app, "acme#u#1", "journalled")
 		bed.Server.Inject(emulator.Fault{Match: emulator.Match{Table: testbed.Source}, Hang: true})
 		if s := statusOf(bed); s.Journal.Rows != 1 || s.Tenants[0].BlockedBy != "journal" {
@@ -133,7 +136,8 @@ func TestStatusPointsAtTheJobThatAGateAwaits(t *testing.T) {
 			bed.Must(err)
 		}
 		pause(true)
-		bed.Server.Inject(emulator.Fault{Match: emulator.Match{Table: testbed.Target}, EntryErr: func(_ int, key []byte) error {
+		target := emulator.Match{Table: testbed.Target}
+		bed.Server.Inject(emulator.Fault{Match: target, EntryErr: func(_ int, key []byte) error {
 			if strings.HasPrefix(string(key), "acme") {
 				return grpcstatus.Error(codes.InvalidArgument, "too large")
 			}
@@ -145,14 +149,16 @@ func TestStatusPointsAtTheJobThatAGateAwaits(t *testing.T) {
 			done <- err
 		}()
 		time.Sleep(5 * time.Second)
-		if s := statusOf(bed); !strings.HasSuffix(s.Tenants[0].Next, "migratectl resume") || len(s.Groups) != 2 || s.Groups[1].Next != "migratectl backfill other" {
+		if s := statusOf(bed); !strings.HasSuffix(s.Tenants[0].Next, "migratectl resume") || len(s.Groups) != 2 ||
+			s.Groups[1].Next != "migratectl backfill other" {
 			t.Errorf("while paused: %+v", s)
 		}
 		pause(false)
 		if err := <-done; !errors.Is(err, backfill.ErrFailedKeys) {
 			t.Fatal(err)
 		}
-		if s := statusOf(bed); s.Tenants[0].Next != "migratectl backfill acme" || s.Jobs[0].State != "failed" || len(s.Jobs[0].FailedKeys) != 3 {
+		if s := statusOf(bed); s.Tenants[0].Next != "migratectl backfill acme" || s.Jobs[0].State != "failed" ||
+			len(s.Jobs[0].FailedKeys) != 3 {
 			t.Errorf("after it failed: %+v", s)
 		}
 	})

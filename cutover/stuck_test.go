@@ -50,7 +50,9 @@ func (picky) Decode(dst []row.Cell, _ string, stored []row.Cell) ([]row.Cell, er
 }
 
 var registerPicky = sync.OnceValue(func() error {
-	return layout.Register("picky", 1, func(_ layout.Spec, keys layout.Keys) (layout.Layout, error) { return picky{keys}, nil })
+	return layout.Register("picky", 1, func(_ layout.Spec, keys layout.Keys) (layout.Layout, error) {
+		return picky{keys}, nil
+	})
 })
 
 // eachStuckRow runs test for each way in which a row that holds "bad" can be one that the target refuses.
@@ -67,7 +69,8 @@ func eachStuckRow(t *testing.T, test func(*testing.T, *testbed.Bed)) {
 		t.Run(name, func(t *testing.T) {
 			testbed.Run(t, testbed.Options{Layout: l}, func(t *testing.T, b *testbed.Bed) {
 				b.Server.Intercept(func(c emulator.Call) emulator.Fault {
-					if c.Table == testbed.Target && c.Method == "CheckAndMutateRow" && setsBad(c.Request.(*pb.CheckAndMutateRowRequest)) {
+					if c.Table == testbed.Target && c.Method == "CheckAndMutateRow" &&
+						setsBad(c.Request.(*pb.CheckAndMutateRowRequest)) {
 						return emulator.Fault{Err: status.Error(codes.FailedPrecondition, "the row would exceed the limit")}
 					}
 					return emulator.Fault{}
@@ -163,7 +166,9 @@ func grow(b *testbed.Bed, table testbed.Table, from, n int) {
 }
 
 func loseOneReply(b *testbed.Bed, app testbed.Table) {
-	b.Server.Inject(emulator.Fault{Match: emulator.Match{Table: testbed.Source, Method: "MutateRow"}, Times: 1, LoseReply: true})
+	b.Server.Inject(emulator.Fault{
+		Match: emulator.Match{Table: testbed.Source, Method: "MutateRow"}, Times: 1, LoseReply: true,
+	})
 	b.Must(set(b, app, key, "e", 1000, "its reply was lost"))
 }
 

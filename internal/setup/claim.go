@@ -55,12 +55,12 @@ func (lt *liveTables) checkClaim(ctx context.Context) status.Check {
 	own, other, err := claim.Claims{Config: lt.cfg}.Check(ctx)
 	switch {
 	case other != nil:
-		return found(name, status.CheckFailed, "%v", lt.taken(other))
+		return failed(name, "%v", lt.taken(other))
 	case err != nil:
-		return found(name, status.CheckWarning, "cannot tell whether another migration has the source: %v", err)
+		return warned(name, "cannot tell whether another migration has the source: %v", err)
 	case !own && lt.state != nil:
-		return found(name, status.CheckWarning, "a second migration of the source would not be refused: run `%s`",
+		return warned(name, "a second migration of the source would not be refused: run `%s`",
 			suggest.Init.Line(lt.cfg))
 	}
-	return found(name, status.CheckOK, "no other migration has the source")
+	return passed(name, "no other migration has the source")
 }

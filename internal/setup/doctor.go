@@ -12,15 +12,27 @@ import (
 	"github.com/btmigrate/btmigrate/status"
 )
 
-func found(name string, outcome status.Outcome, format string, args ...any) status.Check {
-	return status.Check{Name: name, Status: outcome, Detail: fmt.Sprintf(format, args...)}
+func passed(name, format string, args ...any) status.Check {
+	return status.Check{Name: name, Status: status.CheckOK, Detail: fmt.Sprintf(format, args...)}
+}
+
+func warned(name, format string, args ...any) status.Check {
+	return status.Check{Name: name, Status: status.CheckWarning, Detail: fmt.Sprintf(format, args...)}
+}
+
+func failed(name, format string, args ...any) status.Check {
+	return status.Check{Name: name, Status: status.CheckFailed, Detail: fmt.Sprintf(format, args...)}
+}
+
+func skipped(name, format string, args ...any) status.Check {
+	return status.Check{Name: name, Status: status.CheckSkipped, Detail: fmt.Sprintf(format, args...)}
 }
 
 // Examine runs every check that the gate before replicate asks for.
 func (mgr *Manager) Examine(ctx context.Context) []status.Check {
 	lt, err := mgr.readTables(ctx)
 	if err != nil {
-		return []status.Check{found("tables", status.CheckFailed, "%v", err)}
+		return []status.Check{failed("tables", "%v", err)}
 	}
 	checks := []status.Check{lt.checkDrift(), lt.checkClaim(ctx), lt.checkRows(ctx), lt.checkRanges()}
 	checks = append(checks, lt.examineProfiles(ctx), lt.checkBypasses(ctx), lt.checkParity(ctx))
@@ -32,9 +44,9 @@ func (mgr *Manager) Examine(ctx context.Context) []status.Check {
 
 func (lt *liveTables) checkDrift() status.Check {
 	if drift := lt.drift(); drift != nil {
-		return found("tables", status.CheckFailed, "%s; next: %s", drift.Reason, drift.Next)
+		return failed("tables", "%s; next: %s", drift.Reason, drift.Next)
 	}
-	return found("tables", status.CheckOK, "the source, target, control and journal tables agree with the configuration")
+	return passed("tables", "the source, target, control and journal tables agree with the configuration")
 }
 
 // checkRows takes rows from all over the source through the layout and back.
@@ -42,7 +54,7 @@ func (lt *liveTables) checkRows(ctx context.Context) status.Check {
 	const name, places, perPlace = "rows", 20, 25
 	samples, err := bt.Retry(ctx, 6*lt.cfg.Timing.WriteTimeout, lt.m.Tables.Source.Samples)
 	if err != nil {
-		return found(name, status.CheckFailed, "cannot sample the source: %v", err)
+		return failed(name, "cannot sample the source: %v", err)
 	}
 	var fit int
 	var unfit []string
@@ -76,15 +88,16 @@ func (lt *liveTables) checkRows(ctx context.Context) status.Check {
 	}
 	switch {
 	case broken != nil:
-		return found(name, status.CheckFailed, "%v", broken)
+		return failed(name, "%v", broken)
 	case len(unfit) > 0 && fit == 0:
-		return found(name, status.CheckFailed, "none of %d sampled keys fits the template %q, for instance %q", len(unfit), lt.cfg.Key, unfit[0])
+		return failed(name, "none of %d sampled keys fits the template %q, for instance %q", len(unfit), lt.cfg.Key, unfit[0])
 	case unread != nil:
-		return found(name, status.CheckWarning, "some rows could not be read: %v", unread)
+		return warned(name, "some rows could not be read: %v", unread)
 	case len(unfit) > 0:
-		return found(name, status.CheckWarning, "%d of %d sampled keys do not fit the template and will stay in the source, for instance %q", len(unfit), fit+len(unfit), unfit[0])
+		return warned(name, "%d of %d sampled keys do not fit the template and will stay in the source, for instance %q",
+			len(unfit), fit+len(unfit), unfit[0])
 	}
-	return found(name, status.CheckOK, "%d sampled rows fit the key template and survive the layout", fit)
+	return passed(name, "%d sampled rows fit the key template and survive the layout", fit)
 }
 
 func (lt *liveTables) roundTrip(r row.Row) error {
@@ -104,9 +117,10 @@ func (lt *liveTables) roundTrip(r row.Row) error {
 
 func (lt *liveTables) checkRanges() status.Check {
 	if _, err := lt.m.Mapper.Layout.Cover(row.Range{}); err != nil {
-		return found("ranges", status.CheckWarning, "not every range can be read from the target, and one that the application asks for shuts the gate: %v", err)
+		return warned("ranges",
+			"not every range can be read from the target, and one that the application asks for shuts the gate: %v", err)
 	}
-	return found("ranges", status.CheckOK, "the layout can serve any range")
+	return passed("ranges", "the layout can serve any range")
 }
 
 func (lt *liveTables) checkClocks(ctx context.Context) status.Check {
@@ -117,20 +131,22 @@ func (lt *liveTables) checkClocks(ctx context.Context) status.Check {
 		return lt.control.Clock(ctx)
 	})
 	if err != nil {
-		return found(name, status.CheckFailed, "a single-row transaction on the control table failed: %v", err)
+		return failed(name, "a single-row transaction on the control table failed: %v", err)
 	}
 	members, err := lt.control.Members(ctx)
 	if err != nil {
-		return found(name, status.CheckFailed, "%v", err)
+		return failed(name, "%v", err)
 	}
 	now, grace := lt.cfg.Now(), lt.cfg.Timing.Grace
 	if skew := max(server.Sub(now), before.Sub(server)-time.Millisecond); skew > grace {
-		return found(name, status.CheckFailed, "this machine's clock is %v from Bigtable's, and timing.grace is %v", skew.Round(time.Millisecond), grace)
+		return failed(name, "this machine's clock is %v from Bigtable's, and timing.grace is %v",
+			skew.Round(time.Millisecond), grace)
 	}
 	for _, m := range members {
 		if ahead := m.Seen.Sub(now); ahead > grace {
-			return found(name, status.CheckFailed, "the clock of member %s is %v ahead, and timing.grace is %v", m.ID, ahead.Round(time.Millisecond), grace)
+			return failed(name, "the clock of member %s is %v ahead, and timing.grace is %v",
+				m.ID, ahead.Round(time.Millisecond), grace)
 		}
 	}
-	return found(name, status.CheckOK, "this machine's clock is within timing.grace of Bigtable's, and no member's is further ahead")
+	return passed(name, "this machine's clock is within timing.grace of Bigtable's, and no member's is further ahead")
 }

@@ -21,7 +21,7 @@ func (lt *liveTables) checkBypasses(ctx context.Context) status.Check {
 	const name = "views"
 	source := lt.cfg.Source
 	if source.Emulator() != "" { // Google's own crashes when asked
-		return found(name, status.CheckSkipped, "an emulator has no views")
+		return skipped(name, "an emulator has no views")
 	}
 	var ways []string
 	err := lt.admin(ctx, source, func(a *bt.TableAdmin) error {
@@ -48,7 +48,8 @@ func (lt *liveTables) checkBypasses(ctx context.Context) status.Check {
 		for _, view := range logical.GetLogicalViews() {
 			over("logical", view.Name, view.Query)
 		}
-		materialized, errMaterialized := instances.ListMaterializedViews(ctx, &adminpb.ListMaterializedViewsRequest{Parent: parent})
+		request := &adminpb.ListMaterializedViewsRequest{Parent: parent}
+		materialized, errMaterialized := instances.ListMaterializedViews(ctx, request)
 		for _, view := range materialized.GetMaterializedViews() {
 			over("materialized", view.Name, view.Query)
 		}
@@ -56,11 +57,12 @@ func (lt *liveTables) checkBypasses(ctx context.Context) status.Check {
 	})
 	switch {
 	case len(ways) > 0:
-		return found(name, status.CheckWarning, "the source has %s; the proxy cannot route these, and from stop-write on they miss a tenant's writes", strings.Join(ways, ", "))
+		return warned(name, "the source has %s; the proxy cannot route these, "+
+			"and from stop-write on they miss a tenant's writes", strings.Join(ways, ", "))
 	case grpcstatus.Code(err) == codes.Unimplemented:
-		return found(name, status.CheckSkipped, "an emulator has no views")
+		return skipped(name, "an emulator has no views")
 	case err != nil:
-		return found(name, status.CheckWarning, "cannot list the views on the source: %v", err)
+		return warned(name, "cannot list the views on the source: %v", err)
 	}
-	return found(name, status.CheckOK, "the source has no change stream and no views")
+	return passed(name, "the source has no change stream and no views")
 }

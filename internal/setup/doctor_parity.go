@@ -24,7 +24,7 @@ import (
 func (lt *liveTables) checkParity(ctx context.Context) status.Check {
 	const name = "parity"
 	if lt.target == nil {
-		return found(name, status.CheckSkipped, "the target does not exist yet")
+		return skipped(name, "the target does not exist yet")
 	}
 	source, errSource := lt.readSettings(ctx, lt.cfg.Source)
 	target, errTarget := lt.readSettings(ctx, lt.cfg.Target)
@@ -35,11 +35,12 @@ func (lt *liveTables) checkParity(ctx context.Context) status.Check {
 	err := cmp.Or(errSource, errTarget)
 	switch {
 	case len(lacks) > 0:
-		return found(name, status.CheckWarning, "before stop-write, give the target what the source has: %s", strings.Join(lacks, "; "))
+		return warned(name, "before stop-write, give the target what the source has: %s", strings.Join(lacks, "; "))
 	case err != nil:
-		return found(name, status.CheckWarning, "cannot compare all of the tables' settings: %v", err)
+		return warned(name, "cannot compare all of the tables' settings: %v", err)
 	}
-	return found(name, status.CheckOK, "the target has the source's protection, backups, replication, encryption, change stream, key schema and IAM")
+	return passed(name,
+		"the target has the source's protection, backups, replication, encryption, change stream, key schema and IAM")
 }
 
 // settings are a table's, as far as they could be read.
@@ -73,11 +74,13 @@ func (t settings) lacks(source settings, sameKeys bool) (lacks []string) {
 	}
 	add(source.DeletionProtection && !t.DeletionProtection, "deletion protection")
 	add(source.backedUp() && !t.backedUp(), "automated backups")
-	add(len(source.ClusterStates) > len(t.ClusterStates), fmt.Sprintf("replication to %d clusters", len(source.ClusterStates)))
+	add(len(source.ClusterStates) > len(t.ClusterStates),
+		fmt.Sprintf("replication to %d clusters", len(source.ClusterStates)))
 	add(source.ownKey() && !t.ownKey(), "a customer-managed encryption key")
 	add(source.ChangeStreamConfig != nil && t.ChangeStreamConfig == nil, "a change stream")
 	if len(source.GetRowKeySchema().GetFields()) > 0 {
-		add(len(t.GetRowKeySchema().GetFields()) == 0 || (sameKeys && !proto.Equal(source.RowKeySchema, t.RowKeySchema)), "a row key schema")
+		differs := sameKeys && !proto.Equal(source.RowKeySchema, t.RowKeySchema)
+		add(len(t.GetRowKeySchema().GetFields()) == 0 || differs, "a row key schema")
 	}
 	if t.policy != nil {
 		missing := job.Without(source.grants(), t.grants())

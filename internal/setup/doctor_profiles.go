@@ -43,9 +43,10 @@ func (p *profiles) get(ctx context.Context, use tenants.ProfileUse) (profile *ad
 		return known, nil
 	}
 	err = p.admin(ctx, t, func(a *bt.TableAdmin) error {
-		profile, err = bt.Retry(bt.AdminContext(ctx, "name", req.Name), p.cfg.Timing.WriteTimeout, func(ctx context.Context) (*adminpb.AppProfile, error) {
+		get := func(ctx context.Context) (*adminpb.AppProfile, error) {
 			return adminpb.NewBigtableInstanceAdminClient(a).GetAppProfile(ctx, req)
-		})
+		}
+		profile, err = bt.Retry(bt.AdminContext(ctx, "name", req.Name), p.cfg.Timing.WriteTimeout, get)
 		return err
 	})
 	p.read[req.Name] = profile
@@ -61,7 +62,8 @@ func (mgr *Manager) checkProfiles(ctx context.Context, members []tenants.Member)
 	for _, table := range []tenants.Table{tenants.SourceTable, tenants.TargetTable, tenants.ControlTable} {
 		t := p.table(tenants.ProfileUse{Table: table})
 		own.Profiles = append(own.Profiles,
-			tenants.ProfileUse{Table: table, Profile: t.AppProfile}, tenants.ProfileUse{Table: table, Profile: t.BatchAppProfile})
+			tenants.ProfileUse{Table: table, Profile: t.AppProfile},
+			tenants.ProfileUse{Table: table, Profile: t.BatchAppProfile})
 	}
 	for _, m := range append([]tenants.Member{own}, members...) {
 		if !control.Live(m, mgr.cfg.Timing, own.Seen) {
@@ -75,22 +77,24 @@ func (mgr *Manager) checkProfiles(ctx context.Context, members []tenants.Member)
 			}
 			switch {
 			case grpcstatus.Code(err) == codes.Unimplemented:
-				return found(name, status.CheckSkipped, "this emulator has no app profiles"), nil
+				return skipped(name, "this emulator has no app profiles"), nil
 			case bt.Transient(err):
-				return found(name, status.CheckFailed, "%s cannot be read: %v", whose, err), err
+				return failed(name, "%s cannot be read: %v", whose, err), err
 			case err != nil:
-				return found(name, status.CheckFailed, "%s cannot be read: %v", whose, err), nil
+				return failed(name, "%s cannot be read: %v", whose, err), nil
 			case fault != "":
-				return found(name, status.CheckFailed, "%s %s", whose, fault), nil
+				return failed(name, "%s %s", whose, fault), nil
 			}
 		}
 	}
-	return found(name, status.CheckOK, "each table is written in a single cluster, and the target and control table allow single-row transactions"), nil
+	return passed(name,
+		"each table is written in a single cluster, and the target and control table allow single-row transactions"), nil
 }
 
 func (p *profiles) fault(ctx context.Context, use tenants.ProfileUse) (string, error) {
 	profile, err := p.get(ctx, use)
-	if code := grpcstatus.Code(err); use.Profile == use.Caller && (code == codes.NotFound || code == codes.InvalidArgument) && use.Caller != "" {
+	code := grpcstatus.Code(err)
+	if use.Caller != "" && use.Profile == use.Caller && (code == codes.NotFound || code == codes.InvalidArgument) {
 		return "", nil // the caller's own mistake, which fails with or without a migration
 	}
 	if err != nil {
@@ -114,7 +118,8 @@ func (p *profiles) fault(ctx context.Context, use tenants.ProfileUse) (string, e
 	case use.Table != tenants.SourceTable && !routing.AllowTransactionalWrites:
 		return "must allow single-row transactions", nil
 	case routing.ClusterId != cluster:
-		return fmt.Sprintf("must route to the same cluster as the table's others, %q, and not to %q", cluster, routing.ClusterId), nil
+		return fmt.Sprintf("must route to the same cluster as the table's others, %q, and not to %q",
+			cluster, routing.ClusterId), nil
 	}
 	return "", nil
 }
@@ -155,7 +160,7 @@ func (lt *liveTables) examineProfiles(ctx context.Context) status.Check {
 		members, err = lt.control.Members(ctx)
 	}
 	if err != nil {
-		return found("app-profiles", status.CheckFailed, "%v", err)
+		return failed("app-profiles", "%v", err)
 	}
 	check, _ := lt.checkProfiles(ctx, members) // its detail has the error
 	return check

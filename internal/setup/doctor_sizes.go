@@ -16,11 +16,11 @@ func CheckSizes(ctx context.Context, cfg config.Config) status.Check {
 	large, err := plan.FindLarge(ctx, cfg)
 	switch {
 	case len(large) > 1:
-		return found(name, status.CheckWarning, "%v; `%s` lists %d more", large[0], suggest.Plan.Line(cfg), len(large)-1)
+		return warned(name, "%v; `%s` lists %d more", large[0], suggest.Plan.Line(cfg), len(large)-1)
 	case len(large) == 1:
-		return found(name, status.CheckWarning, "%v", large[0])
+		return warned(name, "%v", large[0])
 	case err != nil:
-		return found(name, status.CheckWarning, "cannot tell whether a target row is near the limit: %v", err)
+		return warned(name, "cannot tell whether a target row is near the limit: %v", err)
 	}
-	return found(name, status.CheckOK, "no target row at the sampled split points is halfway to Bigtable's limit on a row or a cell")
+	return passed(name, "no target row at the sampled split points is halfway to Bigtable's limit on a row or a cell")
 }

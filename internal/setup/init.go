@@ -211,8 +211,11 @@ func (mgr *Manager) layoutMayChange(state *log.State) error {
 	if len(past) == 0 {
 		return nil
 	}
-	return &tenants.Refusal{Gate: "layout-version", Tenants: past, Reason: "the layout's version can change only while no tenant is past replicate",
-		Next: "with the old version, " + suggest.Rollback.Line(mgr.cfg, "TENANT...", "--to replicate")}
+	return &tenants.Refusal{
+		Gate: "layout-version", Tenants: past,
+		Reason: "the layout's version can change only while no tenant is past replicate",
+		Next:   "with the old version, " + suggest.Rollback.Line(mgr.cfg, "TENANT...", "--to replicate"),
+	}
 }
 
 func (lt *liveTables) markTarget() action {

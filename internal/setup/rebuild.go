@@ -22,7 +22,8 @@ func (lt *liveTables) rebuildActions() ([]action, error) {
 	}
 	if !lt.marker.Complete() {
 		return nil, refusePairing("correct the configuration, or bring back the control table with its whole log",
-			"the target %s belongs to migration %q (id %s), whose log %s lacks; it was never upgraded, so the target cannot rebuild it",
+			"the target %s belongs to migration %q (id %s), whose log %s lacks; it was never upgraded, "+
+				"so the target cannot rebuild it",
 			target, marked.Name, marked.ID, lt.cfg.Control.Name())
 	}
 	if lt.marker.Control != lt.cfg.Control.Name() {

@@ -38,8 +38,10 @@ func (lt *liveTables) routeActions() ([]action, error) {
 		return nil, nil
 	}
 	if detour := tables.Detour(lt.logged, lt.routes); detour != "" {
-		return nil, &tenants.Refusal{Gate: "cluster", Reason: detour,
-			Next: "correct the configuration; to fail over, route the app profiles that the proxies use to the other cluster"}
+		return nil, &tenants.Refusal{
+			Gate: "cluster", Reason: detour,
+			Next: "correct the configuration; to fail over, route the app profiles that the proxies use to the other cluster",
+		}
 	}
 	entry := log.Entry{Kind: log.KindRoutes, Routes: lt.routes, Reason: tables.Detour(lt.state.Routes, lt.routes)}
 	entry.Voids = entry.Reason != ""

@@ -29,7 +29,7 @@ func (lt *liveTables) schemaActions() ([]action, error) {
 	if err != nil {
 		return nil, err
 	}
-	revived := slices.DeleteFunc(slices.Clone(lt.state.Dropped), func(name string) bool { return lt.shape.Kept.Family(name) == nil })
+	revived := presentIn(&lt.shape.Kept, lt.state.Dropped)
 	if err := lt.mayRevive(revived); err != nil {
 		return nil, err
 	}
@@ -45,7 +45,9 @@ func (lt *liveTables) schemaActions() ([]action, error) {
 	changes := compareSchemas(lt.state.Schema, lt.shape.Source)
 	after := lt.state.Families
 	after.Schema = lt.shape.Source
-	after.Dropped = slices.DeleteFunc(slices.Clone(after.Dropped), func(name string) bool { return after.Schema.Family(name) != nil })
+	after.Dropped = slices.DeleteFunc(slices.Clone(after.Dropped), func(name string) bool {
+		return after.Schema.Family(name) != nil
+	})
 	after.Dropped = append(after.Dropped, absent(lt.state.Schema, lt.shape.Source)...)
 	stale := lt.leftovers(after)
 	if len(changes)+len(repairs)+len(stale) == 0 && !lt.state.Changing {
@@ -68,6 +70,11 @@ func absent(from, in row.Schema) (names []string) {
 		}
 	}
 	return names
+}
+
+// presentIn returns those of names that are families of schema.
+func presentIn(schema *row.Schema, names []string) []string {
+	return slices.DeleteFunc(slices.Clone(names), func(name string) bool { return schema.Family(name) == nil })
 }
 
 // compareSchemas says in words how the source's families have changed.
@@ -99,8 +106,9 @@ func (lt *liveTables) mayRevive(names []string) error {
 	}
 	return &tenants.Refusal{
 		Gate: "schema", Tenants: reading,
-		Reason: fmt.Sprintf("family %s was dropped and created again, and the cells that it once had would come back from the target", names[0]),
-		Next:   "give the new family another name; if no tenant is at stop-write, you can instead roll back to verify",
+		Reason: fmt.Sprintf("family %s was dropped and created again, "+
+			"and the cells that it once had would come back from the target", names[0]),
+		Next: "give the new family another name; if no tenant is at stop-write, you can instead roll back to verify",
 	}
 }
 
@@ -116,13 +124,14 @@ func (lt *liveTables) leftovers(families log.Families) []string {
 	if errBefore != nil || errNow != nil { // a layout that cannot say keeps its families
 		return nil
 	}
-	return slices.DeleteFunc(absent(before.Target, now.Target), func(name string) bool { return lt.target.Family(name) == nil })
+	return presentIn(lt.target, absent(before.Target, now.Target))
 }
 
 // familyActions returns the changes to the target: families that no member knows yet, and all others.
 func (lt *liveTables) familyActions(logged *mapper.Shape) (fresh, repairs []action, err error) {
 	for _, f := range withMeta(lt.shape.Target).Families {
-		actions, err := lt.tableActions(lt.cfg.Target, lt.target, row.Schema{Families: []row.Family{f}, Micros: lt.shape.Target.Micros})
+		want := row.Schema{Families: []row.Family{f}, Micros: lt.shape.Target.Micros}
+		actions, err := lt.tableActions(lt.cfg.Target, lt.target, want)
 		if err != nil {
 			return nil, nil, err
 		}
@@ -137,7 +146,7 @@ func (lt *liveTables) familyActions(logged *mapper.Shape) (fresh, repairs []acti
 
 // lostCells reports whether the target may have lost cells, through a change made to it directly.
 func (lt *liveTables) lostCells(logged *mapper.Shape) bool {
-	gone := slices.ContainsFunc(absent(logged.Target, *lt.target), func(name string) bool { return lt.shape.Target.Family(name) != nil })
+	gone := len(presentIn(&lt.shape.Target, absent(logged.Target, *lt.target))) > 0
 	return gone || len(eval.FamiliesKeepingMore(withMeta(logged.Target), *lt.target)) > 0
 }
 
@@ -157,7 +166,7 @@ func (lt *liveTables) beginChange(changes []string, voids bool) action {
 			}
 		}
 		_, err := lt.control.Update(ctx, func(state *log.State) (*log.Entry, error) {
-			unknown := slices.DeleteFunc(slices.Clone(state.NewFamilies), func(name string) bool { return schema.Family(name) == nil })
+			unknown := presentIn(&schema, state.NewFamilies)
 			return &log.Entry{
 				Kind: log.KindSchema, Schema: &schema, NewFamilies: append(unknown, absent(schema, state.Schema)...),
 				Changing: true, Voids: voids,
@@ -212,7 +221,10 @@ func (mgr *Manager) overtaken(state *log.State) error {
 	if !state.Changing {
 		return nil
 	}
-	return &tenants.Refusal{Gate: "schema", Reason: "another init is changing the families", Next: suggest.Init.Line(mgr.cfg) + ", once that has ended"}
+	return &tenants.Refusal{
+		Gate: "schema", Reason: "another init is changing the families",
+		Next: suggest.Init.Line(mgr.cfg) + ", once that has ended",
+	}
 }
 
 func (lt *liveTables) dropFamilies(ctx context.Context, begun *log.State, names []string) error {
@@ -221,7 +233,8 @@ func (lt *liveTables) dropFamilies(ctx context.Context, begun *log.State, names 
 		if err != nil || state.SchemaSeq != begun.SchemaSeq { // the name may be in use again
 			return err
 		}
-		if err := lt.admin(ctx, lt.cfg.Target, func(a *bt.TableAdmin) error { return a.DropProtectedFamily(ctx, name) }); err != nil {
+		drop := func(a *bt.TableAdmin) error { return a.DropProtectedFamily(ctx, name) }
+		if err := lt.admin(ctx, lt.cfg.Target, drop); err != nil {
 			return err
 		}
 	}

@@ -58,9 +58,10 @@ func (lt *liveTables) refuseTiers() error {
 	for _, t := range []config.Table{lt.cfg.Target, lt.cfg.Control, lt.cfg.Journal()} {
 		if lt.described[t].GetTieredStorageConfig().GetInfrequentAccess() != nil {
 			return &tenants.Refusal{
-				Gate:   "tiers",
-				Reason: fmt.Sprintf("%s has tiered storage, which would move the migration's cells at timestamp 0 to the slow tier", t.Name()),
-				Next:   "remove that table's tiered storage rule; a copy can have it again after finish",
+				Gate: "tiers",
+				Reason: fmt.Sprintf("%s has tiered storage, which would move the migration's cells at timestamp 0 to the "+
+					"slow tier", t.Name()),
+				Next: "remove that table's tiered storage rule; a copy can have it again after finish",
 			}
 		}
 	}

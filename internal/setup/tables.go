@@ -37,8 +37,10 @@ func (lt *liveTables) tableActions(t config.Table, have *row.Schema, want row.Sc
 		return actions, nil
 	}
 	unfit := func(format string, args ...any) error {
-		return &tenants.Refusal{Gate: "schema", Reason: "table " + t.Name() + " " + fmt.Sprintf(format, args...),
-			Next: "name a table that does not exist yet, and init creates it"}
+		return &tenants.Refusal{
+			Gate: "schema", Reason: "table " + t.Name() + " " + fmt.Sprintf(format, args...),
+			Next: "name a table that does not exist yet, and init creates it",
+		}
 	}
 	if want.Micros && !have.Micros {
 		return nil, unfit("keeps timestamps in milliseconds, and the source in microseconds")
@@ -52,14 +54,17 @@ func (lt *liveTables) tableActions(t config.Table, have *row.Schema, want row.Sc
 	for _, f := range want.Families {
 		switch old := have.Family(f.Name); {
 		case old == nil:
-			change(fmt.Sprintf("add family %s to %s", f.Name, t.Table), func(ctx context.Context, a *bt.TableAdmin) error { return a.AddFamily(ctx, f) })
+			change(fmt.Sprintf("add family %s to %s", f.Name, t.Table), func(ctx context.Context, a *bt.TableAdmin) error {
+				return a.AddFamily(ctx, f)
+			})
 		case old.Aggregate != f.Aggregate || !slices.Equal(old.ValueType, f.ValueType):
 			return nil, unfit("has another value type for family %q", f.Name)
 		case reflect.DeepEqual(old.GC, f.GC):
 		case !isTarget && lt.state == nil && lt.marker == nil:
 			return nil, unfit("has its own GC rule for family %q, so it is used for something else", f.Name)
 		default:
-			change(fmt.Sprintf("set the GC rule of family %s in %s", f.Name, t.Table), func(ctx context.Context, a *bt.TableAdmin) error { return a.SetGC(ctx, f) })
+			what := fmt.Sprintf("set the GC rule of family %s in %s", f.Name, t.Table)
+			change(what, func(ctx context.Context, a *bt.TableAdmin) error { return a.SetGC(ctx, f) })
 			actions[len(actions)-1].removes = isTarget && eval.KeepsMore(old.GC, f.GC)
 		}
 	}
@@ -67,7 +72,9 @@ func (lt *liveTables) tableActions(t config.Table, have *row.Schema, want row.Sc
 }
 
 // create creates a table, with its load spread from the start.
-func (lt *liveTables) create(ctx context.Context, a *bt.TableAdmin, t config.Table, schema row.Schema, settings *adminpb.Table) error {
+func (lt *liveTables) create(
+	ctx context.Context, a *bt.TableAdmin, t config.Table, schema row.Schema, settings *adminpb.Table,
+) error {
 	if t == lt.cfg.Control {
 		return a.CreateWith(ctx, schema, nil, settings)
 	}

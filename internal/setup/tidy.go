@@ -39,7 +39,9 @@ func (mgr *Manager) Tidy(ctx context.Context, state *log.State, direct bool) err
 	if err != nil || direct {
 		return err
 	}
-	err = mgr.admin(ctx, mgr.cfg.Target, func(a *bt.TableAdmin) error { return a.AddFamily(ctx, row.Family{Name: meta.Family}) })
+	err = mgr.admin(ctx, mgr.cfg.Target, func(a *bt.TableAdmin) error {
+		return a.AddFamily(ctx, row.Family{Name: meta.Family})
+	})
 	if err != nil {
 		return err
 	}

@@ -33,7 +33,8 @@ data that stay behind. It is safe to repeat, and deletes nothing from the source
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error { return a.runFinish(cmd.Context(), opts) },
 	}
-	cmd.Flags().BoolVar(&opts.AcceptChanges, "accept-changes", false, "go on and leave the listed rows behind in the source; needs --reason")
+	cmd.Flags().BoolVar(&opts.AcceptChanges, "accept-changes", false,
+		"go on and leave the listed rows behind in the source; needs --reason")
 	cmd.Flags().IntVar(&opts.Workers, "workers", job.DefaultWorkers, "check `N` shards at once")
 	cmd.Flags().Var((*rateFlag)(&opts.Rate), "rate", "read at most "+rateUsage)
 	addReason(cmd, &opts.Reason)
@@ -86,7 +87,10 @@ type leftRow struct {
 
 func newFinishResult(f cutover.Finished, dryRun bool) finishResult {
 	audit := f.Audit
-	res := finishResult{DryRun: dryRun, Direct: f.Direct, RowsChecked: audit.Rows, Unaccounted: audit.Unfit, Changed: audit.Differences(), Rows: []leftRow{}}
+	res := finishResult{
+		DryRun: dryRun, Direct: f.Direct, RowsChecked: audit.Rows, Unaccounted: audit.Unfit, Changed: audit.Differences(),
+		Rows: []leftRow{},
+	}
 	for _, finding := range append(audit.Changed, audit.Unaccounted...) {
 		res.Rows = append(res.Rows, leftRow{Key: jsonName(finding.Key), Reason: finding.Reason})
 	}
@@ -114,7 +118,8 @@ func excludedWords(e config.Exclude) []string {
 
 func (r finishResult) render(w io.Writer, passed bool) {
 	if r.RowsChecked > 0 || len(r.Rows) > 0 {
-		fmt.Fprintf(w, "Checked %s. Fitting no tenant: %d. Changed behind the proxy: %d.\n", counted(r.RowsChecked, "row"), r.Unaccounted, r.Changed)
+		fmt.Fprintf(w, "Checked %s. Fitting no tenant: %d. Changed behind the proxy: %d.\n",
+			counted(r.RowsChecked, "row"), r.Unaccounted, r.Changed)
 	}
 	const most = 20
 	t := newTable(w)
@@ -135,7 +140,8 @@ func (r finishResult) render(w io.Writer, passed bool) {
 		fmt.Fprintf(w, "  excluded %s\n", what)
 	}
 	if r.Finished {
-		fmt.Fprintf(w, "The migration is finished. The source is no longer used, and nothing was deleted from it.\nNext: %s\n", r.Next)
+		fmt.Fprintf(w,
+			"The migration is finished. The source is no longer used, and nothing was deleted from it.\nNext: %s\n", r.Next)
 	} else if passed {
 		fmt.Fprintln(w, "Would finish the migration.")
 	}

@@ -45,7 +45,8 @@ Cells are shown by their size. Their values appear only with --values.`,
 		},
 	}
 	cmd.Flags().BoolVar(&values, "values", false, "show the cells' values")
-	cmd.Flags().StringVar(&encoding, "encoding", "text", "`ENCODING` of KEY: text, hex, base64, or percent as in JSON results")
+	cmd.Flags().StringVar(&encoding, "encoding", "text",
+		"`ENCODING` of KEY: text, hex, base64, or percent as in JSON results")
 	completeWith(cmd, "encoding", "text", "hex", "base64", "percent")
 	return cmd
 }

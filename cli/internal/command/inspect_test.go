@@ -18,12 +18,15 @@ func TestInspectShowsValuesOnlyOnRequest(t *testing.T) {
 		bed.Migrate(tenants.Verify, "acme")
 		bed.Set(source, key, value)
 		for encoding, arg := range map[string]string{
-			"text": key, "hex": hex.EncodeToString([]byte(key)), "base64": base64.StdEncoding.EncodeToString([]byte(key)), "percent": "acme#%00%FF#1",
+			"text": key, "hex": hex.EncodeToString([]byte(key)), "base64": base64.StdEncoding.EncodeToString([]byte(key)),
+			"percent": "acme#%00%FF#1",
 		} {
 			h.ok("inspect", "--encoding", encoding, arg).prints(`"acme#\x00\xff#"`, "different: ", "10 bytes  3 bytes")
 		}
 		encoded := base64.StdEncoding.EncodeToString([]byte(value))
-		for _, r := range []ran{h.ok("inspect", key, "--verbose"), h.ok("inspect", key, "--json").prints(`"verdict":"different"`, `"home":"source"`)} {
+		verbose := h.ok("inspect", key, "--verbose")
+		asJSON := h.ok("inspect", key, "--json").prints(`"verdict":"different"`, `"home":"source"`)
+		for _, r := range []ran{verbose, asJSON} {
 			if all := r.stdout + r.stderr; strings.Contains(all, "secret") || strings.Contains(all, encoded) {
 				t.Errorf("a value was shown unasked:\n%s", all)
 			}

@@ -35,7 +35,8 @@ cell values. The command exits with 0 whatever the verdict.`,
 		Example: "  migratectl report\n  migratectl report acme globex --output wave-2.html",
 	}
 	q := &statusQuery{a: a, selection: a.addSelection(cmd)}
-	cmd.Flags().StringVarP(&output, "output", "o", "", "write the page to `FILE`, or to stdout if that is - (default NAME-report.html)")
+	cmd.Flags().StringVarP(&output, "output", "o", "",
+		"write the page to `FILE`, or to stdout if that is - (default NAME-report.html)")
 	cmd.Flags().DurationVar(&since, "since", 48*time.Hour, "chart the last `DURATION`")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		q.args = args
@@ -92,7 +93,8 @@ func (a *app) writeReport(page *reportPage, path string) error {
 		_, err := html.WriteTo(a.env.Stdout)
 		return err
 	}
-	if err := os.WriteFile(path, html.Bytes(), 0o666); err != nil { //nolint:gosec // the page is for sharing, so the umask decides
+	//nolint:gosec // the page is for sharing, so the umask decides
+	if err := os.WriteFile(path, html.Bytes(), 0o666); err != nil {
 		return fmt.Errorf("write the report: %w", err)
 	}
 	result := map[string]string{"file": path, "verdict": page.Verdict.ID, "summary": page.Verdict.Summary}

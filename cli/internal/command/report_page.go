@@ -47,7 +47,9 @@ func excerptOf[T any](items []T, most int) excerpt[T] {
 }
 
 func newReportPage(s *cutover.Status, samples []status.Sample, history []tenants.Event, picked bool) *reportPage {
-	p := &reportPage{Status: s, Picked: picked, Verdict: verdictOn(s), WorstTenants: excerptOf(worstTenants(s), reportedRows)}
+	p := &reportPage{
+		Status: s, Picked: picked, Verdict: verdictOn(s), WorstTenants: excerptOf(worstTenants(s), reportedRows),
+	}
 	p.MatchRate = matchRateChart(samples)
 	p.Latency = latencyChart(samples)
 	for _, sample := range samples {
@@ -57,10 +59,12 @@ func newReportPage(s *cutover.Status, samples []status.Sample, history []tenants
 		p.Reads.Errors += sample.Errors
 	}
 	p.LatestJobs = excerptOf(firstThose(s.Jobs, func(j status.Job) bool { return !j.Settled() }), reportedRows)
-	p.WorstMembers = excerptOf(firstThose(s.Members, func(m status.Member) bool { return m.Health != status.Live }), reportedRows)
+	unhealthy := func(m status.Member) bool { return m.Health != status.Live }
+	p.WorstMembers = excerptOf(firstThose(s.Members, unhealthy), reportedRows)
 
 	slices.Reverse(history)
-	p.Overrides = excerptOf(slices.DeleteFunc(slices.Clone(history), func(e tenants.Event) bool { return len(e.Overrides) == 0 }), reportedRows)
+	overrides := slices.DeleteFunc(slices.Clone(history), func(e tenants.Event) bool { return len(e.Overrides) == 0 })
+	p.Overrides = excerptOf(overrides, reportedRows)
 	p.History = excerptOf(slices.DeleteFunc(history, func(e tenants.Event) bool {
 		return e.Kind == "job" || (e.To != nil && e.To.Transient())
 	}), reportedEntries)
@@ -90,7 +94,8 @@ func worstTenants(s *cutover.Status) []*status.Tenant {
 		sorted[i] = &s.Tenants[i]
 	}
 	slices.SortStableFunc(sorted, func(a, b *status.Tenant) int {
-		return cmp.Or(rank[a.Condition()]-rank[b.Condition()], cmp.Compare(b.Shadow.Unexplained(), a.Shadow.Unexplained()), cmp.Compare(reads(b), reads(a)))
+		return cmp.Or(rank[a.Condition()]-rank[b.Condition()], cmp.Compare(b.Shadow.Unexplained(), a.Shadow.Unexplained()),
+			cmp.Compare(reads(b), reads(a)))
 	})
 	return sorted
 }

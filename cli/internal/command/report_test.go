@@ -70,7 +70,8 @@ func TestReportKeepsNamesAsTextAndStaysSmall(t *testing.T) {
 			Reason: "</td><iframe src=x>\x1b", Overrides: []string{"<u>"}})
 		page := onBed(t, bed).ok("report", "-o", "-").prints("&lt;script&gt;alert(1)", "&lt;iframe", "10,007").stdout
 		onlyPrintable(t, page)
-		own := strings.Fields("html head meta title style body h1 h2 p div span strong b i bdi code ul li table tr th td progress")
+		own := strings.Fields("html head meta title style body h1 h2 p div span strong b i bdi code ul li table tr " +
+			"th td progress")
 		for _, tag := range regexp.MustCompile(`<(\w+)[^>]*`).FindAllStringSubmatch(page, -1) {
 			if !slices.Contains(own, tag[1]) || strings.Contains(tag[0], "src=") || strings.Contains(tag[0], "href=") {
 				t.Errorf("the page holds %s>", tag[0])
@@ -90,7 +91,8 @@ func TestChartBreaksWhereNothingWasMeasured(t *testing.T) {
 	samples[1].Mismatched = 5
 	samples[2].Mismatched, samples[2].Unswept = 50, 50
 	c := matchRateChart(samples)
-	if got, want := c.Lines[0].Path, "M56 10h0L66 130L77 10L87 10M468 10h0"; got != want || c.Values[0].Label != "95%" || len(c.Alarms) != 1 {
+	got, want := c.Lines[0].Path, "M56 10h0L66 130L77 10L87 10M468 10h0"
+	if got != want || c.Values[0].Label != "95%" || len(c.Alarms) != 1 {
 		t.Errorf("path %s, want %s; values %v; alarms %v", got, want, c.Values, c.Alarms)
 	}
 }

@@ -15,7 +15,9 @@ import (
 )
 
 func setupCommands(a *app) []*cobra.Command {
-	return []*cobra.Command{demoCommand(a), selftestCommand(a), emulatorCommand(a), initCommand(a), doctorCommand(a), proxyCommand(a)}
+	return []*cobra.Command{
+		demoCommand(a), selftestCommand(a), emulatorCommand(a), initCommand(a), doctorCommand(a), proxyCommand(a),
+	}
 }
 
 type initResult struct {
@@ -119,6 +121,8 @@ func (a *app) printChecks(cfg config.Config, checks []status.Check) error {
 	if err != nil || failed < 0 {
 		return err
 	}
-	return &tenants.Refusal{Gate: tenants.GateDoctor, Reason: fmt.Sprintf("check %s fails (%s)", checks[failed].Name, checks[failed].Detail),
-		Next: "put that right, then " + suggest.Doctor.Line(cfg)}
+	return &tenants.Refusal{
+		Gate: tenants.GateDoctor, Reason: fmt.Sprintf("check %s fails (%s)", checks[failed].Name, checks[failed].Detail),
+		Next: "put that right, then " + suggest.Doctor.Line(cfg),
+	}
 }

@@ -24,7 +24,8 @@ func TestInitAndDoctor(t *testing.T) {
 			OK     bool
 			Checks []struct{ Name, Status string }
 		}
-		if r := h.run("doctor", "--json").exits(exitRefused).decode(&report); report.OK || report.Checks[0].Status != "failed" {
+		r := h.run("doctor", "--json").exits(exitRefused).decode(&report)
+		if report.OK || report.Checks[0].Status != "failed" {
 			r.fatalf("the failed check is missing")
 		}
 		h.ok("init").prints("Done:", testbed.Control, testbed.Journal, testbed.Target)

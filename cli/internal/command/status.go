@@ -35,7 +35,8 @@ func statusCommand(a *app) *cobra.Command {
 A few tenants are shown with every gate. Many are grouped by what blocks them, worst first.
 It warns of tables that have drifted from the log, and of rows that cannot be copied. It changes
 nothing, and exits with 0 whatever it finds.`,
-		Example: "  migratectl status\n  migratectl status acme\n  migratectl status --watch\n  migratectl status --json | jq -r '.tenants[] | select(.blocked_by == \"latency\").id'",
+		Example: "  migratectl status\n  migratectl status acme\n  migratectl status --watch\n" +
+			"  migratectl status --json | jq -r '.tenants[] | select(.blocked_by == \"latency\").id'",
 	}
 	q := &statusQuery{a: a, selection: a.addSelection(cmd)}
 	cmd.Flags().BoolVarP(&watch, "watch", "w", false, "keep the view up to date until interrupted")

@@ -33,7 +33,9 @@ func BenchmarkManyTenants(b *testing.B) {
 		}
 	})
 	file := filepath.Join(b.TempDir(), "migration.yaml") // a stand-in for the bed's Config
-	bed.Must(os.WriteFile(file, []byte("{name: m, key: '{k}', source: {project: p, instance: i, table: a}, target: {project: p, instance: i, table: b}}"), 0o600))
+	const yaml = "{name: m, key: '{k}', source: {project: p, instance: i, table: a}, " +
+		"target: {project: p, instance: i, table: b}}"
+	bed.Must(os.WriteFile(file, []byte(yaml), 0o600))
 	env := Env{Stdout: io.Discard, Stderr: os.Stderr, Configure: func(cfg *config.Config) { *cfg = bed.Config }}
 	for _, c := range [][]string{{"status"}, {"status-json", "--json"}, {"status-one", "t000001"}} {
 		b.Run(c[0], func(b *testing.B) {

@@ -18,7 +18,14 @@ type watchScreen struct {
 }
 
 func (s *watchScreen) draw(frame string) error {
-	const enter, home, noWrap, wrap, clearLine, clearBelow = "\x1b[?1049h", "\x1b[H", "\x1b[?7l", "\x1b[?7h", "\x1b[2K", "\x1b[J"
+	const (
+		enter      = "\x1b[?1049h"
+		home       = "\x1b[H"
+		noWrap     = "\x1b[?7l"
+		wrap       = "\x1b[?7h"
+		clearLine  = "\x1b[2K"
+		clearBelow = "\x1b[J"
+	)
 	columns, height, err := s.size()
 	if err != nil || columns == 0 || height == 0 {
 		columns = 80

@@ -20,11 +20,15 @@ import (
 )
 
 // markupTenants have names that would act on a page or a terminal if they were not escaped.
-var markupTenants = []string{"<script>alert(1)</script>", `"><img src=x>`, "\x1b[2J\x1b]0;title\a", "two\nlines", "\u202eevil\u009b", "not\xffutf8", "100%"}
+var markupTenants = []string{
+	"<script>alert(1)</script>", `"><img src=x>`, "\x1b[2J\x1b]0;title\a", "two\nlines", "\u202eevil\u009b",
+	"not\xffutf8", "100%",
+}
 
 func onlyPrintable(t *testing.T, output string) {
 	t.Helper()
-	if i := strings.IndexFunc(output, func(r rune) bool { return r != '\n' && (!unicode.IsGraphic(r) || r == unicode.ReplacementChar) }); i >= 0 {
+	unsafe := func(r rune) bool { return r != '\n' && (!unicode.IsGraphic(r) || r == unicode.ReplacementChar) }
+	if i := strings.IndexFunc(output, unsafe); i >= 0 {
 		t.Errorf("the output holds %q", output[i:min(len(output), i+20)])
 	}
 }
@@ -120,7 +124,9 @@ func TestWatchOutlastsAnOutage(t *testing.T) {
 		if got := strings.Count(lines.stdout.String(), "\n"); got != 5 {
 			t.Errorf("%d lines of JSON, want one for each of 5 looks", got)
 		}
-		heal := bed.Server.Inject(emulator.Fault{Match: emulator.Match{Table: testbed.Control}, Err: status.Error(codes.Unavailable, "down")})
+		heal := bed.Server.Inject(emulator.Fault{
+			Match: emulator.Match{Table: testbed.Control}, Err: status.Error(codes.Unavailable, "down"),
+		})
 		time.Sleep(8 * time.Second)
 		if !strings.Contains(text.stderr.String(), "retrying") {
 			t.Error("the outage should show within seconds")
@@ -151,7 +157,8 @@ func TestWatchScreenFitsAndIsRestored(t *testing.T) {
 		}
 		screen.restore()
 		got := out.String()
-		if strings.Count(got, "\n") != size[1]-1 || !strings.Contains(got, "lines more") || !strings.HasSuffix(got, "\x1b[?7h\x1b[?1049l") {
+		if strings.Count(got, "\n") != size[1]-1 || !strings.Contains(got, "lines more") ||
+			!strings.HasSuffix(got, "\x1b[?7h\x1b[?1049l") {
 			t.Errorf("on a screen of %v: %q", size, got)
 		}
 	}

@@ -43,7 +43,8 @@ type statusView struct {
 }
 
 func (v statusView) render(w io.Writer) {
-	fmt.Fprintf(w, "%s: %s -> %s (%s), log entry %d, %s\n\n", v.Migration, path.Base(v.Source), path.Base(v.Target), v.Layout, v.Seq, phrase.Time(v.Time))
+	fmt.Fprintf(w, "%s: %s -> %s (%s), log entry %d, %s\n\n",
+		v.Migration, path.Base(v.Source), path.Base(v.Target), v.Layout, v.Seq, phrase.Time(v.Time))
 	v.summary(w)
 	detailed := !v.list && (len(v.Tenants) == 1 || (v.picked && len(v.Tenants) <= detailedTenants))
 	if detailed {
@@ -106,7 +107,8 @@ func (v statusView) stages() string {
 
 func (v statusView) groups(w io.Writer) {
 	for _, g := range v.Groups {
-		fmt.Fprintf(w, "\n%s%s %s at %s: %s\n", markIf(g.Condition.Trouble()), humanize.Comma(int64(g.Count)), g.Condition, g.Stage, phrase.Names(g.Examples, g.Count))
+		fmt.Fprintf(w, "\n%s%s %s at %s: %s\n", markIf(g.Condition.Trouble()), humanize.Comma(int64(g.Count)), g.Condition,
+			g.Stage, phrase.Names(g.Examples, g.Count))
 		if why := phrase.Why(g); why != "" {
 			fmt.Fprintf(w, "    %s\n", why)
 		}
@@ -124,7 +126,8 @@ func (v statusView) tenant(w io.Writer, t *status.Tenant) {
 	if s := t.Shadow; s != nil {
 		fmt.Fprintf(w, "    shadow reads: %s\n", phrase.Shadow(s))
 		if s.TargetP95 > 0 {
-			fmt.Fprintf(w, "    p95 latency: %s on the source, %s on the target\n", phrase.Latency(s.SourceP95), phrase.Latency(s.TargetP95))
+			fmt.Fprintf(w, "    p95 latency: %s on the source, %s on the target\n",
+				phrase.Latency(s.SourceP95), phrase.Latency(s.TargetP95))
 		}
 	}
 	if len(t.Gates) > 0 {
@@ -197,7 +200,8 @@ func (v statusView) table(w io.Writer) {
 			reads = humanize.Comma(s.Compared)
 			latency = phrase.Latency(s.SourceP95) + "/" + phrase.Latency(s.TargetP95)
 		}
-		rows.row(markIf(t.Condition().Trouble())+text.Show(t.ID), t.Stage, phrase.Age(v.Time, t.Since), t.Condition(), phrase.Cell(t.BlockedBy), rate, reads, latency)
+		rows.row(markIf(t.Condition().Trouble())+text.Show(t.ID), t.Stage, phrase.Age(v.Time, t.Since), t.Condition(),
+			phrase.Cell(t.BlockedBy), rate, reads, latency)
 	}
 	rows.flush()
 }

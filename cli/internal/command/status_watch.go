@@ -27,8 +27,10 @@ type statusWatch struct {
 
 func (w *statusWatch) run(ctx context.Context, interval time.Duration) error {
 	show := w.append
-	if out, ok := w.a.env.Stdout.(*os.File); ok && !w.a.json && term.IsTerminal(int(out.Fd())) && w.a.env.Getenv("TERM") != "dumb" {
-		screen := &watchScreen{out: out, colour: w.a.env.Getenv("NO_COLOR") == "", size: func() (int, int, error) { return term.GetSize(int(out.Fd())) }}
+	out, isFile := w.a.env.Stdout.(*os.File)
+	if isFile && !w.a.json && term.IsTerminal(int(out.Fd())) && w.a.env.Getenv("TERM") != "dumb" {
+		size := func() (int, int, error) { return term.GetSize(int(out.Fd())) }
+		screen := &watchScreen{out: out, colour: w.a.env.Getenv("NO_COLOR") == "", size: size}
 		defer screen.restore()
 		show = func(failure error) error { return screen.draw(w.frame(failure)) }
 	}

@@ -55,7 +55,8 @@ func (phrases) Names(names []string, count int) string {
 }
 
 func (p phrases) Shadow(s *status.Shadow) string {
-	words := fmt.Sprintf("%s match: %s compared, %s mismatched", p.Rate(s.MatchRate), humanize.Comma(s.Compared), humanize.Comma(s.Mismatched))
+	words := fmt.Sprintf("%s match: %s compared, %s mismatched",
+		p.Rate(s.MatchRate), humanize.Comma(s.Compared), humanize.Comma(s.Mismatched))
 	var kinds []string
 	for i, n := range []int64{s.Missing, s.Extra, s.Different, s.Unswept} {
 		if n > 0 {
@@ -167,7 +168,8 @@ func (p phrases) Rules(e *status.Exclusions) (rules []string) {
 }
 
 func (phrases) LeftOut(e *status.Exclusions) string {
-	return fmt.Sprintf("%s (%s), including %s", counted(e.Cells, "cell"), humanize.Bytes(uint64(max(0, e.Bytes))), counted(e.Rows, "whole row"))
+	return fmt.Sprintf("%s (%s), including %s", counted(e.Cells, "cell"), humanize.Bytes(uint64(max(0, e.Bytes))),
+		counted(e.Rows, "whole row"))
 }
 
 // Cell fills an empty cell of a table.

@@ -1,4 +1,4 @@
-package cutover_test
+package observe_test
 
 import (
 	"fmt"
@@ -18,8 +18,9 @@ func TestInspectFollowsARowToItsHome(t *testing.T) {
 	for name, layout := range testbed.Ordered {
 		t.Run(name, func(t *testing.T) {
 			testbed.Run(t, testbed.Options{
-				Layout:    layout,
-				Families:  map[string]bigtable.Family{"d": {}, "e": {}, "old": {GCPolicy: bigtable.MaxAgePolicy(time.Hour)}}, //nolint:staticcheck // the bed takes the classic admin types
+				Layout: layout,
+				//nolint:staticcheck // the bed takes the classic admin types
+				Families:  map[string]bigtable.Family{"d": {}, "e": {}, "old": {GCPolicy: bigtable.MaxAgePolicy(time.Hour)}},
 				Configure: func(cfg *config.Config) { cfg.Exclude.Families = []string{"e"} },
 			}, inspectAtEachStage)
 		})
@@ -36,7 +37,9 @@ func inspectAtEachStage(t *testing.T, bed *testbed.Bed) {
 		for _, c := range in.Cells {
 			states = append(states, c.State)
 		}
-		if got := fmt.Sprintf("%s %v intents=%d journal=%d home=%v", in.Verdict, states, len(in.Intents), len(in.Journal), in.AtHome); got != want {
+		got := fmt.Sprintf("%s %v intents=%d journal=%d home=%v",
+			in.Verdict, states, len(in.Intents), len(in.Journal), in.AtHome)
+		if got != want {
 			t.Fatalf("got %s\nwant %s", got, want)
 		}
 	}
@@ -48,7 +51,9 @@ func inspectAtEachStage(t *testing.T, bed *testbed.Bed) {
 	bed.Migrate(tenants.Verify, "acme")
 	expect("equal [equal excluded expired] intents=0 journal=0 home=false")
 
-	heal := bed.Server.Inject(emulator.Fault{Match: emulator.Match{Caller: "web", Table: testbed.Source, Method: "ReadRows"}, Hang: true})
+	heal := bed.Server.Inject(emulator.Fault{
+		Match: emulator.Match{Caller: "web", Table: testbed.Source, Method: "ReadRows"}, Hang: true,
+	})
 	bed.Set(app, key, "v2")
 	expect("in-flight [different excluded expired] intents=1 journal=0 home=false")
 	heal()
