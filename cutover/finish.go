@@ -9,6 +9,7 @@ import (
 	"github.com/btmigrate/btmigrate/internal/base/suggest"
 	"github.com/btmigrate/btmigrate/internal/control/log"
 	"github.com/btmigrate/btmigrate/internal/control/pick"
+	"github.com/btmigrate/btmigrate/jobs"
 	"github.com/btmigrate/btmigrate/tenants"
 	"github.com/btmigrate/btmigrate/verify"
 )
@@ -23,8 +24,8 @@ type FinishOptions struct {
 	DryRun bool
 	// Workers, Rate and OnProgress apply to the check of the rows, as they do to a sweep.
 	Workers    int
-	Rate       verify.Rate
-	OnProgress func(verify.Progress)
+	Rate       jobs.Rate
+	OnProgress func(jobs.Progress)
 }
 
 // Finished is what came of [Driver.Finish].
@@ -49,10 +50,10 @@ func (d *Driver) Finish(ctx context.Context, opts FinishOptions) (res Finished, 
 	if opts.AcceptChanges && strings.TrimSpace(opts.Reason) == "" {
 		return res, fmt.Errorf("%w: accepting changes needs a reason", config.ErrInvalid)
 	}
-	if err := d.MayStepUp(); err != nil {
+	if err := d.control.MayStepUp(); err != nil {
 		return res, err
 	}
-	state, err := d.State(ctx)
+	state, err := d.control.State(ctx)
 	if err != nil {
 		return res, err
 	}
@@ -95,7 +96,7 @@ func (d *Driver) prepareFinish(ctx context.Context, state *log.State, opts Finis
 	if err := d.setup.Upgrade(ctx, "finish"); err != nil {
 		return nil, err
 	}
-	return d.State(ctx)
+	return d.control.State(ctx)
 }
 
 func (d *Driver) allStopped(state *log.State) error {

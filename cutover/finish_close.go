@@ -36,7 +36,7 @@ func (d *Driver) close(
 		})
 	}
 	if err != nil {
-		if now, _ := d.State(ctx); now != nil && now.CloseSeq != 0 { // another finish has checked the rows meanwhile
+		if now, _ := d.control.State(ctx); now != nil && now.CloseSeq != 0 { // another finish has checked the rows meanwhile
 			return verify.AuditResult{}, now, nil
 		}
 	}

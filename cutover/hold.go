@@ -71,7 +71,7 @@ func (d *Driver) Skip(ctx context.Context, m Mark) ([]string, error) {
 // Unskip makes skipped tenants pending again, unless the migration is being finished. It returns those
 // that were skipped.
 func (d *Driver) Unskip(ctx context.Context, m Mark) ([]string, error) {
-	state, err := d.State(ctx)
+	state, err := d.control.State(ctx)
 	if err != nil {
 		return nil, err
 	}

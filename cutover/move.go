@@ -85,7 +85,7 @@ func (d *Driver) start(move Move) (r *mover, err error) {
 // Advance moves tenants up through the gates, and returns when the members have acknowledged. A
 // tenant that is already there, or past it, stays. It returns the rungs taken, also beside an error.
 func (d *Driver) Advance(ctx context.Context, move Move) ([]Moved, error) {
-	if err := d.MayStepUp(); err != nil {
+	if err := d.control.MayStepUp(); err != nil {
 		return nil, err
 	}
 	r, err := d.start(move)
@@ -136,7 +136,7 @@ func (r *mover) walk(ctx context.Context, up bool) error {
 	if up {
 		wait = r.control.Await
 	}
-	state, err := r.State(ctx)
+	state, err := r.control.State(ctx)
 	for {
 		if err == nil {
 			r.began = cmp.Or(r.began, state.Seq)
@@ -157,7 +157,7 @@ func (r *mover) walk(ctx context.Context, up bool) error {
 		}
 		state, err = r.take(ctx, state, next, up)
 		if errors.Is(err, control.ErrConflict) {
-			state, err = r.State(ctx)
+			state, err = r.control.State(ctx)
 		}
 	}
 }

@@ -28,7 +28,7 @@ func (d *Driver) Unknown(ctx context.Context, names []string) ([]UnknownTenant, 
 	if err != nil {
 		return nil, err
 	}
-	state, err := d.State(ctx)
+	state, err := d.control.State(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -51,7 +51,7 @@ func (d *Driver) warnOf(ctx context.Context, unknown []UnknownTenant) {
 // forKnown calls act with those of names that may be tenants, and then returns an [UnknownError] for
 // the others. act returns the names that it changed.
 func (d *Driver) forKnown(ctx context.Context, names []string, act func([]string) ([]string, error)) error {
-	state, err := d.State(ctx)
+	state, err := d.control.State(ctx)
 	if err != nil {
 		return err
 	}

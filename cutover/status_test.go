@@ -18,6 +18,7 @@ import (
 	"github.com/btmigrate/btmigrate/internal/control/log"
 	"github.com/btmigrate/btmigrate/internal/job"
 	"github.com/btmigrate/btmigrate/internal/testing/testbed"
+	"github.com/btmigrate/btmigrate/jobs"
 	"github.com/btmigrate/btmigrate/status"
 	"github.com/btmigrate/btmigrate/tenants"
 )
@@ -132,7 +133,7 @@ func TestStatusPointsAtTheJobThatAGateAwaits(t *testing.T) {
 		bed.Fill(3, 1, "acme")
 		bed.Advance(tenants.Replicate, "acme", "other")
 		pause := func(paused bool) {
-			_, err := job.SetBrakes(bed.Ctx, bed.Control(), "", func(b *job.Brakes) { b.Paused = paused })
+			_, err := job.SetBrakes(bed.Ctx, bed.Control(), "", func(b *jobs.Brakes) { b.Paused = paused })
 			bed.Must(err)
 		}
 		pause(true)

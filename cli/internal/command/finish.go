@@ -13,6 +13,7 @@ import (
 	"github.com/btmigrate/btmigrate/cutover"
 	"github.com/btmigrate/btmigrate/internal/base/text"
 	"github.com/btmigrate/btmigrate/internal/job"
+	"github.com/btmigrate/btmigrate/jobs"
 	"github.com/btmigrate/btmigrate/verify"
 )
 
@@ -44,7 +45,7 @@ data that stay behind. It is safe to repeat, and deletes nothing from the source
 }
 
 func (a *app) runFinish(ctx context.Context, opts cutover.FinishOptions) error {
-	bar := newProgressBar(a, job.Audit)
+	bar := newProgressBar(a, jobs.Audit)
 	a.log = bar.logger(a.log)
 	opts.OnProgress = bar.show
 	d, err := a.steppingDriver(ctx)

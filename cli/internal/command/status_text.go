@@ -162,7 +162,7 @@ func (v statusView) standing(t *status.Tenant) string {
 	add(t.Held, "held")
 	add(t.RolledBack, "rolled back")
 	add(t.Skipped, "skipped")
-	add(t.BlockedBy != "" && !t.Held, "blocked by "+t.BlockedBy)
+	add(t.BlockedBy != "" && !t.Held, "blocked by "+string(t.BlockedBy))
 	add(t.Condition() == status.Ready, "ready")
 	return words
 }
@@ -201,7 +201,7 @@ func (v statusView) table(w io.Writer) {
 			latency = phrase.Latency(s.SourceP95) + "/" + phrase.Latency(s.TargetP95)
 		}
 		rows.row(markIf(t.Condition().Trouble())+text.Show(t.ID), t.Stage, phrase.Age(v.Time, t.Since), t.Condition(),
-			phrase.Cell(t.BlockedBy), rate, reads, latency)
+			phrase.Cell(string(t.BlockedBy)), rate, reads, latency)
 	}
 	rows.flush()
 }
