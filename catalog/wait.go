@@ -171,7 +171,9 @@ func (w *waiter) reached(s log.Standing, latest job.Status) bool {
 func (w *waiter) hopeless(name string, s log.Standing, latest job.Status) error {
 	refuse := func(reason string) error {
 		names := []string{name}
-		return &tenants.Refusal{Gate: "stage", Tenants: names, Reason: reason, Next: suggest.History.For(w.cfg, names)}
+		return &tenants.Refusal{
+			Gate: tenants.GateStage, Tenants: names, Reason: reason, Next: suggest.History.For(w.cfg, names),
+		}
 	}
 	silence := w.cfg.Now().Sub(latest.Heartbeat)
 	switch {

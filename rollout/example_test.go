@@ -20,7 +20,7 @@ func must[T any](value T, err error) T {
 	return value
 }
 
-// A dry run shows the plan. Without DryRun, the same call carries it out.
+// A dry run shows the report. Without DryRun, the same call carries it out.
 func ExampleRun() {
 	ctx := context.Background()
 	server := must(emulator.Start(emulator.Options{}))
@@ -41,9 +41,9 @@ func ExampleRun() {
 	}
 	must(cutover.Init(ctx, cfg))
 
-	plan := must(rollout.Run(ctx, cfg, rollout.Options{DryRun: true}))
-	fmt.Println(len(plan.Waves), "waves to", plan.Goal)
-	fmt.Println("first:", plan.Next.Action, plan.Next.Tenants, "to", plan.Next.To)
+	report := must(rollout.Run(ctx, cfg, rollout.Options{DryRun: true}))
+	fmt.Println(len(report.Waves), "waves to", report.Goal)
+	fmt.Println("first:", report.Next.Action, report.Next.Tenants, "to", report.Next.To)
 	// Output:
 	// 2 waves to switch-read
 	// first: advance [acme-test] to replicate

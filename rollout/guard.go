@@ -10,6 +10,7 @@ import (
 	"github.com/btmigrate/btmigrate/config"
 	"github.com/btmigrate/btmigrate/cutover"
 	"github.com/btmigrate/btmigrate/internal/base/interval"
+	"github.com/btmigrate/btmigrate/internal/base/suggest"
 	"github.com/btmigrate/btmigrate/internal/bigtable/bt"
 	"github.com/btmigrate/btmigrate/internal/control/evidence"
 	"github.com/btmigrate/btmigrate/internal/control/log"
@@ -103,11 +104,15 @@ type guard struct {
 }
 
 func newGuard(s *session, opts GuardOptions) *guard {
-	return &guard{session: s, opts: opts, onState: func(*log.State) {}, busy: map[string]bool{}, reporting: make(chan struct{}, 1)}
+	return &guard{
+		session: s, opts: opts, onState: func(*log.State) {},
+		busy: map[string]bool{}, reporting: make(chan struct{}, 1),
+	}
 }
 
 func (g *guard) run(ctx context.Context) (err error) {
-	if g.probe, err = openProbe(ctx, g.cfg); err != nil {
+	g.probe, err = openProbe(ctx, g.cfg)
+	if err != nil {
 		g.running.Wait()
 		return err
 	}
@@ -137,7 +142,8 @@ func (g *guard) run(ctx context.Context) (err error) {
 			return err
 		case !blind && time.Since(saw) >= g.cfg.Timing.Lease:
 			blind = true
-			g.warn(ctx, "guard", "the guard cannot read the control table, and guards nobody until it can: "+err.Error(), nil)
+			const summary = "the guard cannot read the control table, and guards nobody until it can: "
+			g.warn(ctx, "guard", summary+err.Error(), nil)
 		}
 		// A slow read is followed by as long a rest, so that the guard never crowds out the proxies' polls.
 		took := time.Since(began)
@@ -168,7 +174,8 @@ func (g *guard) look(ctx context.Context) (finished bool, err error) {
 	g.onState(state)
 	if state.FailoverSeq > max(g.failover, g.began) {
 		g.failover = state.FailoverSeq
-		g.warn(ctx, "failover", "a table was reached in another cluster, so every sweep is void", map[string]string{"next": "migratectl status"})
+		details := map[string]string{"next": suggest.Status.Line(g.cfg)}
+		g.warn(ctx, "failover", "a table was reached in another cluster, so every sweep is void", details)
 	}
 	switched, halfway := g.watched(state)
 	g.probe.wanted.Store(len(switched) > 0)
@@ -212,11 +219,12 @@ func (g *guard) watched(state *log.State) (switched, halfway []string) {
 	takesEveryone := slices.Contains(g.opts.Tenants, tenants.Everyone)
 	for name, s := range state.All() {
 		wasFollower := takesEveryone && s.NamedSeq > g.began
+		abandoned := s.RolledBack && g.cfg.Now().Sub(s.MovedAt) > interval.Abandoned(g.cfg.Timing)
 		switch {
 		case len(only) > 0 && !only[name] && !wasFollower:
 		case s.Rung == tenants.RungSwitchRead:
 			switched = append(switched, name)
-		case s.Rung == tenants.RungStrict && s.RolledBack && !g.opts.DryRun && g.cfg.Now().Sub(s.MovedAt) > interval.Abandoned(g.cfg.Timing):
+		case s.Rung == tenants.RungStrict && abandoned && !g.opts.DryRun:
 			halfway = append(halfway, name)
 		}
 	}
@@ -229,26 +237,26 @@ func (g *guard) judge(ctx context.Context, state *log.State, switched []string) 
 		g.tracks = nil
 		return nil
 	}
-	book, err := evidence.Load(ctx, g.control, state, switched)
+	seen, err := evidence.Load(ctx, g.control, state, switched)
 	if err != nil {
 		return err
 	}
 	now := time.Now()
 	limits := limitsOf(g.cfg)
-	sickness := g.probe.verdict()
+	probed := g.probe.verdict()
 	tracks := make(map[string]*track, len(switched))
 	for _, name := range switched {
 		s, t := state.Of(name), g.tracks[name]
 		if t == nil || t.switchSeq != s.SwitchSeq {
 			t = &track{switchSeq: s.SwitchSeq}
 		}
-		t.observe(now, s.ShadowSeq, book.Own(name), limits)
+		t.observe(now, s.ShadowSeq, seen.Own(name), limits)
 		if state.FailoverSeq > s.SwitchSeq && !s.Swept && t.verdict.cause == "" {
 			t.verdict = verdict{Failover, "a table was reached in another cluster, so the target may lack writes"}
 		}
 		tracks[name] = t
 		if t.verdict.cause == "" {
-			t.verdict = t.judge(now, limits, sickness)
+			t.verdict = t.judge(now, limits, probed)
 		}
 	}
 	g.tracks = tracks

@@ -4,7 +4,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/btmigrate/btmigrate/internal/base/text"
+	"github.com/btmigrate/btmigrate/config"
+	"github.com/btmigrate/btmigrate/internal/base/suggest"
 	"github.com/btmigrate/btmigrate/internal/control/log"
 	"github.com/btmigrate/btmigrate/tenants"
 )
@@ -12,7 +13,7 @@ import (
 // guardsVerdict returns a refusal while a guard's rollback is the last word on any tenant. That is
 // read from the log, so a restart does not lift it. A person does: a release, a hold, a skip or a move
 // each replaces the guard's note.
-func guardsVerdict(state *log.State) error {
+func guardsVerdict(cfg config.Config, state *log.State) error {
 	if state.RollbackSeq == 0 {
 		return nil
 	}
@@ -28,14 +29,14 @@ func guardsVerdict(state *log.State) error {
 		return nil
 	}
 	slices.Sort(names)
-	leaveOut := text.Command("hold", names)
+	leaveOut := suggest.Hold.For(cfg, names)
 	if held { // holding them again would record nothing
 		leaveOut = "that and then " + leaveOut
 	}
 	return &tenants.Refusal{
-		Gate: "guard", Tenants: names,
+		Gate: tenants.GateGuard, Tenants: names,
 		Reason: "rolled back to verify, as " + strings.TrimPrefix(state.Of(names[0]).Note, reasonPrefix),
-		Next: "the rollout stays halted until you decide: find the cause, then " + text.Command("release", names) +
-			" to try again, or " + leaveOut + " to go on with the others; then migratectl rollout",
+		Next: "the rollout stays halted until you decide: find the cause, then " + suggest.Release.For(cfg, names) +
+			" to try again, or " + leaveOut + " to go on with the others; then " + suggest.Rollout.Line(cfg),
 	}
 }

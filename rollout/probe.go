@@ -29,8 +29,8 @@ type probe struct {
 	cfg    config.Config
 	tables *tables.Tables
 	// wanted is set while any tenant is at switch-read.
-	wanted   atomic.Bool
-	sickness atomic.Pointer[verdict]
+	wanted atomic.Bool
+	latest atomic.Pointer[verdict]
 
 	// The rest belongs to run's goroutine.
 	keys     []string      // spread over the target, so that one slow tablet condemns nobody
@@ -48,7 +48,7 @@ func (p *probe) close() { _ = p.tables.Close() } // it only hangs up
 
 // verdict returns what is wrong with the target as a whole, if anything.
 func (p *probe) verdict() verdict {
-	if v := p.sickness.Load(); v != nil {
+	if v := p.latest.Load(); v != nil {
 		return *v
 	}
 	return verdict{}
@@ -60,15 +60,19 @@ func (p *probe) run(ctx context.Context) {
 		if p.wanted.Load() {
 			found = p.once(ctx, p.key(ctx, n))
 		}
-		if found.cause == "" {
+		switch {
+		case found.cause == "":
 			p.bad = 0
-		} else if p.bad++; p.bad == 1 {
+		case p.bad == 0:
+			p.bad = 1
 			p.badSince = began
+		default:
+			p.bad++
 		}
 		if p.bad < 2 || time.Since(p.badSince) < sickAfter {
 			found = verdict{}
 		}
-		p.sickness.Store(&found)
+		p.latest.Store(&found)
 		if bt.Sleep(ctx, p.cfg.Timing.Poll-time.Since(began)) != nil {
 			return
 		}
@@ -112,14 +116,17 @@ func (p *probe) once(ctx context.Context, key string) verdict {
 
 	bounds := p.cfg.Guard
 	switch norm := max(source, p.usual, time.Millisecond); {
-	case sourceErr != nil || errors.Is(ctx.Err(), context.Canceled): // the guard's own network, or no better place to go
+	case sourceErr != nil || errors.Is(ctx.Err(), context.Canceled):
+		// The guard's own network is at fault, or the source is no better place to go.
 	case bt.Transient(err) && bounds.MaxErrorRate < 1:
-		return verdict{Errors, fmt.Sprintf("the target has failed every read of the guard's for %v: %v", sickAfter, err)}
+		const failing = "the target has failed every read of the guard's for %v: %v"
+		return verdict{Errors, fmt.Sprintf(failing, sickAfter, err)}
 	case err != nil: // such as a permission that only the guard lacks
 	case p.usual == 0:
 		p.usual = max(target, 1)
 	case target >= noticeable && float64(target) > burstLatencyFactor*bounds.MaxLatencyRatio*float64(norm):
-		return verdict{Latency, fmt.Sprintf("the guard's reads of the target have been slow for %v: %v against %v, and at most %gx is allowed",
+		const slow = "the guard's reads of the target have been slow for %v: %v against %v, and at most %gx is allowed"
+		return verdict{Latency, fmt.Sprintf(slow,
 			sickAfter, target.Round(time.Millisecond), norm.Round(10*time.Microsecond), bounds.MaxLatencyRatio)}
 	default:
 		p.usual = min(p.usual, max(target, 1))

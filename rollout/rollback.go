@@ -9,6 +9,7 @@ import (
 	"github.com/btmigrate/btmigrate/cutover"
 	"github.com/btmigrate/btmigrate/internal/base/interval"
 	"github.com/btmigrate/btmigrate/internal/base/outlast"
+	"github.com/btmigrate/btmigrate/internal/base/suggest"
 	"github.com/btmigrate/btmigrate/internal/base/text"
 	"github.com/btmigrate/btmigrate/internal/bigtable/bt"
 	"github.com/btmigrate/btmigrate/internal/control/log"
@@ -60,9 +61,11 @@ func (g *guard) rollBack(ctx context.Context, rb Rollback) {
 	}
 	who := text.Some(rb.Tenants)
 	g.cfg.Logger.WarnContext(ctx, "rolling back", "tenants", who, "reason", rb.Reason)
-	moving, cancel := outlast.By(ctx, lastWords)
+	moving, cancel := outlast.By(ctx, graceAfterInterrupt)
 	defer cancel()
-	details := map[string]string{"tenants": who, "cause": string(rb.Cause), "next": text.Command("status", rb.Tenants)}
+	details := map[string]string{
+		"tenants": who, "cause": string(rb.Cause), "next": suggest.Status.For(g.cfg, rb.Tenants),
+	}
 	_, err := g.driver.Rollback(moving, cutover.Move{Tenants: rb.Tenants, To: tenants.Verify, Reason: rb.Reason})
 	if err != nil {
 		g.warn(ctx, "guard", fmt.Sprintf("the guard could not roll %s back (%s): %v", who, rb.Reason, err), details)

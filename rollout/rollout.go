@@ -16,6 +16,7 @@ import (
 
 	"github.com/btmigrate/btmigrate/backfill"
 	"github.com/btmigrate/btmigrate/config"
+	"github.com/btmigrate/btmigrate/internal/base/suggest"
 	"github.com/btmigrate/btmigrate/internal/base/text"
 	"github.com/btmigrate/btmigrate/internal/control/log"
 	"github.com/btmigrate/btmigrate/internal/control/roster"
@@ -26,7 +27,7 @@ import (
 type Options struct {
 	// Confirm, if it is the migration's name, takes the waves on to stop-write, which cannot be undone.
 	Confirm string
-	// DryRun only reports the plan.
+	// DryRun only reports the waves and the next step.
 	DryRun bool
 	// Workers and Rate apply to each backfill and sweep.
 	Workers int
@@ -82,19 +83,22 @@ func Run(ctx context.Context, cfg config.Config, opts Options) (Report, error) {
 		return Report{}, err
 	}
 	r := &runner{opts: opts, goal: tenants.SwitchRead}
-	if r.specs, err = declared(cfg); err != nil {
+	r.specs, err = declared(cfg)
+	if err != nil {
 		return Report{}, err
 	}
 	if opts.Confirm != "" {
 		r.goal = tenants.StopWrite
 		if opts.Confirm != cfg.Name {
 			return Report{}, &tenants.Refusal{
-				Gate: "confirm", Reason: fmt.Sprintf("the confirmation is %s, needs the migration's name", text.Show(opts.Confirm)),
-				Next: text.Command("rollout", nil, "--confirm "+text.Arg(cfg.Name)),
+				Gate:   tenants.GateConfirm,
+				Reason: fmt.Sprintf("the confirmation is %s, needs the migration's name", text.Show(opts.Confirm)),
+				Next:   suggest.Rollout.Line(cfg, "--confirm", text.Arg(cfg.Name)),
 			}
 		}
 	}
-	if r.session, err = open(ctx, cfg, opts.Alert); err != nil {
+	r.session, err = open(ctx, cfg, opts.Alert)
+	if err != nil {
 		return Report{}, err
 	}
 	defer r.close()
@@ -105,7 +109,7 @@ func Run(ctx context.Context, cfg config.Config, opts Options) (Report, error) {
 		return Report{}, err
 	}
 	if opts.DryRun {
-		err = guardsVerdict(r.state)
+		err = guardsVerdict(r.cfg, r.state)
 	} else {
 		err = r.guarded(ctx)
 	}
@@ -115,7 +119,8 @@ func Run(ctx context.Context, cfg config.Config, opts Options) (Report, error) {
 // load reads the log and the roster. One that it had to discover is stored, so that the waves stay
 // the same however the tenants grow.
 func (r *runner) load(ctx context.Context) (err error) {
-	if r.state, err = r.control.State(ctx); err != nil {
+	r.state, err = r.control.State(ctx)
+	if err != nil {
 		return err
 	}
 	if !slices.ContainsFunc(r.specs, func(w config.Wave) bool { return len(w.Tenants) == 0 }) {
@@ -163,7 +168,7 @@ func (r *runner) guarded(ctx context.Context) error {
 	g := newGuard(r.session, GuardOptions{OnRollback: r.opts.OnRollback})
 	g.onState = func(state *log.State) {
 		if work.Err() == nil {
-			if err := guardsVerdict(state); err != nil {
+			if err := guardsVerdict(r.cfg, state); err != nil {
 				halt(err)
 			}
 		}
@@ -190,7 +195,7 @@ func (r *runner) guarded(ctx context.Context) error {
 		r.state = state
 	}
 	if err == nil {
-		if err = guardsVerdict(r.state); err != nil {
+		if err := guardsVerdict(r.cfg, r.state); err != nil {
 			return r.halted(ctx, err)
 		}
 	}
@@ -204,7 +209,9 @@ func (r *runner) halted(ctx context.Context, err error) error {
 	}
 	err = fmt.Errorf("the rollout halted: %w", err)
 	if !errors.Is(err, config.ErrInvalid) {
-		r.raise(ctx, "rollout", err.Error(), map[string]string{"wave": r.step.Wave, "step": string(r.step.Action), "tenants": text.Some(r.step.Tenants)})
+		r.raise(ctx, "rollout", err.Error(), map[string]string{
+			"wave": r.step.Wave, "step": string(r.step.Action), "tenants": text.Some(r.step.Tenants),
+		})
 	}
 	return err
 }

@@ -128,10 +128,10 @@ func TestStopsAtSwitchReadAndLeavesParkedTenants(t *testing.T) {
 		b.Rollback(tenants.Replicate, "back")
 
 		before := b.State().Seq
-		plan, err := rollout.Run(b.Ctx, b.Config, rollout.Options{DryRun: true})
+		dry, err := rollout.Run(b.Ctx, b.Config, rollout.Options{DryRun: true})
 		b.Must(err)
-		if b.State().Seq != before || plan.Next == nil || !slices.Equal(plan.Next.Tenants, []string{"acme"}) || len(plan.Waves[0].Parked) != 3 {
-			t.Fatalf("plan: %+v", plan)
+		if b.State().Seq != before || dry.Next == nil || !slices.Equal(dry.Next.Tenants, []string{"acme"}) || len(dry.Waves[0].Parked) != 3 {
+			t.Fatalf("dry: %+v", dry)
 		}
 		_, err = rollout.Run(b.Ctx, b.Config, rollout.Options{Confirm: "yes"})
 		wantRefusal(t, err, "confirm")
@@ -189,7 +189,7 @@ func TestFailedWaveHaltsLaterOnes(t *testing.T) {
 		inject func(*testbed.Bed, []string)
 		check  func(*testing.T, *testbed.Bed, error)
 	}{
-		"a gate": {rollout.Soak, tenants.SwitchRead, corrupt, func(t *testing.T, _ *testbed.Bed, err error) { wantRefusal(t, err, cutover.GateMatchRate) }},
+		"a gate": {rollout.Soak, tenants.SwitchRead, corrupt, func(t *testing.T, _ *testbed.Bed, err error) { wantRefusal(t, err, tenants.GateMatchRate) }},
 		"a job": {rollout.Backfill, tenants.Verify, onTarget("", emulator.Fault{EntryErr: func(int, []byte) error { return errBadRow }}),
 			func(t *testing.T, _ *testbed.Bed, err error) {
 				if !errors.Is(err, backfill.ErrFailedKeys) {

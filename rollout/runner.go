@@ -56,7 +56,8 @@ func (r *runner) drive(ctx context.Context) error {
 		if time.Since(failingSince) >= patience {
 			return err
 		}
-		r.cfg.Logger.WarnContext(ctx, "trying again", "wave", r.step.Wave, "step", string(r.step.Action), "error", err)
+		r.cfg.Logger.WarnContext(ctx, "trying again",
+			"wave", r.step.Wave, "step", string(r.step.Action), "error", err)
 		if err := bt.Sleep(ctx, pause.NextBackOff()); err != nil {
 			return err
 		}
@@ -75,12 +76,12 @@ func patienceWith(err error, t config.Timing) time.Duration {
 		return 0
 	}
 	switch refusal.Gate {
-	case "members", "evidence": // a proxy that died stops counting after this long
+	case tenants.GateMembers, tenants.GateEvidence: // a proxy that died stops counting after this long
 		return t.MaxStale + 2*t.Settle()
-	case "proxy", "services": // the fleet may be restarting
+	case tenants.GateProxy, tenants.GateServices: // the fleet may be restarting
 		return t.Lease
-	case "hold", "stage", "backfill", "sweep", cutover.GateSoak: // somebody changed the log; the next step allows for it
-		return t.Lease
+	case tenants.GateHold, tenants.GateStage, tenants.GateBackfill, tenants.GateSweep, tenants.GateSoak:
+		return t.Lease // somebody changed the log; the next step allows for it
 	}
 	return 0
 }
@@ -92,7 +93,7 @@ func (r *runner) turn(ctx context.Context) (done bool, err error) {
 		return false, err
 	}
 	r.state = state
-	if err := guardsVerdict(state); err != nil {
+	if err := guardsVerdict(r.cfg, state); err != nil {
 		return false, err
 	}
 	waves, _ := assign(r.cfg, r.specs, r.known, state)
@@ -123,12 +124,17 @@ func (r *runner) take(ctx context.Context, step Step) (err error) {
 	switch step.Action {
 	case Advance:
 		_, err = r.driver.Advance(ctx, cutover.Move{
-			Tenants: step.Tenants, To: step.To, Reason: "rollout, wave " + step.Wave, Confirm: r.opts.Confirm, Unattended: true,
+			Tenants: step.Tenants, To: step.To, Reason: "rollout, wave " + step.Wave,
+			Confirm: r.opts.Confirm, Unattended: true,
 		})
 	case Backfill:
-		_, err = backfill.Run(ctx, r.cfg, backfill.Options{Tenants: step.Tenants, Workers: r.opts.Workers, Rate: r.opts.Rate, OnProgress: progress})
+		_, err = backfill.Run(ctx, r.cfg, backfill.Options{
+			Tenants: step.Tenants, Workers: r.opts.Workers, Rate: r.opts.Rate, OnProgress: progress,
+		})
 	case Sweep:
-		_, err = verify.Sweep(ctx, r.cfg, verify.Options{Tenants: step.Tenants, Workers: r.opts.Workers, Rate: r.opts.Rate, OnProgress: progress})
+		_, err = verify.Sweep(ctx, r.cfg, verify.Options{
+			Tenants: step.Tenants, Workers: r.opts.Workers, Rate: r.opts.Rate, OnProgress: progress,
+		})
 	case Soak, AwaitHours, Watch:
 		// It wakes now and then, as a hold or a release may change what there is to wait for.
 		err = bt.Sleep(ctx, min(step.Until.Sub(r.cfg.Now()), r.cfg.Timing.Lease))

@@ -8,15 +8,19 @@ import (
 
 	"github.com/btmigrate/btmigrate/config"
 	"github.com/btmigrate/btmigrate/cutover"
-	"github.com/btmigrate/btmigrate/internal/alert"
 	"github.com/btmigrate/btmigrate/internal/base/interval"
 	"github.com/btmigrate/btmigrate/internal/control"
 	"github.com/btmigrate/btmigrate/internal/control/log"
 	"github.com/btmigrate/btmigrate/metrics"
 )
 
-// Alert is news for whoever is on call: a Key that names the problem, a Summary, a Severity and Details.
-type Alert = alert.Alert
+// Alert is news that whoever is on call should look at now. Its texts may hold any bytes.
+type Alert struct {
+	// Key names the problem, so that alerts with one key can be folded into one incident.
+	Key     string
+	Summary string
+	Details map[string]string
+}
 
 // session is what a rollout and a guard share. It is safe for concurrent use.
 type session struct {
@@ -45,23 +49,25 @@ func (s *session) close() {
 
 // raise sends an alert, even if ctx has ended. Failing to is only logged.
 func (s *session) raise(ctx context.Context, topic, summary string, details map[string]string) {
-	s.cfg.Metrics.Event(fmt.Sprintf("btmigrate %s: %s needs attention", s.cfg.Name, topic), summary, metrics.Tag{Key: metrics.TagMigration, Value: s.cfg.Name})
+	title := fmt.Sprintf("btmigrate %s: %s needs attention", s.cfg.Name, topic)
+	s.cfg.Metrics.Event(title, summary, metrics.Tag{Key: metrics.TagMigration, Value: s.cfg.Name})
 	if s.alert == nil {
 		return
 	}
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Minute)
 	defer cancel()
 	err := s.alert(ctx, Alert{
-		Key: fmt.Sprintf("btmigrate/%s/%s", s.cfg.Name, topic), Summary: fmt.Sprintf("btmigrate %s: %s", s.cfg.Name, summary),
-		Severity: alert.Critical, Details: details,
+		Key:     fmt.Sprintf("btmigrate/%s/%s", s.cfg.Name, topic),
+		Summary: fmt.Sprintf("btmigrate %s: %s", s.cfg.Name, summary),
+		Details: details,
 	})
 	if err != nil {
 		s.cfg.Logger.ErrorContext(ctx, "the alert was not delivered", "error", err)
 	}
 }
 
-// lastWords is how long work that must not be left half done goes on after an interrupt.
-const lastWords = 5 * time.Second
+// graceAfterInterrupt is how long work that must not be left half done goes on after an interrupt.
+const graceAfterInterrupt = 5 * time.Second
 
 // lastLook reads the log for a final report.
 func (s *session) lastLook(ctx context.Context) (*log.State, error) {

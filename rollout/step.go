@@ -68,13 +68,17 @@ var needs = []need{
 	{action: Backfill, to: tenants.Verify, lacks: lacksBackfill},
 	{action: Advance, to: tenants.Verify},
 	{action: Sweep, to: tenants.SwitchRead, lacks: lacksSweep},
-	{action: Soak, to: tenants.SwitchRead, until: func(g config.Gates, s log.Standing) time.Time { return s.VerifyAt.Add(g.Soak) }},
+	{action: Soak, to: tenants.SwitchRead, until: soakEnd},
 	{action: Advance, to: tenants.SwitchRead},
 	{action: Sweep, to: tenants.StopWrite, lacks: lacksSweep},
-	{action: Soak, to: tenants.StopWrite, until: func(g config.Gates, s log.Standing) time.Time { return s.SoakAt.Add(g.FinalSoak) }},
+	{action: Soak, to: tenants.StopWrite, until: finalSoakEnd},
 	{action: Sweep, to: tenants.StopWrite, lacks: lacksFinalSweep},
 	{action: Advance, to: tenants.StopWrite},
 }
+
+func soakEnd(g config.Gates, s log.Standing) time.Time { return s.VerifyAt.Add(g.Soak) }
+
+func finalSoakEnd(g config.Gates, s log.Standing) time.Time { return s.SoakAt.Add(g.FinalSoak) }
 
 func lacksBackfill(_ config.Gates, s log.Standing, _ time.Time) bool { return !s.Backfilled }
 

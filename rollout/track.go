@@ -102,13 +102,14 @@ func (t *track) within(now time.Time, period time.Duration) evidence.Counts {
 	return t.readings[len(t.readings)-1].Plus(t.readings[t.before(now.Add(-period))].Counts, -1)
 }
 
-// judge applies the bounds. sickness is what the guard's own reads say of the target.
-func (t *track) judge(now time.Time, l limits, sickness verdict) verdict {
+// judge applies the bounds. probed is what the guard's own reads say of the target.
+func (t *track) judge(now time.Time, l limits, probed verdict) verdict {
 	c := t.within(now, l.Window)
 	busy := max(c.Requests, c.Failures) >= int64(max(l.MinRequests, 1))
 	switch {
 	case c.Mismatched() > int64(l.MaxMismatches):
-		return verdict{Mismatches, fmt.Sprintf("%d of %d shadow reads differed within %v, and at most %d may", c.Mismatched(), c.Compared(), l.Window, l.MaxMismatches)}
+		return verdict{Mismatches, fmt.Sprintf("%d of %d shadow reads differed within %v, and at most %d may",
+			c.Mismatched(), c.Compared(), l.Window, l.MaxMismatches)}
 	case !busy:
 		return verdict{}
 	case failureRate(c) > l.MaxErrorRate:
@@ -116,15 +117,17 @@ func (t *track) judge(now time.Time, l limits, sickness verdict) verdict {
 	case c.Target.Count() >= int64(max(l.MinRequests, 1)) && c.LatencyRatio() > l.MaxLatencyRatio:
 		return slow(c, 0.95, l.Window, l)
 	}
+	burstErrorRate := max(l.MaxErrorRate, min(burstErrorFactor*l.MaxErrorRate, burstMaxErrorRate))
 	for _, period := range l.bursts {
 		switch c := t.within(now, period); {
-		case c.Failures >= burstFailures && failureRate(c) > max(l.MaxErrorRate, min(burstErrorFactor*l.MaxErrorRate, burstMaxErrorRate)):
+		case c.Failures >= burstFailures && failureRate(c) > burstErrorRate:
 			return failing(c, period, l)
-		case c.Target.Count() >= burstSamples && c.Target.Quantile(0.5) >= noticeable && ratio(c, 0.5) > burstLatencyFactor*l.MaxLatencyRatio:
+		case c.Target.Count() >= burstSamples && c.Target.Quantile(0.5) >= noticeable &&
+			ratio(c, 0.5) > burstLatencyFactor*l.MaxLatencyRatio:
 			return slow(c, 0.5, period, l)
 		}
 	}
-	return sickness
+	return probed
 }
 
 // failureRate is at most 1. A request is counted when it begins and a failure when it ends, so a
@@ -144,6 +147,7 @@ func failing(c evidence.Counts, period time.Duration, l limits) verdict {
 }
 
 func slow(c evidence.Counts, quantile float64, period time.Duration, l limits) verdict {
-	return verdict{Latency, fmt.Sprintf("the target's p%.0f read took %v within %v, %.1fx the source's p95, and at most %gx is allowed",
-		100*quantile, c.Target.Quantile(quantile).Round(10*time.Microsecond), period, ratio(c, quantile), l.MaxLatencyRatio)}
+	const figure = "the target's p%.0f read took %v within %v, %.1fx the source's p95, and at most %gx is allowed"
+	took := c.Target.Quantile(quantile).Round(10 * time.Microsecond)
+	return verdict{Latency, fmt.Sprintf(figure, 100*quantile, took, period, ratio(c, quantile), l.MaxLatencyRatio)}
 }

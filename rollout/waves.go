@@ -35,12 +35,14 @@ func declared(cfg config.Config) ([]config.Wave, error) {
 	case len(waves) == 0 && resolver.Whole():
 		return []config.Wave{{Name: "table", Rest: true}}, nil
 	case len(waves) == 0:
-		return nil, fmt.Errorf("%w: rollout.waves declares no wave; for instance: rollout: {waves: [{percent: 5}, {rest: true}]}", config.ErrInvalid)
+		return nil, fmt.Errorf("%w: rollout.waves declares no wave; "+
+			"for instance: rollout: {waves: [{percent: 5}, {rest: true}]}", config.ErrInvalid)
 	}
 	for _, w := range waves {
 		for _, name := range w.Tenants {
 			if name == tenants.Everyone {
-				return nil, fmt.Errorf("%w: wave %q lists '*', which only a last wave with `rest: true` moves", config.ErrInvalid, w.Name)
+				return nil, fmt.Errorf("%w: wave %q lists '*', which only a last wave with `rest: true` moves",
+					config.ErrInvalid, w.Name)
 			}
 			if err := resolver.Check(name); err != nil {
 				return nil, fmt.Errorf("%w: wave %q: %w", config.ErrInvalid, w.Name, err)
@@ -52,7 +54,9 @@ func declared(cfg config.Config) ([]config.Wave, error) {
 
 // assign gives each tenant to the wave that lists it, or else to the first that it fits. It also
 // returns the known tenants that fall to none.
-func assign(cfg config.Config, specs []config.Wave, known *roster.Roster, state *log.State) (waves []wave, left []string) {
+func assign(
+	cfg config.Config, specs []config.Wave, known *roster.Roster, state *log.State,
+) (waves []wave, left []string) {
 	waves = make([]wave, len(specs))
 	places := map[string]float64{}
 	add := func(w *wave, name string) {
@@ -142,7 +146,8 @@ func (w *wave) nextSlice(state *log.State, goal tenants.Rung) []string {
 		}
 		return state.Of(name).ReplicateSeq
 	}
-	if begun := slices.DeleteFunc(slices.Clone(todo), func(name string) bool { return setOut(name) == 0 }); len(begun) > 0 {
+	begun := slices.DeleteFunc(slices.Clone(todo), func(name string) bool { return setOut(name) == 0 })
+	if len(begun) > 0 {
 		slices.SortStableFunc(begun, func(a, b string) int { return cmp.Compare(setOut(a), setOut(b)) })
 		todo = begun
 	}

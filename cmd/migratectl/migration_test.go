@@ -15,7 +15,7 @@ func TestMigration(t *testing.T) {
 	for name, layout := range map[string]string{"copy": copyLayout, "pack": packLayout} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			s := newSite(t, layout, "acme", "globex", "stays")
+			s := newFixture(t, layout, "acme", "globex", "stays")
 			s.run(2, "advance", "acme", "--to", "replicate").says("migratectl init")
 			s.run(3, "doctor")
 			s.run(0, "init")
@@ -84,7 +84,7 @@ func TestMigration(t *testing.T) {
 }
 
 // checkStatus fails unless status gives the tenants these stages, and no mismatch.
-func (s *site) checkStatus(stages map[string]string) {
+func (s *fixture) checkStatus(stages map[string]string) {
 	s.t.Helper()
 	for tenant, want := range stages {
 		var status struct {

@@ -18,7 +18,7 @@ import (
 // pod is an application's view of a sidecar that is restarted when it dies.
 type pod struct {
 	testbed.Table
-	site    *site
+	fixture *fixture
 	process *process
 	current atomic.Pointer[connection]
 }
@@ -29,18 +29,18 @@ type connection struct {
 	hangUp context.CancelFunc
 }
 
-func (s *site) newPod() *pod {
-	p := &pod{site: s}
+func (s *fixture) newPod() *pod {
+	p := &pod{fixture: s}
 	p.restart()
 	return p
 }
 
 // restart starts a sidecar, and kills the one before it in the middle of its traffic.
 func (p *pod) restart() {
-	p.site.t.Helper()
-	process, table := p.site.sidecar()
+	p.fixture.t.Helper()
+	process, table := p.fixture.sidecar()
 	next := &connection{Table: table}
-	next.gone, next.hangUp = context.WithCancel(p.site.t.Context())
+	next.gone, next.hangUp = context.WithCancel(p.fixture.t.Context())
 	if p.process != nil {
 		p.process.kill()
 	}
@@ -76,8 +76,8 @@ func (p *pod) ApplyReadModifyWrite(ctx context.Context, key string, m *bigtable.
 }
 
 // upToVerify starts a migration of acme under load through two pods, and proves it.
-func upToVerify(t *testing.T, layout string) (s *site, steady, victim *pod, w *testbed.Workload) {
-	s = newSite(t, layout, "acme")
+func upToVerify(t *testing.T, layout string) (s *fixture, steady, victim *pod, w *testbed.Workload) {
+	s = newFixture(t, layout, "acme")
 	s.run(0, "init")
 	steady, victim = s.newPod(), s.newPod()
 	w = s.load(busyKeys("acme"), steady, victim)
@@ -95,7 +95,7 @@ var (
 )
 
 // checkOutcome stops the load, and fails if anything acknowledged was lost or misread.
-func (s *site) checkOutcome(w *testbed.Workload, via *pod) (failures []error) {
+func (s *fixture) checkOutcome(w *testbed.Workload, via *pod) (failures []error) {
 	s.t.Helper()
 	s.dwell(w)
 	failures = w.Stop()

@@ -106,7 +106,7 @@ func replyError(resp *http.Response) error {
 	}
 	reply, _ := io.ReadAll(io.LimitReader(resp.Body, 64<<10)) // the status is enough if this fails
 	err := fmt.Errorf("HTTP %d: %s", resp.StatusCode, bytes.TrimSpace(reply))
-	if resp.StatusCode < 500 && resp.StatusCode != http.StatusTooManyRequests && resp.StatusCode != http.StatusRequestTimeout {
+	if code := resp.StatusCode; code < 500 && code != http.StatusTooManyRequests && code != http.StatusRequestTimeout {
 		return backoff.Permanent(err)
 	}
 	if pause := retryAfter(resp.Header.Get("Retry-After")); pause > 0 {

@@ -72,5 +72,7 @@ func slackMessage(headline string, details []string) any {
 	if len(details) > 0 {
 		blocks = append(blocks, section(escape(strings.Join(details, "\n"))))
 	}
-	return map[string]any{"text": headline, "blocks": blocks, "mrkdwn": false, "unfurl_links": false, "unfurl_media": false}
+	return map[string]any{
+		"text": headline, "blocks": blocks, "mrkdwn": false, "unfurl_links": false, "unfurl_media": false,
+	}
 }

@@ -54,7 +54,8 @@ func newApp(env Env, args []string) *app {
 	if end := slices.Index(args, "--"); end >= 0 {
 		args = args[:end]
 	}
-	return &app{env: env, stderr: &lockedWriter{w: env.Stderr}, log: slog.New(slog.DiscardHandler), json: slices.Contains(args, "--json")}
+	asJSON := slices.Contains(args, "--json")
+	return &app{env: env, stderr: &lockedWriter{w: env.Stderr}, log: slog.New(slog.DiscardHandler), json: asJSON}
 }
 
 func (a *app) addGlobalFlags(root *cobra.Command) {
@@ -70,7 +71,8 @@ func (a *app) addGlobalFlags(root *cobra.Command) {
 
 // completeWith has the shell offer fixed values for one of cmd's flags.
 func completeWith(cmd *cobra.Command, flag string, values ...string) {
-	_ = cmd.RegisterFlagCompletionFunc(flag, cobra.FixedCompletions(values, cobra.ShellCompDirectiveNoFileComp)) // fails only for an unknown flag
+	offer := cobra.FixedCompletions(values, cobra.ShellCompDirectiveNoFileComp)
+	_ = cmd.RegisterFlagCompletionFunc(flag, offer) // fails only for an unknown flag
 }
 
 // addDryRun gives cmd the flag --dry-run.
@@ -198,7 +200,8 @@ func (a *app) driver(ctx context.Context) (*cutover.Driver, error) {
 	if err := reachEmulator(ctx, cfg); err != nil {
 		return nil, err
 	}
-	if a.opened, err = cutover.Open(ctx, cfg); err != nil {
+	a.opened, err = cutover.Open(ctx, cfg)
+	if err != nil {
 		return nil, err
 	}
 	a.onExit(func() { _ = a.opened.Close() }) // hanging up cannot change the result

@@ -42,7 +42,8 @@ proxies' own cells included, before any compression by Bigtable.`,
 			if res.Traffic.Requests() == 0 {
 				return err
 			}
-			return a.conclude(err, demoResult{res, res.Elapsed.Seconds()}, func(w io.Writer) { renderDemoFigures(w, res) })
+			result := demoResult{res, res.Elapsed.Seconds()}
+			return a.conclude(err, result, func(w io.Writer) { renderDemoFigures(w, res) })
 		},
 	}
 	cmd.Flags().IntVar(&opts.Users, "users", demo.DefaultUsers, "generate `N` users for each tenant")
@@ -67,7 +68,8 @@ func renderDemoFigures(w io.Writer, res demo.Result) {
 	t.Row("Failures", humanize.Comma(traffic.Failed))
 	t.Row("Wrong answers", humanize.Comma(traffic.Wrong))
 	if res.Shadow.Compared > 0 { // rounded down, so that only a perfect rate shows as 100%
-		t.Row("Match rate", fmt.Sprintf("%g%% of %s", math.Floor(res.Shadow.MatchRate*1e4)/100, text.Count(res.Shadow.Compared, "shadow read")))
+		percent := math.Floor(res.Shadow.MatchRate*1e4) / 100
+		t.Row("Match rate", fmt.Sprintf("%g%% of %s", percent, text.Count(res.Shadow.Compared, "shadow read")))
 	}
 	if res.After.Rows > 0 {
 		t.Row("Bytes", fmt.Sprintf("%s before, %s after (%.0f%%)", humanize.Bytes(uint64(res.Before.Bytes)),

@@ -33,7 +33,9 @@ so it listens on loopback only. Port 0 picks a free port.`,
 				return listenError(err)
 			}
 			defer server.Close()
-			err = a.print(serving{Address: server.Addr()}, func(w io.Writer) { fmt.Fprintln(w, "Emulator listening on", server.Addr()) })
+			err = a.print(serving{Address: server.Addr()}, func(w io.Writer) {
+				fmt.Fprintln(w, "Emulator listening on", server.Addr())
+			})
 			if err == nil {
 				<-cmd.Context().Done()
 			}

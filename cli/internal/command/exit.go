@@ -60,7 +60,7 @@ func exitCode(err error) int {
 type failure struct {
 	Error   string        `json:"error"`
 	Code    int           `json:"exit_code"`
-	Gate    string        `json:"gate,omitempty"`
+	Gate    tenants.Gate  `json:"gate,omitempty"`
 	Tenants []output.Name `json:"tenants,omitempty"`
 	Figure  string        `json:"figure,omitempty"`
 	Next    string        `json:"next,omitempty"`
@@ -118,8 +118,9 @@ func (a *app) explain(r *tenants.Refusal) {
 	t.Flush()
 }
 
-var suggestion = regexp.MustCompile(`\bmigratectl (init|doctor|unskip|plan|proxy|advance|rollback|backfill|verify|status|history|` +
-	`rollout|finish|hold|release|skip|reset|pause|resume|throttle|wait|tenants|guard|report|inspect|members)\b`)
+var suggestion = regexp.MustCompile(`\bmigratectl (init|doctor|unskip|plan|proxy|advance|rollback|backfill|` +
+	`verify|status|history|rollout|finish|hold|release|skip|reset|pause|resume|throttle|` +
+	`wait|tenants|guard|report|inspect|members)\b`)
 
 // suggest carries -f into the commands that s suggests, so that they can be pasted as they are.
 func (a *app) suggest(s string) string {

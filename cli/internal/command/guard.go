@@ -58,10 +58,23 @@ type guardEvent struct {
 	Reason  string        `json:"reason"`
 }
 
-func (a *app) runGuard(ctx context.Context, opts rollout.GuardOptions) error {
+// alertSender returns a function that sends a guard's or a rollout's alerts to the configured channels.
+func (a *app) alertSender() (func(context.Context, rollout.Alert) error, error) {
 	notifier, err := alert.FromEnv(a.env.Getenv)
 	if err != nil {
-		return usageError{err}
+		return nil, usageError{err}
+	}
+	return func(ctx context.Context, news rollout.Alert) error {
+		return notifier.Send(ctx, alert.Alert{
+			Key: news.Key, Summary: news.Summary, Severity: alert.Critical, Details: news.Details,
+		})
+	}, nil
+}
+
+func (a *app) runGuard(ctx context.Context, opts rollout.GuardOptions) error {
+	send, err := a.alertSender()
+	if err != nil {
+		return err
 	}
 	d, err := a.driver(ctx)
 	if err != nil {
@@ -72,15 +85,18 @@ func (a *app) runGuard(ctx context.Context, opts rollout.GuardOptions) error {
 	if opts.DryRun {
 		verb = "would roll back"
 	}
-	opts.Alert = notifier.Send
+	opts.Alert = send
 	opts.OnRollback = func(r rollout.Rollback) {
+		event := guardEvent{r.Time.UTC(), opts.DryRun, output.Names(r.Tenants), r.Cause, r.Reason}
 		// A closed stdout is no reason to stop guarding.
-		_ = a.print(guardEvent{r.Time.UTC(), opts.DryRun, output.Names(r.Tenants), r.Cause, r.Reason}, func(w io.Writer) {
-			fmt.Fprintf(w, "%s %s %s to verify: %s\n", r.Time.UTC().Format(time.RFC3339), verb, text.Some(r.Tenants), output.OneLine(r.Reason))
+		_ = a.print(event, func(w io.Writer) {
+			fmt.Fprintf(w, "%s %s %s to verify: %s\n",
+				event.Time.Format(time.RFC3339), verb, text.Some(r.Tenants), output.OneLine(r.Reason))
 		})
 	}
 	bounds := cfg.Guard
-	a.log.InfoContext(ctx, "guarding", "window", bounds.Window, "max_error_rate", bounds.MaxErrorRate, "max_mismatches", bounds.MaxMismatches,
+	a.log.InfoContext(ctx, "guarding", "window", bounds.Window,
+		"max_error_rate", bounds.MaxErrorRate, "max_mismatches", bounds.MaxMismatches,
 		"max_latency_ratio", bounds.MaxLatencyRatio, "min_requests", bounds.MinRequests)
 	err = rollout.Guard(ctx, cfg, opts)
 	if errors.Is(err, context.Canceled) {

@@ -19,7 +19,10 @@ import (
 )
 
 func moveCommands(a *app) []*cobra.Command {
-	return []*cobra.Command{advanceCommand(a), rollbackCommand(a), holdCommand(a), releaseCommand(a), skipCommand(a), unskipCommand(a), finishCommand(a)}
+	return []*cobra.Command{
+		advanceCommand(a), rollbackCommand(a), holdCommand(a), releaseCommand(a),
+		skipCommand(a), unskipCommand(a), finishCommand(a),
+	}
 }
 
 // mover is advance or rollback.
@@ -56,8 +59,9 @@ when named here, or after a release. In a script, and anything else that may be 
   migratectl advance acme --to switch-read --override soak --reason "internal tenant"
   migratectl advance acme --to stop-write --confirm users`,
 	}, "replicate", "verify", "switch-read", "stop-write")
-	cmd.Flags().StringSliceVar(&m.Overrides, "override", nil, "pass `GATE` though it is shut: soak, match-rate or latency; needs --reason")
-	completeWith(cmd, "override", cutover.GateSoak, cutover.GateMatchRate, cutover.GateLatency)
+	cmd.Flags().StringSliceVar(&m.Overrides, "override", nil,
+		"pass `GATE` though it is shut: soak, match-rate or latency; needs --reason")
+	completeWith(cmd, "override", string(tenants.GateSoak), string(tenants.GateMatchRate), string(tenants.GateLatency))
 	cmd.Flags().BoolVar(&m.Unattended, "unattended", false,
 		"refuse tenants that were rolled back, even by name; for scripts")
 	addConfirm(cmd, &m.Confirm)
@@ -160,7 +164,8 @@ func (m *mover) move(ctx context.Context, d *cutover.Driver) (steps []cutover.Mo
 	case !m.up:
 		return d.Rollback(ctx, m.Move)
 	}
-	warning := fmt.Sprintf("At stop-write the source is no longer written for %s. This cannot be rolled back.", text.Some(m.Tenants))
+	warning := fmt.Sprintf("At stop-write the source is no longer written for %s. This cannot be rolled back.",
+		text.Some(m.Tenants))
 	err = m.confirming(ctx, &m.Confirm, warning, func() (err error) {
 		steps, err = d.Advance(ctx, m.Move)
 		return err
@@ -189,11 +194,12 @@ func (m *mover) result(before map[string]catalog.Tenant, steps []cutover.Moved) 
 	}
 	res := moveResult{DryRun: m.DryRun, Tenants: []movedTenant{}}
 	for _, name := range m.Tenants {
+		from := before[name].Rung
 		rung, moved := reached[name]
 		if !moved {
-			rung = before[name].Rung
+			rung = from
 		}
-		res.Tenants = append(res.Tenants, movedTenant{ID: output.Name(name), From: before[name].Rung.Stage(), Stage: rung.Stage()})
+		res.Tenants = append(res.Tenants, movedTenant{ID: output.Name(name), From: from.Stage(), Stage: rung.Stage()})
 	}
 	return res
 }

@@ -33,7 +33,8 @@ func (a *app) confirm(ctx context.Context, warning string) (string, error) {
 
 // addConfirm gives cmd the flag --confirm.
 func addConfirm(cmd *cobra.Command, name *string) {
-	cmd.Flags().StringVar(name, "confirm", "", "the migration's `NAME`, in place of typing it, for a step that cannot be undone")
+	cmd.Flags().StringVar(name, "confirm", "",
+		"the migration's `NAME`, in place of typing it, for a step that cannot be undone")
 }
 
 // confirming runs step. If that is refused for want of a confirmation and --confirm gave none, it
@@ -42,7 +43,7 @@ func addConfirm(cmd *cobra.Command, name *string) {
 func (a *app) confirming(ctx context.Context, name *string, warning string, step func() error) error {
 	err := step()
 	refusal, refused := errors.AsType[*tenants.Refusal](err)
-	if !refused || refusal.Gate != "confirm" || *name != "" {
+	if !refused || refusal.Gate != tenants.GateConfirm || *name != "" {
 		return err
 	}
 	warning = cmp.Or(warning, fmt.Sprintf("%s: %s.", text.Some(refusal.Tenants), refusal.Reason))

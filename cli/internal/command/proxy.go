@@ -47,7 +47,8 @@ unless it is given TLS with client certificates.`,
 	flags := cmd.Flags()
 	flags.StringVar(&f.listen, "listen", "", "`ADDR` to serve on: host:port or unix:PATH (required)")
 	flags.StringVar(&f.healthListen, "health-listen", "", "serve HTTP /healthz and /readyz on `ADDR`")
-	flags.StringVar(&f.service, "service", "", "`NAME` of the service beside it, for members and gates.services (default $DD_SERVICE)")
+	flags.StringVar(&f.service, "service", "",
+		"`NAME` of the service beside it, for members and gates.services (default $DD_SERVICE)")
 	flags.StringVar(&f.cert, "tls-cert", "", "PEM `FILE` with the sidecar's certificate")
 	flags.StringVar(&f.key, "tls-key", "", "PEM `FILE` with its private key")
 	flags.StringVar(&f.clientCA, "tls-client-ca", "", "PEM `FILE` with the authority that signs clients' certificates")
@@ -88,17 +89,21 @@ func (a *app) serveProxy(ctx context.Context, f proxyFlags, tlsConfig *tls.Confi
 	}
 	health := &healthChecks{stopping: ctx.Done()}
 	if f.healthListen != "" {
-		if res.Health, err = a.serveHealth(ctx, f.healthListen, health); err != nil {
+		res.Health, err = a.serveHealth(ctx, f.healthListen, health)
+		if err != nil {
 			return fmt.Errorf("--health-listen: %w", listenError(err))
 		}
 	}
 	var printErr error
-	err = dualwrite.RunSidecar(ctx, dualwrite.Sidecar{Listen: f.listen, TLS: tlsConfig, OnListen: func(p *dualwrite.Proxy, addr net.Addr) {
+	sidecar := dualwrite.Sidecar{Listen: f.listen, TLS: tlsConfig}
+	sidecar.OnListen = func(p *dualwrite.Proxy, addr net.Addr) {
 		health.proxy.Store(p)
-		if printErr = a.printServing(res, addr); printErr != nil {
+		printErr = a.printServing(res, addr)
+		if printErr != nil {
 			stop()
 		}
-	}}, cfgs[0], cfgs[1:]...)
+	}
+	err = dualwrite.RunSidecar(ctx, sidecar, cfgs[0], cfgs[1:]...)
 	if op, ok := errors.AsType[*net.OpError](err); ok && op.Op == "listen" {
 		return listenError(err)
 	}

@@ -52,7 +52,10 @@ func (a *app) serveHealth(ctx context.Context, addr string, h *healthChecks) (st
 		return "", err
 	}
 	const limit = 10 * time.Second
-	server := &http.Server{Handler: h.handler(), ReadTimeout: limit, WriteTimeout: limit, ErrorLog: slog.NewLogLogger(a.log.Handler(), slog.LevelWarn)}
+	server := &http.Server{
+		Handler: h.handler(), ReadTimeout: limit, WriteTimeout: limit,
+		ErrorLog: slog.NewLogLogger(a.log.Handler(), slog.LevelWarn),
+	}
 	var running sync.WaitGroup
 	running.Go(func() { _ = server.Serve(listener) }) // it ends with Close
 	a.onExit(func() {

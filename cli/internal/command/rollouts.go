@@ -11,7 +11,7 @@ import (
 
 	"github.com/btmigrate/btmigrate/cli/internal/output"
 	"github.com/btmigrate/btmigrate/config"
-	"github.com/btmigrate/btmigrate/internal/alert"
+	"github.com/btmigrate/btmigrate/internal/base/suggest"
 	"github.com/btmigrate/btmigrate/internal/base/text"
 	"github.com/btmigrate/btmigrate/rollout"
 	"github.com/btmigrate/btmigrate/tenants"
@@ -52,15 +52,15 @@ func (a *app) runRollout(ctx context.Context, opts rollout.Options) error {
 	if opts.Workers < 1 {
 		return usagef("--workers is %d, and must be at least 1", opts.Workers)
 	}
-	notifier, err := alert.FromEnv(a.env.Getenv)
+	send, err := a.alertSender()
 	if err != nil {
-		return usageError{err}
+		return err
 	}
 	cfg, err := a.reachableConfig(ctx)
 	if err != nil {
 		return err
 	}
-	opts.Alert = notifier.Send
+	opts.Alert = send
 	opts.OnStep = func(s rollout.Step) { a.log.InfoContext(ctx, stepInWords(s), "wave", s.Wave) }
 	report, err := rollout.Run(ctx, cfg, opts)
 	if report.Goal == "" {
@@ -68,7 +68,7 @@ func (a *app) runRollout(ctx context.Context, opts rollout.Options) error {
 	}
 	res := newRolloutResult(report, opts.DryRun)
 	if err == nil {
-		res.Next = a.suggest(afterRollout(cfg, report))
+		res.Next = afterRollout(cfg, report)
 	}
 	return a.conclude(err, res, res.render)
 }
@@ -105,11 +105,12 @@ func afterRollout(cfg config.Config, r rollout.Report) string {
 	case r.Next != nil:
 		return ""
 	case r.Goal == tenants.SwitchRead:
-		return "keep migratectl guard running; to go on to stop-write, " + text.Command("rollout", nil, "--confirm "+text.Arg(cfg.Name))
+		return fmt.Sprintf("keep %s running; to go on to stop-write, %s",
+			suggest.Guard.Line(cfg), suggest.Rollout.Line(cfg, "--confirm", text.Arg(cfg.Name)))
 	case left:
-		return "migratectl status, for the tenants that the waves have left"
+		return suggest.Status.Line(cfg) + ", for the tenants that the waves have left"
 	}
-	return "migratectl finish"
+	return suggest.Finish.Line(cfg)
 }
 
 type rolloutResult struct {
@@ -135,9 +136,14 @@ type waveResult struct {
 }
 
 func newRolloutResult(r rollout.Report, dryRun bool) rolloutResult {
-	res := rolloutResult{DryRun: dryRun, Goal: r.Goal, Done: r.Next == nil, Unassigned: output.Names(r.Unassigned), report: r}
+	res := rolloutResult{
+		DryRun: dryRun, Goal: r.Goal, Done: r.Next == nil, Unassigned: output.Names(r.Unassigned), report: r,
+	}
 	for _, w := range r.Waves {
-		res.Waves = append(res.Waves, waveResult{w.Name, output.Names(w.Tenants), w.Bytes, w.Slice, w.Done, output.Names(w.Parked), w.Everyone})
+		res.Waves = append(res.Waves, waveResult{
+			Name: w.Name, Tenants: output.Names(w.Tenants), Bytes: w.Bytes, Slice: w.Slice,
+			Done: w.Done, Parked: output.Names(w.Parked), Everyone: w.Everyone,
+		})
 	}
 	if r.Next != nil {
 		res.NextStep = fmt.Sprintf("wave %s: %s", text.Show(r.Next.Wave), stepInWords(*r.Next))

@@ -112,7 +112,8 @@ func (a *app) prepare(cmd *cobra.Command) {
 	if run == nil {
 		if cmd.HasParent() && cmd.Run == nil {
 			// Cobra would answer an unknown subcommand with help and success.
-			cmd.Args, cmd.RunE = cobra.NoArgs, func(cmd *cobra.Command, _ []string) error { return cmd.Help() }
+			cmd.Args = cobra.NoArgs
+			cmd.RunE = func(cmd *cobra.Command, _ []string) error { return cmd.Help() }
 		}
 		return
 	}

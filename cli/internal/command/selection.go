@@ -48,7 +48,8 @@ func (a *app) addSelection(cmd *cobra.Command) *selection {
 		s.stageFlag = "at-stage"
 	}
 	flags.StringSliceVar(&s.stages, s.stageFlag, nil, "select only tenants at `STAGE`")
-	flags.Float64Var(&s.percent, "percent", 0, "select only a stable `N` percent of the tenants; a larger N includes a smaller")
+	flags.Float64Var(&s.percent, "percent", 0,
+		"select only a stable `N` percent of the tenants; a larger N includes a smaller")
 	flags.StringArrayVar(&s.except, "except", nil, "leave out `TENANT`; repeat it, or use commas")
 	var stages []string
 	for _, stage := range tenants.Stages() {

@@ -19,7 +19,9 @@ const (
 
 // completeTenants offers the stored tenants and those that the log names. It never scans the table,
 // and on any error it offers nothing.
-func (a *app) completeTenants(cmd *cobra.Command, args []string, typed string) ([]cobra.Completion, cobra.ShellCompDirective) {
+func (a *app) completeTenants(
+	cmd *cobra.Command, args []string, typed string,
+) ([]cobra.Completion, cobra.ShellCompDirective) {
 	ctx, cancel := context.WithTimeout(cmd.Context(), completionTimeout)
 	defer cancel()
 	names := slices.DeleteFunc(a.knownTenants(ctx), func(name string) bool {
@@ -35,7 +37,8 @@ func (a *app) completeTenants(cmd *cobra.Command, args []string, typed string) (
 // safeToComplete admits only names that need no quoting. Completion scripts pass what they are given
 // through the shell's expansions, and take some lines as instructions.
 func safeToComplete(name string) bool {
-	return text.Arg(name) == name && !strings.HasPrefix(name, "-") && !strings.HasPrefix(name, ":") && !strings.HasPrefix(name, "_activeHelp_")
+	instruction := strings.HasPrefix(name, ":") || strings.HasPrefix(name, "_activeHelp_")
+	return text.Arg(name) == name && !strings.HasPrefix(name, "-") && !instruction
 }
 
 func (a *app) knownTenants(ctx context.Context) []string {

@@ -135,8 +135,9 @@ func (a *app) agreeToSelftest(ctx context.Context, plan selftestPlan, yes bool) 
 		return nil
 	}
 	refusal := &tenants.Refusal{
-		Gate: "confirm", Reason: "selftest creates tables in " + plan.Instance + ", and nobody has agreed to that",
-		Next: "run it again with --yes",
+		Gate:   tenants.GateConfirm,
+		Reason: "selftest creates tables in " + plan.Instance + ", and nobody has agreed to that",
+		Next:   "run it again with --yes",
 	}
 	if !a.canAsk() {
 		return refusal

@@ -56,11 +56,14 @@ of the keys of a large table. With --dry-run it only lists, and works before ini
 	}
 	flags := cmd.Flags()
 	r.file.addFlags(cmd)
-	flags.StringVar(&r.opts.Query, "query", "", "take the names, and from a second column their bytes, from BigQuery `SQL`")
+	flags.StringVar(&r.opts.Query, "query", "",
+		"take the names, and from a second column their bytes, from BigQuery `SQL`")
 	flags.StringVar(&r.opts.QueryProject, "query-project", "", "`PROJECT` that runs the query (default: the source's)")
 	flags.StringVar(&r.opts.QueryLocation, "query-location", "", "`LOCATION` of the query's data")
-	flags.StringVar(&r.opts.QueryEndpoint, "query-endpoint", "", "`URL` of a stand-in for BigQuery; no credentials are sent to it")
-	flags.Float64Var(&r.opts.Sample, "sample", 0, "read only this `SHARE` of the keys, from 0 to 1, if the tenant does not lead the key")
+	flags.StringVar(&r.opts.QueryEndpoint, "query-endpoint", "",
+		"`URL` of a stand-in for BigQuery; no credentials are sent to it")
+	flags.Float64Var(&r.opts.Sample, "sample", 0,
+		"read only this `SHARE` of the keys, from 0 to 1, if the tenant does not lead the key")
 	flags.BoolVar(&r.stored, "stored", false, "list the stored tenants, and discover nothing")
 	flags.IntVar(&r.limit, "limit", 50, "show the `N` largest, or all for 0; --json always has all")
 	cmd.MarkFlagsMutuallyExclusive("tenants-file", "query", "stored")
@@ -157,5 +160,6 @@ func (r *lister) render(w io.Writer, res listResult) {
 	if res.Saved || r.stored {
 		fate = "Stored " + res.Time.Format(time.DateTime+" MST") + "."
 	}
-	fmt.Fprintf(w, "%s, about %v, from %s. %s\n", text.Count(len(res.Tenants), "tenant"), config.Bytes(res.Bytes), res.Method, fate)
+	fmt.Fprintf(w, "%s, about %v, from %s. %s\n",
+		text.Count(len(res.Tenants), "tenant"), config.Bytes(res.Bytes), res.Method, fate)
 }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/btmigrate/btmigrate/config"
 	"github.com/btmigrate/btmigrate/internal/base/keys"
+	"github.com/btmigrate/btmigrate/internal/base/suggest"
 	"github.com/btmigrate/btmigrate/internal/bigtable/bt"
 	"github.com/btmigrate/btmigrate/internal/control"
 	"github.com/btmigrate/btmigrate/row"
@@ -25,7 +26,8 @@ const (
 )
 
 // ErrCostly means that no roster is stored and that finding the tenants is too much to do in passing.
-var ErrCostly = fmt.Errorf("%w: no tenants are stored, and the table is too large to list them in passing: run `migratectl tenants`", config.ErrInvalid)
+var ErrCostly = fmt.Errorf("%w: no tenants are stored, and the table is too large to list them in passing",
+	config.ErrInvalid)
 
 // Options configure [Discover].
 type Options struct {
@@ -88,8 +90,8 @@ func (o Options) check(resolver *tenants.Resolver) error {
 	if !(o.Sample >= 0 && o.Sample <= 1) {
 		return fmt.Errorf("a sample is between 0 and 1 (0.01 is 1%%), not %v", o.Sample)
 	}
-	if len(o.Listed) > MaxTenants {
-		return fmt.Errorf("%d tenants are listed, and a roster holds at most %d", len(o.Listed), MaxTenants)
+	if len(o.Listed) > maxTenants {
+		return fmt.Errorf("%d tenants are listed, and a roster holds at most %d", len(o.Listed), maxTenants)
 	}
 	for _, t := range o.Listed {
 		if err := resolver.Check(t.Name); err != nil {
@@ -104,7 +106,9 @@ func (o Options) check(resolver *tenants.Resolver) error {
 
 // search reads the table in the cheapest way that its keys allow. It may leave out tenants other
 // than only, if there are any of those.
-func search(ctx context.Context, cfg config.Config, resolver *tenants.Resolver, opts Options, only []*Tenant) (*Roster, error) {
+func search(
+	ctx context.Context, cfg config.Config, resolver *tenants.Resolver, opts Options, only []*Tenant,
+) (*Roster, error) {
 	template, err := keys.Parse(cfg.Key)
 	if err != nil {
 		return nil, err
@@ -114,7 +118,8 @@ func search(ctx context.Context, cfg config.Config, resolver *tenants.Resolver, 
 		return nil, err
 	}
 	defer conn.Close()
-	f := &finder{source: bt.NewTable(conn, cfg.Source.Name(), cfg.Source.BatchAppProfile), resolver: resolver, timing: cfg.Timing}
+	source := bt.NewTable(conn, cfg.Source.Name(), cfg.Source.BatchAppProfile)
+	f := &finder{source: source, resolver: resolver, timing: cfg.Timing}
 	samples, err := bt.Retry(ctx, cfg.Timing.Settle(), f.source.Samples)
 	if err != nil {
 		return nil, err
@@ -141,7 +146,8 @@ func search(ctx context.Context, cfg config.Config, resolver *tenants.Resolver, 
 		share = min(1, fullScanBytes/float64(max(total, 1)))
 	}
 	if share < 1 {
-		method = fmt.Sprintf("a %s%% sample of the keys, which can miss small tenants", humanize.FtoaWithDigits(100*share, 4))
+		method = fmt.Sprintf("a %s%% sample of the keys, which can miss small tenants",
+			humanize.FtoaWithDigits(100*share, 4))
 	}
 	list, err := f.scanKeys(ctx, share)
 	return newRoster(cfg.Now(), method, list), err
@@ -158,7 +164,7 @@ func LoadOrDiscover(ctx context.Context, c *control.Control) (r *Roster, stored 
 	defer cancel()
 	r, err = Discover(quick, c.Config(), Options{quick: true})
 	if errors.Is(err, ErrCostly) || (err != nil && quick.Err() != nil && ctx.Err() == nil) {
-		err = ErrCostly
+		err = fmt.Errorf("%w: run `%s`", ErrCostly, suggest.Tenants.Line(c.Config()))
 	}
 	return r, false, err
 }

@@ -1,5 +1,4 @@
-// Package roster finds a table's tenants and their sizes, keeps the list in the control table, and
-// selects from it.
+// Package roster finds a table's tenants and their sizes, and keeps the list in the control table.
 //
 // The log names a tenant only once something has been done to it, and the table gains and loses
 // tenants all the time. A stored list is what makes a wave or a percentage mean the same tomorrow.
@@ -15,6 +14,7 @@ import (
 	"time"
 
 	"github.com/btmigrate/btmigrate/config"
+	"github.com/btmigrate/btmigrate/internal/base/suggest"
 	"github.com/btmigrate/btmigrate/internal/base/text"
 	"github.com/btmigrate/btmigrate/internal/base/versioned"
 	"github.com/btmigrate/btmigrate/internal/control"
@@ -26,13 +26,13 @@ import (
 const (
 	recordKey = "roster"
 	format    = 1
-	// MaxTenants and maxBytes keep that record well inside Bigtable's limit on a cell.
-	MaxTenants = 1_000_000
+	// maxTenants and maxBytes keep that record well inside Bigtable's limit on a cell.
+	maxTenants = 1_000_000
 	maxBytes   = 64 << 20
 )
 
-var errTooMany = fmt.Errorf("%w: a roster holds at most %d tenants and %d MiB: list those that need a wave in a file, and move the others as '*'",
-	config.ErrInvalid, MaxTenants, maxBytes>>20)
+var errTooMany = fmt.Errorf("%w: a roster holds at most %d tenants and %d MiB: "+
+	"list those that need a wave in a file, and move the others as '*'", config.ErrInvalid, maxTenants, maxBytes>>20)
 
 // Tenant is one entry of a roster.
 type Tenant struct {
@@ -76,7 +76,8 @@ func (r *Roster) Names() []string {
 
 // Size returns a tenant's size, if the roster has the tenant.
 func (r *Roster) Size(name string) (bytes int64, ok bool) {
-	i, ok := slices.BinarySearchFunc(r.Tenants, name, func(t Tenant, name string) int { return strings.Compare(t.Name, name) })
+	byName := func(t Tenant, name string) int { return strings.Compare(t.Name, name) }
+	i, ok := slices.BinarySearchFunc(r.Tenants, name, byName)
 	if !ok {
 		return 0, false
 	}
@@ -104,7 +105,7 @@ func Load(ctx context.Context, c *control.Control) (*Roster, error) {
 	if rec.Version == "" {
 		return &Roster{}, nil
 	}
-	r, err := decode(rec.Value)
+	r, err := decode(c.Config(), rec.Value)
 	if err != nil {
 		return nil, fmt.Errorf("read the roster: %w", err)
 	}
@@ -142,19 +143,19 @@ func encode(r *Roster) ([]byte, error) {
 		s.Bytes[i] = t.Bytes
 	}
 	data, err := json.Marshal(s)
-	if len(r.Tenants) > MaxTenants || len(data) > maxBytes {
+	if len(r.Tenants) > maxTenants || len(data) > maxBytes {
 		return nil, errTooMany
 	}
 	return data, err
 }
 
-func decode(data []byte) (*Roster, error) {
+func decode(cfg config.Config, data []byte) (*Roster, error) {
 	var s stored
 	if err := versioned.Unmarshal(data, &s, &s.Format, format); err != nil {
 		return nil, err
 	}
 	if len(s.Names) != len(s.Bytes) {
-		return nil, errors.New("it is malformed: replace it with `migratectl tenants`")
+		return nil, fmt.Errorf("it is malformed: replace it with `%s`", suggest.Tenants.Line(cfg))
 	}
 	r := &Roster{Time: s.Time, Method: s.Method, Tenants: make([]Tenant, len(s.Names))}
 	for i, name := range s.Names {

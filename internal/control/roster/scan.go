@@ -20,8 +20,8 @@ const (
 	bytesPerTenant = 256 << 10
 )
 
-// sighting is what a skip-scan read of one tenant.
-type sighting struct {
+// partialRead is what a skip-scan read of one tenant.
+type partialRead struct {
 	Tenant
 	rows int
 	// rest runs from its first key to the end of its range.
@@ -33,7 +33,9 @@ type sighting struct {
 var errSkip = errors.New("skip the rest of this tenant")
 
 // inParts runs scan on each part side by side, and returns the results in order.
-func inParts[T any](ctx context.Context, parts []row.Range, scan func(context.Context, row.Range) (T, error)) ([]T, error) {
+func inParts[T any](
+	ctx context.Context, parts []row.Range, scan func(context.Context, row.Range) (T, error),
+) ([]T, error) {
 	results := make([]T, len(parts))
 	group, ctx := errgroup.WithContext(ctx)
 	for i, part := range parts {
@@ -55,7 +57,7 @@ func (f *finder) skipScan(ctx context.Context, ranges []row.Range) ([]Tenant, er
 		}
 		return key
 	})
-	seen, err := inParts(ctx, parts, func(ctx context.Context, part row.Range) ([]sighting, error) {
+	seen, err := inParts(ctx, parts, func(ctx context.Context, part row.Range) ([]partialRead, error) {
 		return f.skipThrough(ctx, row.Clip(ranges, part))
 	})
 	if err != nil {
@@ -64,18 +66,19 @@ func (f *finder) skipScan(ctx context.Context, ranges []row.Range) ([]Tenant, er
 	return f.tablets.estimate(slices.Concat(seen...)), nil
 }
 
-func (f *finder) skipThrough(ctx context.Context, ranges []row.Range) (seen []sighting, err error) {
+func (f *finder) skipThrough(ctx context.Context, ranges []row.Range) (seen []partialRead, err error) {
 	visit := func(r row.Row) error {
 		tenant, fits := f.resolver.Of(r.Key)
 		if !fits {
 			return nil
 		}
 		if len(seen) == 0 || seen[len(seen)-1].Name != tenant {
-			if len(seen) == MaxTenants {
+			if len(seen) == maxTenants {
 				return errTooMany
 			}
 			own, _ := f.resolver.Range(tenant)
-			seen = append(seen, sighting{Tenant: Tenant{Name: strings.Clone(tenant)}, rest: row.Range{Start: strings.Clone(r.Key), End: own.End}})
+			rest := row.Range{Start: strings.Clone(r.Key), End: own.End}
+			seen = append(seen, partialRead{Tenant: Tenant{Name: strings.Clone(tenant)}, rest: rest})
 		}
 		s := &seen[len(seen)-1]
 		s.large = (s.rows >= rowsPerTenant || s.Bytes >= bytesPerTenant) && s.rest.End != ""
@@ -87,11 +90,12 @@ func (f *finder) skipThrough(ctx context.Context, ranges []row.Range) (seen []si
 		return nil
 	}
 	const perRequest = 100
+	opts := bt.ReadOptions{Page: rowsPerTenant + 1, Retry: true, Stall: f.timing.Settle()}
 	for len(ranges) > 0 {
 		batch := ranges[:min(len(ranges), perRequest)]
 		ranges = ranges[len(batch):]
 		for len(batch) > 0 {
-			read := bt.Read{Ranges: batch, ReadOptions: bt.ReadOptions{Page: rowsPerTenant + 1, Retry: true, Stall: f.timing.Settle()}}
+			read := bt.Read{Ranges: batch, ReadOptions: opts}
 			if err := f.source.Each(ctx, read, visit); err == nil {
 				break
 			} else if !errors.Is(err, errSkip) {
@@ -118,14 +122,15 @@ func (f *finder) scanKeys(ctx context.Context, share float64) ([]Tenant, error) 
 	tallies, err := inParts(ctx, parts, func(ctx context.Context, part row.Range) (tally, error) {
 		t := tally{of: map[string]count{}}
 		// A sparse sample can keep a healthy stream silent for long.
-		read := bt.Read{Ranges: []row.Range{part}, Filter: filter, ReadOptions: bt.ReadOptions{Retry: true, Stall: f.timing.MaxStale}}
+		opts := bt.ReadOptions{Retry: true, Stall: f.timing.MaxStale}
+		read := bt.Read{Ranges: []row.Range{part}, Filter: filter, ReadOptions: opts}
 		err := f.source.Each(ctx, read, func(r row.Row) error {
 			t.rows++
 			if tenant, fits := f.resolver.Of(r.Key); fits {
 				c := t.of[tenant]
 				t.of[tenant] = count{c.rows + 1, c.keyBytes + int64(len(r.Key))}
 			}
-			if len(t.of) > MaxTenants {
+			if len(t.of) > maxTenants {
 				return errTooMany
 			}
 			return nil

@@ -57,7 +57,7 @@ func (ts tablets) parts(n int, align func(string) string) []row.Range {
 
 // estimate sizes the tenants that were too large to read: each gets what was read of it, and an
 // equal share of what is unaccounted for in each tablet that it reaches into.
-func (ts tablets) estimate(seen []sighting) []Tenant {
+func (ts tablets) estimate(seen []partialRead) []Tenant {
 	unread, sharers := make([]int64, len(ts)), make([]int64, len(ts))
 	for i, t := range ts {
 		unread[i] = t.bytes

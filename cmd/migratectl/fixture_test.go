@@ -13,15 +13,15 @@ import (
 	"github.com/btmigrate/btmigrate/internal/testing/testbed"
 )
 
-// Layouts for a site, as migration.yaml gives them.
+// Layouts for a fixture, as migration.yaml gives them.
 const (
 	copyLayout = `{kind: copy}`
 	packLayout = `{kind: pack, key: "{tenant}#{user}#"}`
 )
 
-// site is `migratectl emulator` with a source table that a stock client has created and filled, and
+// fixture is `migratectl emulator` with a source table that a stock client has created and filled, and
 // a migration.yaml for it. The migration is called "users", and init has not been run.
-type site struct {
+type fixture struct {
 	*shell
 	emulator string
 	source   *bigtable.Table // with no proxy in between
@@ -29,10 +29,10 @@ type site struct {
 	filled map[string]string
 }
 
-// newSite gives each tenant 30 rows. The timings are as short as a busy machine allows.
-func newSite(t *testing.T, layout string, tenants ...string) *site {
+// newFixture gives each tenant 30 rows. The timings are as short as a busy machine allows.
+func newFixture(t *testing.T, layout string, tenants ...string) *fixture {
 	t.Helper()
-	s := &site{shell: newShell(t), filled: map[string]string{}}
+	s := &fixture{shell: newShell(t), filled: map[string]string{}}
 	_, s.emulator = s.serve("emulator")
 	s.env = append(s.env, "BIGTABLE_EMULATOR_HOST="+s.emulator)
 	s.write("migration.yaml", `name: users
@@ -55,7 +55,7 @@ gates: {soak: 0s, final_soak: 0s, max_latency_ratio: 100000}
 	return s
 }
 
-func (s *site) must(err error) {
+func (s *fixture) must(err error) {
 	if err != nil {
 		s.t.Helper()
 		s.t.Fatal(err)
@@ -63,21 +63,21 @@ func (s *site) must(err error) {
 }
 
 // dial returns options with which a stock client contacts addr and nothing else.
-func (s *site) dial(addr string) []option.ClientOption {
+func (s *fixture) dial(addr string) []option.ClientOption {
 	conn, err := grpc.NewClient("passthrough:///"+addr, grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithNoProxy())
 	s.must(err)
 	s.t.Cleanup(func() { _ = conn.Close() })
 	return []option.ClientOption{option.WithGRPCConn(conn), option.WithoutAuthentication()}
 }
 
-func (s *site) admin() *bigtable.AdminClient {
+func (s *fixture) admin() *bigtable.AdminClient {
 	admin, err := bigtable.NewAdminClient(s.t.Context(), "demo", "demo", s.dial(s.emulator)...)
 	s.must(err)
 	return admin
 }
 
 // table returns the source as a stock client sees it at addr.
-func (s *site) table(addr string) *bigtable.Table {
+func (s *fixture) table(addr string) *bigtable.Table {
 	offline := bigtable.ClientConfig{MetricsProvider: bigtable.NoopMetricsProvider{}, DisableDirectAccess: true, DisableSession: true}
 	client, err := bigtable.NewClientWithConfig(s.t.Context(), "demo", "demo", offline, s.dial(addr)...)
 	s.must(err)
@@ -85,14 +85,14 @@ func (s *site) table(addr string) *bigtable.Table {
 }
 
 // sidecar starts a proxy, and returns the source as seen through it.
-func (s *site) sidecar(args ...string) (*process, *bigtable.Table) {
+func (s *fixture) sidecar(args ...string) (*process, *bigtable.Table) {
 	s.t.Helper()
 	p, addr := s.serve(append([]string{"proxy"}, args...)...)
 	return p, s.table(addr)
 }
 
 // checkFilled fails unless table still gives every row that was written at the start.
-func (s *site) checkFilled(table *bigtable.Table) {
+func (s *fixture) checkFilled(table *bigtable.Table) {
 	s.t.Helper()
 	for key, want := range s.filled {
 		r, err := table.ReadRow(s.t.Context(), key)
@@ -113,14 +113,14 @@ func busyKeys(tenants ...string) (keys []string) {
 }
 
 // load starts a workload, which is stopped when the test ends at the latest.
-func (s *site) load(keys []string, tables ...testbed.Table) *testbed.Workload {
+func (s *fixture) load(keys []string, tables ...testbed.Table) *testbed.Workload {
 	w := testbed.StartWorkload(1, keys, 20*time.Millisecond, tables...)
 	s.t.Cleanup(func() { w.Stop() })
 	return w
 }
 
 // dwell lets the workload make some more requests.
-func (s *site) dwell(w *testbed.Workload) {
+func (s *fixture) dwell(w *testbed.Workload) {
 	s.t.Helper()
 	for goal, limit := w.Requests()+40, time.Now().Add(patience); w.Requests() < goal; time.Sleep(5 * time.Millisecond) {
 		if time.Now().After(limit) {
