@@ -48,13 +48,29 @@ type scenario struct {
 
 // Faults for the caller "app" alone are ones that the guard's own reads cannot see.
 var scenarios = []scenario{
-	{name: "errors", inject: onTarget("app", emulator.Fault{Err: errDown}), callers: 2, writeEvery: 5, want: rollout.Errors},
+	{
+		name: "errors", inject: onTarget("app", emulator.Fault{Err: errDown}), callers: 2, writeEvery: 5,
+		want: rollout.Errors,
+	},
 	{name: "hung reads", inject: onTarget("app", emulator.Fault{Hang: true}), callers: 1, want: rollout.Errors},
-	{name: "hung writes", inject: onTarget("", emulator.Fault{Hang: true}), callers: 1, writeEvery: 1, want: rollout.Errors},
-	{name: "slow", inject: onTarget("", emulator.Fault{Latency: 300 * time.Millisecond}), callers: 2, writeEvery: 5, want: rollout.Latency},
-	{name: "slow for the proxy", inject: onTarget("app", emulator.Fault{Latency: 200 * time.Millisecond}), callers: 2, sample: 1, want: rollout.Latency},
+	{
+		name: "hung writes", inject: onTarget("", emulator.Fault{Hang: true}), callers: 1, writeEvery: 1,
+		want: rollout.Errors,
+	},
+	{
+		name: "slow", inject: onTarget("", emulator.Fault{Latency: 300 * time.Millisecond}), callers: 2, writeEvery: 5,
+		want: rollout.Latency,
+	},
+	{
+		name: "slow for the proxy", inject: onTarget("app", emulator.Fault{Latency: 200 * time.Millisecond}),
+		callers: 2, sample: 1, want: rollout.Latency,
+	},
 	{name: "corrupt", inject: corrupt, callers: 2, writeEvery: 5, want: rollout.Mismatches},
-	{name: "only writes hang", inject: onTarget("app", emulator.Fault{Match: emulator.Match{Method: "MutateRow"}, Hang: true}), callers: 2, writeEvery: 1, want: rollout.Errors},
+	{
+		name:   "only writes hang",
+		inject: onTarget("app", emulator.Fault{Match: emulator.Match{Method: "MutateRow"}, Hang: true}), callers: 2,
+		writeEvery: 1, want: rollout.Errors,
+	},
 }
 
 // play gives a tenant enough healthy traffic to use up its first thousand shadow reads, injects a
@@ -110,7 +126,9 @@ func TestGuardRollsBackWithinFiveSeconds(t *testing.T) {
 
 // BenchmarkGuard plays the same faults on real time, with the default timings. Run it with -benchtime 1x.
 func BenchmarkGuard(b *testing.B) {
-	opts := testbed.Options{Configure: func(c *config.Config) { c.Timing, c.Guard.MaxLatencyRatio = config.Default().Timing, 4 }}
+	opts := testbed.Options{
+		Configure: func(c *config.Config) { c.Timing, c.Guard.MaxLatencyRatio = config.Default().Timing, 4 },
+	}
 	for _, s := range scenarios {
 		b.Run(s.name, func(b *testing.B) {
 			var total time.Duration
@@ -134,9 +152,10 @@ func TestGuardToleratesWhatIsWithinBounds(t *testing.T) {
 		time.Sleep(10 * time.Second)
 
 		var calls atomic.Int64
-		b.Server.Inject(emulator.Fault{Err: errDown, Match: emulator.Match{Table: testbed.Target, Caller: "app", When: func(req proto.Message) bool {
-			return calls.Add(1)%500 == 0 || mentions(req, "quiet")
-		}}})
+		b.Server.Inject(emulator.Fault{Err: errDown, Match: emulator.Match{Table: testbed.Target, Caller: "app",
+			When: func(req proto.Message) bool {
+				return calls.Add(1)%500 == 0 || mentions(req, "quiet")
+			}}})
 		// A guard that cannot reach either table knows nothing about the target.
 		b.Server.Inject(emulator.Fault{Err: errDown, Match: emulator.Match{Table: testbed.Target, Caller: "guard"}})
 		b.Server.Inject(emulator.Fault{Err: errDown, Match: emulator.Match{Table: testbed.Source, Caller: "guard"}})
@@ -175,7 +194,8 @@ func TestGuardCountsAfreshAfterARepair(t *testing.T) {
 		startTraffic(b, app, keys, 1, 0, 50*time.Millisecond)
 		corrupt(b, keys)
 		time.Sleep(5 * time.Second)
-		if _, err := verify.Sweep(b.Ctx, b.Config, verify.Options{Tenants: []string{"acme"}}); !errors.Is(err, verify.ErrDifferences) {
+		_, err := verify.Sweep(b.Ctx, b.Config, verify.Options{Tenants: []string{"acme"}})
+		if !errors.Is(err, verify.ErrDifferences) {
 			t.Fatalf("the sweep that repairs: %v", err)
 		}
 		b.Sweep("acme")
@@ -211,7 +231,9 @@ func TestSlowRollbackDelaysNoOther(t *testing.T) {
 func TestGuardCompletesAnAbandonedRollback(t *testing.T) {
 	testbed.Run(t, guarded, func(t *testing.T, b *testbed.Bed) {
 		b.Force(tenants.RungSwitchRead, "acme")
-		b.Append(log.Entry{Kind: log.KindMove, Tenants: []string{"acme"}, To: tenants.RungStrict, Rollback: true, Reason: "by hand"})
+		b.Append(log.Entry{
+			Kind: log.KindMove, Tenants: []string{"acme"}, To: tenants.RungStrict, Rollback: true, Reason: "by hand",
+		})
 		rollbacks, _ := startGuard(b, rollout.GuardOptions{})
 		if r := awaitRollback(t, rollbacks, 5*time.Second); r.Cause != rollout.Unfinished || r.Reason != "by hand" {
 			t.Errorf("got %+v", r)
@@ -228,7 +250,9 @@ func TestGuardOutlastsAControlOutage(t *testing.T) {
 		rollbacks, _ := startGuard(b, rollout.GuardOptions{Alert: p.send})
 		startTraffic(b, app, keys, 1, 0, 500*time.Millisecond)
 		time.Sleep(2 * time.Second)
-		restore := b.Server.Inject(emulator.Fault{Match: emulator.Match{Table: testbed.Control, Caller: "guard"}, Err: errDown})
+		restore := b.Server.Inject(emulator.Fault{
+			Match: emulator.Match{Table: testbed.Control, Caller: "guard"}, Err: errDown,
+		})
 		corrupt(b, keys)
 		wantNoRollback(t, rollbacks, 2*time.Minute)
 		if alerts := p.all(); len(alerts) != 1 || !strings.Contains(alerts[0], "cannot read the control table") {

@@ -52,7 +52,7 @@ func wantStage(t *testing.T, b *testbed.Bed, want tenants.Stage, names ...string
 	}
 }
 
-func wantRefusal(t *testing.T, err error, gate string) {
+func wantRefusal(t *testing.T, err error, gate tenants.Gate) {
 	t.Helper()
 	if refusal, ok := errors.AsType[*tenants.Refusal](err); !ok || refusal.Gate != gate {
 		t.Fatalf("got %v, want a refusal by %s", err, gate)
@@ -85,7 +85,9 @@ type traffic struct {
 }
 
 // startTraffic reads keys in turn, and writes in place of every writeEvery-th read if that is set.
-func startTraffic(b *testbed.Bed, app *testbed.App, keys []string, callers, writeEvery int, pause time.Duration) *traffic {
+func startTraffic(
+	b *testbed.Bed, app *testbed.App, keys []string, callers, writeEvery int, pause time.Duration,
+) *traffic {
 	ctx, cancel := context.WithCancel(b.Ctx)
 	var running sync.WaitGroup
 	tr := &traffic{stop: func() { cancel(); running.Wait() }}

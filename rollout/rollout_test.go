@@ -33,7 +33,9 @@ func movesTo(rung tenants.Rung) func(log.Entry) bool {
 
 func TestThousandTenantsInFourWavesKilledOnTheWay(t *testing.T) {
 	opts := testbed.Options{Configure: func(c *config.Config) {
-		c.Rollout.Waves = []config.Wave{named("t0007"), {Percent: 5, MaxSize: 1000}, {MaxSize: 1000}, {Rest: true, MaxInFlight: 1}}
+		c.Rollout.Waves = []config.Wave{
+			named("t0007"), {Percent: 5, MaxSize: 1000}, {MaxSize: 1000}, {Rest: true, MaxInFlight: 1},
+		}
 		// Polls are what the test's real time goes on, so it has few of them.
 		c.Timing.Poll, c.Timing.WriteTimeout, c.Timing.Grace = 4*time.Second, 2*time.Second, time.Second
 		c.Gates.Soak, c.Gates.FinalSoak = 20*time.Second, time.Minute
@@ -43,7 +45,8 @@ func TestThousandTenantsInFourWavesKilledOnTheWay(t *testing.T) {
 		keys := append(b.Fill(1, 2, names[2:]...), b.Fill(20, 2, names[:2]...)...)
 		one, two := b.App("one"), b.App("two")
 		everywhere := startTraffic(b, one, keys, 1, 3, 400*time.Millisecond)
-		workload := testbed.StartWorkload(1, []string{"t0007#w#1", "t0000#w#1", "t0500#w#1", "t0900#w#1"}, 4*time.Second, one, two)
+		written := []string{"t0007#w#1", "t0000#w#1", "t0500#w#1", "t0900#w#1"}
+		workload := testbed.StartWorkload(1, written, 4*time.Second, one, two)
 
 		// Each run is killed a little way into a step of another kind.
 		kills := []struct {
@@ -52,9 +55,12 @@ func TestThousandTenantsInFourWavesKilledOnTheWay(t *testing.T) {
 			after  int
 		}{
 			{rollout.Advance, tenants.Verify, 1}, {rollout.Backfill, tenants.Verify, 2}, {rollout.Sweep, tenants.SwitchRead, 2},
-			{rollout.Soak, tenants.SwitchRead, 2}, {rollout.Advance, tenants.SwitchRead, 2}, {rollout.Advance, tenants.StopWrite, 3},
+			{rollout.Soak, tenants.SwitchRead, 2}, {rollout.Advance, tenants.SwitchRead, 2},
+			{rollout.Advance, tenants.StopWrite, 3},
 		}
-		slowCopy := b.Server.Inject(emulator.Fault{Match: emulator.Match{Table: testbed.Source, Caller: "rollout"}, Latency: 400 * time.Millisecond})
+		slowCopy := b.Server.Inject(emulator.Fault{
+			Match: emulator.Match{Table: testbed.Source, Caller: "rollout"}, Latency: 400 * time.Millisecond,
+		})
 		for _, kill := range kills {
 			ctx, cancel := context.WithCancel(b.Ctx)
 			_, err := rollout.Run(ctx, b.As("rollout"), rollout.Options{Confirm: "users", OnStep: func(s rollout.Step) {
@@ -110,7 +116,8 @@ func TestThousandTenantsInFourWavesKilledOnTheWay(t *testing.T) {
 				t.Errorf("%s went in slices of %v, want %v", what, got, want)
 			}
 		}
-		if sweeps := entries(b, func(e log.Entry) bool { return e.Kind == log.KindJob && e.Reason == "sweep" }); len(sweeps) != 2*len(want) {
+		sweeps := entries(b, func(e log.Entry) bool { return e.Kind == log.KindJob && e.Reason == "sweep" })
+		if len(sweeps) != 2*len(want) {
 			t.Errorf("%d sweeps for %d slices", len(sweeps), len(want))
 		}
 		_, err = b.Driver().Finish(b.Ctx, cutover.FinishOptions{})
@@ -119,7 +126,8 @@ func TestThousandTenantsInFourWavesKilledOnTheWay(t *testing.T) {
 }
 
 func TestStopsAtSwitchReadAndLeavesParkedTenants(t *testing.T) {
-	testbed.Run(t, withWaves(config.Wave{Percent: 100}, named("last"), config.Wave{Rest: true}), func(t *testing.T, b *testbed.Bed) {
+	opts := withWaves(config.Wave{Percent: 100}, named("last"), config.Wave{Rest: true})
+	testbed.Run(t, opts, func(t *testing.T, b *testbed.Bed) {
 		b.Fill(2, 1, "acme", "held", "skipped", "back", "last")
 		b.App("app")
 		b.Append(log.Entry{Kind: log.KindHold, Tenants: []string{"held"}})
@@ -130,8 +138,9 @@ func TestStopsAtSwitchReadAndLeavesParkedTenants(t *testing.T) {
 		before := b.State().Seq
 		dry, err := rollout.Run(b.Ctx, b.Config, rollout.Options{DryRun: true})
 		b.Must(err)
-		if b.State().Seq != before || dry.Next == nil || !slices.Equal(dry.Next.Tenants, []string{"acme"}) || len(dry.Waves[0].Parked) != 3 {
-			t.Fatalf("dry: %+v", dry)
+		if b.State().Seq != before || dry.Next == nil || !slices.Equal(dry.Next.Tenants, []string{"acme"}) ||
+			len(dry.Waves[0].Parked) != 3 {
+			t.Fatalf("dry run: %+v", dry)
 		}
 		_, err = rollout.Run(b.Ctx, b.Config, rollout.Options{Confirm: "yes"})
 		wantRefusal(t, err, "confirm")
@@ -172,7 +181,8 @@ func TestMovesOnlyInWorkingHours(t *testing.T) {
 		ctx, cancel := context.WithTimeout(b.Ctx, 8*time.Minute)
 		defer cancel()
 		report, err := rollout.Run(ctx, b.Config, rollout.Options{})
-		if !errors.Is(err, context.DeadlineExceeded) || report.Next.Action != rollout.AwaitHours || report.Next.Until.UTC().Day() != 2 {
+		if !errors.Is(err, context.DeadlineExceeded) || report.Next.Action != rollout.AwaitHours ||
+			report.Next.Until.UTC().Day() != 2 {
 			t.Fatalf("got %v, and next %+v", err, report.Next)
 		}
 		wantStage(t, b, tenants.Verify, "acme")
@@ -189,17 +199,23 @@ func TestFailedWaveHaltsLaterOnes(t *testing.T) {
 		inject func(*testbed.Bed, []string)
 		check  func(*testing.T, *testbed.Bed, error)
 	}{
-		"a gate": {rollout.Soak, tenants.SwitchRead, corrupt, func(t *testing.T, _ *testbed.Bed, err error) { wantRefusal(t, err, tenants.GateMatchRate) }},
-		"a job": {rollout.Backfill, tenants.Verify, onTarget("", emulator.Fault{EntryErr: func(int, []byte) error { return errBadRow }}),
+		"a gate": {
+			rollout.Soak, tenants.SwitchRead, corrupt,
+			func(t *testing.T, _ *testbed.Bed, err error) { wantRefusal(t, err, tenants.GateMatchRate) },
+		},
+		"a job": {rollout.Backfill, tenants.Verify, onTarget("", emulator.Fault{
+			EntryErr: func(int, []byte) error { return errBadRow },
+		}),
 			func(t *testing.T, _ *testbed.Bed, err error) {
 				if !errors.Is(err, backfill.ErrFailedKeys) {
 					t.Errorf("got %v", err)
 				}
 			}},
-		"the guard": {rollout.Watch, tenants.SwitchRead, onTarget("app", emulator.Fault{Err: errDown}), func(t *testing.T, b *testbed.Bed, err error) {
-			wantRefusal(t, err, "guard")
-			wantStage(t, b, tenants.Verify, "acme")
-		}},
+		"the guard": {rollout.Watch, tenants.SwitchRead, onTarget("app", emulator.Fault{Err: errDown}),
+			func(t *testing.T, b *testbed.Bed, err error) {
+				wantRefusal(t, err, "guard")
+				wantStage(t, b, tenants.Verify, "acme")
+			}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			testbed.Run(t, withWaves(named("acme"), named("later")), func(t *testing.T, b *testbed.Bed) {
@@ -228,7 +244,9 @@ func TestRollbackByAnotherGuardHalts(t *testing.T) {
 		b.Migrate(tenants.SwitchRead, "acme")
 		_, err := rollout.Run(b.Ctx, b.Config, rollout.Options{OnStep: func(s rollout.Step) {
 			if s.Action == rollout.Sweep {
-				_, err := b.Driver().Rollback(b.Ctx, cutover.Move{Tenants: []string{"acme"}, To: tenants.Verify, Reason: "guard: it failed"})
+				_, err := b.Driver().Rollback(b.Ctx, cutover.Move{
+					Tenants: []string{"acme"}, To: tenants.Verify, Reason: "guard: it failed",
+				})
 				b.Must(err)
 			}
 		}})
@@ -271,7 +289,9 @@ func TestRidesOutControlOutages(t *testing.T) {
 		_, err := rollout.Run(b.Ctx, b.As("rollout"), rollout.Options{OnStep: func(s rollout.Step) {
 			if step := string(s.Action) + string(s.To); !seen[step] {
 				seen[step] = true
-				time.AfterFunc(90*time.Second, b.Server.Inject(emulator.Fault{Match: emulator.Match{Table: testbed.Control, Caller: "rollout"}, Err: errDown}))
+				time.AfterFunc(90*time.Second, b.Server.Inject(emulator.Fault{
+					Match: emulator.Match{Table: testbed.Control, Caller: "rollout"}, Err: errDown,
+				}))
 			}
 		}})
 		b.Must(err)
@@ -291,7 +311,8 @@ func TestStoppedMidSwitchLeavesWritesIndependentOfTheTarget(t *testing.T) {
 		<-write.Arrived()
 		ctx, cancel := context.WithTimeout(b.Ctx, 3*time.Second)
 		defer cancel()
-		if _, err := rollout.Run(ctx, b.Config, rollout.Options{}); err == nil || len(entries(b, movesTo(tenants.RungStrict))) != 1 {
+		if _, err := rollout.Run(ctx, b.Config, rollout.Options{}); err == nil ||
+			len(entries(b, movesTo(tenants.RungStrict))) != 1 {
 			t.Fatalf("got %v, want a stop on the way to switch-read", err)
 		}
 		wantStage(t, b, tenants.Verify, "acme")
@@ -304,7 +325,8 @@ func TestStoppedMidSwitchLeavesWritesIndependentOfTheTarget(t *testing.T) {
 }
 
 func TestTableWithoutTenantsNeedsNoWaves(t *testing.T) {
-	testbed.Run(t, testbed.Options{Configure: func(c *config.Config) { c.Key, c.Layout.Key = "{id}", "{id}" }}, func(t *testing.T, b *testbed.Bed) {
+	opts := testbed.Options{Configure: func(c *config.Config) { c.Key, c.Layout.Key = "{id}", "{id}" }}
+	testbed.Run(t, opts, func(t *testing.T, b *testbed.Bed) {
 		keys := b.Fill(2, 1, "x")
 		b.App("app")
 		_, err := rollout.Run(b.Ctx, b.Config, rollout.Options{})
@@ -318,9 +340,11 @@ func TestTableWithoutTenantsNeedsNoWaves(t *testing.T) {
 
 func TestBadWaves(t *testing.T) {
 	testbed.Run(t, testbed.Options{}, func(t *testing.T, b *testbed.Bed) {
-		for want, waves := range map[string][]config.Wave{"declares no wave": nil, "lists '*'": {named("*")}, `"a#b"`: {named("a#b")}} {
+		bad := map[string][]config.Wave{"declares no wave": nil, "lists '*'": {named("*")}, `"a#b"`: {named("a#b")}}
+		for want, waves := range bad {
 			b.Config.Rollout.Waves = waves
-			if _, err := rollout.Run(b.Ctx, b.Config, rollout.Options{}); !errors.Is(err, config.ErrInvalid) || !strings.Contains(err.Error(), want) {
+			_, err := rollout.Run(b.Ctx, b.Config, rollout.Options{})
+			if !errors.Is(err, config.ErrInvalid) || !strings.Contains(err.Error(), want) {
 				t.Errorf("got %v, want %s", err, want)
 			}
 		}

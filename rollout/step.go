@@ -38,14 +38,14 @@ func nextStep(cfg config.Config, waves []wave, state *log.State, goal tenants.St
 	for _, rung := range []tenants.Rung{tenants.RungSwitchRead, goal.Rung()} {
 		for i := range waves {
 			w := &waves[i]
-			var step Step
 			if slice := w.nextSlice(state, rung); len(slice) > 0 {
-				step = withinHours(cfg.Rollout.Hours, sliceStep(cfg.Gates, state, slice, now), now)
-			} else if step = watchStep(cfg, w, state); !now.Before(step.Until) {
-				continue
+				step := withinHours(cfg.Rollout.Hours, sliceStep(cfg.Gates, state, slice, now), now)
+				step.Wave = w.Name
+				return step, true
 			}
-			step.Wave = w.Name
-			return step, true
+			if step := watchStep(cfg, w, state); now.Before(step.Until) {
+				return step, true
+			}
 		}
 	}
 	return Step{}, false
@@ -128,7 +128,7 @@ func withinHours(hours *config.Hours, step Step, now time.Time) Step {
 // watchStep keeps a wave open for a guard's window after its last switch, so that a bad wave halts
 // the rollout before the next begins. Whoever asks for a shorter soak gets a watch as short.
 func watchStep(cfg config.Config, w *wave, state *log.State) Step {
-	step := Step{Action: Watch, To: tenants.SwitchRead}
+	step := Step{Wave: w.Name, Action: Watch, To: tenants.SwitchRead}
 	watch := func(name string) {
 		if s := state.Of(name); s.Rung == tenants.RungSwitchRead {
 			step.Tenants = append(step.Tenants, name)

@@ -29,7 +29,12 @@ func TestSliceSize(t *testing.T) {
 }
 
 func TestAssign(t *testing.T) {
-	known := &roster.Roster{Tenants: []roster.Tenant{{Name: "huge", Bytes: 900}, {Name: "listed", Bytes: 1}, {Name: "mid", Bytes: 50}, {Name: "small", Bytes: 10}}}
+	known := &roster.Roster{
+		Tenants: []roster.Tenant{
+			{Name: "huge", Bytes: 900}, {Name: "listed", Bytes: 1}, {Name: "mid", Bytes: 50},
+			{Name: "small", Bytes: 10},
+		},
+	}
 	state, err := (&log.State{Seq: 1}).Apply(log.Entry{Seq: 2, Kind: log.KindHold, Tenants: []string{"unsized"}})
 	if err != nil {
 		t.Fatal(err)

@@ -20,7 +20,8 @@ var buildDir string
 
 func TestMain(m *testing.M) {
 	var err error
-	if buildDir, err = os.MkdirTemp("", "migratectl-test"); err != nil {
+	buildDir, err = os.MkdirTemp("", "migratectl-test")
+	if err != nil {
 		fmt.Fprintln(os.Stderr, err)
 		os.Exit(1)
 	}
@@ -33,7 +34,9 @@ func TestMain(m *testing.M) {
 // build leaves out the race detector and the symbols, which would make linking slow.
 var build = sync.OnceValues(func() (string, error) {
 	path := filepath.Join(buildDir, "migratectl")
-	if out, err := exec.Command("go", "build", "-race=false", "-buildvcs=false", "-ldflags=-s -w", "-o", path, ".").CombinedOutput(); err != nil {
+	build := exec.Command("go", "build", "-race=false", "-buildvcs=false", "-ldflags=-s -w", "-o", path, ".")
+	out, err := build.CombinedOutput()
+	if err != nil {
 		return "", fmt.Errorf("go build: %w\n%s", err, out)
 	}
 	return path, nil
@@ -113,7 +116,8 @@ type process struct {
 
 func (p *process) fatalf(format string, args ...any) {
 	p.t.Helper()
-	p.t.Fatalf("migratectl %q: %s\nstdout:\n%s\nstderr:\n%s", p.cmd.Args[1:], fmt.Sprintf(format, args...), &p.stdout, &p.stderr)
+	p.t.Fatalf("migratectl %q: %s\nstdout:\n%s\nstderr:\n%s",
+		p.cmd.Args[1:], fmt.Sprintf(format, args...), &p.stdout, &p.stderr)
 }
 
 // exits waits for the process, and fails the test unless it exits with code.

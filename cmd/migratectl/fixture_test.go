@@ -43,7 +43,9 @@ layout: `+layout+`
 timing: {poll: 50ms, lease: 2s, write_timeout: 3s, grace: 500ms, max_stale: 5m}
 gates: {soak: 0s, final_soak: 0s, max_latency_ratio: 100000}
 `)
-	s.must(s.admin().CreateTableFromConf(t.Context(), &bigtable.TableConf{TableID: testbed.Source, ColumnFamilies: map[string]bigtable.Family{"d": {}, "e": {}}}))
+	s.must(s.admin().CreateTableFromConf(t.Context(), &bigtable.TableConf{
+		TableID: testbed.Source, ColumnFamilies: map[string]bigtable.Family{"d": {}, "e": {}},
+	}))
 	s.source = s.table(s.emulator)
 	for _, tenant := range tenants {
 		for i := range 30 {
@@ -64,7 +66,8 @@ func (s *fixture) must(err error) {
 
 // dial returns options with which a stock client contacts addr and nothing else.
 func (s *fixture) dial(addr string) []option.ClientOption {
-	conn, err := grpc.NewClient("passthrough:///"+addr, grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithNoProxy())
+	conn, err := grpc.NewClient("passthrough:///"+addr, grpc.WithTransportCredentials(insecure.NewCredentials()),
+		grpc.WithNoProxy())
 	s.must(err)
 	s.t.Cleanup(func() { _ = conn.Close() })
 	return []option.ClientOption{option.WithGRPCConn(conn), option.WithoutAuthentication()}
@@ -78,7 +81,9 @@ func (s *fixture) admin() *bigtable.AdminClient {
 
 // table returns the source as a stock client sees it at addr.
 func (s *fixture) table(addr string) *bigtable.Table {
-	offline := bigtable.ClientConfig{MetricsProvider: bigtable.NoopMetricsProvider{}, DisableDirectAccess: true, DisableSession: true}
+	offline := bigtable.ClientConfig{
+		MetricsProvider: bigtable.NoopMetricsProvider{}, DisableDirectAccess: true, DisableSession: true,
+	}
 	client, err := bigtable.NewClientWithConfig(s.t.Context(), "demo", "demo", offline, s.dial(addr)...)
 	s.must(err)
 	return client.Open(testbed.Source)

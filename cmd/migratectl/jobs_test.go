@@ -140,7 +140,8 @@ func TestThreeWorkersOutliveAKillAndAFreeze(t *testing.T) {
 	s.backfilled(sound)
 	s.backfilled(frozen)
 	if redone, unsaved := s.redone(written), len(written)-saved; redone > unsaved {
-		t.Errorf("%d of the first %d rows were copied again, and only %d lay after a checkpoint", redone, len(written), unsaved)
+		t.Errorf("%d of the first %d rows were copied again, and only %d lay after a checkpoint",
+			redone, len(written), unsaved)
 	}
 }
 
@@ -190,7 +191,8 @@ func TestJobBegunOnPrismResumesLocally(t *testing.T) {
 		t.Error("the job began again")
 	}
 	if redone, unsaved := s.redone(written), len(written)-int(status.Copied); redone > unsaved {
-		t.Errorf("%d rows were copied again, and only %d lay after a checkpoint", redone, unsaved)
+		t.Errorf("%d rows were copied again, and only %d lay after a checkpoint",
+			redone, unsaved)
 	}
 }
 

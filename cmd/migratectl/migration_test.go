@@ -95,7 +95,8 @@ func (s *fixture) checkStatus(stages map[string]string) {
 		}
 		p := s.run(0, "status", tenant, "--json")
 		p.decode(&status)
-		if len(status.Tenants) != 1 || status.Tenants[0].ID != tenant || status.Tenants[0].Stage != want || status.Tenants[0].Shadow.Mismatched > 0 {
+		if len(status.Tenants) != 1 || status.Tenants[0].ID != tenant || status.Tenants[0].Stage != want ||
+			status.Tenants[0].Shadow.Mismatched > 0 {
 			p.fatalf("want the stage %s, and no mismatch", want)
 		}
 	}
@@ -110,7 +111,8 @@ func TestDemoRunsInAnEmptyFolder(t *testing.T) {
 	}
 	p := newShell(t).run(0, "demo", "--json", "--users", "20")
 	p.decode(&res)
-	if res.Traffic.Reads == 0 || res.Traffic.Writes == 0 || res.Traffic.Failed+res.Traffic.Wrong+res.Shadow.Mismatched > 0 ||
+	if res.Traffic.Reads == 0 || res.Traffic.Writes == 0 ||
+		res.Traffic.Failed+res.Traffic.Wrong+res.Shadow.Mismatched > 0 ||
 		res.Shadow.Compared == 0 || res.After.Bytes == 0 || res.After.Bytes >= res.Before.Bytes {
 		p.fatalf("the figures are off")
 	}

@@ -81,7 +81,8 @@ func upToVerify(t *testing.T, layout string) (s *fixture, steady, victim *pod, w
 	s.run(0, "init")
 	steady, victim = s.newPod(), s.newPod()
 	w = s.load(busyKeys("acme"), steady, victim)
-	for _, line := range []string{"advance acme --to replicate", "backfill acme", "advance acme --to verify", "verify acme"} {
+	lines := []string{"advance acme --to replicate", "backfill acme", "advance acme --to verify", "verify acme"}
+	for _, line := range lines {
 		s.run(0, strings.Fields(line)...)
 	}
 	return s, steady, victim, w
@@ -149,7 +150,9 @@ func TestDriverKilledAndFrozen(t *testing.T) {
 		idle.signal(syscall.SIGSTOP)
 		defer idle.signal(syscall.SIGCONT)
 		driver := s.start(args...)
-		driver.await("the wait for members", func() bool { return strings.Contains(driver.stderr.String(), "waiting for members") })
+		driver.await("the wait for members", func() bool {
+			return strings.Contains(driver.stderr.String(), "waiting for members")
+		})
 		return driver.signal(syscall.SIGSTOP)
 	}
 	halfway(toSwitchRead).kill()

@@ -64,9 +64,12 @@ func start(t *testing.T, reply func(w http.ResponseWriter, path string, n int)) 
 		}
 	}))
 	t.Cleanup(server.Close)
-	env := map[string]string{envSlackWebhook: server.URL + slackPath + "\n", envPagerDutyKey: routingKey, envPagerDutyURL: server.URL}
+	env := map[string]string{
+		envSlackWebhook: server.URL + slackPath + "\n", envPagerDutyKey: routingKey, envPagerDutyURL: server.URL,
+	}
 	var err error
-	if s.Notifier, err = FromEnv(func(name string) string { return env[name] }); err != nil {
+	s.Notifier, err = FromEnv(func(name string) string { return env[name] })
+	if err != nil {
 		t.Fatal(err)
 	}
 	s.channels[0].(*slack).firstPause = time.Millisecond
@@ -98,13 +101,18 @@ func wantError(t *testing.T, err error, text string) {
 
 func TestSendAndResolve(t *testing.T) {
 	s := start(t, nil)
-	a := Alert{Key: "users/guard", Summary: "<!channel> & <http://x|y>\x1b\xff\nback", Severity: Critical, Details: map[string]string{"b": "<@U1>", "a": "1"}}
-	if err := errors.Join(s.Send(t.Context(), a), s.Resolve(t.Context(), a.Key), s.Resolve(t.Context(), a.Key)); err != nil {
+	a := Alert{
+		Key: "users/guard", Summary: "<!channel> & <http://x|y>\x1b\xff\nback", Severity: Critical,
+		Details: map[string]string{"b": "<@U1>", "a": "1"},
+	}
+	err := errors.Join(s.Send(t.Context(), a), s.Resolve(t.Context(), a.Key), s.Resolve(t.Context(), a.Key))
+	if err != nil {
 		t.Fatal(err)
 	}
 	const escaped = "&lt;!channel&gt; &amp; &lt;http://x|y&gt;\ufffd\ufffd back"
 	posts := s.want(t, slackPath, 2)
-	if got, want := fmt.Sprint(posts[0].Blocks), "[{{plain_text [critical] "+escaped+"}} {{plain_text a: 1\nb: &lt;@U1&gt;}}]"; got != want {
+	got, want := fmt.Sprint(posts[0].Blocks), "[{{plain_text [critical] "+escaped+"}} {{plain_text a: 1\nb: &lt;@U1&gt;}}]"
+	if got != want {
 		t.Errorf("blocks = %s, want %s", got, want)
 	}
 	if m := posts[1]; m.Text != "[resolved] "+escaped || m.Mrkdwn == nil || *m.Mrkdwn {
@@ -116,7 +124,8 @@ func TestSendAndResolve(t *testing.T) {
 			t.Errorf("event %d = %+v", i, e)
 		}
 	}
-	if p := events[0].Payload; p.Severity != "critical" || p.Source == "" || p.Details["b"] != "<@U1>" || !strings.HasSuffix(p.Summary, "back") {
+	if p := events[0].Payload; p.Severity != "critical" || p.Source == "" || p.Details["b"] != "<@U1>" ||
+		!strings.HasSuffix(p.Summary, "back") {
 		t.Errorf("payload = %+v", p)
 	}
 }
@@ -157,7 +166,8 @@ func TestRetries(t *testing.T) {
 	err := s.Send(t.Context(), Alert{Summary: "failed"})
 	wantError(t, err, "alert Slack: HTTP 503")
 	s.want(t, slackPath, maxTries)
-	if e := s.want(t, pagerDutyPath, 3); e[0].DedupKey == "" || e[0].DedupKey != e[2].DedupKey || strings.Contains(err.Error(), "PagerDuty") {
+	e := s.want(t, pagerDutyPath, 3)
+	if e[0].DedupKey == "" || e[0].DedupKey != e[2].DedupKey || strings.Contains(err.Error(), "PagerDuty") {
 		t.Errorf("events %+v, error %v", e, err)
 	}
 }
@@ -165,7 +175,9 @@ func TestRetries(t *testing.T) {
 func TestRetryAfter(t *testing.T) {
 	s := start(t, func(w http.ResponseWriter, path string, n int) {
 		if n == 1 {
-			w.Header().Set("Retry-After", map[string]string{slackPath: "1", pagerDutyPath: time.Now().Add(time.Hour).UTC().Format(http.TimeFormat)}[path])
+			w.Header().Set("Retry-After", map[string]string{
+				slackPath: "1", pagerDutyPath: time.Now().Add(time.Hour).UTC().Format(http.TimeFormat),
+			}[path])
 			w.WriteHeader(http.StatusTooManyRequests)
 		}
 	})

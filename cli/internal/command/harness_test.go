@@ -138,7 +138,8 @@ type ran struct {
 
 func (r ran) fatalf(format string, args ...any) {
 	r.t.Helper()
-	r.t.Fatalf("migratectl %q: "+format+"\nstdout:\n%s\nstderr:\n%s", append(append([]any{r.args}, args...), r.stdout, r.stderr)...)
+	r.t.Fatalf("migratectl %q: "+format+"\nstdout:\n%s\nstderr:\n%s",
+		append(append([]any{r.args}, args...), r.stdout, r.stderr)...)
 }
 
 func (r ran) exits(code int) ran {

@@ -38,7 +38,8 @@ func TestAdvanceThroughTheGates(t *testing.T) {
 			says("gate:", "backfill", "not complete", "migratectl backfill acme")
 		var refusal errorJSON
 		r := h.run("advance", "acme", "globex", "--to", "verify", "--json").exits(exitRefused).decode(&refusal)
-		if refusal.Gate != "backfill" || len(refusal.Tenants) != 2 || refusal.Figure == "" || !strings.Contains(refusal.Next, "backfill acme globex") ||
+		if refusal.Gate != "backfill" || len(refusal.Tenants) != 2 || refusal.Figure == "" ||
+			!strings.Contains(refusal.Next, "backfill acme globex") ||
 			!strings.Contains(string(refusal.Result), `{"id":"globex","from":"pending","stage":"replicate"}`) {
 			r.fatalf("the refusal is incomplete")
 		}
@@ -47,13 +48,16 @@ func TestAdvanceThroughTheGates(t *testing.T) {
 		h.ok("advance", "acme", "--to", "verify").prints("Next: migratectl verify acme")
 		h.ok("advance", "acme", "--to", "verify").prints("acme: already at verify")
 		h.ok("advance", "acme", "--to", "replicate").prints("acme: still at verify")
-		h.run("advance", "acme", "--to", "switch-read", "--override", "sweep", "--reason", "hurry").exits(exitUsage).says("cannot be overridden")
+		h.run("advance", "acme", "--to", "switch-read", "--override", "sweep", "--reason", "hurry").exits(exitUsage).
+			says("cannot be overridden")
 		bed.Sweep("acme")
 		h.run("advance", "acme", "--to", "switch-read").exits(exitRefused).says("soak", "--override soak")
 		h.run("advance", "acme", "--to", "switch-read", "--override", "soak").exits(exitUsage).says("reason")
 		h.ok("advance", "acme", "--to", "switch-read", "--override", "soak,latency", "--reason", "our own tenant")
 		requireStage(t, bed, "acme", tenants.SwitchRead)
-		h.ok("history", "acme").prints("started the migration", "backfilled", "sweep proved", "overriding soak", "our own tenant", "moved to switch-read")
+		h.ok("history", "acme").
+			prints("started the migration", "backfilled", "sweep proved", "overriding soak", "our own tenant",
+				"moved to switch-read")
 	})
 }
 
@@ -90,7 +94,9 @@ func TestRollbackWhileTheTargetIsDown(t *testing.T) {
 		bed.Fill(1, 1, "globex")
 		bed.App("web")
 		bed.Migrate(tenants.SwitchRead, "acme")
-		mend := bed.Server.Inject(emulator.Fault{Match: emulator.Match{Table: testbed.Target}, Err: status.Error(codes.Unavailable, "down")})
+		mend := bed.Server.Inject(emulator.Fault{
+			Match: emulator.Match{Table: testbed.Target}, Err: status.Error(codes.Unavailable, "down"),
+		})
 		h.ok("rollback", "acme", "--to", "verify", "--dry-run").prints("would move from switch-read to verify")
 		requireStage(t, bed, "acme", tenants.SwitchRead)
 		h.ok("rollback", "acme", "globex", "--to", "verify", "--reason", "target down").
@@ -104,7 +110,8 @@ func TestRollbackWhileTheTargetIsDown(t *testing.T) {
 			}
 		}
 		r := h.ok("history", "--last", "1", "--json").decode(&log)
-		if e := log.Entries[0]; len(log.Entries) != 1 || e.Kind != "move" || e.Stage != "verify" || !e.Rollback || e.Reason != "target down" || e.Who == "" {
+		if e := log.Entries[0]; len(log.Entries) != 1 || e.Kind != "move" || e.Stage != "verify" || !e.Rollback ||
+			e.Reason != "target down" || e.Who == "" {
 			r.fatalf("the rollback is not the last entry")
 		}
 		if r := h.ok("history", "globex"); strings.Contains(r.stdout, "acme") {
@@ -131,7 +138,8 @@ func TestAdvanceThatIsCutShortCanBeRepeated(t *testing.T) {
 	testbed.Run(t, testbed.Options{}, func(t *testing.T, bed *testbed.Bed) {
 		h := onBed(t, bed)
 		bed.App("web").Crash()
-		h.run("advance", "acme", "--to", "replicate", "--timeout", "5s").exits(exitTimedOut).says("timed out after 5s", "waiting for members")
+		h.run("advance", "acme", "--to", "replicate", "--timeout", "5s").exits(exitTimedOut).
+			says("timed out after 5s", "waiting for members")
 		waiting := h.start("advance", "acme", "--to", "replicate")
 		time.Sleep(time.Second)
 		waiting.stop().exits(exitFailed).says("interrupted")
@@ -167,7 +175,8 @@ func TestHoldReleaseAndSkip(t *testing.T) {
 }
 
 func TestFinish(t *testing.T) {
-	for wayOut, layout := range map[string]config.Layout{"remove its proxy": testbed.Copy, "finished: true": testbed.Pack} {
+	waysOut := map[string]config.Layout{"remove its proxy": testbed.Copy, "finished: true": testbed.Pack}
+	for wayOut, layout := range waysOut {
 		t.Run(layout.Kind, func(t *testing.T) {
 			testbed.Run(t, testbed.Options{Layout: layout}, func(t *testing.T, bed *testbed.Bed) {
 				h := onBed(t, bed)
@@ -180,7 +189,8 @@ func TestFinish(t *testing.T) {
 				bed.Set(bed.Table(testbed.Source), "scratch", "fits no tenant")
 				h.run("finish").exits(exitDifferences).prints("scratch").says("--accept-changes")
 				var failure errorJSON
-				if r := h.run("finish", "--json").exits(exitDifferences).decode(&failure); !strings.Contains(string(failure.Result), `"key":"scratch"`) {
+				r := h.run("finish", "--json").exits(exitDifferences).decode(&failure)
+				if !strings.Contains(string(failure.Result), `"key":"scratch"`) {
 					r.fatalf("the row is not listed")
 				}
 				h.run("finish", "--accept-changes").exits(exitUsage).says("reason")

@@ -53,7 +53,9 @@ func writeVia(t *testing.T, addr string, creds credentials.TransportCredentials,
 	_, err = pb.NewBigtableClient(conn).MutateRow(t.Context(), &pb.MutateRowRequest{
 		TableName: "projects/demo/instances/demo/tables/" + table,
 		RowKey:    []byte("acme#u#p"),
-		Mutations: []*pb.Mutation{{Mutation: &pb.Mutation_SetCell_{SetCell: &pb.Mutation_SetCell{FamilyName: "d", Value: []byte("v")}}}},
+		Mutations: []*pb.Mutation{
+			{Mutation: &pb.Mutation_SetCell_{SetCell: &pb.Mutation_SetCell{FamilyName: "d", Value: []byte("v")}}},
+		},
 	})
 	return err
 }
@@ -85,7 +87,9 @@ func TestEmulatorServesUntilStopped(t *testing.T) {
 func TestProxyServesSeveralMigrationsAndDrains(t *testing.T) {
 	bed, h := testbed.Listen(t, testbed.Options{NoInit: true}), newHarness(t)
 	bed.CreateTable("events_v1", map[string]bigtable.Family{"d": {}})
-	args := []string{"proxy", "--json", "--listen", "127.0.0.1:0", "--health-listen", "127.0.0.1:0", "--service", "checkout"}
+	args := []string{
+		"proxy", "--json", "--listen", "127.0.0.1:0", "--health-listen", "127.0.0.1:0", "--service", "checkout",
+	}
 	var file string
 	for _, name := range []string{"users", "events"} {
 		file = h.write(name+".yaml", migrationAt(bed.Server.Addr(), name))
@@ -96,7 +100,8 @@ func TestProxyServesSeveralMigrationsAndDrains(t *testing.T) {
 	}
 	proxy := h.start(args...)
 	at := awaitServing(t, proxy)
-	if live, ready := probe(t, at.Health, "/healthz"), probe(t, at.Health, "/readyz"); live != "200 ok" || ready != "200 ready" {
+	live, ready := probe(t, at.Health, "/healthz"), probe(t, at.Health, "/readyz")
+	if live != "200 ok" || ready != "200 ready" {
 		t.Errorf("/healthz says %q, and /readyz %q", live, ready)
 	}
 	a := newApp(Env{}, nil)
@@ -104,7 +109,8 @@ func TestProxyServesSeveralMigrationsAndDrains(t *testing.T) {
 	a.files = []string{file}
 	driver, err := a.driver(t.Context())
 	bed.Must(err)
-	if members, err := driver.Members(t.Context()); err != nil || len(members) != 1 || members[0].Service != "checkout" || members[0].Version == "" {
+	members, err := driver.Members(t.Context())
+	if err != nil || len(members) != 1 || members[0].Service != "checkout" || members[0].Version == "" {
 		t.Errorf("members: %+v (%v)", members, err)
 	}
 
@@ -115,7 +121,8 @@ func TestProxyServesSeveralMigrationsAndDrains(t *testing.T) {
 	}
 	<-hold.Arrived()
 	proxy.interrupt()
-	if live, ready := probe(t, at.Health, "/healthz"), probe(t, at.Health, "/readyz"); live != "200 ok" || ready != "503 not ready" {
+	live, ready = probe(t, at.Health, "/healthz"), probe(t, at.Health, "/readyz")
+	if live != "200 ok" || ready != "503 not ready" {
 		t.Errorf("while draining /healthz says %q, and /readyz %q", live, ready)
 	}
 	hold.Release()
@@ -148,13 +155,16 @@ func selfSigned(t *testing.T) (cert, key []byte) {
 		t.Fatal(err)
 	}
 	template := &x509.Certificate{NotAfter: time.Now().Add(time.Hour), IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1)}}
-	if cert, err = x509.CreateCertificate(rand.Reader, template, template, public, private); err != nil {
+	cert, err = x509.CreateCertificate(rand.Reader, template, template, public, private)
+	if err != nil {
 		t.Fatal(err)
 	}
-	if key, err = x509.MarshalPKCS8PrivateKey(private); err != nil {
+	key, err = x509.MarshalPKCS8PrivateKey(private)
+	if err != nil {
 		t.Fatal(err)
 	}
-	return pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: cert}), pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: key})
+	return pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: cert}),
+		pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: key})
 }
 
 func TestProxyWithTLSWantsAClientCertificate(t *testing.T) {

@@ -54,7 +54,9 @@ func TestRolloutCommand(t *testing.T) {
 		bed.Config.Rollout.Waves = []config.Wave{{Name: "internal", Tenants: []string{"acme"}}, {Name: "others", Rest: true}}
 		bed.Fill(2, 1, "acme", "globex", "initech")
 		h.ok("hold", "initech")
-		h.ok("rollout", "--dry-run").prints("internal", "then * (at pending)", "skipped: initech", "advance acme to replicate", "nothing was changed")
+		h.ok("rollout", "--dry-run").
+			prints("internal", "then * (at pending)", "skipped: initech", "advance acme to replicate",
+				"nothing was changed")
 		h.ok("tenants", "--stored").prints("No tenants are stored")
 		h.run("rollout", "--confirm", "user").exits(exitRefused)
 		h.run("rollout", "--timeout", "5s").exits(exitTimedOut)
@@ -93,7 +95,8 @@ func TestGuardCommandRollsBackAndAlerts(t *testing.T) {
 
 	guard := h.start("guard")
 	bed.Set(bed.Table(testbed.Target), key, "corrupt")
-	for limit := time.Now().Add(time.Minute); len(alerts) == 0 && time.Now().Before(limit); time.Sleep(10 * time.Millisecond) {
+	limit := time.Now().Add(time.Minute)
+	for ; len(alerts) == 0 && time.Now().Before(limit); time.Sleep(10 * time.Millisecond) {
 		bed.Get(app, key)
 	}
 	guard.stop().exits(exitDone).prints("rolled back acme to verify", "shadow reads differed")

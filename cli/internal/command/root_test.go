@@ -54,7 +54,8 @@ func TestBadUsageExitsTwo(t *testing.T) {
 				r.fatalf("an error went to stdout")
 			}
 			var got errorJSON
-			if r := h.run(append(args, "--json")...).exits(exitUsage).decode(&got); got.Code != exitUsage || !strings.Contains(got.Error, want) {
+			r := h.run(append(args, "--json")...).exits(exitUsage).decode(&got)
+			if got.Code != exitUsage || !strings.Contains(got.Error, want) {
 				r.fatalf("the JSON lacks the error")
 			}
 		})
@@ -63,7 +64,8 @@ func TestBadUsageExitsTwo(t *testing.T) {
 
 func TestABadFileIsNamedWithItsLine(t *testing.T) {
 	h := newHarness(t)
-	h.run("doctor", "-f", h.write("typo.yaml", "name: users\nsorce: {}\n")).exits(exitUsage).says("typo.yaml", "2", "sorce")
+	h.run("doctor", "-f", h.write("typo.yaml", "name: users\nsorce: {}\n")).exits(exitUsage).
+		says("typo.yaml", "2", "sorce")
 }
 
 func TestExitCodes(t *testing.T) {
@@ -116,7 +118,8 @@ func TestVersionAndCompletion(t *testing.T) {
 	h := newHarness(t)
 	var v struct{ Version, Go string }
 	h.ok("version", "--json").decode(&v)
-	if short, long := h.ok("--version"), h.ok("version").prints(v.Version+" go1."); v.Version == "" || short.stdout != long.stdout {
+	short, long := h.ok("--version"), h.ok("version").prints(v.Version+" go1.")
+	if v.Version == "" || short.stdout != long.stdout {
 		t.Errorf("--version prints %q, and version %q", short.stdout, long.stdout)
 	}
 	h.ok("completion", "bash").prints("migratectl")
@@ -173,7 +176,8 @@ func TestNamesSurviveJSONAndCannotReachTheTerminal(t *testing.T) {
 		}
 		for _, r := range runs {
 			all := r.stdout + r.stderr
-			if strings.ContainsFunc(all, func(c rune) bool { return c != '\n' && !unicode.IsGraphic(c) }) || strings.ToValidUTF8(all, "") != all || strings.Contains(all, "\nforged") {
+			if strings.ContainsFunc(all, func(c rune) bool { return c != '\n' && !unicode.IsGraphic(c) }) ||
+				strings.ToValidUTF8(all, "") != all || strings.Contains(all, "\nforged") {
 				t.Errorf("migratectl %q let something through: %q", r.args, all)
 			}
 		}

@@ -47,8 +47,10 @@ func TestSelectors(t *testing.T) {
 			}
 		}
 		for _, bad := range [][]string{
-			{}, {"--all", "a"}, {"--except", "a"}, {"--percent", "0"}, {"a", "--percent", "101"}, {"a", "--percent", "NaN"}, {"*", "--percent", "5"},
-			{"--stage", "soon"}, {"--all", "--stage", ""}, {"--all", "--tenants-file", ""}, {"--tenants-file", h.write("empty", "\n")}, {"a#b"},
+			{}, {"--all", "a"}, {"--except", "a"}, {"--percent", "0"}, {"a", "--percent", "101"},
+			{"a", "--percent", "NaN"}, {"*", "--percent", "5"},
+			{"--stage", "soon"}, {"--all", "--stage", ""}, {"--all", "--tenants-file", ""},
+			{"--tenants-file", h.write("empty", "\n")}, {"a#b"},
 		} {
 			h.run(append([]string{"advance", "--to", "replicate"}, bad...)...).exits(exitUsage)
 		}
@@ -60,8 +62,10 @@ func TestSelectors(t *testing.T) {
 		if bed.State().Seq != before {
 			t.Error("an empty selection changed the log")
 		}
-		h.ok("advance", "--all", "--except", "typo", "--to", "replicate").says("typo leaves nobody out", "Passing by 2 tenants")
-		if state := bed.State(); state.Rung("*") != tenants.RungPending || state.Rung("held") != tenants.RungPending || state.Rung("b") != tenants.RungReplicate {
+		h.ok("advance", "--all", "--except", "typo", "--to", "replicate").
+			says("typo leaves nobody out", "Passing by 2 tenants")
+		if state := bed.State(); state.Rung("*") != tenants.RungPending || state.Rung("held") != tenants.RungPending ||
+			state.Rung("b") != tenants.RungReplicate {
 			t.Errorf("'*', held and b are at %d, %d and %d", state.Rung("*"), state.Rung("held"), state.Rung("b"))
 		}
 
@@ -84,7 +88,8 @@ func TestPercentIsCumulative(t *testing.T) {
 		}
 		bed.Fill(1, 1, names...)
 		ten, twenty := picks(h, "--percent", "10"), picks(h, "--percent", "20")
-		if len(ten) < 15 || len(twenty) > 80 || len(twenty) <= len(ten) || slices.ContainsFunc(ten, func(n string) bool { return !slices.Contains(twenty, n) }) {
+		if len(ten) < 15 || len(twenty) > 80 || len(twenty) <= len(ten) ||
+			slices.ContainsFunc(ten, func(n string) bool { return !slices.Contains(twenty, n) }) {
 			t.Errorf("10%% is %q, and 20%% is %q", ten, twenty)
 		}
 		if all := picks(h, "--percent", "100"); len(all) != len(names) {
@@ -96,7 +101,8 @@ func TestPercentIsCumulative(t *testing.T) {
 func TestCompletionOffersOnlyHarmlessNames(t *testing.T) {
 	testbed.Run(t, testbed.Options{}, func(t *testing.T, bed *testbed.Bed) {
 		h := onBed(t, bed)
-		bed.Fill(1, 1, "acme", "acorn", "beta", "a$(id)", "a`id`", "a\n:0", "a\tb", "a\x1b[2J", "a\xff", "-a", ":4", "_activeHelp_x")
+		bed.Fill(1, 1, "acme", "acorn", "beta", "a$(id)", "a`id`", "a\n:0", "a\tb", "a\x1b[2J", "a\xff", "-a", ":4",
+			"_activeHelp_x")
 		h.ok("tenants")
 		h.ok("hold", "ace", "--allow-unknown")
 		file := h.file
@@ -112,7 +118,8 @@ func TestCompletionOffersOnlyHarmlessNames(t *testing.T) {
 		}
 		bed.Server.Inject(emulator.Fault{Hang: true})
 		began := time.Now()
-		if got := h.ok("__complete", "status", "-f", file, "").stdout; got != ":4\n" || time.Since(began) > completionTimeout {
+		got := h.ok("__complete", "status", "-f", file, "").stdout
+		if got != ":4\n" || time.Since(began) > completionTimeout {
 			t.Errorf("with the control table down: %q after %v", got, time.Since(began))
 		}
 	})

@@ -40,7 +40,10 @@ func TestStoredFormat(t *testing.T) {
 		if !cmp.Equal(got, want) {
 			t.Error(cmp.Diff(want, got))
 		}
-		for value, want := range map[string]string{`{"format":2,"names":{}}`: "upgrade", `{"format":1,"names":["a"]}`: "malformed", `{`: "JSON"} {
+		bad := map[string]string{
+			`{"format":2,"names":{}}`: "upgrade", `{"format":1,"names":["a"]}`: "malformed", `{`: "JSON",
+		}
+		for value, want := range bad {
 			rec, err = c.Swap(b.Ctx, rec, []byte(value))
 			b.Must(err)
 			if _, err := roster.Load(b.Ctx, c); err == nil || !strings.Contains(err.Error(), want) {
@@ -51,7 +54,8 @@ func TestStoredFormat(t *testing.T) {
 }
 
 func TestPlaceNeverChanges(t *testing.T) {
-	if got := fmt.Sprintf("%.6f %.6f", roster.Place("users", "acme"), roster.Place("orders", "acme")); got != "52.347992 38.999938" {
+	got := fmt.Sprintf("%.6f %.6f", roster.Place("users", "acme"), roster.Place("orders", "acme"))
+	if got != "52.347992 38.999938" {
 		t.Errorf("got %s", got)
 	}
 }
@@ -76,7 +80,8 @@ func TestSkipScanReadsLittleOfALargeTenant(t *testing.T) {
 		before := b.Server.Stats(testbed.Source).RowsRead
 		r, err := roster.Discover(b.Ctx, b.Config, roster.Options{})
 		b.Must(err)
-		if want := slices.Sorted(slices.Values(append(small, "big", "mid"))); !slices.Equal(r.Names(), want) || !strings.Contains(r.Method, "skip-scan") {
+		if want := slices.Sorted(slices.Values(append(small, "big", "mid"))); !slices.Equal(r.Names(), want) ||
+			!strings.Contains(r.Method, "skip-scan") {
 			t.Errorf("found %q by %s", r.Names(), r.Method)
 		}
 		if read := b.Server.Stats(testbed.Source).RowsRead - before; read > 2500 {
@@ -88,16 +93,21 @@ func TestSkipScanReadsLittleOfALargeTenant(t *testing.T) {
 		wantSize(t, r, "big", 6000*rowBytes("big"), 0.15)
 		wantSize(t, r, "mid", 1500*rowBytes("mid"), 0.4)
 
-		r, err = roster.Discover(b.Ctx, b.Config, roster.Options{Origin: "a list", Listed: []roster.Tenant{{Name: "a"}, {Name: "gone"}, {Name: "big", Bytes: 9}}})
+		r, err = roster.Discover(b.Ctx, b.Config, roster.Options{
+			Origin: "a list", Listed: []roster.Tenant{{Name: "a"}, {Name: "gone"}, {Name: "big", Bytes: 9}},
+		})
 		b.Must(err)
-		if want := []roster.Tenant{{Name: "a", Bytes: int64(3 * rowBytes("a"))}, {Name: "big", Bytes: 9}, {Name: "gone"}}; !slices.Equal(r.Tenants, want) {
+		want := []roster.Tenant{{Name: "a", Bytes: int64(3 * rowBytes("a"))}, {Name: "big", Bytes: 9}, {Name: "gone"}}
+		if !slices.Equal(r.Tenants, want) {
 			t.Errorf("got %v, want %v", r.Tenants, want)
 		}
 	})
 }
 
 func TestTenantInsideTheKey(t *testing.T) {
-	opts := testbed.Options{Configure: func(c *config.Config) { c.Key, c.Layout.Key = "{id}#u{user}#{tenant}", "{id}#u{user}#{tenant}" }}
+	opts := testbed.Options{
+		Configure: func(c *config.Config) { c.Key, c.Layout.Key = "{id}#u{user}#{tenant}", "{id}#u{user}#{tenant}" },
+	}
 	testbed.Run(t, opts, func(t *testing.T, b *testbed.Bed) {
 		b.Fill(1000, 1, "x")
 		b.Fill(1000, 2, "y")
@@ -121,7 +131,9 @@ func TestDiscoveryInPassing(t *testing.T) {
 		if stored || len(r.Tenants) != 1 {
 			t.Fatalf("got %+v", r)
 		}
-		b.Server.Inject(emulator.Fault{Match: emulator.Match{Table: testbed.Source, Method: "ReadRows"}, Latency: 20 * time.Second})
+		b.Server.Inject(emulator.Fault{
+			Match: emulator.Match{Table: testbed.Source, Method: "ReadRows"}, Latency: 20 * time.Second,
+		})
 		if _, _, err := roster.LoadOrDiscover(b.Ctx, b.Control()); !errors.Is(err, roster.ErrCostly) {
 			t.Errorf("got %v", err)
 		}
