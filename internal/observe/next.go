@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/btmigrate/btmigrate/internal/base/suggest"
+	"github.com/btmigrate/btmigrate/internal/job"
 	"github.com/btmigrate/btmigrate/jobs"
 	"github.com/btmigrate/btmigrate/status"
 	"github.com/btmigrate/btmigrate/tenants"
@@ -86,9 +87,7 @@ func (d *describer) jobFor(tenant string, gate tenants.Gate) *status.Job {
 		if string(j.Kind) != string(gate) || (j.Kind == jobs.Sweep && j.Under < max(s.SwitchSeq, s.VoidSeq)) {
 			continue
 		}
-		_, named := slices.BinarySearch(j.Tenants, tenant)
-		_, everyone := slices.BinarySearch(j.Tenants, tenants.Everyone)
-		if named || (everyone && (s.NamedSeq == 0 || s.NamedSeq > j.Under)) {
+		if job.Covers(j.Tenants, j.Under, tenant, s) {
 			return j
 		}
 	}

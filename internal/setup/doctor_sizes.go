@@ -5,7 +5,7 @@ import (
 
 	"github.com/btmigrate/btmigrate/config"
 	"github.com/btmigrate/btmigrate/internal/base/suggest"
-	"github.com/btmigrate/btmigrate/internal/plan"
+	"github.com/btmigrate/btmigrate/jobs/plan"
 	"github.com/btmigrate/btmigrate/status"
 )
 
