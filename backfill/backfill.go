@@ -47,7 +47,8 @@ func Run(ctx context.Context, cfg config.Config, opts jobs.Options) (jobs.Result
 
 func run(ctx context.Context, cfg config.Config, spec job.Spec) (jobs.Result, error) {
 	if spec.NoRepair || spec.Sample != 0 {
-		return jobs.Result{}, fmt.Errorf("%w: NoRepair and Sample are for a sweep, and not a %s", config.ErrInvalid, spec.Kind)
+		return jobs.Result{}, fmt.Errorf("%w: NoRepair and Sample are for a sweep, and not a %s",
+			config.ErrInvalid, spec.Kind)
 	}
 	res, _, err := job.Run(ctx, cfg, spec)
 	if left := job.Without(spec.Tenants, res.Complete); err == nil && !spec.DryRun && len(left) > 0 {
@@ -60,7 +61,7 @@ func check(cfg config.Config, state *log.State, names []string) (needed bool, er
 	early := job.Where(state, names, func(s log.Standing) bool { return s.Rung < tenants.RungReplicate })
 	if len(early) > 0 {
 		return false, &tenants.Refusal{
-			Gate: "stage", Tenants: early, Reason: "a backfill runs at replicate, and it is pending",
+			Gate: tenants.GateStage, Tenants: early, Reason: "a backfill runs at replicate, and it is pending",
 			Next: suggest.Advance.For(cfg, early, "--to", string(tenants.Replicate)),
 		}
 	}
@@ -68,7 +69,7 @@ func check(cfg config.Config, state *log.State, names []string) (needed bool, er
 	if len(late) > 0 {
 		const reason = "a backfill runs at replicate, and it is at %s, where the sweep copies whatever is missing"
 		return false, &tenants.Refusal{
-			Gate: "stage", Tenants: late,
+			Gate: tenants.GateStage, Tenants: late,
 			Reason: fmt.Sprintf(reason, state.Of(late[0]).Stage()),
 			Next:   suggest.Verify.For(cfg, late),
 		}

@@ -34,7 +34,9 @@ import (
 	"github.com/btmigrate/btmigrate/tenants"
 )
 
-var layouts = map[string]config.Layout{"copy": testbed.Copy, "salted": testbed.Salted, "reordered": testbed.Reordered, "pack": testbed.Pack}
+var layouts = map[string]config.Layout{
+	"copy": testbed.Copy, "salted": testbed.Salted, "reordered": testbed.Reordered, "pack": testbed.Pack,
+}
 
 func of(names ...string) backfill.Options { return backfill.Options{Tenants: names} }
 
@@ -88,7 +90,9 @@ func start(ctx context.Context, cfg config.Config, opts backfill.Options) func()
 // writing matches the bulk write that holds a key.
 func writing(key string) emulator.Match {
 	return emulator.Match{Table: testbed.Target, Method: "MutateRows", When: func(req proto.Message) bool {
-		return slices.ContainsFunc(req.(*pb.MutateRowsRequest).Entries, func(e *pb.MutateRowsRequest_Entry) bool { return string(e.RowKey) == key })
+		return slices.ContainsFunc(req.(*pb.MutateRowsRequest).Entries, func(e *pb.MutateRowsRequest_Entry) bool {
+			return string(e.RowKey) == key
+		})
 	}}
 }
 
@@ -148,14 +152,18 @@ func TestEveryoneLeavesNamedTenantsOut(t *testing.T) {
 func TestRefusals(t *testing.T) {
 	testbed.Run(t, testbed.Options{}, func(t *testing.T, b *testbed.Bed) {
 		b.Force(tenants.RungVerify, "far")
-		for name, next := range map[string]string{"a": "migratectl advance a --to replicate", "far": "migratectl verify far"} {
+		for name, next := range map[string]string{
+			"a": "migratectl advance a --to replicate", "far": "migratectl verify far",
+		} {
 			_, err := backfill.Run(b.Ctx, b.Config, of(name))
 			if refusal, ok := errors.AsType[*tenants.Refusal](err); !ok || refusal.Next != next {
 				t.Errorf("%s: %v", name, err)
 			}
 		}
 		a := []string{"a"}
-		for _, opts := range []backfill.Options{{}, of("a#b"), {Tenants: a, Workers: -1}, {Tenants: a, Rate: backfill.Rate{Rows: -1}}, {Tenants: a, KeysArePrefixes: true}} {
+		for _, opts := range []backfill.Options{{}, of("a#b"), {Tenants: a, Workers: -1}, {
+			Tenants: a, Rate: backfill.Rate{Rows: -1},
+		}, {Tenants: a, KeysArePrefixes: true}, {Tenants: a, Sample: 0.5}, {Tenants: a, NoRepair: true}} {
 			if _, err := backfill.Run(b.Ctx, b.Config, opts); !errors.Is(err, config.ErrInvalid) {
 				t.Errorf("%+v: %v", opts, err)
 			}
@@ -182,7 +190,8 @@ func TestResumeIsNotFooledByALaterRow(t *testing.T) {
 		b.Force(tenants.RungReplicate, "a")
 		opts := backfill.Options{Tenants: []string{"a"}, Workers: 1, BatchRows: 10}
 		remove := b.Server.Inject(emulator.Fault{Match: writing(keys[50]), Err: status.Error(codes.Unavailable, "down")})
-		if _, err := backfill.Run(b.Ctx, b.Config, opts); status.Code(err) != codes.Unavailable || b.State().Of("a").Backfilled {
+		if _, err := backfill.Run(b.Ctx, b.Config, opts); status.Code(err) != codes.Unavailable ||
+			b.State().Of("a").Backfilled {
 			t.Fatalf("got %v", err)
 		}
 		remove()
@@ -217,7 +226,9 @@ func TestKeyLists(t *testing.T) {
 		slices.Reverse(list)
 		_, err = backfill.Run(b.Ctx, b.Config, backfill.Options{Tenants: []string{"a"}, Keys: backfill.Keys(list...)})
 		b.Must(err)
-		_, err = backfill.Run(b.Ctx, b.Config, backfill.Options{Tenants: []string{"b"}, Keys: backfill.Keys("b#u0001#"), KeysArePrefixes: true})
+		_, err = backfill.Run(b.Ctx, b.Config, backfill.Options{
+			Tenants: []string{"b"}, Keys: backfill.Keys("b#u0001#"), KeysArePrefixes: true,
+		})
 		b.Must(err)
 		wantCopied(b, append(keys[:1100], other[2:4]...))
 	})
@@ -259,7 +270,8 @@ func TestEndsThoughInsertsOutrunIt(t *testing.T) {
 				_, err := backfill.Run(ctx, b.Config, backfill.Options{Tenants: []string{"a"}, Workers: 1, BatchRows: 1})
 				b.Must(err)
 				got := copied(b)
-				if missing := slices.DeleteFunc(keys, func(key string) bool { return slices.Contains(got, key) }); len(missing) > 0 {
+				if missing := slices.DeleteFunc(keys,
+					func(key string) bool { return slices.Contains(got, key) }); len(missing) > 0 {
 					t.Errorf("old rows were not copied: %q", missing)
 				}
 			})
@@ -320,7 +332,9 @@ func (swelling) Schema(source row.Schema) (row.Schema, error) { return source, n
 func (swelling) Encode(dst []row.Cell, _ layout.Slot, source row.Row) ([]row.Cell, error) {
 	dst = append(dst, source.Cells...)
 	for i := 0; strings.Contains(source.Key, "u0001") && i < bt.MaxMutations; i++ {
-		dst = append(dst, row.Cell{Family: "e", Qualifier: fmt.Appendf(nil, "%03d", i/250), Timestamp: int64(1000 * (250 - i%250))})
+		dst = append(dst, row.Cell{
+			Family: "e", Qualifier: fmt.Appendf(nil, "%03d", i/250), Timestamp: int64(1000 * (250 - i%250)),
+		})
 	}
 	return dst, nil
 }
@@ -330,7 +344,9 @@ func (swelling) Decode(dst []row.Cell, _ string, stored []row.Cell) ([]row.Cell,
 }
 
 var registerSwelling = sync.OnceValue(func() error {
-	return layout.Register("swelling", 1, func(_ layout.Spec, keys layout.Keys) (layout.Layout, error) { return swelling{keys}, nil })
+	return layout.Register("swelling", 1, func(_ layout.Spec, keys layout.Keys) (layout.Layout, error) {
+		return swelling{keys}, nil
+	})
 })
 
 func TestRowWithMoreCellsThanOneWriteHolds(t *testing.T) {
@@ -421,7 +437,8 @@ func TestExclusionsAndDryRun(t *testing.T) {
 		remove()
 		res, err := backfill.Run(b.Ctx, b.Config, of("a"))
 		b.Must(err)
-		if dry.Counts != res.Counts || res.Copied != 4 || res.Excluded != 2 || res.ExcludedCells != 3 || res.ExcludedBytes == 0 {
+		if dry.Counts != res.Counts || res.Copied != 4 || res.Excluded != 2 ||
+			res.ExcludedCells != 3 || res.ExcludedBytes == 0 {
 			t.Errorf("dry run %+v, real run %+v", dry.Counts, res.Counts)
 		}
 		wantCopied(b, keys)
@@ -445,7 +462,8 @@ func TestClear(t *testing.T) {
 				m := openMirror(b)
 				slot, err := m.Mapper.Layout.Locate("a#gone#p00")
 				b.Must(err)
-				b.Must(meta.Place(b.Ctx, m.Tables.Target, []meta.Placed{{Intent: meta.NewIntent("a#gone#p00", time.Now()), Row: slot.Row}})[0].Err)
+				b.Must(meta.Place(b.Ctx, m.Tables.Target,
+					[]meta.Placed{{Intent: meta.NewIntent("a#gone#p00", time.Now()), Row: slot.Row}})[0].Err)
 				if _, err := backfill.Clear(b.Ctx, b.Config, of("a")); !errors.As(err, new(*tenants.Refusal)) {
 					t.Fatalf("got %v", err)
 				}
@@ -453,13 +471,15 @@ func TestClear(t *testing.T) {
 				b.Append(log.Entry{Kind: log.KindMove, Tenants: []string{"*"}, To: tenants.RungPending})
 				res, err := backfill.Clear(b.Ctx, b.Config, of("*"))
 				b.Must(err)
-				if diff := cmp.Diff(want, b.Dump(b.Table(testbed.Target), bigtable.InfiniteRange(""))); diff != "" || res.Deleted == 0 {
+				if diff := cmp.Diff(want, b.Dump(b.Table(testbed.Target), bigtable.InfiniteRange(""))); diff != "" ||
+					res.Deleted == 0 {
 					t.Errorf("deleted %d; the target (-want +got):\n%s", res.Deleted, diff)
 				}
 				wantCopied(b, kept)
 				history, err := b.Control().History(b.Ctx)
 				b.Must(err)
-				if history[len(history)-1].Kind != log.KindReset || len(b.Dump(b.Table(testbed.Source), bigtable.InfiniteRange(""))) != 20 {
+				if history[len(history)-1].Kind != log.KindReset ||
+					len(b.Dump(b.Table(testbed.Source), bigtable.InfiniteRange(""))) != 20 {
 					t.Error("the reset is not in the log, or the source has changed")
 				}
 			})

@@ -83,7 +83,7 @@ func awaitProxies(ctx context.Context, j *job.Job) error {
 		return nil
 	}
 	return &tenants.Refusal{
-		Gate: "members", Tenants: j.Names,
+		Gate: tenants.GateMembers, Tenants: j.Names,
 		Reason: "rows could come back, as these proxies have not seen the rollback: " + text.Some(behind),
 		Next: suggest.Members.Line(j.Config) + "; for those that you know to be dead, " +
 			suggest.Evict.For(j.Config, behind),
@@ -120,7 +120,7 @@ func checkPending(cfg config.Config, state *log.State, names []string) (needed b
 	}
 	s := state.Of(moved[0])
 	refusal := &tenants.Refusal{
-		Gate: "stage", Tenants: moved,
+		Gate: tenants.GateStage, Tenants: moved,
 		Reason: fmt.Sprintf("only a pending tenant can be cleared from the target, and it is at %s", s.Stage()),
 	}
 	if s.Rung <= tenants.RungSwitchRead {

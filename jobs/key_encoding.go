@@ -49,7 +49,8 @@ func decodeText(line string) (string, error) {
 		return "", fmt.Errorf("%w, or list binary keys in hex or base64", err)
 	}
 	if line != strings.TrimSpace(line) {
-		return "", fmt.Errorf("%.60q begins or ends with white space: remove it, or list the keys in hex or base64 if it is part of the key", line)
+		return "", fmt.Errorf(
+			"%.60q begins or ends with white space: remove it, or list the keys in hex or base64 if it is part of the key", line)
 	}
 	return line, nil
 }

@@ -103,7 +103,8 @@ func (s *fileSource) Open(_ context.Context, state []byte) (KeyReader, error) {
 			return nil, fmt.Errorf("read the key list's state: %w", err)
 		}
 		if saved.Version != fileStateVersion {
-			return nil, fmt.Errorf("the key list's state has version %d, and this build reads version %d", saved.Version, fileStateVersion)
+			return nil, fmt.Errorf("the key list's state has version %d, and this build reads version %d",
+				saved.Version, fileStateVersion)
 		}
 		if saved.List != s.id {
 			return nil, keylist.ErrOtherList

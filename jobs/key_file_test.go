@@ -182,7 +182,8 @@ func TestState(t *testing.T) {
 		t.Fatal(err)
 	}
 	wantKeys(t, r, 1, 2, []string{"b"})
-	if _, err := src.Open(t.Context(), []byte(`{"version":2}`)); err == nil || !strings.Contains(err.Error(), "version 2") {
+	if _, err := src.Open(t.Context(), []byte(`{"version":2}`)); err == nil ||
+		!strings.Contains(err.Error(), "version 2") {
 		t.Errorf("later version: %v", err)
 	}
 	for _, text := range []string{"b\na\n", "ab\n"} {

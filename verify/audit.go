@@ -82,7 +82,7 @@ func checkStopped(cfg config.Config, state *log.State, _ []string) (needed bool,
 		return true, nil
 	}
 	return false, &tenants.Refusal{
-		Gate: "stage", Tenants: early,
+		Gate: tenants.GateStage, Tenants: early,
 		Reason: fmt.Sprintf("every tenant must be at stop-write or skipped, and it is at %s", state.Of(early[0]).Stage()),
 		Next:   suggest.Advance.For(cfg, early, "--to", string(tenants.StopWrite)),
 	}
@@ -201,7 +201,8 @@ func (a *audit) changed(ctx context.Context, w *walker, key string, kind jobs.Di
 	a.report.tell([]jobs.Difference{{Key: key, Tenant: tenant, Kind: kind}})
 	n := a.differences.Add(1)
 	if n == 1 {
-		w.job.Log.Log(ctx, job.LevelPage, "a row was changed behind the proxy", "tenant", text.Show(tenant), "key", text.Show(key), "how", reason)
+		w.job.Log.Log(ctx, job.LevelPage, "a row was changed behind the proxy",
+			"tenant", text.Show(tenant), "key", text.Show(key), "how", reason)
 	}
 	if n > job.MaxListed {
 		return nil
@@ -220,7 +221,9 @@ func (a *audit) settle(ctx context.Context, w *walker, keys []string) ([]reader.
 			return targets, blameRow(err)
 		}
 		if time.Now().After(limit) {
-			return nil, readError{fmt.Errorf("row %q has an intent that does not expire: check the proxies' clocks", keys[dirty])}
+			return nil, readError{
+				fmt.Errorf("row %q has an intent that does not expire: check the proxies' clocks", keys[dirty]),
+			}
 		}
 		var expired []string
 		for _, e := range targets {
@@ -230,7 +233,9 @@ func (a *audit) settle(ctx context.Context, w *walker, keys []string) ([]reader.
 		}
 		errs, err := syncRows(ctx, w, expired)
 		if i := slices.IndexFunc(errs, func(err error) bool { return err != nil }); i >= 0 {
-			err = readError{fmt.Errorf("it cannot be moved to the target, so delete or replace it through the proxy: %w", errs[i])}
+			err = readError{
+				fmt.Errorf("it cannot be moved to the target, so delete or replace it through the proxy: %w", errs[i]),
+			}
 		}
 		w.counts.Settled += int64(len(expired))
 		if err == nil && len(expired) == 0 {

@@ -42,7 +42,8 @@ func (w *walker) lookUp(ctx context.Context) error {
 }
 
 func (w *walker) visitAll(ctx context.Context, sources []reader.Entry) error {
-	targets, err := w.job.Reader.Lookup(ctx, keysOf(sources), reader.Query{Read: bt.Read{ReadOptions: w.job.Tables.Patient()}})
+	query := reader.Query{Read: bt.Read{ReadOptions: w.job.Tables.Patient()}}
+	targets, err := w.job.Reader.Lookup(ctx, keysOf(sources), query)
 	if err != nil && !job.RowFault(err) {
 		return fmt.Errorf("read %s: %w", w.job.Tables.Target.Name, err)
 	}
@@ -80,7 +81,8 @@ func (w *walker) extras(ctx context.Context) error {
 	}
 	err := reader.Each(w.job.Reader.Scan(ctx, w.piece.Ranges, w.job.Tables.Patient()), func(e *reader.Entry) error {
 		// The checkpoint is a target key, so it moves only between target rows.
-		if slot, err := w.job.Mapper.Layout.Locate(e.Key); err == nil && slot.Row != last && row.Covers(w.piece.Ranges, slot.Row) {
+		slot, err := w.job.Mapper.Layout.Locate(e.Key)
+		if err == nil && slot.Row != last && row.Covers(w.piece.Ranges, slot.Row) {
 			if due {
 				if err := flush(); err != nil {
 					return err

@@ -172,7 +172,9 @@ func drain(ctx context.Context, j *job.Job, state *log.State, clean []string) er
 // restarting returns those of clean whose shadow reads should count afresh, and the notes of repairs
 // that this settles. A mismatch seen while a tenant stood proven, and which no repair explains, stays
 // on record.
-func restarting(ctx context.Context, j *job.Job, state *log.State, clean []string) (restart, notes []string, err error) {
+func restarting(
+	ctx context.Context, j *job.Job, state *log.State, clean []string,
+) (restart, notes []string, err error) {
 	err = j.Lasting(repairedTopic).Each(ctx, func(n jobs.Finding) {
 		if names := j.NamesFor(state, n.Key); len(names) > 0 && len(job.Without(names, clean)) == 0 {
 			restart = append(restart, names...)

@@ -88,7 +88,9 @@ func (s *sweep) stray(ctx context.Context, w *walker, key string) error {
 		return nil
 	}
 	return s.once(w.job, strayTopic, tenant, func() error {
-		return bt.Do(ctx, w.job.Config.Timing.WriteTimeout, func(ctx context.Context) error { return w.job.Marks.MarkStray(ctx, key) })
+		return bt.Do(ctx, w.job.Config.Timing.WriteTimeout, func(ctx context.Context) error {
+			return w.job.Marks.MarkStray(ctx, key)
+		})
 	})
 }
 
@@ -114,7 +116,9 @@ func (s *sweep) see(ctx context.Context, w *walker, source row.Row) error {
 	if w.job.Marks.NoteLeads(ctx, source.Cells) == nil {
 		return nil
 	}
-	return bt.Do(ctx, w.job.Config.Timing.WriteTimeout, func(ctx context.Context) error { return w.job.Marks.NoteLeads(ctx, source.Cells) })
+	return bt.Do(ctx, w.job.Config.Timing.WriteTimeout, func(ctx context.Context) error {
+		return w.job.Marks.NoteLeads(ctx, source.Cells)
+	})
 }
 
 func (s *sweep) fail(ctx context.Context, w *walker, key string, cause error) error {
@@ -192,7 +196,8 @@ func (s *sweep) compare(ctx context.Context, w *walker, keys []string) ([]compar
 		var at []int
 		for i, key := range keys {
 			tenant, _ := w.job.Mapper.Tenants.Of(key)
-			if verdicts[i] == compare.InFlight && (!s.repairs() || w.job.Member.Lease.View().Rung(tenant) >= tenants.RungSwitchRead) {
+			if verdicts[i] == compare.InFlight &&
+				(!s.repairs() || w.job.Member.Lease.View().Rung(tenant) >= tenants.RungSwitchRead) {
 				again = append(again, key)
 				at = append(at, i)
 			}
@@ -230,7 +235,9 @@ func (s *sweep) record(ctx context.Context, w *walker, found []jobs.Difference) 
 	for _, d := range found {
 		if err == nil && s.repairs() {
 			name := logName(w.job, state, d.Tenant)
-			err = s.once(w.job, repairedTopic, name, func() error { return w.job.Lasting(repairedTopic).Put(ctx, jobs.Finding{Key: name}) })
+			err = s.once(w.job, repairedTopic, name, func() error {
+				return w.job.Lasting(repairedTopic).Put(ctx, jobs.Finding{Key: name})
+			})
 		}
 		if err == nil && state.Rung(d.Tenant) >= tenants.RungSwitchRead && !state.Of(d.Tenant).SchemaChanged {
 			err = s.bypassed(ctx, w, d)
@@ -242,7 +249,8 @@ func (s *sweep) record(ctx context.Context, w *walker, found []jobs.Difference) 
 // bypassed deals with a difference in a tenant that had been proven and is read from the target.
 func (s *sweep) bypassed(ctx context.Context, w *walker, d jobs.Difference) error {
 	return s.once(w.job, bypassedTopic, d.Tenant, func() error {
-		w.job.Log.Log(ctx, job.LevelPage, "a row differs after the switch: something writes to it without the proxy, or an assumption does not hold",
+		w.job.Log.Log(ctx, job.LevelPage,
+			"a row differs after the switch: something writes to it without the proxy, or an assumption does not hold",
 			"tenant", text.Show(d.Tenant), "key", text.Show(d.Key), "kind", d.Kind)
 		return w.job.Notes(bypassedTopic).Put(ctx, jobs.Finding{Key: d.Key, Tenant: d.Tenant, Reason: string(d.Kind)})
 	})
@@ -293,7 +301,8 @@ func syncRows(ctx context.Context, w *walker, keys []string) ([]error, error) {
 	}
 	errs := w.job.Member.Syncer.Repair(ctx, keys)
 	for i, err := range errs {
-		if view := w.job.Member.Lease.View(); err != nil && (!job.RowFault(err) || view.CloseSeq != 0 || view.Finished() || view.Outdated) {
+		view := w.job.Member.Lease.View()
+		if err != nil && (!job.RowFault(err) || view.CloseSeq != 0 || view.Finished() || view.Outdated) {
 			return nil, fmt.Errorf("repair row %q: %w", keys[i], err)
 		}
 	}

@@ -46,7 +46,8 @@ const maxSweeps = 3
 // tenant below verify gives a [*tenants.Refusal].
 func Sweep(ctx context.Context, cfg config.Config, opts jobs.Options) (jobs.Result, error) {
 	if !(opts.Sample >= 0 && opts.Sample <= 1) || (opts.Sample > 0 && opts.Keys != nil) {
-		return jobs.Result{}, fmt.Errorf("%w: a sample is between 0 and 1 (0.01 is 1%%), and does not go with a key list", config.ErrInvalid)
+		return jobs.Result{}, fmt.Errorf("%w: a sample is between 0 and 1 (0.01 is 1%%), and does not go with a key list",
+			config.ErrInvalid)
 	}
 	var total jobs.Result
 	for sweeps := 1; ; sweeps++ {
@@ -110,9 +111,13 @@ func (s *sweep) remaining(res jobs.Result, err error) error {
 func checkVerifying(cfg config.Config, state *log.State, names []string) (needed bool, err error) {
 	switch {
 	case state.Finished():
-		return false, &tenants.Refusal{Gate: "finished", Reason: "the migration has finished, and the source no longer follows the target"}
+		return false, &tenants.Refusal{
+			Gate: "finished", Reason: "the migration has finished, and the source no longer follows the target",
+		}
 	case state.CloseSeq != 0:
-		return false, &tenants.Refusal{Gate: "closed", Reason: "the migration is being finished", Next: suggest.Finish.Line(cfg)}
+		return false, &tenants.Refusal{
+			Gate: tenants.GateClosed, Reason: "the migration is being finished", Next: suggest.Finish.Line(cfg),
+		}
 	}
 	early := job.Where(state, names, func(s log.Standing) bool { return s.Rung < tenants.RungVerify })
 	if len(early) == 0 {
@@ -126,6 +131,7 @@ func checkVerifying(cfg config.Config, state *log.State, names []string) (needed
 		next = suggest.Backfill.For(cfg, early)
 	}
 	return false, &tenants.Refusal{
-		Gate: "stage", Tenants: early, Reason: fmt.Sprintf("a sweep runs from verify on, and it is at %s", s.Stage()), Next: next,
+		Gate: tenants.GateStage, Tenants: early,
+		Reason: fmt.Sprintf("a sweep runs from verify on, and it is at %s", s.Stage()), Next: next,
 	}
 }

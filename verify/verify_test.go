@@ -36,7 +36,9 @@ import (
 	"github.com/btmigrate/btmigrate/verify"
 )
 
-var layouts = map[string]config.Layout{"copy": testbed.Copy, "salted": testbed.Salted, "reordered": testbed.Reordered, "pack": testbed.Pack}
+var layouts = map[string]config.Layout{
+	"copy": testbed.Copy, "salted": testbed.Salted, "reordered": testbed.Reordered, "pack": testbed.Pack,
+}
 
 func eachLayout(t *testing.T, opts testbed.Options, test func(*testing.T, *testbed.Bed)) {
 	for name, layout := range layouts {
@@ -128,7 +130,8 @@ func detect(t *testing.T, b *testbed.Bed, users int) {
 	keys := b.Fill(users, 5, "a")
 	b.Fill(3, 2, "b")
 	copyTo(b, "a", "b")
-	if res := mustSweep(b, of("a")); res.Matching != int64(len(keys)) || res.Differences() != 0 || !b.State().Of("a").Swept {
+	if res := mustSweep(b, of("a")); res.Matching != int64(len(keys)) ||
+		res.Differences() != 0 || !b.State().Of("a").Swept {
 		t.Fatalf("a faithful copy: %+v", res)
 	}
 	m, want := openMirror(b), map[string]jobs.DifferenceKind{}
@@ -148,12 +151,13 @@ func detect(t *testing.T, b *testbed.Bed, users int) {
 	}
 	for _, repair := range []bool{false, true} {
 		got := map[string]jobs.DifferenceKind{}
-		res, err := verify.Sweep(b.Ctx, b.Config, verify.Options{Tenants: []string{"a"}, NoRepair: !repair, OnDifference: func(d verify.Difference) {
-			got[d.Key] = d.Kind
-			if d.Repaired != repair || d.Tenant != "a" {
-				t.Errorf("difference %+v", d)
-			}
-		}})
+		res, err := verify.Sweep(b.Ctx, b.Config, verify.Options{Tenants: []string{"a"},
+			NoRepair: !repair, OnDifference: func(d verify.Difference) {
+				got[d.Key] = d.Kind
+				if d.Repaired != repair || d.Tenant != "a" {
+					t.Errorf("difference %+v", d)
+				}
+			}})
 		if diff := cmp.Diff(want, got); diff != "" || res.Missing != 4 || res.Extra != 4 || res.Different != 6 {
 			t.Errorf("repair %v: %+v (-want +got):\n%s", repair, res.Counts, diff)
 		}
@@ -188,7 +192,8 @@ func TestFindsWhatAKeyListMissed(t *testing.T) {
 		if !quick.Quick || quick.Matching != 16 || len(quick.Proven) > 0 || b.State().Of("a").Swept {
 			t.Errorf("quick check: %+v", quick)
 		}
-		if res := mustSweep(b, of("a")); res.Missing != 4 || res.Repaired != 4 || res.Matching != 16 || !slices.Equal(res.Proven, []string{"a"}) {
+		if res := mustSweep(b, of("a")); res.Missing != 4 || res.Repaired != 4 ||
+			res.Matching != 16 || !slices.Equal(res.Proven, []string{"a"}) {
 			t.Errorf("sweep: %+v", res)
 		}
 	})
@@ -199,12 +204,14 @@ func TestQuickChecksTakeAProofAway(t *testing.T) {
 		keys := b.Fill(50, 2, "a")
 		copyTo(b, "a")
 		mustSweep(b, of("a"))
-		if res := mustSweep(b, verify.Options{Tenants: []string{"a"}, Sample: 0.5}); res.Rows == 0 || res.Rows == 100 || res.Matching != res.Rows {
+		if res := mustSweep(b, verify.Options{Tenants: []string{"a"}, Sample: 0.5}); res.Rows == 0 ||
+			res.Rows == 100 || res.Matching != res.Rows {
 			t.Errorf("sample: %+v", res)
 		}
 		overwrite(b, openMirror(b), testbed.Target, keys[2])
 		seq := b.State().Seq
-		if _, err := verify.Sweep(b.Ctx, b.Config, verify.Options{Tenants: []string{"a"}, DryRun: true}); !errors.Is(err, verify.ErrDifferences) || b.State().Seq != seq {
+		if _, err := verify.Sweep(b.Ctx, b.Config, verify.Options{Tenants: []string{"a"}, DryRun: true}); !errors.Is(err,
+			verify.ErrDifferences) || b.State().Seq != seq {
 			t.Errorf("dry run: %v", err)
 		}
 		res := mustSweep(b, verify.Options{Tenants: []string{"a"}, Keys: jobs.Keys("a#u0001#"), KeysArePrefixes: true})
@@ -224,7 +231,8 @@ func TestReadsNothingUntilOldSyncsHaveLanded(t *testing.T) {
 		copyTo(b, "a")
 		began := time.Now()
 		b.Server.Intercept(func(c emulator.Call) emulator.Fault {
-			if c.Method == "ReadRows" && c.Table != testbed.Control && !readsMarker(c) && time.Since(began) < b.Config.Timing.Settle() {
+			if c.Method == "ReadRows" && c.Table != testbed.Control && !readsMarker(c) &&
+				time.Since(began) < b.Config.Timing.Settle() {
 				t.Errorf("read %s after %v", c.Table, time.Since(began))
 			}
 			return emulator.Fault{}
@@ -334,7 +342,8 @@ func TestUnreadableRowKeepsTheGateShut(t *testing.T) {
 					}},
 				})
 				res, err := verify.Sweep(b.Ctx, b.Config, of("a", "b"))
-				if !errors.Is(err, jobs.ErrFailedKeys) || res.Failed != 1 || res.FailedKeys[0].Key != keys[1] || res.Repaired != 1 || !slices.Equal(res.Proven, []string{"b"}) {
+				if !errors.Is(err, jobs.ErrFailedKeys) || res.Failed != 1 || res.FailedKeys[0].Key != keys[1] ||
+					res.Repaired != 1 || !slices.Equal(res.Proven, []string{"b"}) {
 					t.Fatalf("got %+v, %v", res, err)
 				}
 				remove()
@@ -348,7 +357,9 @@ func TestUnreadableRowKeepsTheGateShut(t *testing.T) {
 
 func TestCellsAwaitingCollectionAndExclusionsNeverDiffer(t *testing.T) {
 	opts := testbed.Options{
-		Families: map[string]bigtable.Family{"d": {GCPolicy: bigtable.MaxVersionsPolicy(1)}, "e": {}}, //nolint:staticcheck // the bed takes this form
+		Families: map[string]bigtable.Family{
+			"d": {GCPolicy: bigtable.MaxVersionsPolicy(1)}, "e": {},
+		}, //nolint:staticcheck // the bed takes this form
 		Configure: func(c *config.Config) {
 			c.Exclude = config.Exclude{Families: []string{"e"}, Keys: []string{"{tenant}#tmp#{rest}"}}
 		},
@@ -361,7 +372,8 @@ func TestCellsAwaitingCollectionAndExclusionsNeverDiffer(t *testing.T) {
 		overwrite(b, m, testbed.Source, keys[0], cell(1000, keys[0]), cell(0, "garbage"))
 		overwrite(b, m, testbed.Target, keys[1], cell(1000, keys[1]), cell(0, "garbage"))
 		b.Must(m.Tables.Source.Mutate(b.Ctx, keys[2], bt.Set("e", []byte("x"), 1000, []byte("v"))))
-		if res := mustSweep(b, of("a")); res.Differences() != 0 || res.Matching != 3 || res.Excluded != 1 || res.ExcludedCells != 2 {
+		if res := mustSweep(b, of("a")); res.Differences() != 0 || res.Matching != 3 ||
+			res.Excluded != 1 || res.ExcludedCells != 2 {
 			t.Errorf("got %+v", res)
 		}
 	})
@@ -370,7 +382,8 @@ func TestCellsAwaitingCollectionAndExclusionsNeverDiffer(t *testing.T) {
 func leaveIntent(b *testbed.Bed, m *protocol.Migration, key string, deadline time.Time) {
 	slot, err := m.Mapper.Layout.Locate(key)
 	b.Must(err)
-	b.Must(meta.Place(b.Ctx, m.Tables.Target, []meta.Placed{{Intent: meta.NewIntent(key, deadline), Row: slot.Row}})[0].Err)
+	b.Must(meta.Place(b.Ctx, m.Tables.Target,
+		[]meta.Placed{{Intent: meta.NewIntent(key, deadline), Row: slot.Row}})[0].Err)
 }
 
 func wantNoIntents(b *testbed.Bed, m *protocol.Migration) {
@@ -393,12 +406,16 @@ func TestClearsUpAfterProxies(t *testing.T) {
 		leaveIntent(b, m, "a#deleted#row", past)
 		b.Set(b.Table(testbed.Source), keys[1], "journalled")
 		b.Must(m.Journal.Add(b.Ctx, []meta.Intent{meta.NewIntent(keys[1], past)})[0].Err)
-		if res := mustSweep(b, of("*")); res.Differences() != 0 || res.InFlight != 1 || res.Unfit != 1 || !b.State().Of("a").Swept {
+		if res := mustSweep(b, of("*")); res.Differences() != 0 || res.InFlight != 1 ||
+			res.Unfit != 1 || !b.State().Of("a").Swept {
 			t.Errorf("got %+v", res)
 		}
 		wantNoIntents(b, m)
-		b.Must(m.Journal.Each(b.Ctx, []row.Range{{}}, func(key string, _ []meta.Intent) error { return fmt.Errorf("%q is left", key) }))
-		if marked, err := m.Marks.HasStrays(b.Ctx, "a", m.Tables.Target, bt.ReadOptions{}); err != nil || !marked || len(b.State().Named()) > 0 {
+		b.Must(m.Journal.Each(b.Ctx, []row.Range{{}}, func(key string, _ []meta.Intent) error {
+			return fmt.Errorf("%q is left", key)
+		}))
+		if marked, err := m.Marks.HasStrays(b.Ctx, "a", m.Tables.Target, bt.ReadOptions{}); err != nil || !marked ||
+			len(b.State().Named()) > 0 {
 			t.Errorf("stray marked: %v, %v; named %v", marked, err, b.State().Named())
 		}
 	})
@@ -451,7 +468,8 @@ func TestWriterOutsideTheProxyIsCaughtBeforeStopWrite(t *testing.T) {
 		for n := range 2 {
 			b.Set(b.Table(testbed.Source), keys[2], fmt.Sprint(n))
 			res, err := verify.Sweep(b.Ctx, b.Config, of("a"))
-			named := err != nil && strings.Contains(err.Error(), keys[2]) && len(res.Bypassed) == 1 && res.Bypassed[0].Key == keys[2]
+			named := err != nil && strings.Contains(err.Error(), keys[2]) &&
+				len(res.Bypassed) == 1 && res.Bypassed[0].Key == keys[2]
 			if !errors.Is(err, verify.ErrDifferences) || !named || res.Repaired != 1 || b.State().Of("a").Swept {
 				t.Fatalf("a writer that goes on: %+v, %v", res, err)
 			}
@@ -516,7 +534,9 @@ func (lossy) Decode(dst []row.Cell, _ string, stored []row.Cell) ([]row.Cell, er
 }
 
 var registerLossy = sync.OnceValue(func() error {
-	return layout.Register("lossy", 1, func(_ layout.Spec, keys layout.Keys) (layout.Layout, error) { return lossy{keys}, nil })
+	return layout.Register("lossy", 1, func(_ layout.Spec, keys layout.Keys) (layout.Layout, error) {
+		return lossy{keys}, nil
+	})
 })
 
 func TestLayoutThatLosesDataIsNeverProven(t *testing.T) {
@@ -528,7 +548,8 @@ func TestLayoutThatLosesDataIsNeverProven(t *testing.T) {
 		overwrite(b, openMirror(b), testbed.Source, keys[1], cell(2000, "kept"), cell(1000, "lost"))
 		copyTo(b, "a")
 		res, err := verify.Sweep(b.Ctx, b.Config, of("a"))
-		if !errors.Is(err, jobs.ErrFailedKeys) || !errors.Is(err, verify.ErrDifferences) || res.FailedKeys[0].Key != keys[1] || b.State().Of("a").Swept {
+		if !errors.Is(err, jobs.ErrFailedKeys) || !errors.Is(err, verify.ErrDifferences) ||
+			res.FailedKeys[0].Key != keys[1] || b.State().Of("a").Swept {
 			t.Errorf("got %+v, %v", res, err)
 		}
 	})
@@ -546,7 +567,8 @@ func TestProcessesShareASweep(t *testing.T) {
 		opts := verify.Options{Tenants: []string{"a"}, Workers: 2, Rate: jobs.Rate{Rows: 10}}
 		first, second := start(b.Ctx, b.As("w1"), opts), start(b.Ctx, b.As("w2"), opts)
 		for _, wait := range []func() (jobs.Result, error){first, second} {
-			if res, err := wait(); err != nil || res.Missing != 9 || res.Extra != 9 || res.Matching != 162 || len(res.Proven) != 1 {
+			if res, err := wait(); err != nil || res.Missing != 9 || res.Extra != 9 ||
+				res.Matching != 162 || len(res.Proven) != 1 {
 				t.Errorf("got %+v, %v", res, err)
 			}
 		}

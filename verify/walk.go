@@ -198,7 +198,8 @@ func (w *walker) joinAround(ctx context.Context, ranges []row.Range) error {
 
 // join reads both tables side by side, and returns the last key that it met.
 func (w *walker) join(ctx context.Context, ranges []row.Range) (last string, err error) {
-	targets, err := w.job.Reader.Read(ctx, reader.Query{Read: bt.Read{Ranges: ranges, ReadOptions: w.job.Tables.Patient()}})
+	read := bt.Read{Ranges: ranges, ReadOptions: w.job.Tables.Patient()}
+	targets, err := w.job.Reader.Read(ctx, reader.Query{Read: read})
 	if err != nil {
 		return "", err
 	}

@@ -52,16 +52,24 @@ func TestStoredFormats(t *testing.T) {
 	golden(t, "note", note)
 	golden(t, "open", opening{Idle: at})
 	golden(t, "brakes", map[jobs.Kind]jobs.Brakes{Sweep: {Paused: true, Rate: jobs.Rate{Rows: 5, Bytes: 6}, Workers: 2}})
-	golden(t, "plan", partition{Points: map[Side]text.List{Source: {"a\x00", "m"}}, Shards: []shard{far}, List: []byte("state")})
+	golden(t, "plan", partition{
+		Points: map[Side]text.List{Source: {"a\x00", "m"}}, Shards: []shard{far}, List: []byte("state"),
+	})
 	golden(t, "shard", shard{
-		ID: "0", Side: list, Start: position{Index: 1}, Next: position{Index: 2, Key: "c\x00"}, End: position{Index: 9}, Done: true,
+		ID: "0", Side: list, Start: position{Index: 1},
+		Next: position{Index: 2, Key: "c\x00"}, End: position{Index: 9}, Done: true,
 		Left: 0.5, Counts: counts, Gave: []shard{far}, Owner: "w", Seen: at, Rate: jobs.Rate{Rows: 5},
 	})
 	golden(t, "head", head{
-		Kind: jobs.Sweep, Mode: "no-repair", Tenants: text.List{"*", "a\xff"}, Listed: true, State: Failed, Under: 7, Started: at, Ended: at,
-		Round: 1, Prepared: true, Counts: counts, Achieved: text.List{"*"}, Notes: map[string][]storedNote{failedTopic: {note}},
+		Kind: jobs.Sweep, Mode: "no-repair", Tenants: text.List{"*", "a\xff"},
+		Listed: true, State: Failed, Under: 7, Started: at, Ended: at,
+		Round: 1, Prepared: true, Counts: counts, Achieved: text.List{"*"}, Notes: map[string][]storedNote{
+			failedTopic: {note},
+		},
 	})
-	golden(t, "id", Spec{Kind: jobs.Sweep, Mode: "no-repair", Options: jobs.Options{Tenants: []string{"a", "b"}, Keys: jobs.Keys("k")}}.id())
+	golden(t, "id", Spec{
+		Kind: jobs.Sweep, Mode: "no-repair", Options: jobs.Options{Tenants: []string{"a", "b"}, Keys: jobs.Keys("k")},
+	}.id())
 
 	if _, err := decode[head](control.Record{Version: "v", Value: []byte(`{"format":2}`)}); err == nil {
 		t.Error("a later format was accepted")

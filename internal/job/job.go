@@ -151,7 +151,8 @@ func attempt(ctx context.Context, cfg config.Config, spec Spec) (jobs.Result, No
 	if err != nil {
 		return jobs.Result{}, nil, err
 	}
-	j.Log.InfoContext(ctx, "job started", "tenants", len(j.Names), "entry", j.Under, "resumed", resumed, "dry_run", spec.DryRun)
+	j.Log.InfoContext(ctx, "job started", "tenants", len(j.Names),
+		"entry", j.Under, "resumed", resumed, "dry_run", spec.DryRun)
 	head, err = newRunner(j).run(ctx)
 	notes := head.notes()
 	res := jobs.Result{
@@ -160,7 +161,8 @@ func attempt(ctx context.Context, cfg config.Config, spec Spec) (jobs.Result, No
 	}
 	if err == nil && res.Failed > 0 {
 		first := res.FailedKeys[0]
-		err = fmt.Errorf("%w: %d in all, such as %q: %s; the same command retries them", jobs.ErrFailedKeys, res.Failed, first.Key, first.Reason)
+		err = fmt.Errorf("%w: %d in all, such as %q: %s; the same command retries them",
+			jobs.ErrFailedKeys, res.Failed, first.Key, first.Reason)
 	}
 	j.logEnd(ctx, res, err)
 	return res, notes, err

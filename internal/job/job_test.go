@@ -40,7 +40,9 @@ type fleet struct {
 
 func runFleet(t *testing.T, rows int, test func(*testing.T, *fleet)) {
 	testbed.Run(t, testbed.Options{}, func(t *testing.T, b *testbed.Bed) {
-		f := &fleet{Bed: b, keys: b.Fill(rows, 1, "a"), byKey: map[string]int{}, byCaller: map[string]int{}, dead: map[string]bool{}}
+		f := &fleet{
+			Bed: b, keys: b.Fill(rows, 1, "a"), byKey: map[string]int{}, byCaller: map[string]int{}, dead: map[string]bool{},
+		}
 		b.Force(tenants.RungReplicate, "a")
 		b.Server.Intercept(f.watch)
 		test(t, f)
@@ -93,10 +95,13 @@ func (f *fleet) written() (n int) {
 func (f *fleet) finish() int {
 	f.T.Helper()
 	f.Must(f.group.Wait())
-	if s := f.status(); len(f.byKey) != len(f.keys) || s.State != job.Done || s.Copied != int64(len(f.keys)) || !f.State().Of("a").Backfilled {
+	if s := f.status(); len(f.byKey) != len(f.keys) || s.State != job.Done ||
+		s.Copied != int64(len(f.keys)) || !f.State().Of("a").Backfilled {
 		f.T.Errorf("wrote %d of %d rows; status %+v", len(f.byKey), len(f.keys), s)
 	}
-	f.Must(f.Control().Each(f.Ctx, "job/run/", func(rec control.Record) error { return fmt.Errorf("%s is left", rec.Key) }))
+	f.Must(f.Control().Each(f.Ctx, "job/run/", func(rec control.Record) error {
+		return fmt.Errorf("%s is left", rec.Key)
+	}))
 	return f.written() - len(f.keys)
 }
 
@@ -163,7 +168,8 @@ func TestDeadWorkersShardIsTakenOverFromItsCheckpoint(t *testing.T) {
 		go func() { died <- f.run(f.Ctx, "doomed", opts) }()
 		time.Sleep(22500 * time.Millisecond)
 		f.locked(func() { f.dead["doomed"] = true })
-		if s := f.status(); s.State != job.Running || s.Processes != 1 || s.Copied == 0 || s.Fraction <= 0 || s.Fraction >= 1 {
+		if s := f.status(); s.State != job.Running || s.Processes != 1 ||
+			s.Copied == 0 || s.Fraction <= 0 || s.Fraction >= 1 {
 			t.Errorf("status %+v", s)
 		}
 		f.start("heir", opts)

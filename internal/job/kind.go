@@ -123,7 +123,7 @@ func Where(state *log.State, names []string, test func(log.Standing) bool) []str
 // Left is the error for tenants that were moved away from under a job.
 func Left(cfg config.Config, kind jobs.Kind, names []string) error {
 	return &tenants.Refusal{
-		Gate: "stage", Tenants: names,
+		Gate: tenants.GateStage, Tenants: names,
 		Reason: "its stage changed while the " + string(kind) + " ran, so that the work does not count",
 		Next:   suggest.Status.Line(cfg),
 	}

@@ -98,11 +98,11 @@ func (s *Status) fill(ctx context.Context, c *control.Control, h namedHead) erro
 	if err != nil {
 		return err
 	}
-	b, err := readShards(ctx, c, prefix, p, h.Round, now)
+	table, err := readShards(ctx, c, prefix, p, h.Round, now)
 	if err != nil {
 		return err
 	}
-	t := b.totals(timing.Lease)
+	t := table.totals(timing.Lease)
 	s.Counts = t.counts
 	s.Fraction = t.fraction()
 	s.Workers = t.leased
@@ -115,7 +115,7 @@ func (s *Status) fill(ctx context.Context, c *control.Control, h namedHead) erro
 	switch between := now.Sub(t.heartbeat) <= timing.Poll; {
 	case s.Brakes.Paused:
 		s.State = Paused
-	case t.leased == 0 && !preparing && !between && b.open.Version != "":
+	case t.leased == 0 && !preparing && !between && table.open.Version != "":
 		s.State = Stopped
 	}
 	s.FailedKeys = nil

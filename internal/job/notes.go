@@ -50,21 +50,21 @@ func (j *Job) Notes(topic string) NoteSet { return NoteSet{j.store, j.key(noteFo
 // Lasting returns a set of notes that all jobs share.
 func (j *Job) Lasting(topic string) NoteSet { return NoteSet{j.store, lastingPrefix + topic + "/"} }
 
-func (b NoteSet) key(key string) string { return b.prefix + keylist.Digest(key) }
+func (s NoteSet) key(key string) string { return s.prefix + keylist.Digest(key) }
 
 // Put makes a note durable.
-func (b NoteSet) Put(ctx context.Context, n jobs.Finding) error {
-	_, err := b.put(ctx, storedNoteOf(n, ""))
+func (s NoteSet) Put(ctx context.Context, n jobs.Finding) error {
+	_, err := s.put(ctx, storedNoteOf(n, ""))
 	return err
 }
 
-func (b NoteSet) put(ctx context.Context, n storedNote) (isNew bool, err error) {
-	key := b.key(string(n.Key))
-	_, err = swap(ctx, b.store, control.Record{Key: key}, n)
+func (s NoteSet) put(ctx context.Context, n storedNote) (isNew bool, err error) {
+	key := s.key(string(n.Key))
+	_, err = swap(ctx, s.store, control.Record{Key: key}, n)
 	if !errors.Is(err, control.ErrConflict) {
 		return err == nil, err
 	}
-	_, err = update(ctx, b.store, key, func(old *storedNote) error {
+	_, err = update(ctx, s.store, key, func(old *storedNote) error {
 		*old = n
 		return nil
 	})
@@ -72,12 +72,12 @@ func (b NoteSet) put(ctx context.Context, n storedNote) (isNew bool, err error) 
 }
 
 // Each visits the notes in no order.
-func (b NoteSet) Each(ctx context.Context, visit func(jobs.Finding)) error {
-	return b.each(ctx, func(n storedNote) { visit(n.note()) })
+func (s NoteSet) Each(ctx context.Context, visit func(jobs.Finding)) error {
+	return s.each(ctx, func(n storedNote) { visit(n.note()) })
 }
 
-func (b NoteSet) each(ctx context.Context, visit func(storedNote)) error {
-	return b.store.Each(ctx, b.prefix, func(rec control.Record) error {
+func (s NoteSet) each(ctx context.Context, visit func(storedNote)) error {
+	return s.store.Each(ctx, s.prefix, func(rec control.Record) error {
 		n, err := decode[storedNote](rec)
 		if err == nil {
 			visit(n)
@@ -87,12 +87,12 @@ func (b NoteSet) each(ctx context.Context, visit func(storedNote)) error {
 }
 
 // Delete removes the notes about keys.
-func (b NoteSet) Delete(ctx context.Context, keys ...string) error {
+func (s NoteSet) Delete(ctx context.Context, keys ...string) error {
 	records := make([]string, len(keys))
 	for i, key := range keys {
-		records[i] = b.key(key)
+		records[i] = s.key(key)
 	}
-	return b.store.Delete(ctx, records...)
+	return s.store.Delete(ctx, records...)
 }
 
 // Findings sums up the notes of a job whose shards are all done.

@@ -70,7 +70,8 @@ func (p *pacer) set(paused bool, rate jobs.Rate, share float64) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.pay()
-	if doublings := float64(time.Since(p.began)) / float64(2*p.timing.Lease); p.cold && doublings < 16 && p.total > coldBytes*share {
+	doublings := float64(time.Since(p.began)) / float64(2*p.timing.Lease)
+	if p.cold && doublings < 16 && p.total > coldBytes*share {
 		rate.Bytes = lowest(rate.Bytes, coldRate*math.Exp2(doublings))
 	}
 	p.paused = paused

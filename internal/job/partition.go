@@ -22,7 +22,8 @@ const (
 // listChunk is how many keys of a list make one piece.
 const listChunk = 500
 
-// partition is how a job is cut into shards. It is fixed when a job begins. Its shards have no record until they are first leased.
+// partition is how a job is cut into shards. It is fixed when a job begins. Its shards have no
+// record until they are first leased.
 type partition struct {
 	// Points are taken to have about as much data between each two.
 	Points map[Side]text.List `json:"points,omitempty"`

@@ -50,7 +50,9 @@ func (r *runner) report(ctx context.Context, final bool) {
 	if !final && time.Since(r.meter.reported) < timing.Poll {
 		return
 	}
-	p := jobs.Progress{Counts: r.totals.counts, Fraction: r.totals.fraction(), Workers: r.totals.leased, Paused: r.brakes.Paused && !final}
+	p := jobs.Progress{
+		Counts: r.totals.counts, Fraction: r.totals.fraction(), Workers: r.totals.leased, Paused: r.brakes.Paused && !final,
+	}
 	p = r.meter.update(p, timing.Lease)
 	if r.job.spec.OnProgress != nil {
 		r.job.spec.OnProgress(p)
@@ -84,7 +86,9 @@ func LogProgress(ctx context.Context, logger *slog.Logger, attrs ...any) {
 }
 
 func (j *Job) tags() []metrics.Tag {
-	return []metrics.Tag{{Key: metrics.TagMigration, Value: j.Config.Name}, {Key: metrics.TagJob, Value: string(j.spec.Kind)}}
+	return []metrics.Tag{
+		{Key: metrics.TagMigration, Value: j.Config.Name}, {Key: metrics.TagJob, Value: string(j.spec.Kind)},
+	}
 }
 
 func (j *Job) metric(name string, n int64) {

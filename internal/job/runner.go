@@ -122,16 +122,16 @@ func (r *runner) look(ctx context.Context) (head, error) {
 		r.count()
 		return head{State: Running}, nil
 	}
-	b, err := readShards(ctx, r.job.store, r.job.key(""), r.job.partition, r.job.round, r.job.Config.Now())
+	table, err := readShards(ctx, r.job.store, r.job.key(""), r.job.partition, r.job.round, r.job.Config.Now())
 	if err != nil {
 		return head{}, err
 	}
 	r.listAt = time.Now()
 	r.stale = false
-	if b.open.Version == "" {
+	if table.open.Version == "" {
 		return r.whyEnded(ctx, true)
 	}
-	r.shards = b
+	r.shards = table
 	r.count()
 	if r.totals.pending == 0 {
 		return r.whyEnded(ctx, false)
@@ -182,7 +182,8 @@ func (r *runner) count() {
 	}
 	r.totals = r.shards.totals(r.job.Config.Timing.Lease)
 	rate := cmp.Or(r.brakes.Rate, r.job.spec.Rate, r.totals.rate)
-	share := float64(max(len(r.workers), 1)) / float64(max(r.totals.leased-r.totals.owners[r.job.owner]+len(r.workers), 1))
+	elsewhere := r.totals.leased - r.totals.owners[r.job.owner]
+	share := float64(max(len(r.workers), 1)) / float64(max(elsewhere+len(r.workers), 1))
 	r.job.pacer.set(r.brakes.Paused, rate, share)
 }
 
@@ -215,8 +216,9 @@ func (r *runner) assign(ctx context.Context) error {
 	var fresh []*worker
 	free := 0
 	for id, s := range r.shards.byID { // in no order, so that processes seldom reach for the same one
+		leasedElsewhere := s.Owner != r.job.owner && r.shards.leased(s.shard, r.job.Config.Timing.Lease)
 		switch {
-		case s.Done || r.workers[id] != nil || (s.Owner != r.job.owner && r.shards.leased(s.shard, r.job.Config.Timing.Lease)):
+		case s.Done || r.workers[id] != nil || leasedElsewhere:
 		case s.Side == ending && (id != endID || r.totals.pending > 0):
 		case s.Side == Target && r.totals.sources > 0: // one side after the other, or both would report a row
 		case len(r.workers) < limit && (!r.brakes.Paused || s.Side == ending):

@@ -71,42 +71,44 @@ type shardTable struct {
 	listed  time.Time
 }
 
-func readShards(ctx context.Context, s store, prefix string, p partition, round int, now time.Time) (*shardTable, error) {
-	b := &shardTable{prefix: prefix + shardFolder, byID: map[string]storedShard{}, listed: now}
-	b.offer(p.Shards...)
+func readShards(
+	ctx context.Context, s store, prefix string, p partition, round int, now time.Time,
+) (*shardTable, error) {
+	table := &shardTable{prefix: prefix + shardFolder, byID: map[string]storedShard{}, listed: now}
+	table.offer(p.Shards...)
 	if round > 0 {
-		b.offer(shard{ID: "retry-" + strconv.Itoa(round), Side: retries})
+		table.offer(shard{ID: "retry-" + strconv.Itoa(round), Side: retries})
 	}
-	err := s.Each(ctx, b.prefix, func(rec control.Record) (err error) {
-		if rec.Key == b.prefix+openName {
-			b.open = rec
-			b.opening, err = decode[opening](rec)
+	err := s.Each(ctx, table.prefix, func(rec control.Record) (err error) {
+		if rec.Key == table.prefix+openName {
+			table.open = rec
+			table.opening, err = decode[opening](rec)
 			return err
 		}
 		sh, err := decode[shard](rec)
-		b.put(storedShard{sh, rec})
+		table.put(storedShard{sh, rec})
 		return err
 	})
-	return b, err
+	return table, err
 }
 
-func (b *shardTable) put(s storedShard) {
+func (table *shardTable) put(s storedShard) {
 	s.rec.Value = nil
-	b.byID[s.ID] = s
-	b.offer(s.Gave...)
+	table.byID[s.ID] = s
+	table.offer(s.Gave...)
 }
 
 // offer adds shards that may not have a record yet.
-func (b *shardTable) offer(shards ...shard) {
+func (table *shardTable) offer(shards ...shard) {
 	for _, s := range shards {
-		if _, known := b.byID[s.ID]; !known {
-			b.byID[s.ID] = storedShard{s, control.Record{Key: b.prefix + s.ID}}
+		if _, known := table.byID[s.ID]; !known {
+			table.byID[s.ID] = storedShard{s, control.Record{Key: table.prefix + s.ID}}
 		}
 	}
 }
 
-func (b *shardTable) leased(s shard, lease time.Duration) bool {
-	return !s.Done && s.Owner != "" && b.listed.Sub(s.Seen) <= lease
+func (table *shardTable) leased(s shard, lease time.Duration) bool {
+	return !s.Done && s.Owner != "" && table.listed.Sub(s.Seen) <= lease
 }
 
 // totals sum up a shard table.
@@ -121,9 +123,9 @@ type totals struct {
 	heartbeat time.Time
 }
 
-func (b *shardTable) totals(lease time.Duration) totals {
+func (table *shardTable) totals(lease time.Duration) totals {
 	t := totals{owners: map[string]int{}}
-	for _, s := range b.byID {
+	for _, s := range table.byID {
 		t.counts.Add(s.Counts)
 		if s.Seen.After(t.heartbeat) {
 			t.heartbeat = s.Seen
@@ -135,7 +137,7 @@ func (b *shardTable) totals(lease time.Duration) totals {
 		if !s.Done && s.Side == Source {
 			t.sources++
 		}
-		if b.leased(s.shard, lease) {
+		if table.leased(s.shard, lease) {
 			t.leased++
 			t.owners[s.Owner]++
 			t.rate = jobs.Rate{Rows: lowest(t.rate.Rows, s.Rate.Rows), Bytes: lowest(t.rate.Bytes, s.Rate.Bytes)}

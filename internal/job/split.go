@@ -61,18 +61,18 @@ type estimate struct {
 	first, last string
 }
 
-func (g *estimate) reset(sh shard) { *g = estimate{since: time.Now(), left: sh.Left, from: sh.Next} }
+func (e *estimate) reset(sh shard) { *e = estimate{since: time.Now(), left: sh.Left, from: sh.Next} }
 
 // measure updates the shard's Left. The caller holds the lock.
 func (w *worker) measure() {
-	sh, g := &w.stored.shard, &w.estimate
+	sh, e := &w.stored.shard, &w.estimate
 	var done float64
 	if sh.Side == list {
-		done = float64(sh.Next.Index-g.from.Index) / float64(max(sh.End.Index-g.from.Index, 1))
+		done = float64(sh.Next.Index-e.from.Index) / float64(max(sh.End.Index-e.from.Index, 1))
 	} else {
-		points := within(w.job.partition.Points[sh.Side], string(g.from.Key), string(sh.End.Key))
+		points := within(w.job.partition.Points[sh.Side], string(e.from.Key), string(sh.End.Key))
 		passed, _ := slices.BinarySearch(points, string(sh.Next.Key))
-		low, high := g.first, g.last
+		low, high := e.first, e.last
 		if passed > 0 {
 			low = max(low, points[passed-1])
 		}
@@ -80,10 +80,10 @@ func (w *worker) measure() {
 			high = min(high, points[passed])
 		}
 		done = float64(passed)
-		if g.first != "" {
+		if e.first != "" {
 			done += between(low, high, string(sh.Next.Key))
 		}
 		done /= float64(len(points) + 1)
 	}
-	sh.Left = min(sh.Left, g.left*(1-done))
+	sh.Left = min(sh.Left, e.left*(1-done))
 }

@@ -33,7 +33,10 @@ func start(t *testing.T) (*bqtest.Server, bigquery.Options) {
 		return rows
 	})
 	s.SetPageSize(4)
-	return s, bigquery.Options{Project: "p", Location: "asia-east1", SQL: "SELECT k FROM t WHERE tenant = @tenant", Tenant: "acme", JobKey: "job", Endpoint: s.URL}
+	return s, bigquery.Options{
+		Project: "p", Location: "asia-east1", SQL: "SELECT k FROM t WHERE tenant = @tenant",
+		Tenant: "acme", JobKey: "job", Endpoint: s.URL,
+	}
 }
 
 func fixed(t *testing.T, rows ...[]any) bigquery.Options {
@@ -228,7 +231,8 @@ func TestTenantParameter(t *testing.T) {
 	wantKeys(t, open(t, o, nil), 0, 25, keysOf(""))
 	for sql, want := range map[string]bool{
 		"t = @Tenant": true, "CONCAT('#', @tenant)": true, "'it\\'s' = @`tenant`": true, "-- it's\n@tenant -- '": true,
-		"@tenant_id": false, "@@tenant": false, "'a@tenant'": false, "/* \n@tenant */": false, "# @tenant": false, "'''a'@tenant'''": false,
+		"@tenant_id": false, "@@tenant": false, "'a@tenant'": false,
+		"/* \n@tenant */": false, "# @tenant": false, "'''a'@tenant'''": false,
 	} {
 		if got := bigquery.UsesTenant(sql); got != want {
 			t.Errorf("UsesTenant(%q) = %t", sql, got)
@@ -250,7 +254,9 @@ func TestBadQueries(t *testing.T) {
 		_, err = bigquery.DryRun(t.Context(), o)
 		wantError(t, err, want)
 	}
-	for want, key := range map[string]any{"the first column is NULL": nil, "the key is empty": "", "the key has 5000 bytes": strings.Repeat("k", 5000)} {
+	for want, key := range map[string]any{
+		"the first column is NULL": nil, "the key is empty": "", "the key has 5000 bytes": strings.Repeat("k", 5000),
+	} {
 		_, err := read(t.Context(), open(t, fixed(t, []any{"a"}, []any{key}), nil), 0, 2)
 		wantError(t, err, "row 2 of the BigQuery result: "+want)
 	}

@@ -100,7 +100,8 @@ func (c *conn) start(ctx context.Context, id string) (job *bq.Job, past bool, er
 	}
 	job, err = c.find(ctx, id, c.Location)
 	if hasCode(err, http.StatusNotFound) {
-		return nil, false, fmt.Errorf("BigQuery job %s exists in another location; give the location of the data: %w", id, err)
+		return nil, false, fmt.Errorf("BigQuery job %s exists in another location; give the location of the data: %w",
+			id, err)
 	}
 	if err != nil {
 		return nil, false, fmt.Errorf("find BigQuery job %s: %w", id, err)
@@ -121,7 +122,9 @@ func (c *conn) wait(ctx context.Context, job *bq.Job) (*bq.JobStatus, error) {
 	if status := job.LastStatus(); done(status) {
 		return status, nil
 	}
-	pace := &backoff.ExponentialBackOff{InitialInterval: 50 * time.Millisecond, Multiplier: 1.5, MaxInterval: 5 * time.Second}
+	pace := &backoff.ExponentialBackOff{
+		InitialInterval: 50 * time.Millisecond, Multiplier: 1.5, MaxInterval: 5 * time.Second,
+	}
 	return backoff.Retry(ctx, func() (*bq.JobStatus, error) {
 		status, err := bounded(ctx, c, job.Status)
 		if err == nil && !done(status) {

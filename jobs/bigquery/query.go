@@ -54,7 +54,9 @@ func (c *conn) open(ctx context.Context, saved []byte) (r *reader, err error) {
 	if err != nil {
 		return nil, err
 	}
-	r.state, err = json.Marshal(state{Version: stateVersion, List: c.id(), Job: r.job.ID(), Location: r.job.Location(), Rows: r.rows})
+	r.state, err = json.Marshal(state{
+		Version: stateVersion, List: c.id(), Job: r.job.ID(), Location: r.job.Location(), Rows: r.rows,
+	})
 	return r, err
 }
 
@@ -64,7 +66,8 @@ func (c *conn) resume(ctx context.Context, saved []byte) (*result, error) {
 		return nil, fmt.Errorf("read the key list's state: %w", err)
 	}
 	if s.Version != stateVersion {
-		return nil, fmt.Errorf("the key list's state has version %d, and this build reads version %d", s.Version, stateVersion)
+		return nil, fmt.Errorf("the key list's state has version %d, and this build reads version %d",
+			s.Version, stateVersion)
 	}
 	if s.List != c.id() {
 		return nil, keylist.ErrOtherList

@@ -49,13 +49,16 @@ func checkSchema(schema bq.Schema) error {
 
 func readError(job string, err error) error {
 	if hasCode(err, http.StatusNotFound) {
-		return fmt.Errorf("%w: BigQuery keeps a result for about 24 hours, and that of job %s is gone", jobs.ErrKeyListExpired, job)
+		return fmt.Errorf("%w: BigQuery keeps a result for about 24 hours, and that of job %s is gone",
+			jobs.ErrKeyListExpired, job)
 	}
 	return fmt.Errorf("read the result of BigQuery job %s: %w", job, err)
 }
 
 // each visits the rows at [from, to), a page at a time, with each row's first column as text.
-func (r *result) each(ctx context.Context, from, to int64, visit func(i int64, first string, rest []bq.Value) error) error {
+func (r *result) each(
+	ctx context.Context, from, to int64, visit func(i int64, first string, rest []bq.Value) error,
+) error {
 	if err := keylist.CheckRange(from, to, r.rows); err != nil || from == to {
 		return err
 	}

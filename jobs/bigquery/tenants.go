@@ -52,7 +52,8 @@ func size(columns []bq.Value) (int64, error) {
 	}
 	n, ok := columns[0].(int64)
 	if !ok || n < 0 {
-		return 0, fmt.Errorf("the second column must be a size in bytes, as an INT64 of zero or more, and is %.40q", fmt.Sprint(columns[0]))
+		return 0, fmt.Errorf("the second column must be a size in bytes, as an INT64 of zero or more, and is %.40q",
+			fmt.Sprint(columns[0]))
 	}
 	return n, nil
 }

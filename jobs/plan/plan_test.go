@@ -28,7 +28,8 @@ func fill(b *testbed.Bed, tenant string, users int) {
 	var muts []*bigtable.Mutation
 	for i := range 5 * users {
 		user := fmt.Sprintf("%08x", uint32(i/5)*2654435761) //nolint:gosec // small
-		keys = append(keys, strings.NewReplacer("{tenant}", tenant, "{user}", user, "{period}", fmt.Sprint(i%5)).Replace(b.Config.Key))
+		keys = append(keys,
+			strings.NewReplacer("{tenant}", tenant, "{user}", user, "{period}", fmt.Sprint(i%5)).Replace(b.Config.Key))
 		mut := testbed.SetValue(strings.Repeat("value ", 10+i*7%31))
 		mut.Set("e", "debug", 1000, make([]byte, 100))
 		muts = append(muts, mut)
@@ -78,25 +79,27 @@ func TestEstimatesAreNearTheTruth(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			configure := func(cfg *config.Config) { cfg.Key, cfg.Exclude.Families = c.key, c.exclude }
-			testbed.Run(t, testbed.Options{Layout: c.layout, NoInit: true, Configure: configure}, func(t *testing.T, b *testbed.Bed) {
-				fill(b, "acme", 1600)
-				fill(b, "globex", 400)
-				p, err := plan.Make(b.Ctx, b.Config, plan.Options{Tenants: []string{"acme"}, Tablets: 4, Rows: 250})
-				b.Must(err)
-				if read := b.Server.Stats(testbed.Source).RowsRead; read > 4000 {
-					t.Errorf("the sample read %d rows of 10,000", read)
-				}
-				source, targetBytes := truth(b, "acme")
-				e := p.Tenants[0]
-				near(t, "rows", e.Rows, float64(source.Rows), rough)
-				near(t, "source bytes", e.Bytes, float64(source.Bytes), rough)
-				near(t, "target bytes", e.TargetBytes, targetBytes, rough)
-				near(t, "target bytes for each MB of source", 1e6*e.TargetBytes/e.Bytes, 1e6*targetBytes/float64(source.Bytes), 0.03)
-				near(t, "rows that a job scans", e.Scanned.Rows, map[bool]float64{true: 8000, false: 10000}[c.narrow], rough)
-				if p.Narrow != c.narrow || e.Exact || e.Margin <= 0 || e.Margin > 2*rough {
-					t.Errorf("narrow %v, exact %v, margin %v", p.Narrow, e.Exact, e.Margin)
-				}
-			})
+			testbed.Run(t, testbed.Options{Layout: c.layout, NoInit: true, Configure: configure},
+				func(t *testing.T, b *testbed.Bed) {
+					fill(b, "acme", 1600)
+					fill(b, "globex", 400)
+					p, err := plan.Make(b.Ctx, b.Config, plan.Options{Tenants: []string{"acme"}, Tablets: 4, Rows: 250})
+					b.Must(err)
+					if read := b.Server.Stats(testbed.Source).RowsRead; read > 4000 {
+						t.Errorf("the sample read %d rows of 10,000", read)
+					}
+					source, targetBytes := truth(b, "acme")
+					e := p.Tenants[0]
+					near(t, "rows", e.Rows, float64(source.Rows), rough)
+					near(t, "source bytes", e.Bytes, float64(source.Bytes), rough)
+					near(t, "target bytes", e.TargetBytes, targetBytes, rough)
+					near(t, "target bytes for each MB of source",
+						1e6*e.TargetBytes/e.Bytes, 1e6*targetBytes/float64(source.Bytes), 0.03)
+					near(t, "rows that a job scans", e.Scanned.Rows, map[bool]float64{true: 8000, false: 10000}[c.narrow], rough)
+					if p.Narrow != c.narrow || e.Exact || e.Margin <= 0 || e.Margin > 2*rough {
+						t.Errorf("narrow %v, exact %v, margin %v", p.Narrow, e.Exact, e.Margin)
+					}
+				})
 		})
 	}
 }

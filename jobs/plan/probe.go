@@ -43,7 +43,10 @@ type tally struct {
 
 func (t tally) plus(o tally) tally {
 	t.add(o.Size, 1)
-	return tally{t.Size, t.cellBytes + o.cellBytes, t.keyBytes + o.keyBytes, t.variance + o.variance, t.sampled + o.sampled, t.refused + o.refused}
+	return tally{
+		t.Size, t.cellBytes + o.cellBytes, t.keyBytes + o.keyBytes,
+		t.variance + o.variance, t.sampled + o.sampled, t.refused + o.refused,
+	}
 }
 
 func (f *findings) merge(o findings) {

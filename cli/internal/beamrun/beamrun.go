@@ -118,7 +118,9 @@ func watch(ctx context.Context, c *control.Control, o order, t task.Task) (sofar
 		if err != nil && ctx.Err() == nil {
 			cfg.Logger.WarnContext(ctx, "the job's progress could not be read", "error", err)
 		}
-		i := slices.IndexFunc(list, func(s job.Status) bool { return t.Matches(s) && (s.State == job.Running || s.State == job.Paused) })
+		i := slices.IndexFunc(list, func(s job.Status) bool {
+			return t.Matches(s) && (s.State == job.Running || s.State == job.Paused)
+		})
 		if i < 0 {
 			continue
 		}

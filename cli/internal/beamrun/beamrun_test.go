@@ -72,7 +72,8 @@ func TestAnOrderCarriesTheWholeJob(t *testing.T) {
 	must(t, json.Unmarshal(wire, &received))
 	got, err := received.config()
 	must(t, err)
-	local := cmp.Options{cmpopts.IgnoreFields(config.Config{}, "Logger", "Now"), cmpopts.IgnoreUnexported(config.Config{}), cmpopts.EquateEmpty()}
+	local := cmp.Options{cmpopts.IgnoreFields(config.Config{}, "Logger",
+		"Now"), cmpopts.IgnoreUnexported(config.Config{}), cmpopts.EquateEmpty()}
 	if diff := cmp.Diff(cfg, got, local) + cmp.Diff(sent, received); diff != "" {
 		t.Error(diff)
 	}
@@ -98,10 +99,12 @@ func TestTicketFormat(t *testing.T) {
 	}
 	var got ticket
 	must(t, json.Unmarshal(golden, &got))
-	if err := got.End.err(); !cmp.Equal(got, want) || !errors.Is(err, verify.ErrDifferences) || !errors.Is(err, jobs.ErrFailedKeys) {
+	if err := got.End.err(); !cmp.Equal(got, want) || !errors.Is(err, verify.ErrDifferences) ||
+		!errors.Is(err, jobs.ErrFailedKeys) {
 		t.Errorf("read %+v", got.End)
 	}
-	if _, ok := errors.AsType[*tenants.Refusal](endingOf(outcome, job.Left(config.Config{}, jobs.Sweep, []string{"acme"})).err()); !ok {
+	if _, ok := errors.AsType[*tenants.Refusal](
+		endingOf(outcome, job.Left(config.Config{}, jobs.Sweep, []string{"acme"})).err()); !ok {
 		t.Error("a refusal was lost")
 	}
 	if endingOf(outcome, errors.New("unavailable")) != nil {
@@ -115,7 +118,8 @@ func TestDataflowJobIsBuiltOffline(t *testing.T) {
 	o, err := newOrder(cfg, ofAcme(jobs.Backfill), "beam/abc", 1)
 	must(t, err)
 	j, err := newDataflowJob(t.Context(), cfg.Name, o, task.Cluster{
-		MaxWorkers: 40, Project: "ops", Region: "europe-west1", Staging: "gs://bucket/tmp/", MachineType: "n2-standard-4", PrivateIPs: true,
+		MaxWorkers: 40, Project: "ops", Region: "europe-west1",
+		Staging: "gs://bucket/tmp/", MachineType: "n2-standard-4", PrivateIPs: true,
 	})
 	must(t, err)
 	built, err := dataflowlib.Translate(t.Context(), j.pipeline, j.options, j.workerURL, j.modelURL, "hash")
@@ -128,7 +132,8 @@ func TestDataflowJobIsBuiltOffline(t *testing.T) {
 	if got != want {
 		t.Errorf("got  %swant %s", got, want)
 	}
-	if text := j.pipeline.String(); !strings.Contains(text, "beamrun.workFn") || !strings.Contains(text, "beam:transform:reshuffle") {
+	if text := j.pipeline.String(); !strings.Contains(text, "beamrun.workFn") ||
+		!strings.Contains(text, "beam:transform:reshuffle") {
 		t.Errorf("the pipeline lacks its steps: %s", text)
 	}
 }
@@ -137,12 +142,14 @@ func TestDataflowSettingsAreChecked(t *testing.T) {
 	script := filepath.Join(t.TempDir(), "migratectl.exe")
 	must(t, os.WriteFile(script, []byte("MZ"), 0o600))
 	for want, change := range map[string]func(*config.Config, *task.Cluster){
-		"needs --region":     func(_ *config.Config, on *task.Cluster) { on.Region = "" },
-		"needs --staging":    func(_ *config.Config, on *task.Cluster) { on.Staging = "/tmp" },
-		"allows 2000":        func(_ *config.Config, on *task.Cluster) { on.MaxWorkers = 2001 },
-		"on an emulator":     func(cfg *config.Config, _ *task.Cluster) { cfg.Target.Endpoint = "127.0.0.1:1" },
-		"needs linux/amd64":  func(_ *config.Config, on *task.Cluster) { on.WorkerBinary = script },
-		"GOARCH=arm64":       func(_ *config.Config, on *task.Cluster) { on.WorkerBinary, on.MachineType = script, "t2a-standard-1" },
+		"needs --region":    func(_ *config.Config, on *task.Cluster) { on.Region = "" },
+		"needs --staging":   func(_ *config.Config, on *task.Cluster) { on.Staging = "/tmp" },
+		"allows 2000":       func(_ *config.Config, on *task.Cluster) { on.MaxWorkers = 2001 },
+		"on an emulator":    func(cfg *config.Config, _ *task.Cluster) { cfg.Target.Endpoint = "127.0.0.1:1" },
+		"needs linux/amd64": func(_ *config.Config, on *task.Cluster) { on.WorkerBinary = script },
+		"GOARCH=arm64": func(_ *config.Config, on *task.Cluster) {
+			on.WorkerBinary, on.MachineType = script, "t2a-standard-1"
+		},
 		"the worker binary:": func(_ *config.Config, on *task.Cluster) { on.WorkerBinary = script + ".absent" },
 	} {
 		cfg, on := cloudConfig(t), task.Cluster{Region: "r", Staging: "gs://b"}
@@ -216,14 +223,16 @@ func TestRemoteWorkersStopWithTheirLauncher(t *testing.T) {
 		defer cancel()
 		outcome, err := launch(ctx, b.Config, slow, inTurn(b.Control(), 2))
 		list, _ := job.List(b.Ctx, b.Control())
-		if !errors.Is(err, context.DeadlineExceeded) || outcome.Copied == 0 || last.ETA == 0 || list[0].Workers != 0 || list[0].State.Ended() {
+		if !errors.Is(err, context.DeadlineExceeded) || outcome.Copied == 0 || last.ETA == 0 ||
+			list[0].Workers != 0 || list[0].State.Ended() {
 			t.Errorf("got %+v, %v after %+v; the job is %+v", outcome, err, last, list[0])
 		}
 	})
 }
 
 func TestIsWorker(t *testing.T) {
-	if !IsWorker([]string{"--worker=true", "--id=1"}) || IsWorker(nil) || IsWorker([]string{"backfill", "--", "--worker=true"}) {
+	if !IsWorker([]string{"--worker=true", "--id=1"}) || IsWorker(nil) ||
+		IsWorker([]string{"backfill", "--", "--worker=true"}) {
 		t.Error("only Beam's container starts a worker")
 	}
 }

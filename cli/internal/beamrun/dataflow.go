@@ -106,11 +106,12 @@ func newDataflowJob(ctx context.Context, migration string, o order, on task.Clus
 	if err != nil {
 		return dataflowJob{}, err
 	}
-	name := strings.ToLower(fmt.Sprint("btmigrate-", migration, "-", o.Task.Kind, "-", strings.TrimPrefix(o.Ticket, ticketPrefix)))
+	run := strings.TrimPrefix(o.Ticket, ticketPrefix)
+	name := strings.ToLower(fmt.Sprint("btmigrate-", migration, "-", o.Task.Kind, "-", run))
 	name = notInJobName.ReplaceAllString(name, "-")
 	folder := strings.TrimSuffix(on.Staging, "/") + "/" + name
 	hooks.SerializeHooksToOptions()
-	return dataflowJob{pipeline: pipeline, workerURL: folder + "/worker", modelURL: folder + "/model", options: &dataflowlib.JobOptions{
+	options := &dataflowlib.JobOptions{
 		Name: name, Project: on.Project, Region: on.Region, TempLocation: folder + "/tmp",
 		Worker: on.WorkerBinary, ContainerImage: image, MachineType: on.MachineType,
 		ServiceAccountEmail: on.ServiceAccount, Subnetwork: on.Subnetwork, NoUsePublicIPs: on.PrivateIPs,
@@ -119,7 +120,10 @@ func newDataflowJob(ctx context.Context, migration string, o order, on task.Clus
 		// Those that Beam's own launcher sets for every Go pipeline.
 		Experiments: []string{"beam_fn_api", "use_runner_v2", "use_unified_worker", "use_portable_job_submission"},
 		Options:     beam.PipelineOptions.Export(),
-	}}, nil
+	}
+	return dataflowJob{
+		pipeline: pipeline, workerURL: folder + "/worker", modelURL: folder + "/model", options: options,
+	}, nil
 }
 
 func submitToDataflow(ctx context.Context, cfg config.Config, o order, on task.Cluster) error {
@@ -136,7 +140,8 @@ func submitToDataflow(ctx context.Context, cfg config.Config, o order, on task.C
 	if err != nil {
 		return err
 	}
-	cfg.Logger.InfoContext(ctx, "submitted to Dataflow", "name", j.options.Name, "id", submitted.JobID(), "project", on.Project, "region", on.Region)
+	cfg.Logger.InfoContext(ctx, "submitted to Dataflow", "name", j.options.Name,
+		"id", submitted.JobID(), "project", on.Project, "region", on.Region)
 	return awaitDataflow(ctx, func() (*df.Job, error) {
 		ctx, cancel := context.WithTimeout(ctx, dataflowPoll)
 		defer cancel()

@@ -58,7 +58,8 @@ func submitToPrism(ctx context.Context, o order, workers int, pool string) error
 	if err != nil {
 		return err
 	}
-	id, _, token, err := runnerlib.Prepare(ctx, client, pipeline, &runnerlib.JobOptions{Name: string(o.Task.Kind), Loopback: true})
+	id, _, token, err := runnerlib.Prepare(ctx, client, pipeline,
+		&runnerlib.JobOptions{Name: string(o.Task.Kind), Loopback: true})
 	if err != nil {
 		return err
 	}

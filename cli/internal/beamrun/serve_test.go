@@ -24,7 +24,8 @@ import (
 
 // TestMain makes the test binary a user's own migratectl: a layout, and then what cli.Main does first.
 func TestMain(m *testing.M) {
-	if err := layout.Register("marked", 1, func(_ layout.Spec, keys layout.Keys) (layout.Layout, error) { return marked{keys}, nil }); err != nil {
+	if err := layout.Register("marked", 1,
+		func(_ layout.Spec, keys layout.Keys) (layout.Layout, error) { return marked{keys}, nil }); err != nil {
 		fmt.Fprintln(os.Stderr, err)
 		os.Exit(1)
 	}

@@ -118,7 +118,8 @@ func newOrder(cfg config.Config, t task.Task, ticket string, seq int64) (order, 
 
 func (o order) config() (config.Config, error) {
 	if o.Version != formatVersion {
-		return config.Config{}, fmt.Errorf("the launcher sent version %d of an order, and this worker reads version %d", o.Version, formatVersion)
+		return config.Config{}, fmt.Errorf("the launcher sent version %d of an order, and this worker reads version %d",
+			o.Version, formatVersion)
 	}
 	cfg := config.Default()
 	if err := yaml.Unmarshal([]byte(o.Config), &cfg); err != nil {

@@ -45,7 +45,7 @@ func wireTaskOf(t task.Task) wireTask {
 
 func (w wireTask) task() task.Task {
 	q := w.Query
-	return task.Task{
+	t := task.Task{
 		Kind: w.Kind,
 		Options: jobs.Options{
 			Tenants: w.Tenants, Workers: w.Workers, BatchRows: w.BatchRows, BatchBytes: w.BatchBytes,
@@ -53,9 +53,13 @@ func (w wireTask) task() task.Task {
 		},
 		Query: bigquery.Options{
 			SQL: q.SQL, Project: q.Project, Location: q.Location, Endpoint: q.Endpoint,
-			MaxBytesBilled: q.MaxBytes, JobKey: q.JobKey, Tenant: w.Tenants[0],
+			MaxBytesBilled: q.MaxBytes, JobKey: q.JobKey,
 		},
 	}
+	if len(w.Tenants) > 0 {
+		t.Query.Tenant = w.Tenants[0]
+	}
+	return t
 }
 
 // wireResult is the part of a result that the launcher reports.

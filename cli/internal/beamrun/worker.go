@@ -40,7 +40,8 @@ func model(ctx context.Context, o order, n int, urn, settings string) (*pipepb.P
 		numbers[i] = i + 1
 	}
 	// Without the shuffle the elements would be fused into one bundle, and run one after another.
-	beam.ParDo0(scope.Scope(string(o.Task.Kind)), &workFn{Order: text}, beam.Reshuffle(scope, beam.CreateList(scope, numbers)))
+	beam.ParDo0(scope.Scope(string(o.Task.Kind)), &workFn{Order: text},
+		beam.Reshuffle(scope, beam.CreateList(scope, numbers)))
 	edges, _, err := p.Build()
 	if err != nil {
 		return nil, fmt.Errorf("build the pipeline: %w", err)

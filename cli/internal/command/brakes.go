@@ -33,7 +33,7 @@ func jobKind(name string) jobs.Kind {
 }
 
 // brakeChange is one of the functions of package brakes.
-type brakeChange func(context.Context, config.Config, brakes.Options) (map[jobs.Kind]jobs.Brakes, error)
+type brakeChange func(context.Context, config.Config, brakes.Options) (brakes.Set, error)
 
 func pauseCommand(a *app) *cobra.Command {
 	cmd := &cobra.Command{
@@ -67,7 +67,7 @@ func throttleCommand(a *app) *cobra.Command {
 	flags.BoolVar(&lift, "clear", false, "go back to each job's own --rate and --workers")
 	cmd.MarkFlagsMutuallyExclusive("clear", "rate")
 	cmd.MarkFlagsMutuallyExclusive("clear", "workers")
-	throttle := func(ctx context.Context, cfg config.Config, opts brakes.Options) (map[jobs.Kind]jobs.Brakes, error) {
+	throttle := func(ctx context.Context, cfg config.Config, opts brakes.Options) (brakes.Set, error) {
 		if set == (jobs.Brakes{}) {
 			return brakes.Get(ctx, cfg)
 		}
@@ -124,7 +124,7 @@ func (a *app) brakesCommand(cmd *cobra.Command, asked func() (brakeChange, error
 	return cmd
 }
 
-func (a *app) printBrakes(all map[jobs.Kind]jobs.Brakes, dryRun bool) error {
+func (a *app) printBrakes(all brakes.Set, dryRun bool) error {
 	type line struct {
 		Job     jobs.Kind `json:"job"`
 		Paused  bool      `json:"paused"`

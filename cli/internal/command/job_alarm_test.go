@@ -18,7 +18,8 @@ import (
 func TestSLACountsFromTheFirstStart(t *testing.T) {
 	withBackfillDue(t, testbed.Options{}, func(t *testing.T, _ *testbed.Bed, h *harness) {
 		slow := []string{"backfill", "acme", "--rate", "0.5", "--sla", "2m"}
-		first := h.run(append(slow, "--timeout", "1m")...).exits(exitTimedOut).says("level=WARN msg=alert about=late", "stopped by --timeout")
+		first := h.run(append(slow, "--timeout", "1m")...).exits(exitTimedOut).says("level=WARN msg=alert about=late",
+			"stopped by --timeout")
 		if strings.Contains(first.stderr, "about=overdue") {
 			first.fatalf("it paged before the deadline")
 		}
@@ -82,7 +83,8 @@ func TestJobAlertsAreDeliveredAndResolved(t *testing.T) {
 	h := onBed(t, b)
 	h.env.Getenv = func(name string) string {
 		return map[string]string{
-			"BTMIGRATE_PAGERDUTY_URL": pagerDuty.URL, "BTMIGRATE_PAGERDUTY_KEY": secret, "BTMIGRATE_SLACK_WEBHOOK": pagerDuty.URL + "/" + secret,
+			"BTMIGRATE_PAGERDUTY_URL": pagerDuty.URL, "BTMIGRATE_PAGERDUTY_KEY": secret,
+			"BTMIGRATE_SLACK_WEBHOOK": pagerDuty.URL + "/" + secret,
 		}[name]
 	}
 	h.run("backfill", "acme").exits(exitRefused)
@@ -91,7 +93,8 @@ func TestJobAlertsAreDeliveredAndResolved(t *testing.T) {
 	}
 	b.Advance(tenants.Replicate, "acme")
 	mend := refuseRow(b, "acme#u0003#p00")
-	failed := h.run("backfill", "acme", "--sla", "2000-01-01T00:00:00Z").exits(exitFailed).says("an alert was not delivered")
+	failed := h.run("backfill", "acme", "--sla", "2000-01-01T00:00:00Z").exits(exitFailed).says(
+		"an alert was not delivered")
 	if strings.Contains(failed.stdout+failed.stderr, secret) {
 		failed.fatalf("a secret was shown")
 	}

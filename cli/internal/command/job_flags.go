@@ -42,7 +42,8 @@ func (r *jobRun) addFlags(cmd *cobra.Command) {
 	r.batchBytes = job.DefaultBatchBytes
 	flags.Var(&r.batchBytes, "batch-bytes", "put at most `SIZE` in a batch")
 	flags.Var((*rateFlag)(&r.task.Rate), "rate", "over all its processes, the job reads at most "+rateUsage)
-	flags.Var(&r.sla, "sla", "alert if the job will not end by `WHEN`: a duration from its first start, or a time such as 2030-01-31T06:00:00Z")
+	flags.Var(&r.sla, "sla",
+		"alert if the job will not end by `WHEN`: a duration from its first start, or a time such as 2030-01-31T06:00:00Z")
 	addDryRun(cmd, &r.task.DryRun)
 	r.a.addTimeout(cmd)
 }
@@ -51,29 +52,36 @@ func (r *jobRun) addKeyFlags(cmd *cobra.Command) {
 	flags, query := cmd.Flags(), &r.task.Query
 	flags.StringVar(&r.keysFile, "keys-file", "", "visit only the row keys in `FILE`, one a line; - is stdin")
 	flags.StringVar(&r.keysEncoding, "keys-encoding", string(jobs.Text), "`ENCODING` of --keys-file: text, hex or base64")
-	flags.StringVar(&query.SQL, "keys-query", "", "visit only the row keys that BigQuery returns for `SQL`; with @tenant it runs once for each tenant")
-	flags.StringVar(&query.Project, "keys-project", "", "`PROJECT` that runs --keys-query and pays for it (default: the source's)")
+	flags.StringVar(&query.SQL, "keys-query", "",
+		"visit only the row keys that BigQuery returns for `SQL`; with @tenant it runs once for each tenant")
+	flags.StringVar(&query.Project, "keys-project", "",
+		"`PROJECT` that runs --keys-query and pays for it (default: the source's)")
 	flags.StringVar(&query.Location, "keys-location", "", "`LOCATION` of the data of --keys-query, such as europe-west1")
 	r.maxBilled = bigquery.DefaultMaxBytesBilled
 	flags.Var(&r.maxBilled, "keys-max-bytes", "refuse a query that would bill more than `SIZE`")
-	flags.StringVar(&query.Endpoint, "keys-endpoint", "", "`URL` of a test server that stands in for BigQuery; no credentials are sent")
-	flags.BoolVar(&r.task.KeysArePrefixes, "key-prefixes", false, "take each listed key for a prefix, such as one for each user")
+	flags.StringVar(&query.Endpoint, "keys-endpoint", "",
+		"`URL` of a test server that stands in for BigQuery; no credentials are sent")
+	flags.BoolVar(&r.task.KeysArePrefixes, "key-prefixes", false,
+		"take each listed key for a prefix, such as one for each user")
 	cmd.MarkFlagsMutuallyExclusive("keys-file", "keys-query")
 	completeWith(cmd, "keys-encoding", string(jobs.Text), string(jobs.Hex), string(jobs.Base64))
 }
 
 func (r *jobRun) addRunnerFlags(cmd *cobra.Command) {
 	flags, on := cmd.Flags(), &r.cluster
-	flags.StringVar(&r.runner, "runner", localRunner, "`WHERE` the workers run: local, or through Apache Beam on prism or dataflow")
+	flags.StringVar(&r.runner, "runner", localRunner,
+		"`WHERE` the workers run: local, or through Apache Beam on prism or dataflow")
 	flags.IntVar(&on.MaxWorkers, "max-workers", 2, "start `N` Beam workers, each with its own --workers")
 	flags.StringVar(&on.Project, "project", "", "Dataflow: the `PROJECT` to run in (default: the source's)")
 	flags.StringVar(&on.Region, "region", "", "Dataflow: the `REGION` to run in")
 	flags.StringVar(&on.Staging, "staging", "", "Dataflow: a gs:// `FOLDER` for the worker binary and the pipeline")
-	flags.StringVar(&on.WorkerBinary, "worker-binary", "", "Dataflow: `FILE` of this migratectl built for Linux (default: this program)")
+	flags.StringVar(&on.WorkerBinary, "worker-binary", "",
+		"Dataflow: `FILE` of this migratectl built for Linux (default: this program)")
 	flags.StringVar(&on.MachineType, "machine-type", "", "Dataflow: the workers' machine `TYPE`")
 	flags.StringVar(&on.ServiceAccount, "service-account", "", "Dataflow: the `EMAIL` of the account that workers run as")
 	flags.StringVar(&on.Subnetwork, "subnetwork", "", "Dataflow: the `URL` of the workers' subnetwork")
-	flags.StringVar(&on.Image, "worker-image", "", "Dataflow: the Beam Go container `IMAGE` (default: Google's for this Beam version)")
+	flags.StringVar(&on.Image, "worker-image", "",
+		"Dataflow: the Beam Go container `IMAGE` (default: Google's for this Beam version)")
 	flags.BoolVar(&on.PrivateIPs, "private-ips", false, "Dataflow: give workers no public address")
 	completeWith(cmd, "runner", localRunner, prismRunner, dataflowRunner)
 }
@@ -106,7 +114,8 @@ func (r *jobRun) checkFlags(cmd *cobra.Command) error {
 		only(r.runner != localRunner, "needs --runner prism or dataflow; use --workers for this process", "max-workers"),
 		only(dataflow, "needs --runner dataflow", "project", "region", "staging", "worker-binary",
 			"machine-type", "service-account", "subnetwork", "worker-image", "private-ips"),
-		only(!dataflow, "does not go with --runner dataflow, whose workers cannot reach this machine's files", "keys-file", "out"),
+		only(!dataflow, "does not go with --runner dataflow, whose workers cannot reach this machine's files",
+			"keys-file", "out"),
 	)
 }
 

@@ -78,7 +78,8 @@ func rowNotes(notes []jobs.Finding) []rowNote {
 func (r *jobRun) report(o jobs.Result, elapsed time.Duration, failure error) error {
 	t, elapsed := r.task, elapsed.Round(time.Millisecond)
 	cpu, peak := resourceUsage()
-	r.a.log.Info("summary", "job", string(t.Kind), "rows", o.Rows, "bytes", o.Bytes, "copied", o.Copied, "deleted", o.Deleted,
+	r.a.log.Info("summary", "job", string(t.Kind),
+		"rows", o.Rows, "bytes", o.Bytes, "copied", o.Copied, "deleted", o.Deleted,
 		"differences", o.Differences(), "repaired", o.Repaired, "excluded", o.Excluded, "failed", o.Failed,
 		"elapsed", elapsed, "cpu", cpu.Round(time.Millisecond), "peak_memory_bytes", peak)
 	res := jobResult{
@@ -96,7 +97,8 @@ func (r *jobRun) report(o jobs.Result, elapsed time.Duration, failure error) err
 			r.found.print(w, o.Differences(), r.out)
 			printNotes(w, "Failed keys, which the same command retries:", o.FailedKeys, o.Failed)
 			printNotes(w, "Changed behind the proxy:", o.Bypassed, int64(len(o.Bypassed)))
-			fmt.Fprintf(w, "This process took %v, with %v of CPU and at most %s of memory.\n", elapsed, cpu.Round(time.Millisecond), size(peak))
+			fmt.Fprintf(w, "This process took %v, with %v of CPU and at most %s of memory.\n",
+				elapsed, cpu.Round(time.Millisecond), size(peak))
 		}
 		r.printVerdict(w, o, failure)
 	})
@@ -130,7 +132,8 @@ func (r *jobRun) printCounts(w io.Writer, c jobs.Counts) {
 	}
 	fmt.Fprintf(w, "Read %s: %s.\n", read, strings.Join(parts, ", "))
 	if c.Excluded > 0 || c.ExcludedCells > 0 {
-		fmt.Fprintf(w, "Excluded %s, and in all %s (%s).\n", counted(c.Excluded, "whole row"), counted(c.ExcludedCells, "cell"), size(c.ExcludedBytes))
+		fmt.Fprintf(w, "Excluded %s, and in all %s (%s).\n",
+			counted(c.Excluded, "whole row"), counted(c.ExcludedCells, "cell"), size(c.ExcludedBytes))
 	}
 	if c.Unfit > 0 {
 		fmt.Fprintf(w, "Left in the source: %s that the template %q does not fit.\n", counted(c.Unfit, "key"), r.cfg.Key)
@@ -148,7 +151,8 @@ func printNotes(w io.Writer, title string, notes []jobs.Finding, total int64) {
 	}
 	t.flush()
 	if total > shownKeys {
-		fmt.Fprintf(w, "  and %s more; --json lists up to %s\n", humanize.Comma(total-shownKeys), humanize.Comma(job.MaxListed))
+		fmt.Fprintf(w, "  and %s more; --json lists up to %s\n",
+			humanize.Comma(total-shownKeys), humanize.Comma(job.MaxListed))
 	}
 }
 
@@ -186,7 +190,8 @@ func (r *jobRun) printVerdict(w io.Writer, o jobs.Result, failure error) {
 	case failure != nil && !task.ReachedEnd(failure) && !errors.As(failure, new(*cutover.UnknownError)):
 		fmt.Fprintln(w, "Unfinished. The same command resumes from the last checkpoint.")
 	case t.Quick():
-		fmt.Fprintf(w, "This was a quick check, which proves nothing. For a proof: %s\n", suggest.Verify.For(r.cfg, t.Tenants))
+		fmt.Fprintf(w, "This was a quick check, which proves nothing. For a proof: %s\n",
+			suggest.Verify.For(r.cfg, t.Tenants))
 	case t.NoRepair:
 		fmt.Fprintf(w, "Nothing was repaired or proven. For both: %s\n", suggest.Verify.For(r.cfg, t.Tenants))
 	case t.Kind == jobs.Sweep:
@@ -199,6 +204,7 @@ func (r *jobRun) printVerdict(w io.Writer, o jobs.Result, failure error) {
 		if !o.Ran {
 			verb = "Already backfilled"
 		}
-		fmt.Fprintf(w, "%s: %s. Next: %s\n", verb, text.Some(o.Complete), suggest.Advance.For(r.cfg, o.Complete, "--to", "verify"))
+		fmt.Fprintf(w, "%s: %s. Next: %s\n", verb, text.Some(o.Complete),
+			suggest.Advance.For(r.cfg, o.Complete, "--to", "verify"))
 	}
 }

@@ -60,7 +60,8 @@ func (r *jobRun) run(cmd *cobra.Command, args []string) (err error) {
 	if r.alarm, err = newAlarm(r.a, r.cfg, r.task.DryRun); err != nil {
 		return err
 	}
-	r.task.Tenants = slices.Sorted(slices.Values(args)) // until the selection is resolved, which may fail and must then alert
+	// Resolving the selection may fail, and the alert about that must name the tenants.
+	r.task.Tenants = slices.Sorted(slices.Values(args))
 	var outcome jobs.Result
 	err = r.prepare(ctx, args)
 	if err == nil && len(r.task.Tenants) > 0 {

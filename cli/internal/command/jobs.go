@@ -54,7 +54,8 @@ that began after the final soak, and ended within the last day.` + sharedJobHelp
 	r.addKeyFlags(cmd)
 	r.addRunnerFlags(cmd)
 	flags := cmd.Flags()
-	flags.BoolVar(&r.task.NoRepair, "no-repair", false, "only report; this proves nothing, and a difference takes an earlier proof away")
+	flags.BoolVar(&r.task.NoRepair, "no-repair", false,
+		"only report; this proves nothing, and a difference takes an earlier proof away")
 	flags.Float64Var(&r.task.Sample, "sample", 0, "check only this `SHARE` of the rows, such as 0.01")
 	flags.StringVar(&r.out, "out", "", "list every differing key in `FILE`, as lines of JSON")
 	cmd.MarkFlagsMutuallyExclusive("sample", "keys-file", "keys-query")

@@ -50,12 +50,13 @@ func withBackfillDue(t *testing.T, opts testbed.Options, test func(*testing.T, *
 
 // refuseRow makes the target refuse one row for good.
 func refuseRow(b *testbed.Bed, key string) (remove func()) {
-	return b.Server.Inject(emulator.Fault{Match: emulator.Match{Table: testbed.Target}, EntryErr: func(_ int, k []byte) error {
-		if string(k) == key {
-			return status.Error(codes.InvalidArgument, "too many cells")
-		}
-		return nil
-	}})
+	return b.Server.Inject(emulator.Fault{Match: emulator.Match{Table: testbed.Target},
+		EntryErr: func(_ int, k []byte) error {
+			if string(k) == key {
+				return status.Error(codes.InvalidArgument, "too many cells")
+			}
+			return nil
+		}})
 }
 
 func TestBackfillVerifyAndReset(t *testing.T) {
@@ -69,18 +70,21 @@ func TestBackfillVerifyAndReset(t *testing.T) {
 		if copied() != 0 {
 			t.Fatal("a dry run wrote rows")
 		}
-		h.ok("backfill", "acme").prints("Read 100 rows", "95 copied, 0 failed", "Excluded 5 whole rows", "Next: migratectl advance acme --to verify").
+		h.ok("backfill", "acme").prints("Read 100 rows", "95 copied, 0 failed",
+			"Excluded 5 whole rows", "Next: migratectl advance acme --to verify").
 			says("msg=summary", "rows=100", "cpu=", "peak_memory_bytes=")
 		h.ok("backfill", "acme").prints("Already backfilled: acme")
 
 		b.Advance(tenants.Verify, "acme")
 		h.ok("verify", "acme", "--sample", "0.5").prints("proves nothing")
 		h.typing("acme#u0001#p00\r\n").ok("verify", "acme", "--keys-file", "-").prints("1 matching", "proves nothing")
-		h.typing("61636d6523753030303123\n").ok("verify", "acme", "--keys-file", "-", "--keys-encoding", "hex", "--key-prefixes").prints("5 matching")
+		h.typing("61636d6523753030303123\n").ok("verify", "acme", "--keys-file",
+			"-", "--keys-encoding", "hex", "--key-prefixes").prints("5 matching")
 		if b.State().Of("acme").Swept {
 			t.Fatal("a quick check proved the tenant")
 		}
-		if out := jobOutputOf(h.ok("verify", "acme", "--json")); out.Counts.Matching != 95 || !slices.Equal(out.Achieved, []string{"acme"}) || out.PeakMemory < 1e6 {
+		if out := jobOutputOf(h.ok("verify", "acme", "--json")); out.Counts.Matching != 95 ||
+			!slices.Equal(out.Achieved, []string{"acme"}) || out.PeakMemory < 1e6 {
 			t.Errorf("got %+v", out)
 		}
 
@@ -130,8 +134,11 @@ func TestSweepRepairsWhatABigQueryListMissed(t *testing.T) {
 	b.Advance(tenants.Verify, "acme", "globex")
 	h.ok(append([]string{"verify", "acme"}, query...)...).prints("27 matching, 0 missing", "proves nothing")
 	h.ok("verify", "acme", "globex").prints("54 matching, 6 missing", "6 repaired", "Proven: acme, globex")
-	want := slices.DeleteFunc(b.Dump(b.Table(testbed.Source), bigtable.InfiniteRange("")), func(line string) bool { return strings.Contains(line, "other") })
-	if got := b.Dump(b.Table(testbed.Target), bigtable.InfiniteRange("0"), bigtable.RowFilter(bigtable.FamilyFilter("d"))); !slices.Equal(got, want) {
+	want := slices.DeleteFunc(b.Dump(b.Table(testbed.Source), bigtable.InfiniteRange("")), func(line string) bool {
+		return strings.Contains(line, "other")
+	})
+	if got := b.Dump(b.Table(testbed.Target), bigtable.InfiniteRange("0"),
+		bigtable.RowFilter(bigtable.FamilyFilter("d"))); !slices.Equal(got, want) {
 		t.Errorf("the target holds %q, want %q", got, want)
 	}
 }
@@ -145,7 +152,8 @@ func TestVerifyListsEveryDifference(t *testing.T) {
 		sweep := []string{"verify", "acme", "--no-repair", "--out", path}
 		h.run("verify", "acme", "--out", h.file).exits(exitUsage).says("one of this command's inputs")
 		h.run(append(sweep, "--rate", "2", "--timeout", "25s")...).exits(exitTimedOut).prints("Unfinished")
-		h.run(append(sweep, "--rate", "1000")...).exits(exitDifferences).prints("100 missing, 1 extra", "Nothing was repaired or proven")
+		h.run(append(sweep, "--rate", "1000")...).exits(exitDifferences).prints("100 missing, 1 extra",
+			"Nothing was repaired or proven")
 
 		text, err := os.ReadFile(path)
 		b.Must(err)
@@ -161,7 +169,8 @@ func TestVerifyListsEveryDifference(t *testing.T) {
 		if len(kinds) != 101 || kinds["acme#%FF\n\x1b[2J#%25"] != "extra" {
 			t.Errorf("the file lists %q", kinds)
 		}
-		h.typing(hexKeys).ok("verify", "acme", "--keys-file", "-", "--keys-encoding", "hex").prints("101 repaired", "more; --out FILE lists them all")
+		h.typing(hexKeys).ok("verify", "acme", "--keys-file", "-", "--keys-encoding", "hex").prints("101 repaired",
+			"more; --out FILE lists them all")
 	})
 }
 
@@ -169,7 +178,8 @@ func TestFailedKeysAreListedAndRetried(t *testing.T) {
 	withBackfillDue(t, testbed.Options{}, func(t *testing.T, b *testbed.Bed, h *harness) {
 		mend := refuseRow(b, "acme#u0003#p01")
 		h.run("backfill", "acme").exits(exitFailed).prints("99 copied, 1 failed", "acme#u0003#p01", "too many cells")
-		if out := jobOutputOf(h.run("backfill", "acme", "--json").exits(exitFailed)); len(out.FailedKeys) != 1 || len(out.Achieved) != 0 {
+		if out := jobOutputOf(h.run("backfill", "acme", "--json").exits(exitFailed)); len(out.FailedKeys) != 1 ||
+			len(out.Achieved) != 0 {
 			t.Errorf("got %+v", out)
 		}
 		h.run("wait", "acme", "--job", "backfill").exits(exitFailed).says("some rows failed")
@@ -193,7 +203,8 @@ func TestBrakesReachARunningJob(t *testing.T) {
 			t.Errorf("%d rows in 20 s at 1 a second", n)
 		}
 		h.ok("pause", "backfill")
-		h.ok("throttle", "--rate", "2rows/s", "--workers", "3").prints("backfill  yes     2 rows/s  3", "sweep     no      2 rows/s  3")
+		h.ok("throttle", "--rate", "2rows/s", "--workers", "3").prints("backfill  yes     2 rows/s  3",
+			"sweep     no      2 rows/s  3")
 		if n := copiedIn(time.Minute); n != 0 {
 			t.Errorf("%d rows while paused", n)
 		}

@@ -142,7 +142,8 @@ func (res planResult) printTable(w io.Writer, most int) {
 		if res.Total.AddedOps > 0 {
 			ops = humanize.Comma(whole(l.AddedOps))
 		}
-		t.row(name, humanize.Comma(l.Rows), margin, size(l.SourceBytes), size(l.TargetBytes), showHours(l.BackfillHours), showHours(l.SweepHours), ops)
+		t.row(name, humanize.Comma(l.Rows), margin, size(l.SourceBytes),
+			size(l.TargetBytes), showHours(l.BackfillHours), showHours(l.SweepHours), ops)
 	}
 	for _, l := range res.Tenants[:min(len(res.Tenants), most)] {
 		add(text.Show(string(l.ID)), l)
@@ -150,10 +151,12 @@ func (res planResult) printTable(w io.Writer, most int) {
 	add("(total)", res.Total)
 	t.flush()
 	if len(res.Tenants) > most {
-		fmt.Fprintf(w, "These are the largest of %s in the sample; --json lists them all.\n", counted(len(res.Tenants), "tenant"))
+		fmt.Fprintf(w, "These are the largest of %s in the sample; --json lists them all.\n",
+			counted(len(res.Tenants), "tenant"))
 	}
 	if res.Total.AddedOps > 0 {
-		fmt.Fprintln(w, "\nDual writing adds at most this, on both tables together. Above, it is split among the tenants by their rows.")
+		fmt.Fprintln(w,
+			"\nDual writing adds at most this, on both tables together. Above, it is split among the tenants by their rows.")
 		t = newTable(w, "STAGE", "READS/S", "WRITES/S")
 		for _, l := range res.Load {
 			t.row(l.Stage, humanize.Comma(whole(l.Reads)), humanize.Comma(whole(l.Writes)))
@@ -175,13 +178,17 @@ func (res planResult) printNotes(w io.Writer, cfg config.Config) {
 			fmt.Fprintf(w, format+"\n", args...)
 		}
 	}
-	note(true, "\nTimes are for one pass at %s; a sweep reads as much again from the target, and repairs add to it.", (*rateFlag)(&res.Rate))
+	note(true, "\nTimes are for one pass at %s; a sweep reads as much again from the target, and repairs add to it.",
+		(*rateFlag)(&res.Rate))
 	note(true, "Stop-write takes at least %s: the backfill, a sweep during the soak, the final soak, then a final sweep.",
 		showHours(res.LeastHours))
 	note(true, "Sizes are of keys and cells as Bigtable returns them, before its own compression.")
-	note(!res.Total.Exact, "This is a rough estimate from %s. The margin is two standard errors of the row count. A few huge\n"+
-		"rows can put the bytes out by more, and a small tenant can be missed: name it, or raise --sample-tablets.", counted(res.Total.Sampled, "sampled row"))
-	note(!res.Narrow, "The tenant does not lead the key, so each job scans the whole table. Run tenants together, or backfill from a key list.")
+	note(!res.Total.Exact,
+		"This is a rough estimate from %s. The margin is two standard errors of the row count. A few huge\n"+
+			"rows can put the bytes out by more, and a small tenant can be missed: name it, or raise --sample-tablets.",
+		counted(res.Total.Sampled, "sampled row"))
+	note(!res.Narrow, "The tenant does not lead the key, so each job scans the whole table. "+
+		"Run tenants together, or backfill from a key list.")
 	note(res.Total.AddedOps == 0, "Give --writes and --reads to see the load that dual writing adds.")
 	note(res.Unfit > 0, "Keys that fit no tenant, and would stay in the source: about %s.", humanize.Comma(res.Unfit))
 	note(res.Total.Refused > 0, "The layout cannot store %s; `%s` names such keys.",

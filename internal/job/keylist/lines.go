@@ -82,7 +82,8 @@ func splitLines(data []byte, atEOF bool) (advance int, line []byte, err error) {
 
 // CheckText catches files in other character sets, whose bytes would name the wrong rows.
 func CheckText(line string) error {
-	if !utf8.ValidString(line) || strings.ContainsFunc(line, func(r rune) bool { return r != '\t' && unicode.IsControl(r) }) {
+	if !utf8.ValidString(line) ||
+		strings.ContainsFunc(line, func(r rune) bool { return r != '\t' && unicode.IsControl(r) }) {
 		return fmt.Errorf("%.60q is not plain UTF-8 text: save the file as UTF-8", line)
 	}
 	return nil

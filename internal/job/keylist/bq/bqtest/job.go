@@ -80,7 +80,8 @@ func tenantOf(query *api.JobConfigurationQuery) string {
 		if p.Name != "tenant" {
 			continue
 		}
-		if raw, err := base64.StdEncoding.DecodeString(p.ParameterValue.Value); err == nil && p.ParameterType.Type == "BYTES" {
+		raw, err := base64.StdEncoding.DecodeString(p.ParameterValue.Value)
+		if err == nil && p.ParameterType.Type == "BYTES" {
 			return string(raw)
 		}
 		return p.ParameterValue.Value

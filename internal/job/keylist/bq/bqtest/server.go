@@ -113,7 +113,8 @@ func (s *Server) handle(kind Call, answer func(*http.Request) (int, any)) http.H
 
 func (s *Server) insert(r *http.Request) (int, any) {
 	var spec api.Job
-	if json.NewDecoder(r.Body).Decode(&spec) != nil || spec.JobReference == nil || spec.Configuration == nil || spec.Configuration.Query == nil {
+	if json.NewDecoder(r.Body).Decode(&spec) != nil || spec.JobReference == nil ||
+		spec.Configuration == nil || spec.Configuration.Query == nil {
 		return http.StatusBadRequest, nil
 	}
 	if s.jobs[spec.JobReference.JobId] != nil {
