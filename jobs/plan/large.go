@@ -11,7 +11,6 @@ import (
 
 	"github.com/btmigrate/btmigrate/config"
 	"github.com/btmigrate/btmigrate/internal/bigtable/bt"
-	"github.com/btmigrate/btmigrate/internal/protocol"
 	"github.com/btmigrate/btmigrate/internal/protocol/tables"
 	"github.com/btmigrate/btmigrate/layout"
 	"github.com/btmigrate/btmigrate/row"
@@ -60,7 +59,7 @@ func FindLarge(ctx context.Context, cfg config.Config) ([]Entity, error) {
 }
 
 func findLarge(ctx context.Context, cfg config.Config, l limits) (_ []Entity, err error) {
-	m, err := protocol.Open(ctx, cfg, tables.Batch)
+	m, err := open(ctx, cfg)
 	if err != nil {
 		return nil, err
 	}

@@ -112,7 +112,7 @@ func Make(ctx context.Context, cfg config.Config, opts Options) (_ Plan, err err
 	if slices.Contains(opts.Tenants, tenants.Everyone) {
 		opts.Tenants = nil
 	}
-	m, err := protocol.Open(ctx, cfg, tables.Batch)
+	m, err := open(ctx, cfg)
 	if err != nil {
 		return Plan{}, err
 	}
@@ -145,6 +145,14 @@ func Make(ctx context.Context, cfg config.Config, opts Options) (_ Plan, err err
 		return plan, nil
 	}
 	return plan, err
+}
+
+func open(ctx context.Context, cfg config.Config) (*protocol.Migration, error) {
+	cfg, err := cfg.Resolved()
+	if err != nil {
+		return nil, err
+	}
+	return protocol.Open(ctx, cfg, tables.Batch)
 }
 
 // rangesOf returns a range for each name if the tenant leads the key, and otherwise the whole table.
