@@ -13,6 +13,7 @@ import (
 	"github.com/btmigrate/btmigrate/internal/control"
 	"github.com/btmigrate/btmigrate/internal/control/log"
 	"github.com/btmigrate/btmigrate/internal/job"
+	"github.com/btmigrate/btmigrate/jobs"
 	"github.com/btmigrate/btmigrate/tenants"
 	"github.com/btmigrate/btmigrate/verify"
 )
@@ -20,7 +21,7 @@ import (
 // Goal is what [Wait] waits for.
 type Goal struct {
 	stage     tenants.Stage
-	kind      job.Kind
+	kind      jobs.Kind
 	finalSoak bool
 }
 
@@ -28,10 +29,10 @@ type Goal struct {
 func AtStage(stage tenants.Stage) Goal { return Goal{stage: stage} }
 
 // Backfilled is the goal of a complete backfill.
-func Backfilled() Goal { return Goal{kind: job.Backfill} }
+func Backfilled() Goal { return Goal{kind: jobs.Backfill} }
 
 // Proven is the goal of a proof by the latest sweep.
-func Proven() Goal { return Goal{kind: job.Sweep} }
+func Proven() Goal { return Goal{kind: jobs.Sweep} }
 
 // PastFinalSoak is the goal of having soaked at switch-read until a sweep can count for stop-write.
 func PastFinalSoak() Goal { return Goal{finalSoak: true} }
@@ -41,9 +42,9 @@ func (g Goal) String() string {
 	switch {
 	case g.finalSoak:
 		return "past the final soak"
-	case g.kind == job.Backfill:
+	case g.kind == jobs.Backfill:
 		return "backfilled"
-	case g.kind == job.Sweep:
+	case g.kind == jobs.Sweep:
 		return "proven"
 	}
 	return "at " + string(g.stage) + " or later"
@@ -113,9 +114,9 @@ func (w *waiter) run(ctx context.Context, names []string) error {
 
 // left returns the tenants that are still to be waited for, or why waiting is of no use.
 func (w *waiter) left(ctx context.Context, names []string) (left []string, err error) {
-	var jobs []job.Status
+	var all []job.Status
 	if w.goal.kind != "" {
-		jobs, err = job.List(ctx, w.control)
+		all, err = job.List(ctx, w.control)
 		if err != nil {
 			return nil, err
 		}
@@ -126,7 +127,7 @@ func (w *waiter) left(ctx context.Context, names []string) (left []string, err e
 	}
 	for _, name := range names {
 		s := state.Of(name)
-		latest := w.latestJob(jobs, name, s)
+		latest := w.latestJob(all, name, s)
 		if w.reached(s, latest) {
 			continue
 		}
@@ -139,10 +140,9 @@ func (w *waiter) left(ctx context.Context, names []string) (left []string, err e
 }
 
 // latestJob returns the newest job that can count for a tenant where it stands, or the zero Status.
-func (w *waiter) latestJob(jobs []job.Status, name string, s log.Standing) job.Status {
-	for _, j := range jobs {
-		followed := s.NamedSeq == 0 || s.NamedSeq > j.Under
-		covers := has(j.Tenants, name) || (followed && has(j.Tenants, tenants.Everyone))
+func (w *waiter) latestJob(all []job.Status, name string, s log.Standing) job.Status {
+	for _, j := range all {
+		covers := job.Covers(j.Tenants, j.Under, name, s)
 		current := j.State == job.Starting || j.Under > max(s.ReplicateSeq, s.VerifySeq, s.SwitchSeq)
 		if j.Kind == w.goal.kind && j.Mode == "" && j.State != job.Void && covers && current {
 			return j
@@ -157,9 +157,9 @@ func (w *waiter) reached(s log.Standing, latest job.Status) bool {
 		return s.Rung > tenants.RungSwitchRead || (s.Rung == tenants.RungSwitchRead && soaked)
 	}
 	switch w.goal.kind {
-	case job.Backfill:
+	case jobs.Backfill:
 		return s.Backfilled
-	case job.Sweep: // an older proof does not hide a sweep that is under way, or has failed
+	case jobs.Sweep: // an older proof does not hide a sweep that is under way, or has failed
 		proven := s.Swept && (s.SweptAtSwitch || s.Rung < tenants.RungSwitchRead)
 		return proven && (latest.ID == "" || latest.State == job.Done)
 	default:
@@ -183,8 +183,8 @@ func (w *waiter) hopeless(name string, s log.Standing, latest job.Status) error 
 		return refuse(fmt.Sprintf("it was rolled back to %s during the wait", s.Stage()))
 	case latest.State == job.Failed:
 		return fmt.Errorf("the %s of %s has ended, and %w (%d); `%s` lists them",
-			w.goal.kind, text.Show(name), job.ErrFailedKeys, latest.Failed, suggest.Status.Line(w.cfg))
-	case latest.State == job.Done && w.goal.kind == job.Sweep:
+			w.goal.kind, text.Show(name), jobs.ErrFailedKeys, latest.Failed, suggest.Status.Line(w.cfg))
+	case latest.State == job.Done && w.goal.kind == jobs.Sweep:
 		return fmt.Errorf("the sweep has ended, and %s is not proven: %w", text.Show(name), verify.ErrDifferences)
 	case latest.State == job.Stopped && silence > w.maxStopped:
 		return fmt.Errorf("the %s of %s is unfinished, and has had no worker for %v; its own command resumes it",

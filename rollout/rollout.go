@@ -14,12 +14,12 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/btmigrate/btmigrate/backfill"
 	"github.com/btmigrate/btmigrate/config"
 	"github.com/btmigrate/btmigrate/internal/base/suggest"
 	"github.com/btmigrate/btmigrate/internal/base/text"
 	"github.com/btmigrate/btmigrate/internal/control/log"
 	"github.com/btmigrate/btmigrate/internal/control/roster"
+	"github.com/btmigrate/btmigrate/jobs"
 	"github.com/btmigrate/btmigrate/tenants"
 )
 
@@ -31,12 +31,12 @@ type Options struct {
 	DryRun bool
 	// Workers and Rate apply to each backfill and sweep.
 	Workers int
-	Rate    backfill.Rate
+	Rate    jobs.Rate
 
 	// OnStep is called as each step begins, and OnProgress about once a poll during a backfill or a
 	// sweep. They are not called concurrently, and must not block.
 	OnStep     func(Step)
-	OnProgress func(Step, backfill.Progress)
+	OnProgress func(Step, jobs.Progress)
 	// OnRollback and Alert are as in [GuardOptions]. Alert is also told when the rollout halts.
 	OnRollback func(Rollback)
 	Alert      func(context.Context, Alert) error

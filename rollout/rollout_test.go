@@ -10,12 +10,12 @@ import (
 
 	"cloud.google.com/go/bigtable"
 
-	"github.com/btmigrate/btmigrate/backfill"
 	"github.com/btmigrate/btmigrate/config"
 	"github.com/btmigrate/btmigrate/cutover"
 	"github.com/btmigrate/btmigrate/emulator"
 	"github.com/btmigrate/btmigrate/internal/control/log"
 	"github.com/btmigrate/btmigrate/internal/testing/testbed"
+	"github.com/btmigrate/btmigrate/jobs"
 	"github.com/btmigrate/btmigrate/rollout"
 	"github.com/btmigrate/btmigrate/tenants"
 	"github.com/btmigrate/btmigrate/verify"
@@ -207,7 +207,7 @@ func TestFailedWaveHaltsLaterOnes(t *testing.T) {
 			EntryErr: func(int, []byte) error { return errBadRow },
 		}),
 			func(t *testing.T, _ *testbed.Bed, err error) {
-				if !errors.Is(err, backfill.ErrFailedKeys) {
+				if !errors.Is(err, jobs.ErrFailedKeys) {
 					t.Errorf("got %v", err)
 				}
 			}},

@@ -13,7 +13,7 @@ import (
 	"github.com/btmigrate/btmigrate/internal/bigtable/bt"
 	"github.com/btmigrate/btmigrate/internal/control/log"
 	"github.com/btmigrate/btmigrate/internal/control/roster"
-	"github.com/btmigrate/btmigrate/internal/job"
+	"github.com/btmigrate/btmigrate/jobs"
 	"github.com/btmigrate/btmigrate/tenants"
 	"github.com/btmigrate/btmigrate/verify"
 )
@@ -68,7 +68,7 @@ func (r *runner) drive(ctx context.Context) error {
 func patienceWith(err error, t config.Timing) time.Duration {
 	refusal, refused := errors.AsType[*tenants.Refusal](err)
 	switch {
-	case errors.Is(err, verify.ErrDifferences), errors.Is(err, job.ErrFailedKeys):
+	case errors.Is(err, verify.ErrDifferences), errors.Is(err, jobs.ErrFailedKeys):
 		return 0
 	case !refused && bt.Transient(err):
 		return t.MaxStale
@@ -116,7 +116,7 @@ func (r *runner) turn(ctx context.Context) (done bool, err error) {
 }
 
 func (r *runner) take(ctx context.Context, step Step) (err error) {
-	progress := func(p backfill.Progress) {
+	progress := func(p jobs.Progress) {
 		if r.opts.OnProgress != nil {
 			r.opts.OnProgress(step, p)
 		}

@@ -10,14 +10,14 @@ import (
 	"github.com/btmigrate/btmigrate/catalog"
 	"github.com/btmigrate/btmigrate/cli/internal/output"
 	"github.com/btmigrate/btmigrate/internal/base/text"
-	"github.com/btmigrate/btmigrate/internal/job"
+	"github.com/btmigrate/btmigrate/jobs"
 	"github.com/btmigrate/btmigrate/tenants"
 )
 
 type waitResult struct {
 	Tenants   []output.Name `json:"tenants"`
 	Stage     tenants.Stage `json:"stage,omitempty"`
-	Job       job.Kind      `json:"job,omitempty"`
+	Job       jobs.Kind     `json:"job,omitempty"`
 	FinalSoak bool          `json:"final_soak,omitempty"`
 }
 
@@ -46,7 +46,7 @@ skipped, 4 differences remain, 5 timed out.`,
 	a.addTimeout(cmd)
 	cmd.MarkFlagsOneRequired("stage", "job", "final-soak")
 	cmd.MarkFlagsMutuallyExclusive("stage", "job", "final-soak")
-	completeWith(cmd, "job", string(job.Backfill), string(job.Sweep))
+	completeWith(cmd, "job", string(jobs.Backfill), string(jobs.Sweep))
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		res := waitResult{Stage: tenants.Stage(stage), Job: jobKind(kind), FinalSoak: finalSoak}
 		var goal catalog.Goal
@@ -58,9 +58,9 @@ skipped, 4 differences remain, 5 timed out.`,
 			goal = catalog.AtStage(res.Stage)
 		case finalSoak:
 			goal = catalog.PastFinalSoak()
-		case res.Job == job.Backfill:
+		case res.Job == jobs.Backfill:
 			goal = catalog.Backfilled()
-		case res.Job == job.Sweep:
+		case res.Job == jobs.Sweep:
 			goal = catalog.Proven()
 		default:
 			return usagef("--job is %q, and must be backfill or sweep", kind)
