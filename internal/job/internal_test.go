@@ -51,7 +51,9 @@ func TestStoredFormats(t *testing.T) {
 	far := shard{ID: "1", Side: Source, Start: position{Key: "m"}, Next: position{Key: "m"}, Left: 0.25}
 	golden(t, "note", note)
 	golden(t, "open", opening{Idle: at})
-	golden(t, "brakes", map[jobs.Kind]jobs.Brakes{Sweep: {Paused: true, Rate: jobs.Rate{Rows: 5, Bytes: 6}, Workers: 2}})
+	golden(t, "brakes", map[jobs.Kind]jobs.Brakes{
+		jobs.Sweep: {Paused: true, Rate: jobs.Rate{Rows: 5, Bytes: 6}, Workers: 2},
+	})
 	golden(t, "plan", partition{
 		Points: map[Side]text.List{Source: {"a\x00", "m"}}, Shards: []shard{far}, List: []byte("state"),
 	})

@@ -16,9 +16,9 @@ import (
 // Once false it stays false, so a job that has dropped some of a tenant's rows never proves it.
 func holds(k jobs.Kind, s log.Standing, under int64) bool {
 	switch k {
-	case Backfill:
+	case jobs.Backfill:
 		return s.Rung == tenants.RungReplicate && s.ReplicateSeq <= under
-	case Sweep:
+	case jobs.Sweep:
 		return s.Rung >= tenants.RungVerify && s.Rung < tenants.RungFinished && s.VerifySeq <= under
 	case jobs.Reset:
 		return s.Rung == tenants.RungPending && s.MoveSeq <= under
