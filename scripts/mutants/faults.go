@@ -19,7 +19,10 @@ type edit struct{ file, old, new string }
 func skipRung(rung string) []edit {
 	return []edit{
 		{"cutover/ladder.go", "s := step{to: from + 1}", "OLD; if ON && s.to == " + rung + " { s.to++ }"},
-		{"tenants/standing.go", "e.To == s.Rung+1 && e.To < RungFinished", "OLD || (ON && e.To == s.Rung+2)"},
+		{
+			"internal/control/log/standing.go",
+			"e.To == s.Rung+1 && e.To < tenants.RungFinished", "OLD || (ON && e.To == s.Rung+2)",
+		},
 	}
 }
 
@@ -30,22 +33,22 @@ var rowFaults = []fault{
 	{name: "rung 3 skipped", edits: skipRung("3")},
 	{name: "rung 5 skipped", edits: skipRung("5")},
 	{name: "a sync without its token condition", edits: []edit{
-		{"internal/mirror/sync_copy.go", "write, applied := ifToken(r.key, r.token, muts)",
+		{"internal/protocol/rowsync/copy.go", "write, applied := meta.IfToken(r.key, r.token, muts)",
 			"OLD; if ON { write.Predicate, write.Else, applied = bt.BlockAll, muts, false }"},
 	}},
 	{name: "a sync that clears an unsettled intent", edits: []edit{
-		{"internal/mirror/sync.go", "!m.Expired(in)", "OLD && !ON"},
+		{"internal/protocol/rowsync/sync.go", "!in.Expired(&s.cfg)", "OLD && !ON"},
 	}},
 	{name: "a sync that ignores the row's home", edits: []edit{
-		{"internal/mirror/sync.go", "meta.Home(s.Key)", "(OLD && !ON)"},
+		{"internal/protocol/rowsync/sync.go", "rowMeta.Home(slot.Key)", "(OLD && !ON)"},
 	}},
 	{name: "a first write at the target that keeps the token", edits: []edit{
-		{"internal/mirror/home.go", "move := []*pb.Mutation{setSeal, setToken()}",
+		{"internal/protocol/writer/home.go", "move := []*pb.Mutation{meta.SetSeal, meta.SetToken()}",
 			"OLD; if ON && inOne { move = move[:1] }"},
 	}},
 	{name: "a write that does not wait for intents", edits: []edit{
-		{"internal/mirror/home.go", "Predicate: anyIntent",
-			"Predicate: map[bool]*pb.RowFilter{false: anyIntent, true: bt.BlockAll}[ON]"},
+		{"internal/protocol/writer/home.go", "Predicate: meta.AnyIntent",
+			"Predicate: map[bool]*pb.RowFilter{false: meta.AnyIntent, true: bt.BlockAll}[ON]"},
 	}},
 	{name: "a read that ignores a dirty row", edits: []edit{
 		{"dualwrite/read_row.go", "case found.Dirty", "OLD && !ON"},
@@ -54,23 +57,23 @@ var rowFaults = []fault{
 		{"internal/control/view.go", "func (f Flight) Unknown(deadline time.Time) {", "OLD if ON { return }"},
 	}},
 	{name: "no cautious mode", test: "TestRuleAProxyWithoutItsLeaseIsCautious", edits: []edit{
-		{"dualwrite/routes.go", "case look.Cautious", "OLD && !ON"},
+		{"internal/protocol/routing/routes.go", "case look.Cautious", "OLD && !ON"},
 	}},
 	{name: "the journal not drained", edits: []edit{
-		{"cutover/facts.go", "var worker *mirror.Mirror", "OLD; if ON { return nil, nil }"},
+		{"cutover/facts.go", "var syncer *rowsync.Syncer", "OLD; if ON { return nil, nil }"},
 	}},
 
 	// The finer rules.
 	{name: "a first write under pack that keeps the token", edits: []edit{
-		{"internal/mirror/swap.go", "muts = append(muts, setSeal)", "if ON { muts = muts[:len(muts)-1] }; OLD"},
+		{"internal/protocol/writer/swap.go", "muts = append(muts, meta.SetSeal)", "if ON { muts = muts[:len(muts)-1] }; OLD"},
 	}},
 	{name: "a write under pack that does not wait for intents", edits: []edit{
-		{"internal/mirror/swap.go", "len(meta.Intents) > 0", "OLD && !ON"},
-		{"internal/mirror/swap.go", "bt.Interleave(anyIntent, tokenChanged(meta.Token))",
-			"map[bool]*pb.RowFilter{false: OLD, true: tokenChanged(meta.Token)}[ON]"},
+		{"internal/protocol/writer/swap.go", "len(rowMeta.Intents) > 0", "OLD && !ON"},
+		{"internal/protocol/writer/swap.go", "bt.Interleave(meta.AnyIntent, meta.TokenChanged(rowMeta.Token))",
+			"map[bool]*pb.RowFilter{false: OLD, true: meta.TokenChanged(rowMeta.Token)}[ON]"},
 	}},
 	{name: "a conditional write that moves the home and keeps the token", edits: []edit{
-		{"internal/mirror/home.go", "move := []*pb.Mutation{setSeal, setToken()}",
+		{"internal/protocol/writer/home.go", "move := []*pb.Mutation{meta.SetSeal, meta.SetToken()}",
 			"OLD; if ON && !inOne { move = move[:1] }"},
 	}},
 	{name: "a sweep that does not wait out older syncs", edits: []edit{
@@ -80,7 +83,8 @@ var rowFaults = []fault{
 		{"cutover/gates_fleet.go", `f.unheard(s.ReplicateSeq, "replicate") == nil`, "OLD || ON"},
 	}},
 	{name: "a partial sync that clears an intent it does not cover", edits: []edit{
-		{"internal/mirror/sync.go", "Change{Key: in.Key, ", "OLD Scope: map[bool]Scope{true: Nothing}[ON], "},
+		{"internal/protocol/rowsync/sync.go", "Change{Key: in.Key, ", "OLD Scope: map[bool]mapper.Scope{true: " +
+			"mapper.Nothing}[ON], "},
 	}},
 	{name: "a read at rung 4 that ignores a rollback", edits: []edit{
 		{"internal/control/view.go", "current.RollbackSeq == v.RollbackSeq", "(OLD || ON)"},
@@ -89,7 +93,7 @@ var rowFaults = []fault{
 		{"internal/control/view.go", "look.CloseSeq == 0 && !look.Finished()", "(OLD || ON)"},
 	}},
 	{name: "a sync that starts after the close entry", edits: []edit{
-		{"internal/mirror/sync.go", "look.CloseSeq != 0 || look.Finished()", "(OLD) && !ON"},
+		{"internal/protocol/rowsync/sync.go", "look.CloseSeq != 0 || look.Finished()", "(OLD) && !ON"},
 	}},
 	{name: "rung 7 entered without waiting out syncs", edits: []edit{
 		{"cutover/finish_close.go", "if err := bt.Sleep(ctx, d.cfg.Timing.Settle())", "if ON {\n} else OLD"},

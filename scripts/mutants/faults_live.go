@@ -15,10 +15,10 @@ var liveFaults = []fault{
 	}},
 	{name: "a final sweep from before the end of the soak",
 		test: "TestTheFinalSweepFollowsTheSoakAndIsFresh", edits: []edit{
-			{"tenants/standing.go", "s.finalBegan.Sub(s.SoakAt) >= soak", "(OLD || ON)"},
+			{"internal/control/log/standing.go", "s.finalBegan.Sub(s.SoakAt) >= soak", "(OLD || ON)"},
 		}},
 	{name: "a final sweep of any age", test: "TestTheFinalSweepFollowsTheSoakAndIsFresh", edits: []edit{
-		{"tenants/standing.go", "now.Sub(s.finalEnded) <= MaxProofAge", "(OLD || ON)"},
+		{"internal/control/log/standing.go", "now.Sub(s.finalEnded) <= MaxProofAge", "(OLD || ON)"},
 	}},
 	{name: "a final sweep that proves over its own repair",
 		test: "TestTheFinalSweepFollowsTheSoakAndIsFresh", edits: []edit{
@@ -26,7 +26,7 @@ var liveFaults = []fault{
 		}},
 	{name: "a difference left in place that voids no running sweep",
 		test: "TestAResumedSweepDoesNotProveOverALaterDifference", edits: []edit{
-			{"tenants/standing.go", "s.DiffersUnder <= under", "(OLD || ON)"},
+			{"internal/control/log/standing.go", "s.DiffersUnder <= under", "(OLD || ON)"},
 		}},
 	{name: "no evidence gate", test: "TestEvidenceThatCannotBePublishedShutsTheGate", edits: []edit{
 		{"cutover/gates_traffic.go", "len(f.unreported()) == 0", "OLD || ON"},
@@ -36,60 +36,64 @@ var liveFaults = []fault{
 	}},
 	{name: "no mark for a late write of an unfit key",
 		test: "TestFinishHearsOfEveryWriteToAKeyThatDoesNotFit", edits: []edit{
-			{"dualwrite/write.go", "w.unfit = true", "w.unfit = !ON"},
+			{"internal/protocol/writer/classify.go", "w.unfit = true", "w.unfit = !ON"},
 		}},
 	{name: "a skipped tenant that takes writes after finish",
 		test: "TestASkippedTenantIsRefusedAfterFinish", edits: []edit{
-			{"dualwrite/write.go", "state.Of(w.tenant).Skipped", "OLD && !ON"},
+			{"internal/protocol/writer/classify.go", "state.Of(w.owner.Tenant).Skipped", "OLD && !ON"},
 		}},
 
 	// Rows that one write cannot carry.
 	{name: "parts that leave no mark for finish", edits: []edit{
-		{"internal/mirror/sync_parts.go", "!r.dirty", "OLD && !ON"},
+		{"internal/protocol/rowsync/parts.go", "!r.dirty", "OLD && !ON"},
 	}},
 	{name: "parts without the demand", test: "TestARowThatIsHalfCopiedIsNeverRead", edits: []edit{
-		{"internal/mirror/sync_parts.go", "rest := append(first, muts...)", "if ON { first = nil }; OLD"},
+		{"internal/protocol/rowsync/parts.go", "rest := append(first, muts...)", "if ON { first = nil }; OLD"},
 	}},
 	{name: "no stuck gate", test: "TestAStuckRowShutsTheGateAndShowsInStatus", edits: []edit{
 		{"cutover/gates_traffic.go", "len(s.evidence.Stuck) == 0", "OLD || ON"},
 	}},
 	{name: "a stuck write that does not wait for expiry", edits: []edit{
-		{"internal/mirror/stuck.go", "!m.Expired(in)", "OLD && !ON"},
+		{"internal/protocol/writer/stuck.go", "!in.Expired(&wr.cfg)", "OLD && !ON"},
 	}},
 
 	// Schemas and garbage collection.
 	{name: "a relaxed rule that voids nothing",
 		test: "TestARelaxedRuleVoidsTheProofsAndRaisesNoAlarm", edits: []edit{
-			{"tenants/families.go", "len(eval.FamiliesKeepingMore(*e.Schema, f.Schema)) > 0", "(OLD && !ON)"},
+			{"internal/control/log/families.go", "len(eval.FamiliesKeepingMore(*e.Schema, f.Schema)) > 0", "(OLD && !ON)"},
 		}},
 	{name: "a change of the target that voids nothing",
 		test: "TestAChangeMadeToTheTargetItselfVoidsTheProofs", edits: []edit{
 			{"cutover/init_schema.go", "s.lostCells(logged)", "(OLD && !ON)"},
 		}},
 	{name: "a lapsed proxy that collects", test: "TestALaggingProxyDestroysNothingUnderARelaxedRule", edits: []edit{
-		{"internal/mirror/expiry.go", "m.Member.View().Lapsed(time.Now())", "OLD && !ON"},
+		{"internal/protocol/writer/swap.go", "wr.lease.View().Lapsed(time.Now())", "OLD && !ON"},
+		{"internal/protocol/rowsync/copy.go", "s.lease.View().Lapsed(time.Now())", "OLD && !ON"},
 	}},
 	{name: "a write at home to a family that not all know",
 		test: "TestANewFamilyTakesNoWriteThatALaggingProxyCouldNotDelete", edits: []edit{
-			{"internal/mirror/home.go", "addsCell && !finished", "OLD && !ON"},
+			{"internal/protocol/writer/lower.go", "addsCell && !finished", "OLD && !ON"},
 		}},
 	{name: "dropped families not hidden", test: "TestADroppedFamilyIsGoneForGood", edits: []edit{
-		{"internal/mirror/shape.go", "shape.newFamilies = families.NewFamilies", "OLD; if ON { families.Dropped = nil }"},
+		{
+			"internal/protocol/mapper/shape.go", "shape.newFamilies = families.NewFamilies",
+			"OLD; if ON { families.Dropped = nil }",
+		},
 	}},
 	{name: "surplus cells not synced", test: "TestADeletedVersionDoesNotComeBack", edits: []edit{
-		{"internal/mirror/compare.go", "case equal && surplus", "OLD && !ON"},
+		{"internal/protocol/compare/compare.go", "case equal && surplus", "OLD && !ON"},
 	}},
 	{name: "cells about to expire not synced", test: "TestACellAboutToExpireIsNoDifferenceToASlowerClock", edits: []edit{
-		{"internal/mirror/compare.go", "surplus || !m.Layout.Equal(want, have)",
-			"surplus || (!ON && !m.Layout.Equal(want, have))"},
+		{"internal/protocol/compare/compare.go", "surplus || !c.mapper.Layout.Equal(want, have)",
+			"surplus || (!ON && !c.mapper.Layout.Equal(want, have))"},
 	}},
 
 	// The log.
 	{name: "no record before rung 6", edits: []edit{
-		{"cutover/facts.go", "return used, interruption(ctx, r.m.Record(ctx))", "if ON { return used, nil }; OLD"},
+		{"cutover/facts.go", "return used, interruption(ctx, r.m.Pairing.Record(ctx))", "if ON { return used, nil }; OLD"},
 	}},
 	{name: "no check of the log at join", test: "TestAControlTableThatIsOldOrLostIsNoticedAndRebuilt", edits: []edit{
-		{"internal/mirror/pairing.go", "func (m *Mirror) confirmLog(ctx context.Context) error {",
+		{"internal/protocol/marks/pairing.go", "func (p *Pairing) ConfirmLog(ctx context.Context) error {",
 			"OLD if ON { return nil }"},
 	}},
 	{name: "no check of the log after a lapse", test: "TestAProxyThatWasCutOffDoesNotTakeUpAnOldLog", edits: []edit{
@@ -97,7 +101,7 @@ var liveFaults = []fault{
 	}},
 	{name: "a rollback that the target is not told of",
 		test: "TestARollbackThatTheTargetMissedIsStillNoticed", edits: []edit{
-			{"internal/mirror/pairing.go", "view := m.Member.View()", "if ON { return nil }; OLD"},
+			{"internal/protocol/marks/pairing.go", "if view.Finished() ||", "OLD ON ||"},
 		}},
 	{name: "a rebuild that does not wait out the leases", edits: []edit{
 		{"internal/control/rebuild.go", "wait := c.cfg.Timing.Lease + c.cfg.Timing.Settle()", "OLD; if ON { wait = 0 }"},
@@ -107,10 +111,12 @@ var liveFaults = []fault{
 			{"cutover/gates_fleet.go", "f.state.RebuildSeq == 0", "OLD || ON"},
 		}},
 	{name: "no cautious mode at rung 5", edits: []edit{
-		{"dualwrite/routes.go", "rung <= tenants.RungHandover", "OLD && (!ON || rung < tenants.RungHandover)"},
+		{
+			"internal/protocol/routing/routes.go", "rung <= tenants.RungHandover", "OLD && (!ON || rung < tenants.RungHandover)",
+		},
 	}},
 	{name: "a read at rung 5 that ignores a rebuild", edits: []edit{
-		{"dualwrite/read.go", "p.rungs.has(tenants.RungHandover)", "OLD && !ON"},
+		{"dualwrite/read.go", "p.rungs.Has(tenants.RungHandover)", "OLD && !ON"},
 	}},
 	{name: "an upgrade with an old member", edits: []edit{
 		{"cutover/upgrade.go", "m.Protocol < log.Protocol", "OLD && !ON"},

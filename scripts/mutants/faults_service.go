@@ -4,11 +4,11 @@ package main
 // the order of families and the tables' settings.
 var serviceFaults = []fault{
 	{name: "a member that joins from another cluster", test: "TestAProcessThatReachesAnotherClusterDoesNotJoin",
-		edits: []edit{{"internal/mirror/clusters.go", `if err == nil && detour != ""`, "OLD && !ON"}}},
+		edits: []edit{{"internal/protocol/tables/clusters.go", `if err == nil && detour != ""`, "OLD && !ON"}}},
 	{name: "a failover that voids nothing", test: "TestAFailoverVoidsTheProofsAndAlertsByItself",
-		edits: []edit{{"internal/mirror/clusters.go", "Voids: true", "Voids: !ON"}}},
+		edits: []edit{{"internal/protocol/tables/clusters.go", "Voids: true", "Voids: !ON"}}},
 	{name: "a stray member that goes on writing", test: "TestAMemberWhoseOwnProfileMovesStopsWriting",
-		edits: []edit{{"dualwrite/write.go", "err := e.Misrouted(); err != nil", "OLD && !ON"}}},
+		edits: []edit{{"internal/protocol/writer/writer.go", "err := wr.tables.Misrouted(); err != nil", "OLD && !ON"}}},
 	{name: "members' app profiles unchecked", test: "TestAMembersOwnProfilesAreCheckedAtEachStep",
 		edits: []edit{{"cutover/doctor_profiles.go", "check, err := d.checkProfiles(ctx, members)",
 			"if ON { members = nil }; OLD"}}},
@@ -28,9 +28,9 @@ var serviceFaults = []fault{
 		edits: []edit{{"cutover/init_tables.go", "for _, name := range s.knownOrder()",
 			"if ON { seen = &log.FamilyOrder{} }; OLD"}}},
 	{name: "a target's other order ignored", test: "TestAnOrderThatInitCouldNotSeeIsLearntByTheSweep",
-		edits: []edit{{"internal/mirror/shape.go", "families.Order.TargetDiffers()", "OLD && !ON"}}},
+		edits: []edit{{"internal/protocol/mapper/shape.go", "families.Order.TargetDiffers()", "OLD && !ON"}}},
 	{name: "a filtered answer that is not rechecked", test: "TestAFilteredAnswerThatKeepsDifferingIsAMismatch",
-		edits: []edit{{"internal/mirror/compare_filtered.go", "eval.Random(filter)", "OLD || ON"}}},
+		edits: []edit{{"internal/protocol/compare/filtered.go", "eval.Random(filter)", "OLD || ON"}}},
 	{name: "deletion protection not lifted for finish", test: "TestInitProtectsAndFinishCopesWithProtection",
 		edits: []edit{{"internal/bigtable/bt/admin_settings.go", "case !table.DeletionProtection", "OLD || ON"}}},
 	{name: "tiered storage allowed", test: "TestTieredStorageIsRefusedWhereCellsHaveTimestampZero",
@@ -39,7 +39,7 @@ var serviceFaults = []fault{
 		{"cutover/init_tables.go", "return a.CreateWith(ctx, schema, splits, settings)", "if ON { splits = nil }; OLD"},
 	}},
 	{name: "a journal scan that is not patient", test: "TestASilentScanOfTheJournalIsWaitedOut", edits: []edit{
-		{"internal/mirror/journal.go", "Filter: oldest, ReadOptions: m.Patient()}",
+		{"internal/protocol/journal/journal.go", "Filter: oldest, ReadOptions: j.tables.Patient()}",
 			"OLD; if ON { read.LongestStall = 0 }"},
 	}},
 }

@@ -148,18 +148,16 @@ const switchFile = "package %s\n\nimport \"os\"\n\nvar mutant = os.Getenv(\"MUTA
 // mutate returns the edited files by path, and for each of their packages one that reads the switch.
 func mutate() (map[string]string, error) {
 	files := map[string]string{}
+	var stale []error
 	for _, f := range faults {
 		for _, e := range f.edits {
 			if files[e.file] == "" {
-				text, err := os.ReadFile(e.file)
-				if err != nil {
-					return nil, err
-				}
+				text, _ := os.ReadFile(e.file) // a file that is gone has no match
 				files[e.file] = string(text)
 			}
 			if n := strings.Count(files[e.file], e.old); n != 1 {
-				return nil, fmt.Errorf("fault %q: %s has %d matches of %q, not one: bring scripts/mutants up to date",
-					f.name, e.file, n, e.old)
+				stale = append(stale, fmt.Errorf("fault %q: %s has %d matches of %q, not one", f.name, e.file, n, e.old))
+				continue
 			}
 			edited := strings.NewReplacer("ON", fmt.Sprintf("(mutant == %q)", f.name), "OLD", e.old).Replace(e.new)
 			files[e.file] = strings.Replace(files[e.file], e.old, edited, 1)
@@ -167,5 +165,5 @@ func mutate() (map[string]string, error) {
 			files[pkg+"/mutant.go"] = fmt.Sprintf(switchFile, filepath.Base(pkg))
 		}
 	}
-	return files, nil
+	return files, errors.Join(stale...)
 }
