@@ -23,9 +23,12 @@ model:
 mutants:
 	go run ./scripts/mutants
 
-SEEDS ?= 1-10000
+# Each process takes 500 seeds, as it holds on to about a megabyte for each.
+BATCHES ?= 20
 soak:
-	go test ./internal/testing/sim -run Seeds -seeds $(SEEDS) -timeout 0
+	go test -c -o bin/sim.test ./internal/testing/sim
+	seq $(BATCHES) | xargs -P "$$(getconf _NPROCESSORS_ONLN)" -I N \
+		sh -c 'bin/sim.test -test.run Seeds -test.timeout 0 -seeds $$((N * 500 - 499))-$$((N * 500))'
 
 bench:
 	cd bench && go run .

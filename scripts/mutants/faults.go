@@ -60,7 +60,7 @@ var rowFaults = []fault{
 		{"internal/protocol/routing/routes.go", "case look.Cautious", "OLD && !ON"},
 	}},
 	{name: "the journal not drained", edits: []edit{
-		{"cutover/facts.go", "var syncer *rowsync.Syncer", "OLD; if ON { return nil, nil }"},
+		{"cutover/gates_gather.go", "var syncer *rowsync.Syncer", "OLD; if ON { return nil, nil }"},
 	}},
 
 	// The finer rules.
@@ -80,7 +80,7 @@ var rowFaults = []fault{
 		{"verify/proof.go", "latest.VerifySeq > 0 || unsettled", "(OLD) && !ON"},
 	}},
 	{name: "rung 2 entered without strict acknowledgement", edits: []edit{
-		{"cutover/gates_fleet.go", `f.unheard(s.ReplicateSeq, "replicate") == nil`, "OLD || ON"},
+		{"cutover/gates_fleet.go", `in.Unheard(t.ReplicateSeq, "replicate") == nil`, "OLD || ON"},
 	}},
 	{name: "a partial sync that clears an intent it does not cover", edits: []edit{
 		{"internal/protocol/rowsync/sync.go", "Change{Key: in.Key, ", "OLD Scope: map[bool]mapper.Scope{true: " +

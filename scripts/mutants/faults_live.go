@@ -5,7 +5,7 @@ package main
 var liveFaults = []fault{
 	// Gates.
 	{name: "no tables gate", test: "TestAChangedSourceShutsTheGatesUntilInit", edits: []edit{
-		{"cutover/gates_live.go", "return f.drift == nil", "OLD || ON"},
+		{"cutover/gates_live.go", "return in.Drift == nil", "OLD || ON"},
 	}},
 	{name: "a finish that does not check the tables", test: "TestFinishRefusesAChangedSource", edits: []edit{
 		{"cutover/finish.go", "if drift == nil", "OLD || ON"},
@@ -29,7 +29,7 @@ var liveFaults = []fault{
 			{"internal/control/log/standing.go", "s.DiffersUnder <= under", "(OLD || ON)"},
 		}},
 	{name: "no evidence gate", test: "TestEvidenceThatCannotBePublishedShutsTheGate", edits: []edit{
-		{"cutover/gates_traffic.go", "len(f.unreported()) == 0", "OLD || ON"},
+		{"cutover/gates_traffic.go", "len(in.unreported()) == 0", "OLD || ON"},
 	}},
 	{name: "an acknowledgement that is not withheld", edits: []edit{
 		{"internal/control/member.go", "withheld != nil", "OLD && !ON"},
@@ -51,7 +51,7 @@ var liveFaults = []fault{
 		{"internal/protocol/rowsync/parts.go", "rest := append(first, muts...)", "if ON { first = nil }; OLD"},
 	}},
 	{name: "no stuck gate", test: "TestAStuckRowShutsTheGateAndShowsInStatus", edits: []edit{
-		{"cutover/gates_traffic.go", "len(s.evidence.Stuck) == 0", "OLD || ON"},
+		{"cutover/gates_traffic.go", "len(t.Evidence.Stuck) == 0", "OLD || ON"},
 	}},
 	{name: "a stuck write that does not wait for expiry", edits: []edit{
 		{"internal/protocol/writer/stuck.go", "!in.Expired(&wr.cfg)", "OLD && !ON"},
@@ -64,7 +64,7 @@ var liveFaults = []fault{
 		}},
 	{name: "a change of the target that voids nothing",
 		test: "TestAChangeMadeToTheTargetItselfVoidsTheProofs", edits: []edit{
-			{"cutover/init_schema.go", "s.lostCells(logged)", "(OLD && !ON)"},
+			{"internal/setup/schema.go", "lt.lostCells(logged)", "(OLD && !ON)"},
 		}},
 	{name: "a lapsed proxy that collects", test: "TestALaggingProxyDestroysNothingUnderARelaxedRule", edits: []edit{
 		{"internal/protocol/writer/swap.go", "wr.lease.View().Lapsed(time.Now())", "OLD && !ON"},
@@ -90,7 +90,10 @@ var liveFaults = []fault{
 
 	// The log.
 	{name: "no record before rung 6", edits: []edit{
-		{"cutover/facts.go", "return used, interruption(ctx, r.m.Pairing.Record(ctx))", "if ON { return used, nil }; OLD"},
+		{
+			"cutover/gates_gather.go", "return used, interruption(ctx, r.m.Pairing.Record(ctx))",
+			"if ON { return used, nil }; OLD",
+		},
 	}},
 	{name: "no check of the log at join", test: "TestAControlTableThatIsOldOrLostIsNoticedAndRebuilt", edits: []edit{
 		{"internal/protocol/marks/pairing.go", "func (p *Pairing) ConfirmLog(ctx context.Context) error {",
@@ -108,7 +111,7 @@ var liveFaults = []fault{
 	}},
 	{name: "a rebuilt log that does not wait for unlisted proxies",
 		test: "TestAControlTableThatIsOldOrLostIsNoticedAndRebuilt", edits: []edit{
-			{"cutover/gates_fleet.go", "f.state.RebuildSeq == 0", "OLD || ON"},
+			{"internal/control/fleet/fleet.go", "f.State.RebuildSeq == 0", "OLD || ON"},
 		}},
 	{name: "no cautious mode at rung 5", edits: []edit{
 		{
@@ -119,6 +122,6 @@ var liveFaults = []fault{
 		{"dualwrite/read.go", "p.rungs.Has(tenants.RungHandover)", "OLD && !ON"},
 	}},
 	{name: "an upgrade with an old member", edits: []edit{
-		{"cutover/upgrade.go", "m.Protocol < log.Protocol", "OLD && !ON"},
+		{"internal/control/fleet/fleet.go", "m.Protocol < log.Protocol", "OLD && !ON"},
 	}},
 }
