@@ -12,7 +12,7 @@ import (
 	"github.com/btmigrate/btmigrate/internal/control/log"
 	"github.com/btmigrate/btmigrate/internal/control/roster"
 	"github.com/btmigrate/btmigrate/internal/job/keylist"
-	"github.com/btmigrate/btmigrate/internal/job/keylist/bq"
+	"github.com/btmigrate/btmigrate/jobs/bigquery"
 )
 
 // List is a table's tenants with their sizes. Selectors and waves go by the stored one.
@@ -93,7 +93,7 @@ func find(ctx context.Context, cfg config.Config, opts DiscoverOptions) (*roster
 		}
 	case opts.Query != "":
 		search.Origin = "a BigQuery query"
-		rows, err := bq.Tenants(ctx, bq.Options{
+		rows, err := bigquery.Tenants(ctx, bigquery.Options{
 			SQL: opts.Query, Project: cmp.Or(opts.QueryProject, cfg.Source.Project),
 			Location: opts.QueryLocation, Endpoint: opts.QueryEndpoint,
 		})

@@ -27,9 +27,11 @@ func Main() {
 		beamrun.Serve()
 		return
 	}
-	ctx := command.WithRunners(context.Background(), beamrun.Runners())
-	ctx, stop := signal.NotifyContext(ctx, os.Interrupt, syscall.SIGTERM)
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	context.AfterFunc(ctx, stop)
-	env := command.Env{Stdin: os.Stdin, Stdout: os.Stdout, Stderr: os.Stderr, Getenv: os.Getenv}
+	env := command.Env{
+		Stdin: os.Stdin, Stdout: os.Stdout, Stderr: os.Stderr, Getenv: os.Getenv,
+		Runners: beamrun.Runners(),
+	}
 	os.Exit(command.Run(ctx, os.Args[1:], env))
 }

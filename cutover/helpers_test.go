@@ -16,6 +16,7 @@ import (
 	"github.com/btmigrate/btmigrate/dualwrite"
 	"github.com/btmigrate/btmigrate/emulator"
 	"github.com/btmigrate/btmigrate/internal/testing/testbed"
+	"github.com/btmigrate/btmigrate/jobs"
 	"github.com/btmigrate/btmigrate/verify"
 )
 
@@ -67,7 +68,7 @@ func increment(b *testbed.Bed, table testbed.Table, key string, by int64) int64 
 	return int64(binary.BigEndian.Uint64(r["d"][0].Value))
 }
 
-func sweep(b *testbed.Bed, opts verify.Options) (verify.Result, error) {
+func sweep(b *testbed.Bed, opts verify.Options) (jobs.Result, error) {
 	opts.Tenants = acme
 	return verify.Sweep(b.Ctx, b.Config, opts)
 }

@@ -155,7 +155,7 @@ func TestStatusPointsAtTheJobThatAGateAwaits(t *testing.T) {
 			t.Errorf("while paused: %+v", s)
 		}
 		pause(false)
-		if err := <-done; !errors.Is(err, backfill.ErrFailedKeys) {
+		if err := <-done; !errors.Is(err, jobs.ErrFailedKeys) {
 			t.Fatal(err)
 		}
 		if s := statusOf(bed); s.Tenants[0].Next != "migratectl backfill acme" || s.Jobs[0].State != "failed" ||

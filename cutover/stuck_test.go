@@ -19,6 +19,7 @@ import (
 	"github.com/btmigrate/btmigrate/emulator"
 	"github.com/btmigrate/btmigrate/internal/protocol/mapper"
 	"github.com/btmigrate/btmigrate/internal/testing/testbed"
+	"github.com/btmigrate/btmigrate/jobs"
 	"github.com/btmigrate/btmigrate/layout"
 	"github.com/btmigrate/btmigrate/row"
 	"github.com/btmigrate/btmigrate/tenants"
@@ -104,7 +105,7 @@ func TestAStuckRowShutsTheGateAndShowsInStatus(t *testing.T) {
 			t.Errorf("status lists %+v", stuck)
 		}
 		refusedBy(t, b.TryAdvance(tenants.StopWrite, "acme"), "stuck", "migratectl verify acme")
-		if res, err := sweep(b, verify.Options{}); !errors.Is(err, verify.ErrFailedKeys) || res.Failed != 1 {
+		if res, err := sweep(b, verify.Options{}); !errors.Is(err, jobs.ErrFailedKeys) || res.Failed != 1 {
 			t.Errorf("the sweep gave %+v, %v", res, err)
 		}
 		b.Set(app, key, "mended")

@@ -16,6 +16,7 @@ import (
 	"github.com/btmigrate/btmigrate/emulator"
 	"github.com/btmigrate/btmigrate/internal/job"
 	"github.com/btmigrate/btmigrate/internal/testing/testbed"
+	"github.com/btmigrate/btmigrate/jobs"
 	"github.com/btmigrate/btmigrate/tenants"
 )
 
@@ -53,12 +54,12 @@ func newJobSite(t *testing.T) *jobSite {
 
 // job returns the latest job as its checkpoints have it.
 func (s *jobSite) job() job.Status {
-	jobs, err := job.List(s.bed.Ctx, s.bed.Control())
+	listed, err := job.List(s.bed.Ctx, s.bed.Control())
 	s.bed.Must(err)
-	if len(jobs) == 0 {
+	if len(listed) == 0 {
 		return job.Status{}
 	}
-	return jobs[0]
+	return listed[0]
 }
 
 // written returns the keys that the target has been sent.
@@ -84,7 +85,7 @@ func (s *jobSite) redone(keys []string) (n int) {
 }
 
 func (s *jobSite) throttle(rowsPerSecond float64) {
-	_, err := job.SetBrakes(s.bed.Ctx, s.bed.Control(), "", func(b *job.Brakes) { b.Rate.Rows = rowsPerSecond })
+	_, err := job.SetBrakes(s.bed.Ctx, s.bed.Control(), "", func(b *jobs.Brakes) { b.Rate.Rows = rowsPerSecond })
 	s.bed.Must(err)
 }
 
@@ -92,7 +93,7 @@ func (s *jobSite) throttle(rowsPerSecond float64) {
 type jobResult struct {
 	Achieved []string
 	Resumed  bool
-	Counts   job.Counts
+	Counts   jobs.Counts
 }
 
 // backfilled checks the result of a process, and that the tables are equal.

@@ -13,7 +13,7 @@ import (
 	"time"
 
 	"github.com/btmigrate/btmigrate/internal/job/keylist"
-	"github.com/btmigrate/btmigrate/internal/job/keylist/bq/bqtest"
+	"github.com/btmigrate/btmigrate/internal/testing/bqtest"
 	"github.com/btmigrate/btmigrate/jobs"
 	"github.com/btmigrate/btmigrate/jobs/bigquery"
 )

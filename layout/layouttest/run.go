@@ -16,6 +16,7 @@ import (
 	"github.com/btmigrate/btmigrate/cutover"
 	"github.com/btmigrate/btmigrate/dualwrite"
 	"github.com/btmigrate/btmigrate/internal/bigtable/bt"
+	"github.com/btmigrate/btmigrate/jobs"
 	"github.com/btmigrate/btmigrate/tenants"
 	"github.com/btmigrate/btmigrate/verify"
 )
@@ -130,7 +131,7 @@ func enter(ctx context.Context, cfg config.Config, driver *cutover.Driver, stage
 }
 
 // withRows adds the first of the rows that err is about.
-func withRows(err error, rows []verify.Finding) error {
+func withRows(err error, rows []jobs.Finding) error {
 	if err == nil || len(rows) == 0 {
 		return err
 	}

@@ -21,6 +21,7 @@ import (
 	"github.com/btmigrate/btmigrate/config"
 	"github.com/btmigrate/btmigrate/emulator"
 	"github.com/btmigrate/btmigrate/internal/testing/testbed"
+	"github.com/btmigrate/btmigrate/jobs"
 	"github.com/btmigrate/btmigrate/metrics"
 	"github.com/btmigrate/btmigrate/metrics/datadog"
 	"github.com/btmigrate/btmigrate/tenants"
@@ -179,7 +180,7 @@ func migrateWithTrouble(t *testing.T, w *witness, bed *testbed.Bed) {
 		Match: emulator.Match{Table: testbed.Target}, EntryErr: func(int, []byte) error { return refusal },
 	}, func() {
 		if _, err := backfill.Run(bed.Ctx, bed.Config,
-			backfill.Options{Tenants: []string{"acme"}}); !errors.Is(err, backfill.ErrFailedKeys) {
+			backfill.Options{Tenants: []string{"acme"}}); !errors.Is(err, jobs.ErrFailedKeys) {
 			t.Fatalf("backfill: %v", err)
 		}
 	})

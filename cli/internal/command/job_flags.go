@@ -2,7 +2,6 @@ package command
 
 import (
 	"cmp"
-	"context"
 	"errors"
 	"fmt"
 	"math"
@@ -12,7 +11,6 @@ import (
 	"github.com/dustin/go-humanize"
 	"github.com/spf13/cobra"
 
-	"github.com/btmigrate/btmigrate/cli/internal/task"
 	"github.com/btmigrate/btmigrate/config"
 	"github.com/btmigrate/btmigrate/internal/job"
 	"github.com/btmigrate/btmigrate/jobs"
@@ -26,14 +24,6 @@ const (
 
 	rateUsage = "`RATE` a second: rows, such as 5000, or bytes, such as 200MB"
 )
-
-type runnersKey struct{}
-
-// WithRunners returns a context under which [Run] offers runners, by their name for --runner. They
-// come from outside so that this package need not link Beam.
-func WithRunners(ctx context.Context, runners map[string]task.Runner) context.Context {
-	return context.WithValue(ctx, runnersKey{}, runners)
-}
 
 func (r *jobRun) addFlags(cmd *cobra.Command) {
 	flags := cmd.Flags()

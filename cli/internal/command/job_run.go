@@ -194,11 +194,11 @@ func (r *jobRun) runPart(ctx context.Context, t task.Task) (jobs.Result, error) 
 	if r.runner == localRunner || t.DryRun {
 		return task.Run(ctx, cfg, t)
 	}
-	runners, _ := ctx.Value(runnersKey{}).(map[string]task.Runner)
-	if runners[r.runner] == nil {
+	run := r.a.env.Runners[r.runner]
+	if run == nil {
 		return jobs.Result{}, usagef("this program was built without the runner %s", r.runner)
 	}
-	return runners[r.runner](ctx, cfg, t, r.cluster)
+	return run(ctx, cfg, t, r.cluster)
 }
 
 // openControl opens the control table of a migration that has a log, until the command ends.

@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/btmigrate/btmigrate/config"
-	"github.com/btmigrate/btmigrate/internal/job/keylist/bq/bqtest"
+	"github.com/btmigrate/btmigrate/internal/testing/bqtest"
 	"github.com/btmigrate/btmigrate/internal/testing/testbed"
 	"github.com/btmigrate/btmigrate/tenants"
 )

@@ -9,6 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/btmigrate/btmigrate/cli/internal/task"
 	"github.com/btmigrate/btmigrate/config"
 )
 
@@ -21,6 +22,9 @@ type Env struct {
 	Interactive bool
 	// Configure, if set, adjusts each configuration once it is loaded.
 	Configure func(*config.Config)
+	// Runners are offered by their name for --runner. They come from outside so that this package need
+	// not link Beam.
+	Runners map[string]task.Runner
 }
 
 // Run runs the command that args name, and returns its exit code. Cancelling ctx asks it to stop.

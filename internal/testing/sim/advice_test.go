@@ -7,6 +7,7 @@ import (
 
 	"github.com/btmigrate/btmigrate/cutover"
 	"github.com/btmigrate/btmigrate/internal/control/log"
+	"github.com/btmigrate/btmigrate/jobs"
 	"github.com/btmigrate/btmigrate/tenants"
 	"github.com/btmigrate/btmigrate/verify"
 )
@@ -18,7 +19,7 @@ func (o *operator) heed(cmd command, err error) {
 	switch {
 	case cmd.verb == "finish" && w.stray && errors.Is(err, verify.ErrDifferences):
 		w.count("finishes refused for an unfit row", 1)
-	case errors.Is(err, verify.ErrDifferences) && !errors.Is(err, verify.ErrFailedKeys):
+	case errors.Is(err, verify.ErrDifferences) && !errors.Is(err, jobs.ErrFailedKeys):
 		w.alarm("%v reported differences: %v", cmd, err)
 	case refused:
 		w.count("refusals: "+refusal.Gate, 1)
@@ -68,7 +69,7 @@ func (o *operator) advise(verb string, names ...string) {
 }
 
 // heedFailedKeys deletes, through a proxy, the rows that a job says the target cannot hold.
-func (o *operator) heedFailedKeys(d dice, failed []verify.FailedKey) {
+func (o *operator) heedFailedKeys(d dice, failed []jobs.Finding) {
 	for _, f := range failed {
 		switch {
 		case strings.Contains(f.Reason, "migratectl init"):
@@ -84,12 +85,12 @@ func (o *operator) heedFailedKeys(d dice, failed []verify.FailedKey) {
 }
 
 // heedAudit has the rows that differ repaired, and leaves them behind only if none can be.
-func (o *operator) heedAudit(changed []verify.Finding) {
+func (o *operator) heedAudit(changed []jobs.Finding) {
 	if len(changed) == 0 {
 		return
 	}
 	o.w.alarm("finish falsely found rows that were changed behind the proxy: %v", changed)
-	if slices.ContainsFunc(changed, func(f verify.Finding) bool { return !o.w.beyondSaving(f.Key) }) {
+	if slices.ContainsFunc(changed, func(f jobs.Finding) bool { return !o.w.beyondSaving(f.Key) }) {
 		o.advise("verify", named(o.w.log.Load(), tenants.RungStopWrite, tenants.RungStopWrite)...)
 		return
 	}

@@ -3,12 +3,13 @@ package testbed
 import (
 	"github.com/btmigrate/btmigrate/backfill"
 	"github.com/btmigrate/btmigrate/cutover"
+	"github.com/btmigrate/btmigrate/jobs"
 	"github.com/btmigrate/btmigrate/tenants"
 	"github.com/btmigrate/btmigrate/verify"
 )
 
 // Backfill runs a backfill.
-func (b *Bed) Backfill(names ...string) backfill.Result {
+func (b *Bed) Backfill(names ...string) jobs.Result {
 	b.T.Helper()
 	res, err := backfill.Run(b.Ctx, b.Config, backfill.Options{Tenants: names})
 	b.Must(err)
@@ -16,7 +17,7 @@ func (b *Bed) Backfill(names ...string) backfill.Result {
 }
 
 // Sweep runs a sweep that repairs and proves.
-func (b *Bed) Sweep(names ...string) verify.Result {
+func (b *Bed) Sweep(names ...string) jobs.Result {
 	b.T.Helper()
 	res, err := verify.Sweep(b.Ctx, b.Config, verify.Options{Tenants: names})
 	b.Must(err)

@@ -14,6 +14,7 @@ import (
 	"github.com/btmigrate/btmigrate/internal/control/roster"
 	"github.com/btmigrate/btmigrate/internal/job"
 	"github.com/btmigrate/btmigrate/internal/testing/testbed"
+	"github.com/btmigrate/btmigrate/jobs"
 	"github.com/btmigrate/btmigrate/tenants"
 	"github.com/btmigrate/btmigrate/verify"
 )
@@ -42,8 +43,8 @@ func mark(names ...string) cutover.Mark { return cutover.Mark{Tenants: names, Co
 
 // resumeJobs completes the backfill and the sweep that were paused halfway.
 func (m *migration) resumeJobs() {
-	for _, kind := range []job.Kind{job.Backfill, job.Sweep} {
-		_, err := job.SetBrakes(m.Ctx, m.Control(), kind, func(b *job.Brakes) { b.Paused = false })
+	for _, kind := range []jobs.Kind{jobs.Backfill, jobs.Sweep} {
+		_, err := job.SetBrakes(m.Ctx, m.Control(), kind, func(b *jobs.Brakes) { b.Paused = false })
 		m.Must(err)
 	}
 	if res := m.Backfill("copying"); !res.Resumed {
@@ -106,10 +107,10 @@ func TestWhatWasStoredOpensWhole(t *testing.T) {
 		}
 		brakes, err := job.GetBrakes(m.Ctx, m.Control())
 		m.Must(err)
-		jobs, err := job.List(m.Ctx, m.Control())
+		listed, err := job.List(m.Ctx, m.Control())
 		m.Must(err)
-		halfDone := slices.DeleteFunc(jobs, func(j job.Status) bool { return j.State.Ended() || j.Rows == 0 })
-		if len(halfDone) != 2 || !brakes[job.Backfill].Paused || !brakes[job.Sweep].Paused {
+		halfDone := slices.DeleteFunc(listed, func(j job.Status) bool { return j.State.Ended() || j.Rows == 0 })
+		if len(halfDone) != 2 || !brakes[jobs.Backfill].Paused || !brakes[jobs.Sweep].Paused {
 			t.Errorf("the unfinished jobs are %+v; the brakes are %+v", halfDone, brakes)
 		}
 	})
