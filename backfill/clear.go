@@ -28,7 +28,7 @@ import (
 // Clear deletes the rows of pending tenants from the target, so that they can be migrated afresh.
 // It never touches the source, and takes no key list. A tenant that is not pending gives a
 // [*tenants.Refusal], and so does a silent proxy that may still write its rows to the target. A name
-// that nothing knows is left out of the result, and gives a cutover.UnknownError.
+// that nothing knows is left out of the result, and gives a tenants.UnknownError.
 func Clear(ctx context.Context, cfg config.Config, opts jobs.Options) (jobs.Result, error) {
 	if opts.Keys != nil {
 		return jobs.Result{}, fmt.Errorf("%w: a reset takes no key list", config.ErrInvalid)
@@ -53,7 +53,7 @@ func Clear(ctx context.Context, cfg config.Config, opts jobs.Options) (jobs.Resu
 		return found
 	})
 	err = checkKnown(ctx, cfg, unmet)
-	if problem, ok := errors.AsType[*roster.UnknownError](err); ok {
+	if problem, ok := errors.AsType[*tenants.UnknownError](err); ok {
 		res.Complete = job.Without(res.Complete, slices.Sorted(slices.Values(problem.Names())))
 	}
 	return res, err
@@ -90,7 +90,7 @@ func awaitProxies(ctx context.Context, j *job.Job) error {
 	}
 }
 
-// checkKnown returns a [roster.UnknownError] for those of names that look like slips.
+// checkKnown returns a [tenants.UnknownError] for those of names that look like slips.
 func checkKnown(ctx context.Context, cfg config.Config, names []string) error {
 	cfg, err := cfg.Resolved()
 	if err != nil {
@@ -106,11 +106,11 @@ func checkKnown(ctx context.Context, cfg config.Config, names []string) error {
 		return err
 	}
 	unknown := roster.LookUp(ctx, c, state, names).WithSuggestions(ctx)
-	unknown = slices.DeleteFunc(unknown, roster.Unknown.Plausible)
+	unknown = slices.DeleteFunc(unknown, tenants.UnknownTenant.Plausible)
 	if len(unknown) == 0 {
 		return nil
 	}
-	return &roster.UnknownError{Unknown: unknown}
+	return &tenants.UnknownError{Unknown: unknown}
 }
 
 func checkPending(cfg config.Config, state *log.State, names []string) (needed bool, err error) {

@@ -8,7 +8,6 @@ import (
 	"cloud.google.com/go/bigtable"
 
 	"github.com/btmigrate/btmigrate/backfill"
-	"github.com/btmigrate/btmigrate/cutover"
 	"github.com/btmigrate/btmigrate/internal/testing/testbed"
 	"github.com/btmigrate/btmigrate/tenants"
 )
@@ -23,8 +22,8 @@ func TestClearDoesNotVouchForASlip(t *testing.T) {
 		b.Delete(b.Table(testbed.Source), gone[0]) // only the target knows it now
 
 		res, err := backfill.Clear(b.Ctx, b.Config, of("acmee", "gone"))
-		problem, ok := errors.AsType[*cutover.UnknownError](err)
-		if !ok || !slices.Equal(problem.Unknown, []cutover.UnknownTenant{{Name: "acmee", Near: "acme"}}) {
+		problem, ok := errors.AsType[*tenants.UnknownError](err)
+		if !ok || !slices.Equal(problem.Unknown, []tenants.UnknownTenant{{Name: "acmee", Near: "acme"}}) {
 			t.Errorf("got %v", err)
 		}
 		if !slices.Equal(res.Complete, []string{"gone"}) || res.Deleted != 1 {

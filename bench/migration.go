@@ -15,6 +15,8 @@ import (
 	"github.com/btmigrate/btmigrate/config"
 	"github.com/btmigrate/btmigrate/cutover"
 	"github.com/btmigrate/btmigrate/dualwrite"
+	"github.com/btmigrate/btmigrate/internal/control"
+	"github.com/btmigrate/btmigrate/internal/control/log"
 	"github.com/btmigrate/btmigrate/internal/testing/demo"
 	"github.com/btmigrate/btmigrate/tenants"
 	"github.com/btmigrate/btmigrate/verify"
@@ -144,9 +146,18 @@ func (m *migration) sidecar(ctx context.Context) (*bigtable.Table, error) {
 	return client.Open(m.source), nil
 }
 
+func (m *migration) state(ctx context.Context) (*log.State, error) {
+	c, err := control.Open(ctx, m.cfg)
+	if err != nil {
+		return nil, err
+	}
+	defer c.Close()
+	return c.State(ctx)
+}
+
 // prepare runs the job that the gates into stage ask for, if it has not been run.
 func (m *migration) prepare(ctx context.Context, stage tenants.Stage) error {
-	state, err := m.driver.State(ctx)
+	state, err := m.state(ctx)
 	if err != nil {
 		return err
 	}
@@ -165,7 +176,7 @@ func (m *migration) move(to tenants.Stage) cutover.Move {
 
 // reach takes the tenants up to a stage through the gates. Switch-read needs a proxy.
 func (m *migration) reach(ctx context.Context, to tenants.Stage) error {
-	state, err := m.driver.State(ctx)
+	state, err := m.state(ctx)
 	for _, stage := range tenants.Stages() {
 		if err != nil || stage.Rung() > to.Rung() {
 			break

@@ -186,7 +186,7 @@ func (s *selecting) known(ctx context.Context) ([]string, error) {
 }
 
 // follows reports whether the log has yet to name a tenant, which so goes wherever '*' does.
-func (s *selecting) follows(name string) bool { return s.state.Subject(name) != name }
+func (s *selecting) follows(name string) bool { return s.state.LoggedAs(name) != name }
 
 // canTakeEveryone is false if the selector wants only some of the tenants that follow '*'. A rollback
 // that leaves one of those out takes '*' all the same, and is then refused with the way out.

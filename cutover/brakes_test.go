@@ -29,15 +29,15 @@ func openLogged(b *testbed.Bed, cfg config.Config) (*cutover.Driver, *bytes.Buff
 	return d, logs
 }
 
-func wantUnknown(t *testing.T, err error, want ...cutover.UnknownTenant) {
+func wantUnknown(t *testing.T, err error, want ...tenants.UnknownTenant) {
 	t.Helper()
-	problem, ok := errors.AsType[*cutover.UnknownError](err)
+	problem, ok := errors.AsType[*tenants.UnknownError](err)
 	if !ok || !slices.Equal(problem.Unknown, want) || !errors.Is(err, config.ErrInvalid) {
 		t.Fatalf("got %v, want the unknown names %v", err, want)
 	}
 }
 
-func isRefusalBy(err error, gate string) bool {
+func isRefusalBy(err error, gate tenants.Gate) bool {
 	refusal, ok := errors.AsType[*tenants.Refusal](err)
 	return ok && refusal.Gate == gate
 }
@@ -103,7 +103,7 @@ func TestASlipHoldsUpNoRealTenant(t *testing.T) {
 			b.Force(tenants.RungSwitchRead, "*")
 			move := cutover.Move{Tenants: []string{"acmee", "globex"}, To: tenants.Verify}
 			_, err := b.Driver().Rollback(b.Ctx, move)
-			wantUnknown(t, err, cutover.UnknownTenant{Name: "acmee", Near: "acme"})
+			wantUnknown(t, err, tenants.UnknownTenant{Name: "acmee", Near: "acme"})
 			if state := b.State(); state.Rung("globex") != tenants.RungVerify || len(state.Named()) != 1 {
 				t.Errorf("%s: globex is at rung %d, and the log names %q", key, state.Rung("globex"), state.Named())
 			}
@@ -127,9 +127,9 @@ func TestRollbackByNameWhileBothTablesHang(t *testing.T) {
 		if b.State().Rung("globex") != tenants.RungVerify || !strings.Contains(logs.String(), "could not be asked") {
 			t.Errorf("globex is at rung %d; the logs: %s", b.State().Rung("globex"), logs)
 		}
-		wantUnknown(t, rollBack("ACME"), cutover.UnknownTenant{Name: "ACME", Unchecked: true, Near: "acme"})
+		wantUnknown(t, rollBack("ACME"), tenants.UnknownTenant{Name: "ACME", Unchecked: true, Near: "acme"})
 		b.Must(rollBack("*"))
-		wantUnknown(t, rollBack("nobody"), cutover.UnknownTenant{Name: "nobody", Unchecked: true})
+		wantUnknown(t, rollBack("nobody"), tenants.UnknownTenant{Name: "nobody", Unchecked: true})
 	})
 }
 
@@ -138,7 +138,7 @@ func TestMarksRefuseUnknownNames(t *testing.T) {
 		b.Fill(1, 1, "acme", "globex")
 		d := b.Driver()
 		mark := cutover.Mark{Tenants: []string{"amce", "globex"}, Confirm: "users"}
-		slip := cutover.UnknownTenant{Name: "amce", Near: "acme"}
+		slip := tenants.UnknownTenant{Name: "amce", Near: "acme"}
 		held, err := d.Hold(b.Ctx, mark)
 		wantUnknown(t, err, slip)
 		released, err := d.Release(b.Ctx, mark)

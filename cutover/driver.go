@@ -13,7 +13,6 @@ import (
 
 	"github.com/btmigrate/btmigrate/config"
 	"github.com/btmigrate/btmigrate/internal/control"
-	"github.com/btmigrate/btmigrate/internal/control/log"
 	"github.com/btmigrate/btmigrate/internal/observe"
 	"github.com/btmigrate/btmigrate/internal/protocol"
 	"github.com/btmigrate/btmigrate/internal/protocol/tables"
@@ -89,9 +88,6 @@ func (d *Driver) Config() config.Config { return d.cfg }
 
 // MayStepUp returns an error if the driver was opened with timings that are not the log's.
 func (d *Driver) MayStepUp() error { return d.control.MayStepUp() }
-
-// State reads the log to its end.
-func (d *Driver) State(ctx context.Context) (*log.State, error) { return d.control.State(ctx) }
 
 // check returns names sorted and without repeats, or an error if any could not be a tenant.
 func (d *Driver) check(names []string) ([]string, error) {

@@ -92,7 +92,7 @@ func (r *mover) awaitReplicas(ctx context.Context, in *gateInputs, s step) error
 func (r *mover) emptyJournal(ctx context.Context, state *log.State, names []string) (map[string]int, error) {
 	wanted := map[string]bool{}
 	for _, name := range names {
-		wanted[state.Subject(name)] = true
+		wanted[state.LoggedAs(name)] = true
 	}
 	var syncer *rowsync.Syncer
 	timing := r.cfg.Timing
@@ -103,7 +103,7 @@ func (r *mover) emptyJournal(ctx context.Context, state *log.State, names []stri
 		if err != nil {
 			return nil, err
 		}
-		waiting := slices.ContainsFunc(names, func(name string) bool { return counts[state.Subject(name)] > 0 })
+		waiting := slices.ContainsFunc(names, func(name string) bool { return counts[state.LoggedAs(name)] > 0 })
 		if r.DryRun || time.Now().After(limit) || !waiting {
 			return counts, nil
 		}

@@ -63,8 +63,8 @@ func (d *Driver) sample(ctx context.Context, state *log.State, names []string) (
 		if _, named := slices.BinarySearch(names, tenant); named {
 			return tenant, true
 		}
-		_, moving = slices.BinarySearch(names, state.Subject(tenant))
-		return state.Subject(tenant), moving
+		_, moving = slices.BinarySearch(names, state.LoggedAs(tenant))
+		return state.LoggedAs(tenant), moving
 	}
 	if _, err := d.m.Load(ctx); err != nil {
 		return nil, err

@@ -160,7 +160,7 @@ func TestOverridingTheSoakStillNeedsACleanSweep(t *testing.T) {
 		time.Sleep(2 * time.Minute)
 		_, err = b.Driver().Advance(b.Ctx, move)
 		b.Must(err)
-		history, _ := b.Driver().Events(b.Ctx)
+		history, _ := b.Driver().History(b.Ctx)
 		if used := history[len(history)-2].Overrides; !slices.Equal(used, move.Overrides) {
 			t.Errorf("the log records the overrides %q", used)
 		}

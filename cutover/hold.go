@@ -19,7 +19,7 @@ type Mark struct {
 	Reason  string
 	// Confirm must be the migration's name for a skip, which leaves rows behind.
 	Confirm string
-	// AllowUnknown takes names that nothing knows as they are. See [UnknownError].
+	// AllowUnknown takes names that nothing knows as they are. See [tenants.UnknownError].
 	AllowUnknown bool
 	// DryRun changes nothing.
 	DryRun bool
@@ -29,7 +29,7 @@ type Mark struct {
 // back. It returns those that were not held before.
 func (d *Driver) Hold(ctx context.Context, m Mark) ([]string, error) {
 	return d.mark(ctx, m, log.KindHold, func(state *log.State, names []string) ([]string, error) {
-		heldByName := func(name string) bool { return state.Of(name).Held && state.Subject(name) == name }
+		heldByName := func(name string) bool { return state.Of(name).Held && state.LoggedAs(name) == name }
 		return slices.DeleteFunc(slices.Clone(names), heldByName), nil
 	})
 }

@@ -10,7 +10,7 @@ import (
 type picker = func(state *log.State, names []string) ([]string, error)
 
 // mark appends an entry for those of the tenants that needs picks. It returns them, also beside an
-// [UnknownError].
+// [tenants.UnknownError].
 func (d *Driver) mark(ctx context.Context, m Mark, kind log.Kind, needs picker) (changed []string, err error) {
 	names, err := d.check(m.Tenants)
 	if err != nil {

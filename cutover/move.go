@@ -34,7 +34,7 @@ type Move struct {
 	// that names them may take up again. Set it in anything that runs or retries by itself.
 	Unattended bool
 	// AllowUnknown takes names that nothing knows as they are. Without it they are a warning on the
-	// way up, and an [UnknownError] on the way down.
+	// way up, and an [tenants.UnknownError] on the way down.
 	AllowUnknown bool
 	// DryRun checks the gates and changes nothing.
 	DryRun bool

@@ -19,7 +19,7 @@ import (
 
 var acme = []string{"acme"}
 
-func refusedBy(t *testing.T, err error, gate, next string) {
+func refusedBy(t *testing.T, err error, gate tenants.Gate, next string) {
 	t.Helper()
 	refusal, ok := errors.AsType[*tenants.Refusal](err)
 	if !ok || refusal.Gate != gate || !strings.Contains(refusal.Next, next) {
@@ -29,7 +29,7 @@ func refusedBy(t *testing.T, err error, gate, next string) {
 
 // rungs lists the rungs that the log has moved a tenant to.
 func rungs(b *testbed.Bed, tenant string) (to []tenants.Rung) {
-	entries, err := b.Driver().Events(b.Ctx, tenant)
+	entries, err := b.Driver().History(b.Ctx, tenant)
 	b.Must(err)
 	for _, e := range entries {
 		if e.To != nil {
@@ -86,7 +86,7 @@ func TestEachGateRefusesUntilItIsMet(t *testing.T) {
 		if got := rungs(b, "acme"); !slices.Equal(got, []tenants.Rung{1, 2, 3, 4, 5, 6}) {
 			t.Errorf("the tenant took the rungs %v", got)
 		}
-		entries, err := b.Driver().Events(b.Ctx)
+		entries, err := b.Driver().History(b.Ctx)
 		b.Must(err)
 		if e := entries[len(entries)-2]; !slices.Equal(e.Overrides, []string{"soak"}) || e.Reason != "a trial" {
 			t.Errorf("the override is recorded as %+v", e)

@@ -5,25 +5,12 @@ import (
 	"slices"
 
 	"github.com/btmigrate/btmigrate/internal/control/roster"
-)
-
-type (
-	// UnknownTenant is a Name that is not in the log or the stored list, and has no row in the source.
-	// Unchecked means that the source could not be asked in passing. Near is a known tenant that may
-	// have been meant.
-	UnknownTenant = roster.Unknown
-	// UnknownError lists, as Unknown, the names that nothing knows. It wraps config.ErrInvalid. A
-	// rollback, hold, release or skip returns it after it has dealt with the other names, so that a
-	// slip neither passes for success nor holds up the real tenants.
-	//
-	// An unchecked name may be a tenant that follows "*", so it is taken as typed. It is an error only
-	// if that changed nothing, or if a known tenant has a near name.
-	UnknownError = roster.UnknownError
+	"github.com/btmigrate/btmigrate/tenants"
 )
 
 // Unknown returns those of names that nothing knows. It reads the source only for names that the
 // control table lacks, and then for a few seconds at most.
-func (d *Driver) Unknown(ctx context.Context, names []string) ([]UnknownTenant, error) {
+func (d *Driver) Unknown(ctx context.Context, names []string) ([]tenants.UnknownTenant, error) {
 	names, err := d.check(names)
 	if err != nil {
 		return nil, err
@@ -42,13 +29,13 @@ func (d *Driver) WarnOfUnknown(ctx context.Context, names []string) error {
 	return err
 }
 
-func (d *Driver) warnOf(ctx context.Context, unknown []UnknownTenant) {
+func (d *Driver) warnOf(ctx context.Context, unknown []tenants.UnknownTenant) {
 	if len(unknown) > 0 {
-		d.cfg.Logger.WarnContext(ctx, "check the spelling", "problem", &UnknownError{Unknown: unknown})
+		d.cfg.Logger.WarnContext(ctx, "check the spelling", "problem", &tenants.UnknownError{Unknown: unknown})
 	}
 }
 
-// forKnown calls act with those of names that may be tenants, and then returns an [UnknownError] for
+// forKnown calls act with those of names that may be tenants, and then returns an [tenants.UnknownError] for
 // the others. act returns the names that it changed.
 func (d *Driver) forKnown(ctx context.Context, names []string, act func([]string) ([]string, error)) error {
 	state, err := d.control.State(ctx)
@@ -67,7 +54,7 @@ func (d *Driver) forKnown(ctx context.Context, names []string, act func([]string
 		return err
 	}
 	changed = slices.Sorted(slices.Values(changed))
-	var slips, plausible []UnknownTenant
+	var slips, plausible []tenants.UnknownTenant
 	for _, u := range unknown {
 		if _, tookEffect := slices.BinarySearch(changed, u.Name); tookEffect && u.Plausible() {
 			plausible = append(plausible, u)
@@ -77,7 +64,7 @@ func (d *Driver) forKnown(ctx context.Context, names []string, act func([]string
 	}
 	d.warnOf(ctx, plausible)
 	if len(slips) > 0 {
-		return &UnknownError{Unknown: slips}
+		return &tenants.UnknownError{Unknown: slips}
 	}
 	return nil
 }

@@ -4,7 +4,6 @@ import (
 	"context"
 	"time"
 
-	"github.com/btmigrate/btmigrate/internal/control/log"
 	"github.com/btmigrate/btmigrate/status"
 	"github.com/btmigrate/btmigrate/tenants"
 )
@@ -40,11 +39,8 @@ func (d *Driver) Inspect(ctx context.Context, key string) (*status.Inspection, e
 	return d.observer.Inspect(ctx, key)
 }
 
-// Events returns the log's entries, oldest first. Given tenants, it returns the entries that
+// History returns the log's entries, oldest first. Given tenants, it returns the entries that
 // concerned any of them, which for a tenant include those of [tenants.Everyone] until it was named.
-func (d *Driver) Events(ctx context.Context, names ...string) ([]tenants.Event, error) {
+func (d *Driver) History(ctx context.Context, names ...string) ([]tenants.Event, error) {
 	return d.observer.History(ctx, names)
 }
-
-// History returns the stored entries.
-func (d *Driver) History(ctx context.Context) ([]log.Entry, error) { return d.control.History(ctx) }

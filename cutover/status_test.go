@@ -36,8 +36,9 @@ func TestStatusAgreesWithAdvanceAtEveryStep(t *testing.T) {
 		bed.Fill(2, 1, "acme")
 		advance := func(to tenants.Stage) func() { return func() { bed.Advance(to, "acme") } }
 		for _, step := range []struct {
-			gate, next string
-			do         func()
+			gate tenants.Gate
+			next string
+			do   func()
 		}{
 			{"", "migratectl advance acme --to replicate", advance(tenants.Replicate)},
 			{"backfill", "migratectl backfill acme", func() { bed.Backfill("acme") }},

@@ -26,7 +26,7 @@ import (
 
 const key = "acme#u1#p1"
 
-func wantRefusal(t *testing.T, err error, gate string) tenants.Refusal {
+func wantRefusal(t *testing.T, err error, gate tenants.Gate) tenants.Refusal {
 	t.Helper()
 	refusal, ok := errors.AsType[*tenants.Refusal](err)
 	if !ok || refusal.Gate != gate {

@@ -18,9 +18,9 @@ import (
 // tally waits for the proxies to publish, and returns what they have seen of a tenant.
 func tally(b *testbed.Bed, tenant string) evidence.Tally {
 	time.Sleep(4 * b.Config.Timing.Poll)
-	book, err := evidence.Load(b.Ctx, b.Control(), b.State(), []string{tenant})
+	totals, err := evidence.Load(b.Ctx, b.Control(), b.State(), []string{tenant})
 	b.Must(err)
-	return book.Of(tenant)
+	return totals.Of(tenant)
 }
 
 func TestShadowReadsCatchAWriterThatBypassesTheProxy(t *testing.T) {

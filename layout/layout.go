@@ -55,7 +55,7 @@ type Layout interface {
 	// Encode appends to dst the cells that store source in slot. It is never called for an absent
 	// row. The cells may point into source.
 	Encode(dst []row.Cell, slot Slot, source row.Row) ([]row.Cell, error)
-	// Decode appends to dst the cells of the source row, in the order of [row.Compare]. stored holds
+	// Decode appends to dst the cells of the source row, in any order for a registered layout. stored holds
 	// the cells of that key's slot only, and is never empty. The result may point into stored, but
 	// not into memory that the layout will use again, and the layout must not keep stored.
 	Decode(dst []row.Cell, key string, stored []row.Cell) ([]row.Cell, error)

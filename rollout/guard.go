@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/btmigrate/btmigrate/config"
-	"github.com/btmigrate/btmigrate/cutover"
 	"github.com/btmigrate/btmigrate/internal/base/interval"
 	"github.com/btmigrate/btmigrate/internal/base/suggest"
 	"github.com/btmigrate/btmigrate/internal/bigtable/bt"
@@ -21,7 +20,7 @@ import (
 type GuardOptions struct {
 	// Tenants limits the guard to these. By default it watches all, [tenants.Everyone] included, and
 	// takes up each as it reaches switch-read. A name that nothing knows raises an alert, or is a
-	// [cutover.UnknownError] if there is no other. Everyone includes the tenants that part from it later.
+	// [tenants.UnknownError] if there is no other. Everyone includes the tenants that part from it later.
 	Tenants []string
 	// DryRun reports to OnRollback what it would do, and neither rolls back nor alerts.
 	DryRun bool
@@ -72,13 +71,13 @@ func (g *guard) checkNames(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	unknown = slices.DeleteFunc(unknown, cutover.UnknownTenant.Plausible)
+	unknown = slices.DeleteFunc(unknown, tenants.UnknownTenant.Plausible)
 	if len(unknown) == 0 {
 		return nil
 	}
-	problem := &cutover.UnknownError{Unknown: unknown}
+	problem := &tenants.UnknownError{Unknown: unknown}
 	given := slices.Compact(slices.Sorted(slices.Values(g.opts.Tenants)))
-	unchecked := slices.ContainsFunc(unknown, func(u cutover.UnknownTenant) bool { return u.Unchecked })
+	unchecked := slices.ContainsFunc(unknown, func(u tenants.UnknownTenant) bool { return u.Unchecked })
 	if len(unknown) == len(given) && !unchecked {
 		return problem
 	}
@@ -214,7 +213,7 @@ type batch struct {
 func (g *guard) watched(state *log.State) (switched, halfway []string) {
 	only := map[string]bool{}
 	for _, name := range g.opts.Tenants {
-		only[state.Subject(name)] = true
+		only[state.LoggedAs(name)] = true
 	}
 	takesEveryone := slices.Contains(g.opts.Tenants, tenants.Everyone)
 	for name, s := range state.All() {

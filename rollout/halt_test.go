@@ -58,7 +58,7 @@ func TestGuardWorksWithEditedTimingsAndASlip(t *testing.T) {
 			t.Errorf("a rollout with edited timings: %v", err)
 		}
 		err := rollout.Guard(b.Ctx, b.Config, rollout.GuardOptions{Tenants: []string{"acmee"}})
-		if _, ok := errors.AsType[*cutover.UnknownError](err); !ok {
+		if _, ok := errors.AsType[*tenants.UnknownError](err); !ok {
 			t.Errorf("a guard with nobody to guard: %v", err)
 		}
 

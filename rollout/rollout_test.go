@@ -22,7 +22,7 @@ import (
 )
 
 func entries(b *testbed.Bed, keep func(log.Entry) bool) []log.Entry {
-	all, err := b.Driver().History(b.Ctx)
+	all, err := b.Control().History(b.Ctx)
 	b.Must(err)
 	return slices.DeleteFunc(all, func(e log.Entry) bool { return !keep(e) })
 }

@@ -1,7 +1,7 @@
 package tenants
 
 // Gate names the gate or rule behind a [Refusal].
-type Gate = string
+type Gate string
 
 // The gates of the ladder. A move can override only GateSoak, GateMatchRate and GateLatency.
 const (

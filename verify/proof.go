@@ -57,7 +57,7 @@ func logName(j *job.Job, state *log.State, tenant string) string {
 	if _, named := slices.BinarySearch(j.Names, tenant); named {
 		return tenant
 	}
-	return state.Subject(tenant)
+	return state.LoggedAs(tenant)
 }
 
 // dispute is what a sweep has found of a tenant's rows.

@@ -137,7 +137,7 @@ func (j *Job) Standings(state *log.State) (all []log.Standing) {
 		}
 	}
 	for _, name := range j.Names { // those that the log does not name
-		if state.Subject(name) != name && j.Cares(state, name) {
+		if state.LoggedAs(name) != name && j.Cares(state, name) {
 			all = append(all, state.Of(name))
 		}
 	}

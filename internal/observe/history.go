@@ -19,7 +19,7 @@ func (o *Observer) History(ctx context.Context, names []string) ([]tenants.Event
 	events := make([]tenants.Event, len(entries))
 	for i, e := range entries {
 		events[i] = tenants.Event{
-			Seq: e.Seq, Time: e.Time, Who: e.Who, Kind: string(e.Kind), What: InWords(e),
+			Seq: e.Seq, Time: e.Time, Who: e.Who, Kind: string(e.Kind), What: inWords(e),
 			Tenants: e.Tenants, Rollback: e.Rollback, Overrides: e.Overrides, Reason: e.Reason,
 		}
 		if e.Kind == log.KindMove {
@@ -79,8 +79,8 @@ var kindInWords = map[log.Kind]string{
 	log.KindFinish:     "finished the migration",
 }
 
-// InWords says what an entry records.
-func InWords(e log.Entry) string {
+// inWords says what an entry records.
+func inWords(e log.Entry) string {
 	what, known := kindInWords[e.Kind]
 	switch {
 	case e.Kind == log.KindSchema && e.Changing:

@@ -34,7 +34,7 @@ func New(cfg config.Config, m *protocol.Migration, tables *setup.Manager) *Obser
 // Readings are what has been read of a migration. A status and the gates both go by them.
 type Readings struct {
 	fleet.Fleet
-	Evidence *evidence.Book
+	Evidence *evidence.Totals
 	// Journal counts the journal's rows by the name under which the log knows their tenant.
 	Journal map[string]int
 	// Drift is how the live tables differ from the log. It is nil if they do not, or if nobody has looked.
@@ -54,7 +54,7 @@ type Tenant struct {
 func (r *Readings) Tenant(name string) Tenant {
 	return Tenant{
 		Standing: r.State.Of(name), Names: []string{name},
-		JournalRows: r.Journal[r.State.Subject(name)], Evidence: r.Evidence.Of(name),
+		JournalRows: r.Journal[r.State.LoggedAs(name)], Evidence: r.Evidence.Of(name),
 	}
 }
 
@@ -74,7 +74,7 @@ func (o *Observer) JournalOwner(state *log.State, key string) string {
 	if !fits {
 		tenant, _ = o.m.Mapper.Tenants.OfPrefix(key)
 	}
-	return state.Subject(tenant)
+	return state.LoggedAs(tenant)
 }
 
 // CountJournal counts the journal's rows by tenant. If limit is set it stops after that many.

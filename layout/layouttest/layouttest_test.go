@@ -55,7 +55,7 @@ func (f flawed) Cover(r row.Range) ([]row.Range, error) {
 	switch f.flaw {
 	case "short cover":
 		return []row.Range{row.Prefix("acme#")}, nil
-	case "one lane":
+	case "one range":
 		return []row.Range{{}}, nil
 	}
 	return f.Keys.Cover(r)
@@ -126,7 +126,7 @@ func TestCheckFindsFlaws(t *testing.T) {
 		"one row":       `both tenant "acme" and tenant "globex"`,
 		"one slot":      `row "acme#ann#2": layout flawed: Locate`,
 		"short cover":   `misses row "globex#cy#1"`,
-		"one lane":      "Cover yields row",
+		"one range":     "Cover yields row",
 		"scribble":      "Encode changed",
 		"scribble back": "Decode changed",
 		"family":        `no family "x"`,
@@ -135,7 +135,7 @@ func TestCheckFindsFlaws(t *testing.T) {
 		"panic":         "panic: oops",
 	} {
 		l := config.Layout{Kind: "flawed", Options: map[string]string{"flaw": flaw}}
-		if flaw == "one lane" {
+		if flaw == "one range" {
 			l.Key = salted.Key
 		}
 		if err := fixture(l).Check(); err == nil || !strings.Contains(err.Error(), want) {

@@ -10,6 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/btmigrate/btmigrate/cli/internal/output"
 	"github.com/btmigrate/btmigrate/config"
 	"github.com/btmigrate/btmigrate/internal/base/suggest"
 	"github.com/btmigrate/btmigrate/jobs"
@@ -140,7 +141,7 @@ func (a *app) printBrakes(all brakes.Set, dryRun bool) error {
 	}
 	return a.print(res, func(w io.Writer) {
 		const own = "its own"
-		t := newTable(w, "JOB", "PAUSED", "RATE", "WORKERS")
+		t := output.NewTable(w, "JOB", "PAUSED", "RATE", "WORKERS")
 		for _, b := range res.Brakes {
 			paused, workers := "no", own
 			if b.Paused {
@@ -149,9 +150,9 @@ func (a *app) printBrakes(all brakes.Set, dryRun bool) error {
 			if b.Workers > 0 {
 				workers = strconv.Itoa(b.Workers)
 			}
-			t.row(b.Job, paused, cmp.Or((*rateFlag)(&b.Rate).String(), own), workers)
+			t.Row(b.Job, paused, cmp.Or((*rateFlag)(&b.Rate).String(), own), workers)
 		}
-		t.flush()
+		t.Flush()
 		if dryRun {
 			fmt.Fprintln(w, "Dry run: nothing was changed.")
 		}

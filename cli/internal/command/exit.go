@@ -4,13 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"regexp"
 
 	"github.com/spf13/cobra"
 
 	"github.com/btmigrate/btmigrate/cli/internal/output"
 	"github.com/btmigrate/btmigrate/config"
-	"github.com/btmigrate/btmigrate/cutover"
 	"github.com/btmigrate/btmigrate/internal/base/text"
 	"github.com/btmigrate/btmigrate/internal/control"
 	"github.com/btmigrate/btmigrate/tenants"
@@ -72,14 +70,14 @@ func (a *app) fail(ctx context.Context, cmd *cobra.Command, err error) int {
 	if !a.running {
 		err = usagef("%w\nSee `%s --help`.", err, cmd.CommandPath())
 	}
-	f := failure{Error: a.suggest(err.Error()), Code: exitCode(err), Result: a.partial}
+	f := failure{Error: err.Error(), Code: exitCode(err), Result: a.partial}
 	if ctx.Err() != nil && f.Code == exitFailed {
 		f.Error = "interrupted: " + f.Error
 	}
 	if errors.Is(err, control.ErrNoLog) {
 		f.Error += "\nIf the control table was lost, init rebuilds it from the target."
 	}
-	if problem, ok := errors.AsType[*cutover.UnknownError](err); ok {
+	if problem, ok := errors.AsType[*tenants.UnknownError](err); ok {
 		f.Error += "\n" + unknownAdvice(cmd)
 		f.Tenants = output.Names(problem.Names())
 	}
@@ -88,7 +86,7 @@ func (a *app) fail(ctx context.Context, cmd *cobra.Command, err error) int {
 		f.Gate = refusal.Gate
 		f.Tenants = output.Names(refusal.Tenants)
 		f.Figure = refusal.Reason
-		f.Next = a.suggest(refusal.Next)
+		f.Next = refusal.Next
 	}
 	switch {
 	case a.running && a.logFormat == "json":
@@ -111,23 +109,9 @@ func (a *app) explain(r *tenants.Refusal) {
 	if len(r.Tenants) > 0 {
 		t.Row("  tenants:", text.Some(r.Tenants))
 	}
-	t.Row("  found:", a.suggest(r.Reason))
+	t.Row("  found:", r.Reason)
 	if r.Next != "" {
-		t.Row("  next:", a.suggest(r.Next))
+		t.Row("  next:", r.Next)
 	}
 	t.Flush()
-}
-
-var suggestion = regexp.MustCompile(`\bmigratectl (init|doctor|unskip|plan|proxy|advance|rollback|backfill|` +
-	`verify|status|history|rollout|finish|hold|release|skip|reset|pause|resume|throttle|` +
-	`wait|tenants|guard|report|inspect|members)\b`)
-
-// suggest carries -f into the commands that s suggests, so that they can be pasted as they are.
-func (a *app) suggest(s string) string {
-	if len(a.files) != 1 || a.file() == defaultFile {
-		return s
-	}
-	return suggestion.ReplaceAllStringFunc(s, func(command string) string {
-		return "migratectl -f " + text.Arg(a.file()) + command[len("migratectl"):]
-	})
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/btmigrate/btmigrate/cli/internal/output"
 	"github.com/btmigrate/btmigrate/config"
 	"github.com/btmigrate/btmigrate/cutover"
 	"github.com/btmigrate/btmigrate/internal/base/text"
@@ -76,14 +77,14 @@ type finishResult struct {
 	// Rows lists up to 1,000 of each.
 	Rows []leftRow `json:"rows"`
 	// Skipped and Excluded are left behind in the source on purpose.
-	Skipped  []jsonName `json:"skipped"`
-	Excluded []string   `json:"excluded"`
-	Next     string     `json:"next,omitempty"`
+	Skipped  []output.Name `json:"skipped"`
+	Excluded []string      `json:"excluded"`
+	Next     string        `json:"next,omitempty"`
 }
 
 type leftRow struct {
-	Key    jsonName `json:"key"`
-	Reason string   `json:"reason"`
+	Key    output.Name `json:"key"`
+	Reason string      `json:"reason"`
 }
 
 func newFinishResult(f cutover.Finished, dryRun bool) finishResult {
@@ -93,9 +94,9 @@ func newFinishResult(f cutover.Finished, dryRun bool) finishResult {
 		Rows: []leftRow{},
 	}
 	for _, finding := range append(audit.Changed, audit.Unaccounted...) {
-		res.Rows = append(res.Rows, leftRow{Key: jsonName(finding.Key), Reason: finding.Reason})
+		res.Rows = append(res.Rows, leftRow{Key: output.Name(finding.Key), Reason: finding.Reason})
 	}
-	res.Skipped = jsonNames(f.Skipped)
+	res.Skipped = output.Names(f.Skipped)
 	res.Excluded = excludedWords(f.Excluded)
 	return res
 }
@@ -120,14 +121,14 @@ func excludedWords(e config.Exclude) []string {
 func (r finishResult) render(w io.Writer, passed bool) {
 	if r.RowsChecked > 0 || len(r.Rows) > 0 {
 		fmt.Fprintf(w, "Checked %s. Fitting no tenant: %d. Changed behind the proxy: %d.\n",
-			counted(r.RowsChecked, "row"), r.Unaccounted, r.Changed)
+			text.Count(r.RowsChecked, "row"), r.Unaccounted, r.Changed)
 	}
 	const most = 20
-	t := newTable(w)
+	t := output.NewTable(w)
 	for _, row := range r.Rows[:min(len(r.Rows), most)] {
-		t.row("  "+text.Show(string(row.Key)), row.Reason)
+		t.Row("  "+text.Show(string(row.Key)), row.Reason)
 	}
-	t.flush()
+	t.Flush()
 	if len(r.Rows) > most {
 		fmt.Fprintln(w, "  and more, which --json lists")
 	}

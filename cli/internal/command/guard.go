@@ -10,8 +10,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/btmigrate/btmigrate/catalog"
+	"github.com/btmigrate/btmigrate/cli/internal/alert"
 	"github.com/btmigrate/btmigrate/cli/internal/output"
-	"github.com/btmigrate/btmigrate/internal/alert"
 	"github.com/btmigrate/btmigrate/internal/base/text"
 	"github.com/btmigrate/btmigrate/rollout"
 )

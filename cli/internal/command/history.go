@@ -7,6 +7,8 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/btmigrate/btmigrate/catalog"
+	"github.com/btmigrate/btmigrate/cli/internal/output"
 	"github.com/btmigrate/btmigrate/internal/base/text"
 	"github.com/btmigrate/btmigrate/tenants"
 )
@@ -40,20 +42,20 @@ func (a *app) readHistory(ctx context.Context, sel *selection, args []string) ([
 	if err != nil {
 		return nil, err
 	}
-	picked, err := sel.resolveAndWarn(ctx, d, args, selectOptions{Optional: true, IncludeParked: true})
+	picked, err := sel.pickAndWarn(ctx, d, args, catalog.ForStatus)
 	if err != nil || (picked.Given && len(picked.Names) == 0) {
 		return nil, err
 	}
-	return d.Events(ctx, picked.Names...)
+	return d.History(ctx, picked.Names...)
 }
 
 type historyEntry struct {
-	Seq     int64      `json:"seq"`
-	Time    time.Time  `json:"time"`
-	Who     string     `json:"who"`
-	Kind    string     `json:"kind"`
-	What    string     `json:"what"`
-	Tenants []jsonName `json:"tenants"`
+	Seq     int64         `json:"seq"`
+	Time    time.Time     `json:"time"`
+	Who     string        `json:"who"`
+	Kind    string        `json:"kind"`
+	What    string        `json:"what"`
+	Tenants []output.Name `json:"tenants"`
 	// Stage and Rung are where a move led.
 	Stage     tenants.Stage `json:"stage,omitempty"`
 	Rung      *tenants.Rung `json:"rung,omitempty"`
@@ -67,17 +69,17 @@ func (a *app) printHistory(entries []tenants.Event) error {
 	for i, e := range entries {
 		list[i] = historyEntry{
 			Seq: e.Seq, Time: e.Time.UTC(), Who: e.Who, Kind: e.Kind, What: e.What, Rung: e.To,
-			Tenants: jsonNames(e.Tenants), Rollback: e.Rollback, Overrides: e.Overrides, Reason: e.Reason,
+			Tenants: output.Names(e.Tenants), Rollback: e.Rollback, Overrides: e.Overrides, Reason: e.Reason,
 		}
 		if e.To != nil {
 			list[i].Stage = e.To.Stage()
 		}
 	}
 	return a.print(map[string]any{"entries": list}, func(w io.Writer) {
-		t := newTable(w, "SEQ", "TIME (UTC)", "WHO", "WHAT", "TENANTS", "WHY")
+		t := output.NewTable(w, "SEQ", "TIME (UTC)", "WHO", "WHAT", "TENANTS", "WHY")
 		for i, e := range list {
-			t.row(e.Seq, e.Time.Format(time.DateTime), e.Who, e.What, text.Some(entries[i].Tenants), e.Reason)
+			t.Row(e.Seq, e.Time.Format(time.DateTime), e.Who, e.What, text.Some(entries[i].Tenants), e.Reason)
 		}
-		t.flush()
+		t.Flush()
 	})
 }

@@ -8,6 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/btmigrate/btmigrate/cli/internal/output"
 	"github.com/btmigrate/btmigrate/row"
 	"github.com/btmigrate/btmigrate/status"
 	"github.com/btmigrate/btmigrate/tenants"
@@ -69,11 +70,11 @@ func decodeInspectedKey(arg, encoding string) (string, error) {
 
 // inspected is a row as inspect prints it. It holds values only if they were asked for.
 type inspected struct {
-	Key          jsonName          `json:"key"`
-	Tenant       *jsonName         `json:"tenant"`
+	Key          output.Name       `json:"key"`
+	Tenant       *output.Name      `json:"tenant"`
 	Stage        tenants.Stage     `json:"stage,omitempty"`
-	TargetKey    jsonName          `json:"target_key,omitempty"`
-	TargetColumn jsonName          `json:"target_column,omitempty"`
+	TargetKey    output.Name       `json:"target_key,omitempty"`
+	TargetColumn output.Name       `json:"target_column,omitempty"`
 	Problem      string            `json:"problem,omitempty"`
 	Verdict      string            `json:"verdict"`
 	Home         string            `json:"home"`
@@ -84,14 +85,14 @@ type inspected struct {
 }
 
 type inspectedIntent struct {
-	Key      jsonName  `json:"key"`
-	Deadline time.Time `json:"deadline"`
-	Expired  bool      `json:"expired"`
+	Key      output.Name `json:"key"`
+	Deadline time.Time   `json:"deadline"`
+	Expired  bool        `json:"expired"`
 }
 
 type inspectedCell struct {
 	Family    string          `json:"family"`
-	Qualifier jsonName        `json:"qualifier"`
+	Qualifier output.Name     `json:"qualifier"`
 	Timestamp int64           `json:"timestamp"`
 	State     string          `json:"state"`
 	Source    *inspectedValue `json:"source"`
@@ -107,7 +108,7 @@ func newInspected(in *status.Inspection, values bool) inspected {
 	intents := func(list []status.Intent) []inspectedIntent {
 		out := make([]inspectedIntent, len(list))
 		for i, intent := range list {
-			out[i] = inspectedIntent{Key: jsonName(intent.Key), Deadline: intent.Deadline, Expired: intent.Expired}
+			out[i] = inspectedIntent{Key: output.Name(intent.Key), Deadline: intent.Deadline, Expired: intent.Expired}
 		}
 		return out
 	}
@@ -122,12 +123,13 @@ func newInspected(in *status.Inspection, values bool) inspected {
 		return v
 	}
 	out := inspected{
-		Key: jsonName(in.Key), Stage: in.Stage, TargetKey: jsonName(in.Slot.Row), TargetColumn: jsonName(in.Slot.Column),
+		Key: output.Name(in.Key), Stage: in.Stage,
+		TargetKey: output.Name(in.Slot.Row), TargetColumn: output.Name(in.Slot.Column),
 		Problem: in.Problem, Verdict: in.Verdict, Home: "source", Sealed: in.Sealed,
 		Intents: intents(in.Intents), Journal: intents(in.Journal), Cells: make([]inspectedCell, len(in.Cells)),
 	}
 	if in.Fits {
-		out.Tenant = new(jsonName(in.Tenant))
+		out.Tenant = new(output.Name(in.Tenant))
 	}
 	if in.AtHome {
 		out.Home = "target"
@@ -135,7 +137,7 @@ func newInspected(in *status.Inspection, values bool) inspected {
 	for i, p := range in.Cells {
 		c := p.Cell()
 		out.Cells[i] = inspectedCell{
-			Family: c.Family, Qualifier: jsonName(c.Qualifier), Timestamp: c.Timestamp,
+			Family: c.Family, Qualifier: output.Name(c.Qualifier), Timestamp: c.Timestamp,
 			State: p.State, Source: value(p.Source), Target: value(p.Target),
 		}
 	}

@@ -6,6 +6,7 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/btmigrate/btmigrate/cli/internal/output"
 	"github.com/btmigrate/btmigrate/internal/base/text"
 	"github.com/btmigrate/btmigrate/tenants"
 )
@@ -22,39 +23,39 @@ var verdictMeanings = map[string]string{
 }
 
 func (in inspected) render(w io.Writer) {
-	t := newTable(w)
-	t.row("key", text.Show(string(in.Key)))
+	t := output.NewTable(w)
+	t.Row("key", text.Show(string(in.Key)))
 	if in.Tenant == nil {
-		t.row("tenant", "none: the key does not fit the template")
+		t.Row("tenant", "none: the key does not fit the template")
 	} else {
-		t.row("tenant", text.Show(string(*in.Tenant))+", at "+string(in.Stage))
+		t.Row("tenant", text.Show(string(*in.Tenant))+", at "+string(in.Stage))
 	}
 	if in.TargetKey != "" {
-		t.row("target row", text.Show(string(in.TargetKey)))
+		t.Row("target row", text.Show(string(in.TargetKey)))
 	}
 	if in.TargetColumn != "" {
-		t.row("target column", text.Show(string(in.TargetColumn)))
+		t.Row("target column", text.Show(string(in.TargetColumn)))
 	}
 	if in.Problem != "" {
-		t.row("problem", in.Problem)
+		t.Row("problem", in.Problem)
 	}
-	t.row("verdict", in.Verdict+": "+in.meaning())
-	t.row("home", in.Home)
-	t.row("sealed", map[bool]string{true: "yes", false: "no"}[in.Sealed])
+	t.Row("verdict", in.Verdict+": "+in.meaning())
+	t.Row("home", in.Home)
+	t.Row("sealed", map[bool]string{true: "yes", false: "no"}[in.Sealed])
 	in.intentRows(t, "intents", in.Intents)
 	in.intentRows(t, "journal", in.Journal)
-	t.flush()
+	t.Flush()
 	fmt.Fprintln(w)
 	if len(in.Cells) == 0 {
 		fmt.Fprintln(w, "Neither table has a cell of this row.")
 		return
 	}
-	t = newTable(w, "COLUMN", "TIMESTAMP", "STATE", "SOURCE", "TARGET")
+	t = output.NewTable(w, "COLUMN", "TIMESTAMP", "STATE", "SOURCE", "TARGET")
 	for _, c := range in.Cells {
 		stamp := time.UnixMicro(c.Timestamp).UTC().Format("2006-01-02T15:04:05.000000Z")
-		t.row(text.Show(c.Family+":"+string(c.Qualifier)), stamp, c.State, c.Source.show(), c.Target.show())
+		t.Row(text.Show(c.Family+":"+string(c.Qualifier)), stamp, c.State, c.Source.show(), c.Target.show())
 	}
-	t.flush()
+	t.Flush()
 }
 
 func (in inspected) meaning() string {
@@ -65,16 +66,16 @@ func (in inspected) meaning() string {
 	return verdictMeanings[in.Verdict]
 }
 
-func (in inspected) intentRows(t *table, label string, intents []inspectedIntent) {
+func (in inspected) intentRows(t *output.Table, label string, intents []inspectedIntent) {
 	if len(intents) == 0 {
-		t.row(label, "none")
+		t.Row(label, "none")
 	}
 	for _, intent := range intents {
 		words := text.Show(string(intent.Key)) + " may be changing until " + phrase.Time(intent.Deadline)
 		if intent.Expired {
 			words += " (expired, awaiting repair)"
 		}
-		t.row(label, words)
+		t.Row(label, words)
 		label = ""
 	}
 }
@@ -84,7 +85,7 @@ func (v *inspectedValue) show() string {
 	case v == nil:
 		return "-"
 	case v.Value == nil:
-		return counted(v.Bytes, "byte")
+		return text.Count(v.Bytes, "byte")
 	}
 	return strconv.Quote(string(v.Value))
 }

@@ -11,6 +11,7 @@ import (
 
 	"github.com/dustin/go-humanize"
 
+	"github.com/btmigrate/btmigrate/cli/internal/output"
 	"github.com/btmigrate/btmigrate/internal/base/text"
 	"github.com/btmigrate/btmigrate/jobs"
 )
@@ -25,9 +26,9 @@ type differences struct {
 
 // differenceLine is a line of that file. KeyHex is what --keys-encoding hex reads.
 type differenceLine struct {
-	Key      jsonName            `json:"key"`
+	Key      output.Name         `json:"key"`
 	KeyHex   string              `json:"key_hex"`
-	Tenant   jsonName            `json:"tenant"`
+	Tenant   output.Name         `json:"tenant"`
 	Kind     jobs.DifferenceKind `json:"kind"`
 	Repaired bool                `json:"repaired"`
 }
@@ -56,8 +57,8 @@ func (d *differences) add(found jobs.Difference) {
 		d.first = append(d.first, found)
 	}
 	if d.file != nil && d.err == nil {
-		d.err = json.NewEncoder(filtered{d.file, safeJSON}).Encode(differenceLine{
-			jsonName(found.Key), hex.EncodeToString([]byte(found.Key)), jsonName(found.Tenant), found.Kind, found.Repaired,
+		d.err = json.NewEncoder(output.JSON(d.file)).Encode(differenceLine{
+			output.Name(found.Key), hex.EncodeToString([]byte(found.Key)), output.Name(found.Tenant), found.Kind, found.Repaired,
 		})
 	}
 }
@@ -74,15 +75,15 @@ func (d *differences) close() error {
 func (d *differences) print(w io.Writer, total int64, out string) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	t := newTable(w)
+	t := output.NewTable(w)
 	for _, found := range d.first {
 		note := ""
 		if found.Repaired {
 			note = "repaired"
 		}
-		t.row("  "+found.Kind, text.Show(found.Key), note)
+		t.Row("  "+found.Kind, text.Show(found.Key), note)
 	}
-	t.flush()
+	t.Flush()
 	switch more := total - int64(len(d.first)); {
 	case out != "" && total > 0:
 		fmt.Fprintf(w, "The differing keys are in %s.\n", text.Show(out))

@@ -10,6 +10,7 @@ import (
 	"github.com/dustin/go-humanize"
 	"github.com/schollz/progressbar/v3"
 
+	"github.com/btmigrate/btmigrate/cli/internal/terminal"
 	"github.com/btmigrate/btmigrate/internal/job"
 	"github.com/btmigrate/btmigrate/jobs"
 )
@@ -23,7 +24,7 @@ type progressBar struct {
 }
 
 func newProgressBar(a *app, kind jobs.Kind) *progressBar {
-	if !isTerminal(a.env.Stderr) || a.logFormat != "text" {
+	if !terminal.Is(a.env.Stderr) || a.logFormat != "text" {
 		return nil
 	}
 	return barOn(a.stderr, kind)

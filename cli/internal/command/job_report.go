@@ -9,12 +9,13 @@ import (
 
 	"github.com/dustin/go-humanize"
 
+	"github.com/btmigrate/btmigrate/cli/internal/output"
 	"github.com/btmigrate/btmigrate/cli/internal/task"
-	"github.com/btmigrate/btmigrate/cutover"
 	"github.com/btmigrate/btmigrate/internal/base/suggest"
 	"github.com/btmigrate/btmigrate/internal/base/text"
 	"github.com/btmigrate/btmigrate/internal/job"
 	"github.com/btmigrate/btmigrate/jobs"
+	"github.com/btmigrate/btmigrate/tenants"
 )
 
 // shownKeys is how many keys of one kind a result for people lists.
@@ -22,21 +23,21 @@ const shownKeys = 20
 
 // jobResult is what backfill, verify and reset print.
 type jobResult struct {
-	Job     jobs.Kind  `json:"job"`
-	Tenants []jsonName `json:"tenants"`
+	Job     jobs.Kind     `json:"job"`
+	Tenants []output.Name `json:"tenants"`
 	// Achieved lists the tenants that are now backfilled, proven or cleared.
-	Achieved   []jsonName `json:"achieved"`
-	DryRun     bool       `json:"dry_run"`
-	Quick      bool       `json:"quick"`
-	Resumed    bool       `json:"resumed"`
-	Counts     jobCounts  `json:"counts"`
-	FailedKeys []rowNote  `json:"failed_keys"`
-	Bypassed   []rowNote  `json:"bypassed,omitempty"`
-	Billed     *int64     `json:"query_bytes,omitempty"`
-	Elapsed    float64    `json:"elapsed_seconds"`
-	CPU        float64    `json:"cpu_seconds"`
-	PeakMemory int64      `json:"peak_memory_bytes"`
-	Error      string     `json:"error,omitempty"`
+	Achieved   []output.Name `json:"achieved"`
+	DryRun     bool          `json:"dry_run"`
+	Quick      bool          `json:"quick"`
+	Resumed    bool          `json:"resumed"`
+	Counts     jobCounts     `json:"counts"`
+	FailedKeys []rowNote     `json:"failed_keys"`
+	Bypassed   []rowNote     `json:"bypassed,omitempty"`
+	Billed     *int64        `json:"query_bytes,omitempty"`
+	Elapsed    float64       `json:"elapsed_seconds"`
+	CPU        float64       `json:"cpu_seconds"`
+	PeakMemory int64         `json:"peak_memory_bytes"`
+	Error      string        `json:"error,omitempty"`
 }
 
 // jobCounts is [jobs.Counts] with its zeros, so that a script finds every figure.
@@ -61,15 +62,15 @@ type jobCounts struct {
 }
 
 type rowNote struct {
-	Key    jsonName `json:"key"`
-	Tenant jsonName `json:"tenant"`
-	Reason string   `json:"reason"`
+	Key    output.Name `json:"key"`
+	Tenant output.Name `json:"tenant"`
+	Reason string      `json:"reason"`
 }
 
 func rowNotes(notes []jobs.Finding) []rowNote {
 	list := make([]rowNote, len(notes))
 	for i, n := range notes {
-		list[i] = rowNote{jsonName(n.Key), jsonName(n.Tenant), n.Reason}
+		list[i] = rowNote{output.Name(n.Key), output.Name(n.Tenant), n.Reason}
 	}
 	return list
 }
@@ -83,7 +84,7 @@ func (r *jobRun) report(o jobs.Result, elapsed time.Duration, failure error) err
 		"differences", o.Differences(), "repaired", o.Repaired, "excluded", o.Excluded, "failed", o.Failed,
 		"elapsed", elapsed, "cpu", cpu.Round(time.Millisecond), "peak_memory_bytes", peak)
 	res := jobResult{
-		Job: t.Kind, Tenants: jsonNames(t.Tenants), Achieved: jsonNames(task.Achieved(o)),
+		Job: t.Kind, Tenants: output.Names(t.Tenants), Achieved: output.Names(task.Achieved(o)),
 		DryRun: t.DryRun, Quick: t.Quick(), Resumed: o.Resumed, Counts: jobCounts(o.Counts),
 		FailedKeys: rowNotes(o.FailedKeys), Bypassed: rowNotes(o.Bypassed), Billed: r.billed,
 		Elapsed: elapsed.Seconds(), CPU: cpu.Seconds(), PeakMemory: peak,
@@ -126,17 +127,17 @@ func (r *jobRun) printCounts(w io.Writer, c jobs.Counts) {
 	add(false, c.InFlight, "being written")
 	add(false, c.AtHome, "at home in the target")
 	add(true, c.Failed, "failed")
-	read := counted(c.Rows, "row")
+	read := text.Count(c.Rows, "row")
 	if c.Bytes > 0 {
 		read += " (" + size(c.Bytes) + ")"
 	}
 	fmt.Fprintf(w, "Read %s: %s.\n", read, strings.Join(parts, ", "))
 	if c.Excluded > 0 || c.ExcludedCells > 0 {
 		fmt.Fprintf(w, "Excluded %s, and in all %s (%s).\n",
-			counted(c.Excluded, "whole row"), counted(c.ExcludedCells, "cell"), size(c.ExcludedBytes))
+			text.Count(c.Excluded, "whole row"), text.Count(c.ExcludedCells, "cell"), size(c.ExcludedBytes))
 	}
 	if c.Unfit > 0 {
-		fmt.Fprintf(w, "Left in the source: %s that the template %q does not fit.\n", counted(c.Unfit, "key"), r.cfg.Key)
+		fmt.Fprintf(w, "Left in the source: %s that the template %q does not fit.\n", text.Count(c.Unfit, "key"), r.cfg.Key)
 	}
 }
 
@@ -145,11 +146,11 @@ func printNotes(w io.Writer, title string, notes []jobs.Finding, total int64) {
 		return
 	}
 	fmt.Fprintln(w, title)
-	t := newTable(w)
+	t := output.NewTable(w)
 	for _, n := range notes[:min(len(notes), shownKeys)] {
-		t.row("  "+text.Show(n.Key), n.Reason)
+		t.Row("  "+text.Show(n.Key), n.Reason)
 	}
-	t.flush()
+	t.Flush()
 	if total > shownKeys {
 		fmt.Fprintf(w, "  and %s more; --json lists up to %s\n",
 			humanize.Comma(total-shownKeys), humanize.Comma(job.MaxListed))
@@ -187,7 +188,7 @@ func (r *jobRun) printVerdict(w io.Writer, o jobs.Result, failure error) {
 	case t.DryRun && o.Ran:
 		fmt.Fprintln(w, "Dry run: nothing was written.")
 	case exitCode(failure) == exitRefused: // the refusal says what comes next
-	case failure != nil && !task.ReachedEnd(failure) && !errors.As(failure, new(*cutover.UnknownError)):
+	case failure != nil && !task.ReachedEnd(failure) && !errors.As(failure, new(*tenants.UnknownError)):
 		fmt.Fprintln(w, "Unfinished. The same command resumes from the last checkpoint.")
 	case t.Quick():
 		fmt.Fprintf(w, "This was a quick check, which proves nothing. For a proof: %s\n",

@@ -10,6 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/btmigrate/btmigrate/catalog"
 	"github.com/btmigrate/btmigrate/cli/internal/task"
 	"github.com/btmigrate/btmigrate/config"
 	"github.com/btmigrate/btmigrate/internal/control"
@@ -80,7 +81,12 @@ func (r *jobRun) stillSoaking(ctx context.Context, o jobs.Result) []string {
 	if len(o.Proven) == 0 {
 		return nil
 	}
-	state, err := r.a.opened.State(ctx)
+	c, err := control.Open(ctx, r.cfg)
+	if err != nil {
+		return nil
+	}
+	defer c.Close()
+	state, err := c.State(ctx)
 	if err != nil { // a hint is not worth a failure
 		return nil
 	}
@@ -97,9 +103,9 @@ func (r *jobRun) prepare(ctx context.Context, args []string) error {
 	}
 	var picked selected
 	if r.task.Kind == jobs.Reset {
-		picked, err = r.selection.resolveForReset(ctx, driver, args)
+		picked, err = r.selection.pick(ctx, driver.Config(), args, catalog.ForReset)
 	} else {
-		picked, err = r.selection.resolveAndWarn(ctx, driver, args, selectOptions{})
+		picked, err = r.selection.pickAndWarn(ctx, driver, args, catalog.ForAdvance)
 	}
 	if err != nil {
 		return err

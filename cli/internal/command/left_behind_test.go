@@ -12,7 +12,6 @@ import (
 
 	"github.com/btmigrate/btmigrate/config"
 	"github.com/btmigrate/btmigrate/emulator"
-	"github.com/btmigrate/btmigrate/internal/control/log"
 	"github.com/btmigrate/btmigrate/internal/testing/testbed"
 	"github.com/btmigrate/btmigrate/tenants"
 )
@@ -75,17 +74,4 @@ func TestDoctorAndPlanWarnOfALargeCell(t *testing.T) {
 		h.ok("plan", "acme").prints("! " + warning)
 		h.ok("plan", "globex", "--json").prints(`"large":[]`)
 	})
-}
-
-func TestHistoryWordsEveryKindOfEntry(t *testing.T) {
-	for want, e := range map[string]log.Entry{
-		"closed to earlier releases": {Kind: log.KindRequire},
-		"upgraded":                   {Kind: log.KindUpgrade},
-		"found out of date":          {Kind: log.KindLost},
-		"recorded the source's families, voiding every sweep": {Kind: log.KindSchema, Voids: true},
-	} {
-		if got := entryInWords(e); got != want {
-			t.Errorf("got %q, want %q", got, want)
-		}
-	}
 }

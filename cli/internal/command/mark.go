@@ -15,6 +15,7 @@ import (
 	"github.com/btmigrate/btmigrate/cutover"
 	"github.com/btmigrate/btmigrate/internal/base/suggest"
 	"github.com/btmigrate/btmigrate/internal/base/text"
+	"github.com/btmigrate/btmigrate/tenants"
 )
 
 const noneSelected = "No tenant is selected; nothing to do."
@@ -143,7 +144,7 @@ func (m *marker) run(ctx context.Context, d *cutover.Driver) error {
 			return err
 		})
 	}
-	if _, partly := errors.AsType[*cutover.UnknownError](err); err != nil && (!partly || len(changed) == 0) {
+	if _, partly := errors.AsType[*tenants.UnknownError](err); err != nil && (!partly || len(changed) == 0) {
 		return err
 	}
 	m.Tenants = withoutAbsent(m.Tenants, err)

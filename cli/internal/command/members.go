@@ -9,6 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/btmigrate/btmigrate/cli/internal/output"
 	"github.com/btmigrate/btmigrate/cutover"
 	"github.com/btmigrate/btmigrate/internal/base/text"
 	"github.com/btmigrate/btmigrate/status"
@@ -44,12 +45,12 @@ write had waited to be copied.`,
 
 func renderMembers(w io.Writer, members []status.Member, now time.Time) {
 	if len(members) > 0 {
-		t := newTable(w, "ID", "ROLE", "SERVICE", "VERSION", "HOST", "HEALTH", "SEEN", "LAG", "SYNC LAG")
+		t := output.NewTable(w, "ID", "ROLE", "SERVICE", "VERSION", "HOST", "HEALTH", "SEEN", "LAG", "SYNC LAG")
 		for _, m := range members {
-			t.row(m.ID, m.Role, phrase.Cell(m.Service), phrase.Cell(m.Version), phrase.Cell(m.Host), m.Health,
+			t.Row(m.ID, m.Role, phrase.Cell(m.Service), phrase.Cell(m.Version), phrase.Cell(m.Host), m.Health,
 				phrase.Age(now, m.Seen)+" ago", m.Lag, m.SyncLag.Round(time.Millisecond))
 		}
-		t.flush()
+		t.Flush()
 		fmt.Fprintln(w)
 	}
 	fmt.Fprintln(w, phrase.Fleet(members))

@@ -76,7 +76,7 @@ func rollbackCommand(a *app) *cobra.Command {
 		Long: `Move tenants down to a stage, with no gate and no prompt, and return when the proxies have
 seen it. It works while the target is down, and is refused from stop-write.
 
-  verify     reads come from the source again; all proofs are kept
+  verify     reads come from the source again; only the final sweep is void
   replicate  the sweep must be run again
   pending    the target is left alone; the backfill must be run again
 

@@ -11,6 +11,7 @@ import (
 	"github.com/dustin/go-humanize"
 	"github.com/spf13/cobra"
 
+	"github.com/btmigrate/btmigrate/cli/internal/output"
 	"github.com/btmigrate/btmigrate/config"
 	"github.com/btmigrate/btmigrate/internal/base/suggest"
 	"github.com/btmigrate/btmigrate/internal/base/text"
@@ -35,21 +36,21 @@ type planResult struct {
 }
 
 type largeEntity struct {
-	Key         jsonName `json:"key"`
-	TargetRow   jsonName `json:"target_row"`
-	Bytes       int      `json:"bytes"`
-	LargestCell int      `json:"largest_cell_bytes"`
-	Partial     bool     `json:"partial"`
-	Warning     string   `json:"warning"`
+	Key         output.Name `json:"key"`
+	TargetRow   output.Name `json:"target_row"`
+	Bytes       int         `json:"bytes"`
+	LargestCell int         `json:"largest_cell_bytes"`
+	Partial     bool        `json:"partial"`
+	Warning     string      `json:"warning"`
 }
 
 type planLine struct {
-	ID            jsonName `json:"id,omitempty"`
-	Rows          int64    `json:"rows"`
-	SourceBytes   int64    `json:"source_bytes"`
-	TargetBytes   int64    `json:"target_bytes"`
-	BackfillHours float64  `json:"backfill_hours"`
-	SweepHours    float64  `json:"sweep_hours"`
+	ID            output.Name `json:"id,omitempty"`
+	Rows          int64       `json:"rows"`
+	SourceBytes   int64       `json:"source_bytes"`
+	TargetBytes   int64       `json:"target_bytes"`
+	BackfillHours float64     `json:"backfill_hours"`
+	SweepHours    float64     `json:"sweep_hours"`
 	// AddedOps is the most that any stage adds a second.
 	AddedOps float64 `json:"added_ops"`
 	Margin   float64 `json:"margin"`
@@ -106,7 +107,7 @@ It only reads, and works before init. Bigtable scans each sampled tablet, under 
 func newPlanResult(p plan.Plan) planResult {
 	line := func(e plan.Estimate) planLine {
 		return planLine{
-			ID: jsonName(e.Tenant), Rows: whole(e.Rows), SourceBytes: whole(e.Bytes), TargetBytes: whole(e.TargetBytes),
+			ID: output.Name(e.Tenant), Rows: whole(e.Rows), SourceBytes: whole(e.Bytes), TargetBytes: whole(e.TargetBytes),
 			BackfillHours: e.Hours, SweepHours: e.Hours, AddedOps: e.AddedOps,
 			Margin: e.Margin, Exact: e.Exact, Sampled: e.Sampled, Refused: e.Refused,
 		}
@@ -117,7 +118,7 @@ func newPlanResult(p plan.Plan) planResult {
 	}
 	for _, e := range p.Large {
 		res.Large = append(res.Large, largeEntity{
-			Key: jsonName(e.Key), TargetRow: jsonName(e.TargetRow),
+			Key: output.Name(e.Key), TargetRow: output.Name(e.TargetRow),
 			Bytes: e.Bytes, LargestCell: e.LargestCell, Partial: e.Partial, Warning: e.String(),
 		})
 	}
@@ -131,7 +132,7 @@ func newPlanResult(p plan.Plan) planResult {
 func whole(x float64) int64 { return int64(math.Round(x)) }
 
 func (res planResult) printTable(w io.Writer, most int) {
-	t := newTable(w, "TENANT", "ROWS", "MARGIN", "SOURCE", "TARGET", "BACKFILL", "SWEEP", "ADDED OPS/S")
+	t := output.NewTable(w, "TENANT", "ROWS", "MARGIN", "SOURCE", "TARGET", "BACKFILL", "SWEEP", "ADDED OPS/S")
 	add := func(name string, l planLine) {
 		margin, ops := fmt.Sprintf("±%.0f%%", math.Ceil(100*l.Margin)), "-"
 		if l.Exact {
@@ -142,26 +143,26 @@ func (res planResult) printTable(w io.Writer, most int) {
 		if res.Total.AddedOps > 0 {
 			ops = humanize.Comma(whole(l.AddedOps))
 		}
-		t.row(name, humanize.Comma(l.Rows), margin, size(l.SourceBytes),
+		t.Row(name, humanize.Comma(l.Rows), margin, size(l.SourceBytes),
 			size(l.TargetBytes), showHours(l.BackfillHours), showHours(l.SweepHours), ops)
 	}
 	for _, l := range res.Tenants[:min(len(res.Tenants), most)] {
 		add(text.Show(string(l.ID)), l)
 	}
 	add("(total)", res.Total)
-	t.flush()
+	t.Flush()
 	if len(res.Tenants) > most {
 		fmt.Fprintf(w, "These are the largest of %s in the sample; --json lists them all.\n",
-			counted(len(res.Tenants), "tenant"))
+			text.Count(len(res.Tenants), "tenant"))
 	}
 	if res.Total.AddedOps > 0 {
 		fmt.Fprintln(w,
 			"\nDual writing adds at most this, on both tables together. Above, it is split among the tenants by their rows.")
-		t = newTable(w, "STAGE", "READS/S", "WRITES/S")
+		t = output.NewTable(w, "STAGE", "READS/S", "WRITES/S")
 		for _, l := range res.Load {
-			t.row(l.Stage, humanize.Comma(whole(l.Reads)), humanize.Comma(whole(l.Writes)))
+			t.Row(l.Stage, humanize.Comma(whole(l.Reads)), humanize.Comma(whole(l.Writes)))
 		}
-		t.flush()
+		t.Flush()
 	}
 }
 
@@ -186,14 +187,14 @@ func (res planResult) printNotes(w io.Writer, cfg config.Config) {
 	note(!res.Total.Exact,
 		"This is a rough estimate from %s. The margin is two standard errors of the row count. A few huge\n"+
 			"rows can put the bytes out by more, and a small tenant can be missed: name it, or raise --sample-tablets.",
-		counted(res.Total.Sampled, "sampled row"))
+		text.Count(res.Total.Sampled, "sampled row"))
 	note(!res.Narrow, "The tenant does not lead the key, so each job scans the whole table. "+
 		"Run tenants together, or backfill from a key list.")
 	note(res.Total.AddedOps == 0, "Give --writes and --reads to see the load that dual writing adds.")
 	note(res.Unfit > 0, "Keys that fit no tenant, and would stay in the source: about %s.", humanize.Comma(res.Unfit))
 	note(res.Total.Refused > 0, "The layout cannot store %s; `%s` names such keys.",
-		counted(res.Total.Refused, "sampled row"), suggest.Backfill.Line(cfg, "--dry-run"))
+		text.Count(res.Total.Refused, "sampled row"), suggest.Backfill.Line(cfg, "--dry-run"))
 	for _, e := range res.Large {
-		fmt.Fprintln(w, troubleMark+oneLine(e.Warning))
+		fmt.Fprintln(w, troubleMark+output.OneLine(e.Warning))
 	}
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/dustin/go-humanize"
 	"github.com/spf13/cobra"
 
+	"github.com/btmigrate/btmigrate/cli/internal/output"
 	"github.com/btmigrate/btmigrate/internal/base/text"
 )
 
@@ -67,7 +68,7 @@ func (q *statusQuery) page(ctx context.Context, since time.Duration) (*reportPag
 	if err != nil {
 		return nil, err
 	}
-	history, err := q.a.opened.Events(ctx, q.picked.Names...)
+	history, err := q.a.opened.History(ctx, q.picked.Names...)
 	if err != nil {
 		return nil, err
 	}
@@ -78,7 +79,7 @@ func (a *app) writeReport(page *reportPage, path string) error {
 	layout, err := template.New("report").Funcs(template.FuncMap{
 		"phrase":  func() phrases { return phrase },
 		"name":    text.Show,
-		"line":    oneLine,
+		"line":    output.OneLine,
 		"comma":   func(n int) string { return humanize.Comma(int64(n)) },
 		"comma64": humanize.Comma,
 	}).Parse(reportTemplate)

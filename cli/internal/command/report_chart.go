@@ -9,6 +9,7 @@ import (
 
 	"github.com/dustin/go-humanize"
 
+	"github.com/btmigrate/btmigrate/internal/base/text"
 	"github.com/btmigrate/btmigrate/status"
 )
 
@@ -118,7 +119,7 @@ func matchRateChart(samples []status.Sample) *reportChart {
 	c.plot("rate", rate)
 	for _, s := range samples {
 		if v, _ := rate(s); s.Unexplained()+s.Errors > 0 {
-			label := fmt.Sprintf("%s: %d mismatched, %s", phrase.Time(s.Time), s.Unexplained(), counted(s.Errors, "error"))
+			label := fmt.Sprintf("%s: %d mismatched, %s", phrase.Time(s.Time), s.Unexplained(), text.Count(s.Errors, "error"))
 			c.Alarms = append(c.Alarms, chartMark{X: c.x(s.Time), Y: c.y(v), Label: label})
 		}
 	}

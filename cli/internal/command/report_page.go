@@ -10,6 +10,7 @@ import (
 	"github.com/dustin/go-humanize"
 
 	"github.com/btmigrate/btmigrate/cutover"
+	"github.com/btmigrate/btmigrate/internal/base/text"
 	"github.com/btmigrate/btmigrate/status"
 	"github.com/btmigrate/btmigrate/tenants"
 )
@@ -123,7 +124,7 @@ func verdictOn(s *cutover.Status) reportVerdict {
 	for i, c := range order {
 		parts[i] = humanize.Comma(int64(counts[c])) + " " + string(c)
 	}
-	tally := fmt.Sprintf("Of %s: %s.", counted(len(s.Tenants), "tenant"), strings.Join(parts, ", "))
+	tally := fmt.Sprintf("Of %s: %s.", text.Count(len(s.Tenants), "tenant"), strings.Join(parts, ", "))
 	switch {
 	case s.Finished:
 		return reportVerdict{"finished", "Finished", "The migration has ended."}
@@ -152,5 +153,5 @@ func unwitnessed(s *cutover.Status) string {
 	if n == 0 {
 		return ""
 	}
-	return fmt.Sprintf(" For %s no read has been compared, so the sweep is the only evidence.", counted(n, "tenant"))
+	return fmt.Sprintf(" For %s no read has been compared, so the sweep is the only evidence.", text.Count(n, "tenant"))
 }

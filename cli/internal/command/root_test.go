@@ -84,7 +84,7 @@ func TestExitCodes(t *testing.T) {
 	}
 }
 
-func TestEveryCommandHasHelpAndItsSuggestionsCarryTheFile(t *testing.T) {
+func TestEveryCommandHasHelp(t *testing.T) {
 	h := newHarness(t)
 	h.ok().prints("Exit codes", "advance")
 	h.ok("help", "advance").prints("--override")
@@ -102,16 +102,17 @@ func TestEveryCommandHasHelpAndItsSuggestionsCarryTheFile(t *testing.T) {
 		}
 	}
 	visit(root, nil)
-	for _, cmd := range root.Commands() {
-		want := "run migratectl -f 'my users.yaml' " + cmd.Name()
-		switch cmd.Name() {
-		case "demo", "emulator", "selftest", "version", "completion", "help":
-			want = "run migratectl " + cmd.Name()
-		}
-		if got := a.suggest("run migratectl " + cmd.Name()); got != want {
-			t.Errorf("suggested %q, want %q", got, want)
-		}
-	}
+}
+
+func TestSuggestedCommandsCarryTheFile(t *testing.T) {
+	testbed.Run(t, testbed.Options{}, func(t *testing.T, bed *testbed.Bed) {
+		h := onBed(t, bed)
+		bed.Fill(1, 1, "acme")
+		file := h.file
+		h.file = "" // so that the output is left as it is
+		h.run("-f", file, "advance", "acme", "--to", "verify").exits(exitRefused).
+			says("migratectl -f " + file + " backfill acme")
+	})
 }
 
 func TestVersionAndCompletion(t *testing.T) {

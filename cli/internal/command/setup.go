@@ -7,6 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/btmigrate/btmigrate/cli/internal/output"
 	"github.com/btmigrate/btmigrate/config"
 	"github.com/btmigrate/btmigrate/cutover"
 	"github.com/btmigrate/btmigrate/internal/base/suggest"
@@ -72,7 +73,7 @@ func (r initResult) render(w io.Writer) {
 		fmt.Fprintln(w, "Done:")
 	}
 	for _, action := range r.Actions {
-		fmt.Fprintln(w, " ", oneLine(action))
+		fmt.Fprintln(w, " ", output.OneLine(action))
 	}
 }
 
@@ -112,11 +113,11 @@ A failed check exits 3, and keeps tenants from entering replicate. A warning doe
 func (a *app) printChecks(cfg config.Config, checks []status.Check) error {
 	failed := slices.IndexFunc(checks, func(c status.Check) bool { return c.Status == status.CheckFailed })
 	err := a.print(doctorResult{OK: failed < 0, Checks: checks}, func(w io.Writer) {
-		t := newTable(w, "CHECK", "RESULT", "DETAIL")
+		t := output.NewTable(w, "CHECK", "RESULT", "DETAIL")
 		for _, c := range checks {
-			t.row(c.Name, c.Status, c.Detail)
+			t.Row(c.Name, c.Status, c.Detail)
 		}
-		t.flush()
+		t.Flush()
 	})
 	if err != nil || failed < 0 {
 		return err

@@ -8,6 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/btmigrate/btmigrate/catalog"
 	"github.com/btmigrate/btmigrate/cutover"
 	"github.com/btmigrate/btmigrate/status"
 	"github.com/btmigrate/btmigrate/tenants"
@@ -65,8 +66,7 @@ func (q *statusQuery) read(ctx context.Context) (*cutover.Status, error) {
 		return nil, err
 	}
 	if q.picked == nil {
-		opts := selectOptions{Optional: true, IncludeParked: true}
-		picked, err := q.selection.resolveAndWarn(ctx, driver, q.args, opts)
+		picked, err := q.selection.pickAndWarn(ctx, driver, q.args, catalog.ForStatus)
 		if err != nil {
 			return nil, err
 		}

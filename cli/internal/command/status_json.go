@@ -3,13 +3,14 @@ package command
 import (
 	"slices"
 
+	"github.com/btmigrate/btmigrate/cli/internal/output"
 	"github.com/btmigrate/btmigrate/cutover"
 )
 
 // prepareStatusJSON rewrites s in place as every JSON result is written: names as [jsonName] has them.
 func prepareStatusJSON(s *cutover.Status) {
 	name := func(name *string) {
-		encoded, _ := jsonName(*name).MarshalText() // it cannot fail
+		encoded, _ := output.Name(*name).MarshalText() // it cannot fail
 		*name = string(encoded)
 	}
 	names := func(list *[]string) {

@@ -6,6 +6,8 @@ import (
 	"strings"
 
 	"golang.org/x/text/width"
+
+	"github.com/btmigrate/btmigrate/internal/base/text"
 )
 
 // watchScreen redraws a terminal's alternate screen. Between frames it leaves no other mode changed,
@@ -39,7 +41,7 @@ func (s *watchScreen) draw(frame string) error {
 	lines := s.fit(frame, columns)
 	footer := "Ctrl-C quits."
 	if room := height - 1; len(lines) > room {
-		lines, footer = lines[:room], fmt.Sprintf("%s more without --watch. %s", counted(len(lines)-room, "line"), footer)
+		lines, footer = lines[:room], fmt.Sprintf("%s more without --watch. %s", text.Count(len(lines)-room, "line"), footer)
 	}
 	b.WriteString(home + noWrap)
 	for _, line := range lines {

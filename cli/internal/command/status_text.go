@@ -9,6 +9,7 @@ import (
 
 	"github.com/dustin/go-humanize"
 
+	"github.com/btmigrate/btmigrate/cli/internal/output"
 	"github.com/btmigrate/btmigrate/config"
 	"github.com/btmigrate/btmigrate/cutover"
 	"github.com/btmigrate/btmigrate/internal/base/suggest"
@@ -61,31 +62,31 @@ func (v statusView) render(w io.Writer) {
 }
 
 func (v statusView) summary(w io.Writer) {
-	t := newTable(w)
+	t := output.NewTable(w)
 	if v.picked {
-		t.row("  selected", v.stages())
+		t.Row("  selected", v.stages())
 	} else {
-		t.row("  tenants", v.stages())
+		t.Row("  tenants", v.stages())
 	}
 	if !slices.ContainsFunc(v.Tenants, func(t status.Tenant) bool { return t.ID == tenants.Everyone }) {
-		t.row("  '*'", string(v.Everyone.Stage)+" (every tenant that the log does not name)")
+		t.Row("  '*'", string(v.Everyone.Stage)+" (every tenant that the log does not name)")
 	}
-	t.row("  members", phrase.Fleet(v.Members))
-	t.row("  journal", phrase.Journal(v.Journal))
+	t.Row("  members", phrase.Fleet(v.Members))
+	t.Row("  journal", phrase.Journal(v.Journal))
 	if e := v.Exclusions; e != nil {
-		t.row("  left out", strings.Join(phrase.Rules(e), ", ")+": "+phrase.LeftOut(e))
+		t.Row("  left out", strings.Join(phrase.Rules(e), ", ")+": "+phrase.LeftOut(e))
 	}
 	if v.Next != "" {
-		t.row("  next", v.Next)
+		t.Row("  next", v.Next)
 	} else if len(v.Tenants) == 0 && !v.picked {
-		t.row("  next", suggest.Advance.Line(v.cfg, "TENANT", "--to replicate"))
+		t.Row("  next", suggest.Advance.Line(v.cfg, "TENANT", "--to replicate"))
 	}
-	t.flush()
+	t.Flush()
 	if len(v.Warnings) > 0 {
 		fmt.Fprintln(w)
 	}
 	for _, warning := range v.Warnings {
-		fmt.Fprintln(w, troubleMark+oneLine(warning))
+		fmt.Fprintln(w, troubleMark+output.OneLine(warning))
 	}
 }
 
@@ -113,7 +114,7 @@ func (v statusView) groups(w io.Writer) {
 			fmt.Fprintf(w, "    %s\n", why)
 		}
 		if g.Next != "" {
-			fmt.Fprintf(w, "    next: %s\n", oneLine(g.Next))
+			fmt.Fprintf(w, "    next: %s\n", output.OneLine(g.Next))
 		}
 	}
 }
@@ -121,7 +122,7 @@ func (v statusView) groups(w io.Writer) {
 func (v statusView) tenant(w io.Writer, t *status.Tenant) {
 	fmt.Fprintf(w, "\n%s%s: %s\n", markIf(t.Condition().Trouble()), text.Show(t.ID), v.standing(t))
 	if t.Note != "" {
-		fmt.Fprintf(w, "    reason: %s\n", oneLine(t.Note))
+		fmt.Fprintf(w, "    reason: %s\n", output.OneLine(t.Note))
 	}
 	if s := t.Shadow; s != nil {
 		fmt.Fprintf(w, "    shadow reads: %s\n", phrase.Shadow(s))
@@ -132,18 +133,18 @@ func (v statusView) tenant(w io.Writer, t *status.Tenant) {
 	}
 	if len(t.Gates) > 0 {
 		fmt.Fprintf(w, "    gates into %s:\n", t.NextStage)
-		gates := newTable(w)
+		gates := output.NewTable(w)
 		for _, g := range t.Gates {
 			state := "      open"
 			if !g.Passed {
 				state = "      SHUT"
 			}
-			gates.row(state, g.Name, g.Figure+"; needs "+g.Threshold)
+			gates.Row(state, g.Name, g.Figure+"; needs "+g.Threshold)
 		}
-		gates.flush()
+		gates.Flush()
 	}
 	if t.Next != "" {
-		fmt.Fprintf(w, "    next: %s\n", oneLine(t.Next))
+		fmt.Fprintf(w, "    next: %s\n", output.OneLine(t.Next))
 	}
 }
 
@@ -183,13 +184,13 @@ func (v statusView) jobs(w io.Writer) {
 		}
 	}
 	if len(open) > shownJobs {
-		fmt.Fprintf(w, "  and %s; --json has them all\n", counted(len(open)-shownJobs, "older job"))
+		fmt.Fprintf(w, "  and %s; --json has them all\n", text.Count(len(open)-shownJobs, "older job"))
 	}
 }
 
 func (v statusView) table(w io.Writer) {
 	fmt.Fprintln(w)
-	rows := newTable(w, "  TENANT", "STAGE", "FOR", "CONDITION", "GATE", "MATCH", "READS", "P95 SOURCE/TARGET")
+	rows := output.NewTable(w, "  TENANT", "STAGE", "FOR", "CONDITION", "GATE", "MATCH", "READS", "P95 SOURCE/TARGET")
 	for i := range v.Tenants {
 		t := &v.Tenants[i]
 		rate := "-"
@@ -200,8 +201,8 @@ func (v statusView) table(w io.Writer) {
 			reads = humanize.Comma(s.Compared)
 			latency = phrase.Latency(s.SourceP95) + "/" + phrase.Latency(s.TargetP95)
 		}
-		rows.row(markIf(t.Condition().Trouble())+text.Show(t.ID), t.Stage, phrase.Age(v.Time, t.Since), t.Condition(),
+		rows.Row(markIf(t.Condition().Trouble())+text.Show(t.ID), t.Stage, phrase.Age(v.Time, t.Since), t.Condition(),
 			phrase.Cell(string(t.BlockedBy)), rate, reads, latency)
 	}
-	rows.flush()
+	rows.Flush()
 }

@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/term"
 
+	"github.com/btmigrate/btmigrate/cli/internal/output"
 	"github.com/btmigrate/btmigrate/cutover"
 	"github.com/btmigrate/btmigrate/internal/bigtable/bt"
 )
@@ -70,12 +71,12 @@ func (w *statusWatch) look(ctx context.Context) (*cutover.Status, error) {
 func (w *statusWatch) frame(failure error) string {
 	var b strings.Builder
 	if failure != nil {
-		fmt.Fprintf(&b, "%snot up to date, retrying: %s\n\n", troubleMark, oneLine(failure.Error()))
+		fmt.Fprintf(&b, "%snot up to date, retrying: %s\n\n", troubleMark, output.OneLine(failure.Error()))
 	}
 	if w.last != nil {
 		w.view(w.last, w.list).render(&b)
 	}
-	return safeText(b.String())
+	return output.Escape(b.String())
 }
 
 // append is for a pipe or a file. It gets a line of JSON for each look, or the text when that has

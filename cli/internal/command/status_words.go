@@ -9,6 +9,7 @@ import (
 
 	"github.com/dustin/go-humanize"
 
+	"github.com/btmigrate/btmigrate/cli/internal/output"
 	"github.com/btmigrate/btmigrate/internal/base/text"
 	"github.com/btmigrate/btmigrate/internal/observe"
 	"github.com/btmigrate/btmigrate/status"
@@ -66,7 +67,7 @@ func (p phrases) Shadow(s *status.Shadow) string {
 	if len(kinds) > 0 {
 		words += " (" + strings.Join(kinds, ", ") + ")"
 	}
-	return words + ", " + counted(s.Errors, "error")
+	return words + ", " + text.Count(s.Errors, "error")
 }
 
 // Why says what holds a group up.
@@ -76,10 +77,10 @@ func (p phrases) Why(g status.Group) string {
 		parts = append(parts, p.Shadow(g.Shadow))
 	}
 	if g.Note != "" && (g.Gate == nil || g.Gate.Name != tenants.GateHold) {
-		parts = append(parts, "reason: "+oneLine(g.Note))
+		parts = append(parts, "reason: "+output.OneLine(g.Note))
 	}
 	if g.Gate != nil {
-		parts = append(parts, fmt.Sprintf("%s: %s, needs %s", g.Gate.Name, oneLine(g.Gate.Figure), g.Gate.Threshold))
+		parts = append(parts, fmt.Sprintf("%s: %s, needs %s", g.Gate.Name, output.OneLine(g.Gate.Figure), g.Gate.Threshold))
 	}
 	return strings.Join(parts, "; ")
 }
@@ -93,14 +94,14 @@ func (phrases) Fleet(members []status.Member) string {
 			workers++
 		}
 	}
-	words := counted(proxies[status.Live], "live proxy")
+	words := text.Count(proxies[status.Live], "live proxy")
 	for _, health := range []status.Health{status.Silent, status.Outdated} {
 		if n := proxies[health]; n > 0 {
 			words += fmt.Sprintf(", %d %s", n, health)
 		}
 	}
 	if workers > 0 {
-		words += ", " + counted(workers, "job worker")
+		words += ", " + text.Count(workers, "job worker")
 	}
 	return words
 }
@@ -110,9 +111,9 @@ func (phrases) Journal(j status.Journal) string {
 	case j.Error != "":
 		return "unreadable"
 	case j.Capped:
-		return "at least " + counted(j.Rows, "row") + " to repair"
+		return "at least " + text.Count(j.Rows, "row") + " to repair"
 	case j.Rows > 0:
-		return counted(j.Rows, "row") + " to repair"
+		return text.Count(j.Rows, "row") + " to repair"
 	}
 	return "empty"
 }
@@ -130,14 +131,14 @@ func (phrases) Progress(fraction float64) string { return fmt.Sprintf("%d%%", in
 // Failures gives the first few keys that a job failed, each with its reason.
 func (phrases) Failures(j status.Job) (lines []string) {
 	for _, failed := range j.FailedKeys[:min(len(j.FailedKeys), 3)] {
-		lines = append(lines, text.Show(failed.Key)+": "+oneLine(failed.Reason))
+		lines = append(lines, text.Show(failed.Key)+": "+output.OneLine(failed.Reason))
 	}
 	return lines
 }
 
 // Work gives a job's figures, and its brakes while they matter.
 func (phrases) Work(j status.Job) string {
-	parts := []string{counted(j.Counts.Rows, "row"), humanize.Bytes(uint64(max(0, j.Counts.Bytes)))}
+	parts := []string{text.Count(j.Counts.Rows, "row"), humanize.Bytes(uint64(max(0, j.Counts.Bytes)))}
 	add := func(when bool, words string) {
 		if when {
 			parts = append(parts, words)
@@ -150,7 +151,7 @@ func (phrases) Work(j status.Job) string {
 	if b := j.Brakes; !j.Settled() {
 		add(b.Rate.Rows > 0, "at most "+humanize.Commaf(b.Rate.Rows)+" rows/s")
 		add(b.Rate.Bytes > 0, "at most "+humanize.Bytes(uint64(b.Rate.Bytes))+"/s")
-		add(b.Workers > 0, "at most "+counted(b.Workers, "worker"))
+		add(b.Workers > 0, "at most "+text.Count(b.Workers, "worker"))
 	}
 	return strings.Join(parts, ", ")
 }
@@ -168,8 +169,8 @@ func (p phrases) Rules(e *status.Exclusions) (rules []string) {
 }
 
 func (phrases) LeftOut(e *status.Exclusions) string {
-	return fmt.Sprintf("%s (%s), including %s", counted(e.Cells, "cell"), humanize.Bytes(uint64(max(0, e.Bytes))),
-		counted(e.Rows, "whole row"))
+	return fmt.Sprintf("%s (%s), including %s", text.Count(e.Cells, "cell"), humanize.Bytes(uint64(max(0, e.Bytes))),
+		text.Count(e.Rows, "whole row"))
 }
 
 // Cell fills an empty cell of a table.

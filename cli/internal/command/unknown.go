@@ -6,12 +6,12 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/btmigrate/btmigrate/cutover"
+	"github.com/btmigrate/btmigrate/tenants"
 )
 
 // withoutAbsent drops the names that err says are no tenant's, so that a result says nothing of them.
 func withoutAbsent(names []string, err error) []string {
-	problem, ok := errors.AsType[*cutover.UnknownError](err)
+	problem, ok := errors.AsType[*tenants.UnknownError](err)
 	if !ok {
 		return names
 	}

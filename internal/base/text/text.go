@@ -6,7 +6,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"net/url"
-	"slices"
 	"strconv"
 	"strings"
 	"unicode"
@@ -106,21 +105,4 @@ func Arg(s string) string {
 		}
 	}
 	return string(quoted) + "'"
-}
-
-// Command returns a migratectl command line about tenants, to suggest to an operator. It stands in a
-// placeholder for more names than fit a line.
-func Command(verb string, tenants []string, flags ...string) string {
-	words := []string{"migratectl", verb}
-	if slices.ContainsFunc(tenants, func(t string) bool { return strings.HasPrefix(t, "-") }) {
-		words = append(append(words, flags...), "--")
-		flags = nil
-	}
-	if len(tenants) > 10 {
-		return strings.Join(append(append(words, "TENANT..."), flags...), " ")
-	}
-	for _, tenant := range tenants {
-		words = append(words, Arg(tenant))
-	}
-	return strings.Join(append(words, flags...), " ")
 }

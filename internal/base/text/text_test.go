@@ -53,7 +53,4 @@ func TestASuggestedArgumentReachesTheCommandUnchanged(t *testing.T) {
 			t.Errorf("%s gives %q, want %q (%v)", text.Arg(s), got, s, err)
 		}
 	}
-	if got := text.Command("advance", []string{"-x"}, "--to verify"); got != "migratectl advance --to verify -- -x" {
-		t.Errorf("a name that looks like a flag gives %q", got)
-	}
 }

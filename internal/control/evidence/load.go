@@ -31,15 +31,15 @@ const (
 	tableColumn = "table"
 )
 
-func columnOf(subject string) string { return tenantColumn + subject }
+func columnOf(logged string) string { return tenantColumn + logged }
 
 func intervalKey(prefix string, t time.Time) string { return fmt.Sprintf("%s%012d", prefix, t.Unix()) }
 
 // excludedMemory is how long after its last use of excluded data a proxy's counts of that are shown.
 const excludedMemory = 24 * time.Hour
 
-// Book is the sum of all members' evidence at one state of the log.
-type Book struct {
+// Totals is the sum of all members' evidence at one state of the log.
+type Totals struct {
 	now     time.Time
 	state   *log.State
 	loading sync.Mutex // guards tallies, which do not change once Load has returned
@@ -47,19 +47,19 @@ type Book struct {
 }
 
 // Load gathers the evidence about the given tenants, or about all if there are none.
-func Load(ctx context.Context, c *control.Control, state *log.State, names []string) (*Book, error) {
+func Load(ctx context.Context, c *control.Control, state *log.State, names []string) (*Totals, error) {
 	q := control.ReportQuery{Keys: row.Prefix(tallyPrefix)}
 	if len(names) > 0 {
 		q.Columns = []string{tableColumn, columnOf(tenants.Everyone)}
 		seen := map[string]bool{tenants.Everyone: true}
 		for _, name := range names {
-			if subject := state.Subject(name); !seen[subject] {
-				seen[subject] = true
-				q.Columns = append(q.Columns, columnOf(subject))
+			if logged := state.LoggedAs(name); !seen[logged] {
+				seen[logged] = true
+				q.Columns = append(q.Columns, columnOf(logged))
 			}
 		}
 	}
-	b := &Book{state: state, now: c.Config().Now(), tallies: map[string]Tally{}}
+	b := &Totals{state: state, now: c.Config().Now(), tallies: map[string]Tally{}}
 	// Decoding takes far longer than reading, so it is spread over the cores.
 	var decoders errgroup.Group
 	decoders.SetLimit(runtime.GOMAXPROCS(0))
@@ -80,13 +80,13 @@ func Load(ctx context.Context, c *control.Control, state *log.State, names []str
 	return b, nil
 }
 
-func (b *Book) enter(reports []control.Report) error {
+func (b *Totals) enter(reports []control.Report) error {
 	for _, r := range reports {
 		t, err := decode(r.Value)
 		if err != nil {
 			return fmt.Errorf("%s: %w", r.Key, err)
 		}
-		if subject, ok := strings.CutPrefix(r.Column, tenantColumn); ok && t.Window != b.state.Of(subject).ShadowSeq {
+		if logged, ok := strings.CutPrefix(r.Column, tenantColumn); ok && t.Window != b.state.Of(logged).ShadowSeq {
 			t.Counts = Counts{}
 		}
 		if b.now.Sub(t.ExcludedAt) > excludedMemory {
@@ -118,12 +118,12 @@ func add(a, b Tally) Tally {
 }
 
 // Table returns what was observed about no one tenant.
-func (b *Book) Table() Tally { return b.tallies[tableColumn] }
+func (b *Totals) Table() Tally { return b.tallies[tableColumn] }
 
 // Own returns a tenant's counts without those that it inherits from [tenants.Everyone], which go on
 // growing after the two have parted.
-func (b *Book) Own(tenant string) Counts {
-	counts := b.tallies[columnOf(b.state.Subject(tenant))].Counts
+func (b *Totals) Own(tenant string) Counts {
+	counts := b.tallies[columnOf(b.state.LoggedAs(tenant))].Counts
 	if b.state.Of(tenant).Swept {
 		counts.Unswept = 0
 	}
@@ -132,9 +132,9 @@ func (b *Book) Own(tenant string) Counts {
 
 // Of returns what counts for a tenant now. Like its proofs, a tenant inherits what was seen while
 // it followed [tenants.Everyone]; and a scan across tenants that cannot be served counts for all.
-func (b *Book) Of(tenant string) Tally {
+func (b *Totals) Of(tenant string) Tally {
 	standing := b.state.Of(tenant)
-	t := b.tallies[columnOf(b.state.Subject(tenant))]
+	t := b.tallies[columnOf(b.state.LoggedAs(tenant))]
 	if standing.NamedSeq > standing.VerifySeq && standing.VerifySeq > 0 {
 		inherited := b.tallies[columnOf(tenants.Everyone)]
 		if standing.ShadowSeq != b.state.Of(tenants.Everyone).ShadowSeq {
@@ -148,7 +148,7 @@ func (b *Book) Of(tenant string) Tally {
 		t.Unservable = all
 	}
 	if standing.VerifySeq == 0 || t.Unservable.Seq < standing.VerifySeq {
-		t.Unservable = Sighting{}
+		t.Unservable = Incident{}
 	}
 	// A sweep that began later and gave its proof has synced whatever was stuck.
 	t.Stuck = slices.DeleteFunc(slices.Clone(t.Stuck), func(r StuckRow) bool {

@@ -19,7 +19,7 @@ type Recorder struct {
 	control *control.Control
 	member  string
 	table   Counter
-	tenants sync.Map // subject to *Counter
+	tenants sync.Map // by logged name, a *Counter
 
 	mu      sync.Mutex
 	changed []*Counter
@@ -66,13 +66,13 @@ func (r *Recorder) Table() *Counter { return &r.table }
 
 // For returns a tenant's counter, and starts its counts afresh if state has opened a later window.
 func (r *Recorder) For(state *log.State, tenant string) *Counter {
-	subject := state.Subject(tenant)
-	found, ok := r.tenants.Load(subject)
+	logged := state.LoggedAs(tenant)
+	found, ok := r.tenants.Load(logged)
 	if !ok {
-		found, _ = r.tenants.LoadOrStore(subject, &Counter{recorder: r, column: columnOf(subject)})
+		found, _ = r.tenants.LoadOrStore(logged, &Counter{recorder: r, column: columnOf(logged)})
 	}
 	c := found.(*Counter)
-	if window := state.Of(subject).ShadowSeq; window > c.window.Load() {
+	if window := state.Of(logged).ShadowSeq; window > c.window.Load() {
 		c.mu.Lock()
 		defer c.mu.Unlock()
 		if window > c.tally.Window {

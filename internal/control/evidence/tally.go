@@ -20,8 +20,8 @@ type Tally struct {
 
 	// Unservable is the latest request that the layout could not serve from the target, and Stray
 	// the latest write of a key that fits no tenant.
-	Unservable Sighting `json:"unservable,omitzero"`
-	Stray      Sighting `json:"stray,omitzero"`
+	Unservable Incident `json:"unservable,omitzero"`
+	Stray      Incident `json:"stray,omitzero"`
 	// Stuck lists the latest few rows that could not be synced, latest first.
 	Stuck []StuckRow `json:"stuck,omitempty"`
 	// ExcludedReads and ExcludedWrites count requests that touched excluded data, last at ExcludedAt.
@@ -50,8 +50,8 @@ type Counts struct {
 	Failures int64 `json:"failures,omitempty"`
 }
 
-// Sighting is something that a proxy met while its view of the log was at Seq.
-type Sighting struct {
+// Incident is something that a proxy met while its view of the log was at Seq.
+type Incident struct {
 	Seq  int64      `json:"seq"`
 	What text.Bytes `json:"what"`
 }

@@ -11,7 +11,7 @@ import (
 
 func TestAStoredTallyStillOpens(t *testing.T) {
 	want := Tally{
-		Window: 1, Unservable: Sighting{2, "a range"}, Stray: Sighting{3, "\xff"}, ExcludedReads: 4, ExcludedWrites: 5,
+		Window: 1, Unservable: Incident{2, "a range"}, Stray: Incident{3, "\xff"}, ExcludedReads: 4, ExcludedWrites: 5,
 		Counts: Counts{Matched: 6, Missing: 7, Extra: 8, Different: 9, Errors: 10, Unswept: 11, Requests: 12, Failures: 13},
 	}
 	want.Source.Observe(time.Millisecond)

@@ -70,8 +70,8 @@ func (s *State) Of(tenant string) Standing { return *s.lookup(tenant) }
 // Rung returns a tenant's rung.
 func (s *State) Rung(tenant string) tenants.Rung { return s.lookup(tenant).Rung }
 
-// Subject returns the name under which the log knows a tenant: its own, or [tenants.Everyone].
-func (s *State) Subject(tenant string) string {
+// LoggedAs returns the name under which the log knows a tenant: its own, or [tenants.Everyone].
+func (s *State) LoggedAs(tenant string) string {
 	if _, ok := s.named[tenant]; ok {
 		return tenant
 	}

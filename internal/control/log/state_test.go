@@ -84,7 +84,7 @@ func TestATenantStartsFromEveryoneWithItsProofs(t *testing.T) {
 		}
 	}
 	if got := state.Named(); !reflect.DeepEqual(got, []string{"after", "before", "during"}) ||
-		state.Subject("never") != "*" {
+		state.LoggedAs("never") != "*" {
 		t.Errorf("the log names %q", got)
 	}
 }

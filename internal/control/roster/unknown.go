@@ -2,9 +2,7 @@ package roster
 
 import (
 	"context"
-	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/btmigrate/btmigrate/config"
@@ -21,65 +19,10 @@ const (
 	maxSuggested = 20
 )
 
-// Unknown is a name that neither the log nor the roster has, and that the source was not seen to have.
-type Unknown struct {
-	Name string
-	// Unchecked means that the source could not be asked in passing, so it may be a tenant after all.
-	Unchecked bool
-	// Near is a known tenant that may have been meant, or empty.
-	Near string
-}
-
-// Plausible reports whether nothing speaks against the name, either.
-func (u Unknown) Plausible() bool { return u.Unchecked && u.Near == "" }
-
-// String names the tenant, and the one that may have been meant.
-func (u Unknown) String() string {
-	if u.Near == "" {
-		return text.Show(u.Name)
-	}
-	return fmt.Sprintf("%s (did you mean %s?)", text.Show(u.Name), text.Show(u.Near))
-}
-
-// UnknownError reports names that nothing knows. It wraps [config.ErrInvalid].
-type UnknownError struct {
-	Unknown []Unknown
-}
-
-// Error implements error.
-func (e *UnknownError) Error() string {
-	const most = 5
-	var shown []string
-	for _, u := range e.Unknown[:min(len(e.Unknown), most)] {
-		shown = append(shown, u.String())
-	}
-	list := strings.Join(shown, ", ")
-	if more := len(e.Unknown) - most; more > 0 {
-		list += fmt.Sprintf(" and %d more", more)
-	}
-	source := "the source has no row of it"
-	if slices.ContainsFunc(e.Unknown, func(u Unknown) bool { return u.Unchecked }) {
-		source = "the source could not be asked in passing, so it was taken as typed"
-	}
-	return fmt.Sprintf("unknown tenant %s: it is not in the log or the stored list, and %s", list, source)
-}
-
-// Unwrap returns [config.ErrInvalid].
-func (e *UnknownError) Unwrap() error { return config.ErrInvalid }
-
-// Names returns the unknown names.
-func (e *UnknownError) Names() []string {
-	names := make([]string, len(e.Unknown))
-	for i, u := range e.Unknown {
-		names[i] = u.Name
-	}
-	return names
-}
-
 // Lookup is what is known about some names.
 type Lookup struct {
 	// Unknown is in the order in which the names were given, and has no suggestions yet.
-	Unknown []Unknown
+	Unknown []tenants.UnknownTenant
 
 	cfg   config.Config
 	asked []string
@@ -91,7 +34,7 @@ type Lookup struct {
 // comes back as unchecked.
 func LookUp(ctx context.Context, c *control.Control, state *log.State, names []string) *Lookup {
 	l := &Lookup{cfg: c.Config(), asked: names}
-	left := slices.DeleteFunc(slices.Clone(names), func(name string) bool { return state.Subject(name) == name })
+	left := slices.DeleteFunc(slices.Clone(names), func(name string) bool { return state.LoggedAs(name) == name })
 	if len(left) == 0 {
 		return l
 	}
@@ -106,7 +49,7 @@ func LookUp(ctx context.Context, c *control.Control, state *log.State, names []s
 	l.known = stored.Known(state)
 	found, sourceErr := askSource(ctx, l.cfg, left)
 	for _, name := range found.lacks(left) {
-		l.Unknown = append(l.Unknown, Unknown{Name: name, Unchecked: rosterErr != nil || sourceErr != nil})
+		l.Unknown = append(l.Unknown, tenants.UnknownTenant{Name: name, Unchecked: rosterErr != nil || sourceErr != nil})
 	}
 	return l
 }
@@ -123,11 +66,11 @@ func (l *Lookup) Absent() (names []string) {
 
 // WithSuggestions returns the unknown names with their near ones. It may take two seconds more, so
 // call it when the urgent work is done.
-func (l *Lookup) WithSuggestions(ctx context.Context) []Unknown {
+func (l *Lookup) WithSuggestions(ctx context.Context) []tenants.UnknownTenant {
 	unknown := slices.Clone(l.Unknown)
 	first := unknown[:min(len(unknown), maxSuggested)]
 	l.suggest(first, l.known)
-	if slices.ContainsFunc(first, func(u Unknown) bool { return u.Near == "" && !u.Unchecked }) {
+	if slices.ContainsFunc(first, func(u tenants.UnknownTenant) bool { return u.Near == "" && !u.Unchecked }) {
 		all, _ := askSource(ctx, l.cfg, nil) // without an answer there is just no suggestion
 		l.suggest(first, all.Names())
 	}
@@ -135,7 +78,7 @@ func (l *Lookup) WithSuggestions(ctx context.Context) []Unknown {
 }
 
 // suggest leaves out the names that were asked for, since nobody means one tenant twice.
-func (l *Lookup) suggest(unknown []Unknown, candidates []string) {
+func (l *Lookup) suggest(unknown []tenants.UnknownTenant, candidates []string) {
 	asked := make(map[string]bool, len(l.asked))
 	for _, name := range l.asked {
 		asked[name] = true

@@ -107,7 +107,7 @@ func (o *Observer) counter(state *log.State, who Owner) *evidence.Counter {
 // ownerTags names the tenant only while it is in migration.
 func (o *Observer) ownerTags(state *log.State, who Owner, pairs ...string) []metrics.Tag {
 	if rung := state.Rung(who.Tenant); who.Single && rung > tenants.RungPending && rung < tenants.RungStopWrite {
-		pairs = append(pairs, metrics.TagTenant, state.Subject(who.Tenant))
+		pairs = append(pairs, metrics.TagTenant, state.LoggedAs(who.Tenant))
 	}
 	return o.Tags(pairs...)
 }
@@ -131,7 +131,7 @@ func (o *Observer) TargetFailed(state *log.State, who Owner, op Op) {
 // Unservable records a request that the target could not serve, which shuts the gates.
 func (o *Observer) Unservable(state *log.State, who Owner, cause error) {
 	what := text.Bytes(bt.Message(cause))
-	o.counter(state, who).Report(func(t *evidence.Tally) { t.Unservable = evidence.Sighting{Seq: state.Seq, What: what} })
+	o.counter(state, who).Report(func(t *evidence.Tally) { t.Unservable = evidence.Incident{Seq: state.Seq, What: what} })
 	o.cfg.Metrics.Count(metrics.Unservable, 1, o.ownerTags(state, who)...)
 	o.Warn("the layout cannot serve a request of the application's", "tenant", who.Tenant, "cause", string(what))
 }
@@ -182,6 +182,6 @@ func (o *Observer) SyncDropped() { o.counters.syncsDropped.Add(1) }
 
 // UnfitWrite records a write to a key that fits no tenant, which finish must hear of.
 func (o *Observer) UnfitWrite(state *log.State, key string) {
-	seen := evidence.Sighting{Seq: state.Seq, What: text.Bytes(key)}
+	seen := evidence.Incident{Seq: state.Seq, What: text.Bytes(key)}
 	o.recorder.Table().Record(func(t *evidence.Tally) { t.Stray = seen })
 }

@@ -187,9 +187,9 @@ func (s *Shadow) record(state *log.State, tenant string, err error) {
 		}
 	})
 	if err != nil {
-		s.count(metrics.ShadowErrors, state.Subject(tenant))
+		s.count(metrics.ShadowErrors, state.LoggedAs(tenant))
 	} else {
-		s.count(metrics.ShadowCompared, state.Subject(tenant))
+		s.count(metrics.ShadowCompared, state.LoggedAs(tenant))
 	}
 }
 

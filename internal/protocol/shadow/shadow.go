@@ -171,8 +171,8 @@ func (s *Shadow) Confirm(ctx context.Context) {
 		if !p.standing.Swept {
 			continue
 		}
-		s.count(metrics.ShadowCompared, view.Subject(p.tenant))
-		s.count(metrics.ShadowMismatched, view.Subject(p.tenant),
+		s.count(metrics.ShadowCompared, view.LoggedAs(p.tenant))
+		s.count(metrics.ShadowMismatched, view.LoggedAs(p.tenant),
 			metrics.Tag{Key: metrics.TagKind, Value: p.verdict.String()})
 		if i < 3 { // a few keys a poll are enough to inspect
 			s.cfg.Logger.ErrorContext(ctx, "a shadow read found a mismatch",

@@ -205,8 +205,8 @@ func (w *world) compare(proxy *table, req proto.Message, want, got answer) {
 
 func (w *world) fail(format string, args ...any) {
 	rungs := ""
-	for _, subject := range w.subjects() {
-		rungs += fmt.Sprintf(" %q=%d", subject, w.state.Rung(subject))
+	for _, mover := range w.movers() {
+		rungs += fmt.Sprintf(" %q=%d", mover, w.state.Rung(mover))
 	}
 	w.T.Fatalf("%s\nrungs:%s; a proxy is cut off: %t\nreplay: "+
 		"go test ./internal/testing/conformance -run 'SameAnswers/^%s$' -seed %d -requests %d",

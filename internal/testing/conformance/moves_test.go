@@ -42,8 +42,8 @@ func (w *world) migrate() {
 	w.tally.DirtyReads += w.counts.dirtyReads.Load()
 }
 
-// subjects are those who move. The other tenants follow "*".
-func (w *world) subjects() []string {
+// movers are those who move. The other tenants follow "*".
+func (w *world) movers() []string {
 	if w.g.tenantAt < 0 {
 		return []string{tenants.Everyone}
 	}
@@ -55,12 +55,12 @@ func (w *world) subjects() []string {
 func (w *world) climb() {
 	var reconnect func()
 	for {
-		left := slices.DeleteFunc(w.subjects(), func(s string) bool { return w.state.Rung(s) == tenants.RungStopWrite })
+		left := slices.DeleteFunc(w.movers(), func(s string) bool { return w.state.Rung(s) == tenants.RungStopWrite })
 		if len(left) == 0 {
 			break
 		}
-		subject := pick(w.g, left...)
-		rung, floor := w.state.Rung(subject), tenants.RungPending
+		mover := pick(w.g, left...)
+		rung, floor := w.state.Rung(mover), tenants.RungPending
 		if w.g.excludes {
 			floor = tenants.RungSwitchRead
 		}
@@ -70,9 +70,9 @@ func (w *world) climb() {
 		case w.cut != nil && (w.g.oneIn(4) || rung == tenants.RungPending): // it would keep the tenant in the source
 			reconnect()
 		case rung > floor && rung <= tenants.RungSwitchRead && w.g.oneIn(6):
-			w.move(subject, rung-1)
+			w.move(mover, rung-1)
 		default:
-			w.move(subject, rung+1)
+			w.move(mover, rung+1)
 		}
 	}
 	if w.cut != nil {
@@ -94,10 +94,10 @@ func (w *world) disconnect(proxy *table) (reconnect func()) {
 	}
 }
 
-// move takes a subject one rung, after the job that the rung needs. It goes past the gates, so that
+// move takes a mover one rung, after the job that the rung needs. It goes past the gates, so that
 // tenants rest on every rung and reach stop-write with ranges that their layout cannot serve.
-func (w *world) move(subject string, to tenants.Rung) {
-	names, up := []string{subject}, to > w.state.Rung(subject)
+func (w *world) move(mover string, to tenants.Rung) {
+	names, up := []string{mover}, to > w.state.Rung(mover)
 	switch {
 	case up && to == tenants.RungVerify:
 		w.during(func() error {
@@ -124,7 +124,7 @@ func (w *world) move(subject string, to tenants.Rung) {
 		return w.control.Await(w.Ctx, state.Seq, time.Now())
 	})
 	if up && to == tenants.RungStrict { // shadow reads may have met what the sweep had yet to repair
-		w.counts.mismatched.Delete(subject)
+		w.counts.mismatched.Delete(mover)
 	}
 	w.state = w.State()
 	w.requests(*pace)

@@ -90,13 +90,13 @@ func (d *demo) gatherShadowReads(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	book, err := evidence.Load(ctx, table, state, d.data.Tenants)
+	totals, err := evidence.Load(ctx, table, state, d.data.Tenants)
 	if err != nil {
 		return err
 	}
 	var sum evidence.Counts
 	for _, tenant := range d.data.Tenants {
-		sum = sum.Plus(book.Of(tenant).Counts, 1)
+		sum = sum.Plus(totals.Of(tenant).Counts, 1)
 	}
 	d.result.Shadow = Shadow{
 		Compared: sum.Compared(), Mismatched: sum.Mismatched(), Errors: sum.Errors, MatchRate: sum.MatchRate(),

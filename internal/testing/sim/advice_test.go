@@ -22,7 +22,7 @@ func (o *operator) heed(cmd command, err error) {
 	case errors.Is(err, verify.ErrDifferences) && !errors.Is(err, jobs.ErrFailedKeys):
 		w.alarm("%v reported differences: %v", cmd, err)
 	case refused:
-		w.count("refusals: "+refusal.Gate, 1)
+		w.count("refusals: "+string(refusal.Gate), 1)
 		o.heedRefusal(cmd, refusal)
 	case w.flawless():
 		w.fail("%v failed with no fault: %v", cmd, err)
@@ -124,9 +124,9 @@ func (o *operator) skipping(state *log.State, atEnd bool) (cmd command, needed b
 	return command{verb: "rollback", to: tenants.Pending, tenants: []string{"b"}}, b.Rung <= tenants.RungSwitchRead
 }
 
-// named returns the subjects whose rung lies between two, inclusive, and that are not skipped.
+// named returns the movers whose rung lies between two, inclusive, and that are not skipped.
 func named(state *log.State, low, high tenants.Rung) []string {
-	return slices.DeleteFunc(slices.Clone(subjects), func(name string) bool {
+	return slices.DeleteFunc(slices.Clone(movers), func(name string) bool {
 		s := state.Of(name)
 		return s.Rung < low || s.Rung > high || s.Skipped
 	})

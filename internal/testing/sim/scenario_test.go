@@ -127,8 +127,8 @@ func (s scenario) String() string {
 		s.ruled, s.partSize, s.finalSoak, s.upset, s.upsetRung)
 }
 
-// subjects are what operators name. Tenant z is never named, and b follows "*" until it is.
-var subjects = []string{"a", "b", tenants.Everyone}
+// movers are what operators name. Tenant z is never named, and b follows "*" until it is.
+var movers = []string{"a", "b", tenants.Everyone}
 
 const strayKey = "a#u1"
 

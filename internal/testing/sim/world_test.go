@@ -208,7 +208,7 @@ func (w *world) appended(e log.Entry) {
 func (w *world) rowsOf(names []string) (keys []string) {
 	for _, name := range names {
 		for _, key := range w.keys() {
-			if w.log.Load().Subject(key[:1]) == name {
+			if w.log.Load().LoggedAs(key[:1]) == name {
 				keys = append(keys, key)
 			}
 		}

@@ -29,7 +29,7 @@ func (b *Bed) Rollback(to tenants.Stage, names ...string) {
 // State reads the log.
 func (b *Bed) State() *log.State {
 	b.T.Helper()
-	state, err := b.Driver().State(b.Ctx)
+	state, err := b.Control().State(b.Ctx)
 	b.Must(err)
 	return state
 }

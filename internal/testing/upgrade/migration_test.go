@@ -98,7 +98,7 @@ func (m *migration) wantProtocol(want int) {
 	}
 }
 
-func (m *migration) wantRefusal(err error, gate, part string) {
+func (m *migration) wantRefusal(err error, gate tenants.Gate, part string) {
 	m.T.Helper()
 	refusal, refused := errors.AsType[*tenants.Refusal](err)
 	if !refused || refusal.Gate != gate || !strings.Contains(refusal.Reason, part) {
