@@ -128,7 +128,7 @@ linters:
             - "${base-path}/status/**"
             - "${base-path}/catalog/**"
             - "${base-path}/internal/setup/**"
-            - "${base-path}/internal/observe/**"
+            - "${base-path}/internal/overview/**"
             - "!$test"
           deny: *project
           allow:
@@ -150,7 +150,7 @@ linters:
             - github.com/btmigrate/btmigrate/status
             - github.com/btmigrate/btmigrate/catalog
             - github.com/btmigrate/btmigrate/internal/setup
-            - github.com/btmigrate/btmigrate/internal/observe
+            - github.com/btmigrate/btmigrate/internal/overview
         automation:
           list-mode: lax
           files:
@@ -177,7 +177,7 @@ linters:
             - github.com/btmigrate/btmigrate/status
             - github.com/btmigrate/btmigrate/catalog
             - github.com/btmigrate/btmigrate/internal/setup
-            - github.com/btmigrate/btmigrate/internal/observe
+            - github.com/btmigrate/btmigrate/internal/overview
             - github.com/btmigrate/btmigrate/rollout
             - github.com/btmigrate/btmigrate/selftest
             - github.com/btmigrate/btmigrate/internal/testing/conformance

@@ -13,7 +13,7 @@ import (
 
 	"github.com/btmigrate/btmigrate/config"
 	"github.com/btmigrate/btmigrate/internal/control"
-	"github.com/btmigrate/btmigrate/internal/observe"
+	"github.com/btmigrate/btmigrate/internal/overview"
 	"github.com/btmigrate/btmigrate/internal/protocol"
 	"github.com/btmigrate/btmigrate/internal/protocol/tables"
 	"github.com/btmigrate/btmigrate/internal/setup"
@@ -26,7 +26,7 @@ type Driver struct {
 	m        *protocol.Migration
 	control  *control.Control
 	setup    *setup.Manager
-	observer *observe.Observer
+	observer *overview.Observer
 }
 
 // Open reads the migration's log, and fails if cfg disagrees with it in anything but its timings,
@@ -74,7 +74,7 @@ func dial(ctx context.Context, cfg config.Config) (*Driver, error) {
 		return nil, err
 	}
 	d := &Driver{cfg: cfg, m: m, control: m.Tables.Control, setup: setup.NewManager(cfg, m)}
-	d.observer = observe.New(cfg, m, d.setup)
+	d.observer = overview.New(cfg, m, d.setup)
 	return d, nil
 }
 

@@ -3,7 +3,7 @@ package cutover
 import (
 	"slices"
 
-	"github.com/btmigrate/btmigrate/internal/observe"
+	"github.com/btmigrate/btmigrate/internal/overview"
 	"github.com/btmigrate/btmigrate/status"
 	"github.com/btmigrate/btmigrate/tenants"
 )
@@ -19,7 +19,7 @@ var overridable = []string{GateSoak, GateMatchRate, GateLatency}
 
 // gateInputs is everything that gates decide by.
 type gateInputs struct {
-	observe.Readings
+	overview.Readings
 	// doctor holds the checks that failed, if checked is set.
 	doctor  []status.Check
 	checked bool
@@ -32,11 +32,11 @@ type gateInputs struct {
 // gate is one condition for a step up. Its words say how it stands for a tenant, whether it is open or shut.
 type gate struct {
 	name  tenants.Gate
-	open  func(*gateInputs, *observe.Tenant) bool
-	words func(*gateInputs, *observe.Tenant) (figure, threshold, next string)
+	open  func(*gateInputs, *overview.Tenant) bool
+	words func(*gateInputs, *overview.Tenant) (figure, threshold, next string)
 }
 
-func (g gate) describe(in *gateInputs, s *observe.Tenant) status.Gate {
+func (g gate) describe(in *gateInputs, s *overview.Tenant) status.Gate {
 	out := status.Gate{Name: g.name, Passed: g.open(in, s)}
 	out.Figure, out.Threshold, out.Next = g.words(in, s)
 	if out.Passed {
@@ -71,13 +71,13 @@ var gatesInto = [...][]gate{
 // judge returns the refusal of the first gate that is shut for any of s's tenants, and the overrides
 // that were needed to get that far.
 func judge(in *gateInputs, s step) (used []string, refusal *tenants.Refusal) {
-	moving := make([]observe.Tenant, len(s.tenants))
+	moving := make([]overview.Tenant, len(s.tenants))
 	for i, tenant := range s.tenants {
 		moving[i] = in.Tenant(tenant)
 	}
 	for _, g := range gatesInto[s.to] {
 		var shut []string
-		var first *observe.Tenant
+		var first *overview.Tenant
 		for i := range moving {
 			if !g.open(in, &moving[i]) {
 				shut = append(shut, s.tenants[i])
@@ -99,7 +99,7 @@ func judge(in *gateInputs, s step) (used []string, refusal *tenants.Refusal) {
 		}
 	}
 	// Overriding the soak also admits a final sweep that began during it.
-	early := func(s observe.Tenant) bool { return !s.SweptAfterSoak(in.Config.Gates.FinalSoak, in.Now) }
+	early := func(s overview.Tenant) bool { return !s.SweptAfterSoak(in.Config.Gates.FinalSoak, in.Now) }
 	if s.to == tenants.RungHandover && !slices.Contains(used, GateSoak) && slices.ContainsFunc(moving, early) {
 		used = append(used, GateSoak)
 	}

@@ -8,7 +8,7 @@ import (
 	"github.com/btmigrate/btmigrate/internal/base/suggest"
 	"github.com/btmigrate/btmigrate/internal/base/text"
 	"github.com/btmigrate/btmigrate/internal/control"
-	"github.com/btmigrate/btmigrate/internal/observe"
+	"github.com/btmigrate/btmigrate/internal/overview"
 	"github.com/btmigrate/btmigrate/tenants"
 )
 
@@ -18,8 +18,8 @@ import (
 // pending goes on writing without intents, until max_stale.
 var membersGate = gate{
 	name: tenants.GateMembers,
-	open: func(in *gateInputs, t *observe.Tenant) bool { return in.Unheard(t.ReplicateSeq, "replicate") == nil },
-	words: func(in *gateInputs, t *observe.Tenant) (string, string, string) {
+	open: func(in *gateInputs, t *overview.Tenant) bool { return in.Unheard(t.ReplicateSeq, "replicate") == nil },
+	words: func(in *gateInputs, t *overview.Tenant) (string, string, string) {
 		r := cmp.Or(in.Unheard(t.ReplicateSeq, "replicate"), in.Acknowledgements(t.ReplicateSeq, "replicate"))
 		return r.Reason, "all", r.Next
 	},
@@ -37,7 +37,7 @@ func (in *gateInputs) proxies() (live int, absent []string) {
 	return live, absent
 }
 
-func proxyWords(in *gateInputs, _ *observe.Tenant) (string, string, string) {
+func proxyWords(in *gateInputs, _ *overview.Tenant) (string, string, string) {
 	next := "deploy the proxy, then check with " + suggest.Members.Line(in.Config)
 	live, absent := in.proxies()
 	figure := fmt.Sprintf("%d live proxies", live)
@@ -52,7 +52,7 @@ func proxyWords(in *gateInputs, _ *observe.Tenant) (string, string, string) {
 
 var proxyGate = gate{
 	name: tenants.GateProxy,
-	open: func(in *gateInputs, _ *observe.Tenant) bool {
+	open: func(in *gateInputs, _ *overview.Tenant) bool {
 		live, absent := in.proxies()
 		return live > 0 && len(absent) == 0
 	},
@@ -61,11 +61,11 @@ var proxyGate = gate{
 
 var servicesGate = gate{
 	name: tenants.GateServices,
-	open: func(in *gateInputs, _ *observe.Tenant) bool {
+	open: func(in *gateInputs, _ *overview.Tenant) bool {
 		_, absent := in.proxies()
 		return len(absent) == 0
 	},
-	words: func(in *gateInputs, t *observe.Tenant) (string, string, string) {
+	words: func(in *gateInputs, t *overview.Tenant) (string, string, string) {
 		if len(in.Config.Gates.Services) == 0 {
 			return "none required", "those of gates.services", ""
 		}

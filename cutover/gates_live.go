@@ -10,7 +10,7 @@ import (
 
 	"github.com/btmigrate/btmigrate/internal/base/suggest"
 	"github.com/btmigrate/btmigrate/internal/control/log"
-	"github.com/btmigrate/btmigrate/internal/observe"
+	"github.com/btmigrate/btmigrate/internal/overview"
 	"github.com/btmigrate/btmigrate/internal/protocol/compare"
 	"github.com/btmigrate/btmigrate/tenants"
 )
@@ -19,8 +19,8 @@ import (
 
 var tablesGate = gate{
 	name: tenants.GateTables,
-	open: func(in *gateInputs, _ *observe.Tenant) bool { return in.Drift == nil },
-	words: func(in *gateInputs, _ *observe.Tenant) (string, string, string) {
+	open: func(in *gateInputs, _ *overview.Tenant) bool { return in.Drift == nil },
+	words: func(in *gateInputs, _ *overview.Tenant) (string, string, string) {
 		const threshold = "tables that agree with the log"
 		if in.Drift == nil {
 			return "no drift found", threshold, ""
@@ -39,10 +39,10 @@ type difference struct {
 
 var sampleGate = gate{
 	name: tenants.GateSample,
-	open: func(in *gateInputs, s *observe.Tenant) bool {
+	open: func(in *gateInputs, s *overview.Tenant) bool {
 		return in.sampled == nil || !slices.Contains(in.sampled.tenants, s.Names[0])
 	},
-	words: func(in *gateInputs, s *observe.Tenant) (string, string, string) {
+	words: func(in *gateInputs, s *overview.Tenant) (string, string, string) {
 		figure := "compared on advance"
 		if found := in.sampled; found != nil {
 			figure = fmt.Sprintf("row %q is %s in the target, which voids the sweep", found.key, found.verdict)

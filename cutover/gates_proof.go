@@ -8,7 +8,7 @@ import (
 
 	"github.com/btmigrate/btmigrate/internal/base/suggest"
 	"github.com/btmigrate/btmigrate/internal/base/text"
-	"github.com/btmigrate/btmigrate/internal/observe"
+	"github.com/btmigrate/btmigrate/internal/overview"
 	"github.com/btmigrate/btmigrate/tenants"
 )
 
@@ -16,8 +16,8 @@ import (
 
 var holdGate = gate{
 	name: tenants.GateHold,
-	open: func(_ *gateInputs, t *observe.Tenant) bool { return !t.Held && !t.Skipped },
-	words: func(in *gateInputs, t *observe.Tenant) (string, string, string) {
+	open: func(_ *gateInputs, t *overview.Tenant) bool { return !t.Held && !t.Skipped },
+	words: func(in *gateInputs, t *overview.Tenant) (string, string, string) {
 		switch note := text.Show(cmp.Or(t.Note, "unexplained")); {
 		case t.Skipped:
 			return "skipped (" + note + ")", "a tenant that is not skipped", suggest.Unskip.For(in.Config, t.Names)
@@ -30,8 +30,8 @@ var holdGate = gate{
 
 var doctorGate = gate{
 	name: tenants.GateDoctor,
-	open: func(in *gateInputs, _ *observe.Tenant) bool { return len(in.doctor) == 0 },
-	words: func(in *gateInputs, _ *observe.Tenant) (string, string, string) {
+	open: func(in *gateInputs, _ *overview.Tenant) bool { return len(in.doctor) == 0 },
+	words: func(in *gateInputs, _ *overview.Tenant) (string, string, string) {
 		figure := "all checks pass"
 		if !in.checked {
 			figure = "checked on advance"
@@ -51,8 +51,8 @@ func either(ok bool, yes, no string) string {
 
 var backfillGate = gate{
 	name: tenants.GateBackfill,
-	open: func(_ *gateInputs, t *observe.Tenant) bool { return t.Backfilled },
-	words: func(in *gateInputs, t *observe.Tenant) (string, string, string) {
+	open: func(_ *gateInputs, t *overview.Tenant) bool { return t.Backfilled },
+	words: func(in *gateInputs, t *overview.Tenant) (string, string, string) {
 		return either(t.Backfilled, "complete", "not complete"), "a complete backfill",
 			suggest.Backfill.For(in.Config, t.Names)
 	},
@@ -60,13 +60,13 @@ var backfillGate = gate{
 
 var sweepGate = gate{
 	name: tenants.GateSweep,
-	open: func(_ *gateInputs, t *observe.Tenant) bool { return t.Swept },
-	words: func(in *gateInputs, t *observe.Tenant) (string, string, string) {
+	open: func(_ *gateInputs, t *overview.Tenant) bool { return t.Swept },
+	words: func(in *gateInputs, t *overview.Tenant) (string, string, string) {
 		return sweepFigure(t), "a proven sweep", suggest.Verify.For(in.Config, t.Names)
 	},
 }
 
-func sweepFigure(t *observe.Tenant) string {
+func sweepFigure(t *overview.Tenant) string {
 	switch {
 	case t.Swept:
 		return "proven"
@@ -86,8 +86,8 @@ func (in *gateInputs) soakBeforeSweep() time.Duration {
 
 var finalSweepGate = gate{
 	name: tenants.GateSweep,
-	open: func(in *gateInputs, t *observe.Tenant) bool { return t.SweptAfterSoak(in.soakBeforeSweep(), in.Now) },
-	words: func(in *gateInputs, t *observe.Tenant) (string, string, string) {
+	open: func(in *gateInputs, t *overview.Tenant) bool { return t.SweptAfterSoak(in.soakBeforeSweep(), in.Now) },
+	words: func(in *gateInputs, t *overview.Tenant) (string, string, string) {
 		figure := "proven after the final soak"
 		switch {
 		case !t.Swept:
@@ -106,8 +106,8 @@ var finalSweepGate = gate{
 
 var journalGate = gate{
 	name: tenants.GateJournal,
-	open: func(_ *gateInputs, t *observe.Tenant) bool { return t.JournalRows == 0 },
-	words: func(in *gateInputs, t *observe.Tenant) (string, string, string) {
+	open: func(_ *gateInputs, t *overview.Tenant) bool { return t.JournalRows == 0 },
+	words: func(in *gateInputs, t *overview.Tenant) (string, string, string) {
 		return fmt.Sprintf("%d rows await repair", t.JournalRows), "0",
 			"once the target is healthy, " + suggest.Advance.For(in.Config, t.Names, "--to switch-read")
 	},

@@ -4,7 +4,7 @@ import (
 	"fmt"
 
 	"github.com/btmigrate/btmigrate/internal/base/suggest"
-	"github.com/btmigrate/btmigrate/internal/observe"
+	"github.com/btmigrate/btmigrate/internal/overview"
 	"github.com/btmigrate/btmigrate/status"
 	"github.com/btmigrate/btmigrate/tenants"
 )
@@ -16,7 +16,7 @@ type statusGates struct {
 	outOf [tenants.RungFinished + 1][]gate
 }
 
-func newStatusGates(readings observe.Readings, journal status.Journal) observe.Gates {
+func newStatusGates(readings overview.Readings, journal status.Journal) overview.Gates {
 	sg := &statusGates{inputs: &gateInputs{Readings: readings}}
 	for from := range tenants.RungStopWrite {
 		for _, g := range gatesInto[from+1] {
@@ -36,7 +36,7 @@ func newStatusGates(readings observe.Readings, journal status.Journal) observe.G
 // such a gate asks of a tenant is when it began to replicate.
 func remembered(g gate) gate {
 	open, answers := g.open, map[int64]bool{}
-	g.open = func(in *gateInputs, t *observe.Tenant) bool {
+	g.open = func(in *gateInputs, t *overview.Tenant) bool {
 		answer, known := answers[t.ReplicateSeq]
 		if !known {
 			answer = open(in, t)
@@ -54,8 +54,8 @@ func unlessCounted(g gate, j status.Journal) gate {
 	}
 	return gate{
 		name: g.name,
-		open: func(*gateInputs, *observe.Tenant) bool { return false },
-		words: func(in *gateInputs, t *observe.Tenant) (string, string, string) {
+		open: func(*gateInputs, *overview.Tenant) bool { return false },
+		words: func(in *gateInputs, t *overview.Tenant) (string, string, string) {
 			_, threshold, next := g.words(in, t)
 			if j.Capped {
 				return fmt.Sprintf("%d or more rows of all tenants await repair", j.Rows), threshold, next
@@ -65,7 +65,7 @@ func unlessCounted(g gate, j status.Journal) gate {
 	}
 }
 
-func (sg *statusGates) before(t *observe.Tenant) []gate {
+func (sg *statusGates) before(t *overview.Tenant) []gate {
 	if t.Skipped {
 		return nil
 	}
@@ -73,7 +73,7 @@ func (sg *statusGates) before(t *observe.Tenant) []gate {
 }
 
 // Blocker names the soak last, as waiting opens nothing else.
-func (sg *statusGates) Blocker(t *observe.Tenant) (soak tenants.Gate) {
+func (sg *statusGates) Blocker(t *overview.Tenant) (soak tenants.Gate) {
 	for _, g := range sg.before(t) {
 		switch {
 		case g.open(sg.inputs, t):
@@ -87,7 +87,7 @@ func (sg *statusGates) Blocker(t *observe.Tenant) (soak tenants.Gate) {
 	return soak
 }
 
-func (sg *statusGates) Describe(t *observe.Tenant) (described []status.Gate) {
+func (sg *statusGates) Describe(t *overview.Tenant) (described []status.Gate) {
 	for _, g := range sg.before(t) {
 		described = append(described, g.describe(sg.inputs, t))
 	}

@@ -7,13 +7,13 @@ import (
 
 	"github.com/btmigrate/btmigrate/internal/base/suggest"
 	"github.com/btmigrate/btmigrate/internal/base/text"
-	"github.com/btmigrate/btmigrate/internal/observe"
+	"github.com/btmigrate/btmigrate/internal/overview"
 	"github.com/btmigrate/btmigrate/tenants"
 )
 
 // These gates rest on what live traffic has shown.
 
-func (in *gateInputs) overrideCommand(t *observe.Tenant, name string) string {
+func (in *gateInputs) overrideCommand(t *overview.Tenant, name string) string {
 	to := tenants.SwitchRead
 	if t.Rung >= tenants.RungSwitchRead {
 		to = tenants.StopWrite
@@ -23,8 +23,8 @@ func (in *gateInputs) overrideCommand(t *observe.Tenant, name string) string {
 
 var servableGate = gate{
 	name: tenants.GateServable,
-	open: func(_ *gateInputs, t *observe.Tenant) bool { return t.Evidence.Unservable.Seq == 0 },
-	words: func(in *gateInputs, t *observe.Tenant) (string, string, string) {
+	open: func(_ *gateInputs, t *overview.Tenant) bool { return t.Evidence.Unservable.Seq == 0 },
+	words: func(in *gateInputs, t *overview.Tenant) (string, string, string) {
 		figure := "no such request seen"
 		if seen := t.Evidence.Unservable; seen.Seq != 0 {
 			figure = "a request was seen that the layout cannot serve: " + strconv.Quote(string(seen.What))
@@ -37,8 +37,8 @@ var servableGate = gate{
 // evidenceGate keeps the other gates from opening for want of a finding that a proxy could not publish.
 var evidenceGate = gate{
 	name: tenants.GateEvidence,
-	open: func(in *gateInputs, _ *observe.Tenant) bool { return len(in.unreported()) == 0 },
-	words: func(in *gateInputs, _ *observe.Tenant) (string, string, string) {
+	open: func(in *gateInputs, _ *overview.Tenant) bool { return len(in.unreported()) == 0 },
+	words: func(in *gateInputs, _ *overview.Tenant) (string, string, string) {
 		ids, figure := in.unreported(), "all published"
 		if len(ids) > 0 {
 			figure = "not published by " + text.Some(ids)
@@ -59,8 +59,8 @@ func (in *gateInputs) unreported() (ids []string) {
 
 var stuckGate = gate{
 	name: tenants.GateStuck,
-	open: func(_ *gateInputs, t *observe.Tenant) bool { return len(t.Evidence.Stuck) == 0 },
-	words: func(in *gateInputs, t *observe.Tenant) (string, string, string) {
+	open: func(_ *gateInputs, t *overview.Tenant) bool { return len(t.Evidence.Stuck) == 0 },
+	words: func(in *gateInputs, t *overview.Tenant) (string, string, string) {
 		figure := "no such row seen"
 		if rows := t.Evidence.Stuck; len(rows) > 0 {
 			figure = fmt.Sprintf("row %q cannot be copied to the target: %q", string(rows[0].Key), string(rows[0].Why))
@@ -69,13 +69,13 @@ var stuckGate = gate{
 	},
 }
 
-func soak(since func(*observe.Tenant) time.Time, needed func(*gateInputs) time.Duration) gate {
+func soak(since func(*overview.Tenant) time.Time, needed func(*gateInputs) time.Duration) gate {
 	return gate{
 		name: tenants.GateSoak,
-		open: func(in *gateInputs, t *observe.Tenant) bool {
+		open: func(in *gateInputs, t *overview.Tenant) bool {
 			return needed(in) == 0 || in.Now.Sub(since(t)) >= needed(in)
 		},
-		words: func(in *gateInputs, t *observe.Tenant) (string, string, string) {
+		words: func(in *gateInputs, t *overview.Tenant) (string, string, string) {
 			soaked := max(0, in.Now.Sub(since(t)))
 			left := (needed(in) - soaked + time.Second).Truncate(time.Second)
 			figure := fmt.Sprintf("%v in %s", soaked.Truncate(time.Second), t.Stage())
@@ -89,18 +89,18 @@ func soak(since func(*observe.Tenant) time.Time, needed func(*gateInputs) time.D
 
 var (
 	soakGate = soak(
-		func(t *observe.Tenant) time.Time { return t.VerifyAt },
+		func(t *overview.Tenant) time.Time { return t.VerifyAt },
 		func(in *gateInputs) time.Duration { return in.Config.Gates.Soak },
 	)
 
 	finalSoakGate = soak(
-		func(t *observe.Tenant) time.Time { return t.SoakAt },
+		func(t *overview.Tenant) time.Time { return t.SoakAt },
 		func(in *gateInputs) time.Duration { return in.Config.Gates.FinalSoak },
 	)
 )
 
 func matchRate(countErrors bool) gate {
-	rate := func(t *observe.Tenant) float64 {
+	rate := func(t *overview.Tenant) float64 {
 		counts := t.Evidence.Counts
 		if !countErrors {
 			counts.Errors = 0
@@ -109,12 +109,12 @@ func matchRate(countErrors bool) gate {
 	}
 	return gate{
 		name: tenants.GateMatchRate,
-		open: func(in *gateInputs, t *observe.Tenant) bool { return rate(t) >= in.Config.Gates.MinMatchRate },
-		words: func(in *gateInputs, t *observe.Tenant) (string, string, string) {
+		open: func(in *gateInputs, t *overview.Tenant) bool { return rate(t) >= in.Config.Gates.MinMatchRate },
+		words: func(in *gateInputs, t *overview.Tenant) (string, string, string) {
 			c := t.Evidence.Counts
 			figure := fmt.Sprintf("%s (%d compared, %d mismatched, %d errors)",
-				observe.Percent(rate(t)), c.Compared(), c.Mismatched(), c.Errors)
-			return figure, observe.Percent(in.Config.Gates.MinMatchRate),
+				overview.Percent(rate(t)), c.Compared(), c.Mismatched(), c.Errors)
+			return figure, overview.Percent(in.Config.Gates.MinMatchRate),
 				"find the cause, then " + suggest.Verify.For(in.Config, t.Names) + "; or " + in.overrideCommand(t, GateMatchRate)
 		},
 	}
@@ -129,10 +129,10 @@ var (
 
 var latencyGate = gate{
 	name: tenants.GateLatency,
-	open: func(in *gateInputs, t *observe.Tenant) bool {
+	open: func(in *gateInputs, t *overview.Tenant) bool {
 		return t.Evidence.LatencyRatio() <= in.Config.Gates.MaxLatencyRatio
 	},
-	words: func(in *gateInputs, t *observe.Tenant) (string, string, string) {
+	words: func(in *gateInputs, t *overview.Tenant) (string, string, string) {
 		c := t.Evidence.Counts
 		figure := fmt.Sprintf("%d reads timed", c.Target.Count())
 		if ratio, q := c.LatencyRatio(), c.LatencyQuantile(); ratio > 0 {

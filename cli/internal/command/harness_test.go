@@ -37,9 +37,9 @@ target: {project: demo, instance: demo, table: users_v2}
 key: "{tenant}#{user}#{period}"
 `)
 	h.env.Configure = func(cfg *config.Config) {
-		logger := cfg.Logger
+		logger, file := cfg.Logger, cfg.File
 		*cfg = bed.As("migratectl")
-		cfg.Logger = logger
+		cfg.Logger, cfg.File = logger, file
 	}
 	return h
 }

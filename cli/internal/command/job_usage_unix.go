@@ -17,8 +17,8 @@ func resourceUsage() (cpu time.Duration, peak int64) {
 	if syscall.Getrusage(syscall.RUSAGE_SELF, &u) != nil {
 		return 0, 0
 	}
-	peak = int64(u.Maxrss)
-	if runtime.GOOS != "darwin" { //nolint:unconvert // it has 32 bits on some platforms
+	peak = int64(u.Maxrss) //nolint:unconvert // it has 32 bits on some platforms
+	if runtime.GOOS != "darwin" {
 		peak *= 1024
 	}
 	// Linux's Maxrss includes the peak of the process that started this one.

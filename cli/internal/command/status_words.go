@@ -11,7 +11,7 @@ import (
 
 	"github.com/btmigrate/btmigrate/cli/internal/output"
 	"github.com/btmigrate/btmigrate/internal/base/text"
-	"github.com/btmigrate/btmigrate/internal/observe"
+	"github.com/btmigrate/btmigrate/internal/overview"
 	"github.com/btmigrate/btmigrate/status"
 	"github.com/btmigrate/btmigrate/tenants"
 )
@@ -40,7 +40,7 @@ func (phrases) Age(now, then time.Time) string {
 func (phrases) Time(t time.Time) string { return t.UTC().Format("2006-01-02 15:04:05 UTC") }
 
 // Rate shows a match rate as the gates do.
-func (phrases) Rate(rate float64) string { return observe.Percent(rate) }
+func (phrases) Rate(rate float64) string { return overview.Percent(rate) }
 
 func (phrases) Latency(d time.Duration) string {
 	return humanize.Ftoa(math.Round(d.Seconds()*1e5)/100) + "ms"

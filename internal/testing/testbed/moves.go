@@ -38,7 +38,9 @@ func (b *Bed) State() *log.State {
 func (b *Bed) Control() *control.Control {
 	b.T.Helper()
 	if b.control == nil {
-		c, err := control.Open(b.Ctx, b.Config)
+		cfg, err := b.Config.Resolved()
+		b.Must(err)
+		c, err := control.Open(b.Ctx, cfg)
 		b.Must(err)
 		b.control = c
 		b.T.Cleanup(func() { _ = c.Close() })

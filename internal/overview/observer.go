@@ -1,6 +1,6 @@
-// Package observe reads where a migration stands: its status, its history, its members and single rows.
+// Package overview reads where a migration stands: its status, its history, its members and single rows.
 // It changes nothing. The gates are package observe's, which passes them in as [Gates].
-package observe
+package overview
 
 import (
 	"context"

@@ -1,4 +1,4 @@
-package observe_test
+package overview_test
 
 import (
 	"fmt"
