@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -172,10 +173,10 @@ func TestADriverKilledAtAnyCallIsFinishedByTheNext(t *testing.T) {
 				defer doomed.Close()
 				ctx, kill := context.WithCancel(b.Ctx)
 				defer kill()
-				left := calls
+				var made atomic.Int64
 				b.Server.Intercept(func(c emulator.Call) (f emulator.Fault) {
 					if c.Caller == "doomed" {
-						left--
+						left := calls - int(made.Add(1))
 						if left == 0 { // its last call still lands
 							kill()
 							f.Late = time.Duration(calls%3) * 300 * time.Millisecond
