@@ -91,9 +91,9 @@ func (d *Driver) prepareFinish(ctx context.Context, state *log.State, opts Finis
 		return state, err
 	}
 	if opts.DryRun {
-		return state, d.setup.MayUpgrade(ctx, state, "finish")
+		return state, d.setup.MayUpgrade(ctx, state, log.Protocol2, "finish")
 	}
-	if err := d.setup.Upgrade(ctx, "finish"); err != nil {
+	if err := d.setup.Upgrade(ctx, log.Protocol2, "finish"); err != nil {
 		return nil, err
 	}
 	return d.control.State(ctx)

@@ -76,8 +76,14 @@ func (d *Driver) Unskip(ctx context.Context, m Mark) ([]string, error) {
 		return nil, err
 	}
 	skipped := func(s log.Standing) bool { return s.Skipped }
-	if !m.DryRun && state.CloseSeq == 0 && len(pick.Where(state, m.Tenants, skipped)) > 0 {
-		if err := d.setup.Upgrade(ctx, "lifting a skip"); err != nil {
+	if state.CloseSeq == 0 && len(pick.Where(state, m.Tenants, skipped)) > 0 {
+		const what = "lifting a skip"
+		if m.DryRun {
+			err = d.setup.MayUpgrade(ctx, state, log.Protocol2, what)
+		} else {
+			err = d.setup.Upgrade(ctx, log.Protocol2, what)
+		}
+		if err != nil {
 			return nil, err
 		}
 	}

@@ -121,7 +121,7 @@ func (c *Control) Rebuild(ctx context.Context, recall func(context.Context) (Sta
 	if err != nil {
 		return err
 	}
-	entry := log.Entry{Seq: seq, Kind: log.KindRebuild, Protocol: log.Protocol, Snapshot: &snapshot}
+	entry := log.Entry{Seq: seq, Kind: log.KindRebuild, Protocol: snapshot.Protocol, Snapshot: &snapshot}
 	if _, err := c.write(ctx, &log.State{}, entry); !errors.Is(err, ErrConflict) {
 		return err
 	}
@@ -147,7 +147,7 @@ func (c *Control) closeLog(ctx context.Context, known Stamp) (last int64, curren
 		if err := c.checkCurrent(ctx, state, &known); !errors.Is(err, ErrOldLog) {
 			return last, true, err
 		}
-		entry := log.Entry{Seq: last + 1, Kind: log.KindLost, Protocol: log.Protocol}
+		entry := log.Entry{Seq: last + 1, Kind: log.KindLost, Protocol: max(log.Protocol2, state.Required)}
 		if _, err := c.write(ctx, state, entry); !errors.Is(err, ErrConflict) {
 			return entry.Seq, false, err
 		}

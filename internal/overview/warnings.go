@@ -94,9 +94,9 @@ func warnings(r *Readings, s *status.Migration, unchecked error) []string {
 	about(stuckKeys(s), "rows that cannot be copied to the target, to be mended or deleted: %s")
 	if r.State.Protocol < log.Protocol && !s.Finished {
 		old := fleet.OfEarlierRelease(r.Members)
-		about(old, "members of an earlier release, which finish waits for: %s")
+		about(old, "members of an earlier release, which hold up the upgrade: %s")
 		warn(len(old) == 0,
-			"every member runs this release: run %s, so that the control table can be rebuilt if it is lost",
+			"every member runs this release: run %s, to switch on what it adds",
 			suggest.Init.Line(r.Config))
 	}
 	about(proxiesThatAre(s, status.Silent), "proxies that are dead or cut off from the control table: %s")

@@ -24,7 +24,7 @@ func (m *Migration) Translate(ctx context.Context) (*Member, error) {
 	if err != nil {
 		return nil, err
 	}
-	known := log.Snapshot{Finished: true}
+	known := log.Snapshot{Protocol: log.Protocol2, Finished: true}
 	switch {
 	case marker == nil && m.Mapper.Layout.Native():
 		err = m.checkKeys(ctx)
@@ -45,7 +45,8 @@ func (m *Migration) Translate(ctx context.Context) (*Member, error) {
 	if err != nil {
 		return nil, err
 	}
-	state, err := new(log.State).Apply(log.Entry{Seq: 1, Kind: log.KindRebuild, Protocol: log.Protocol, Snapshot: &known})
+	start := log.Entry{Seq: 1, Kind: log.KindRebuild, Protocol: known.Protocol, Snapshot: &known}
+	state, err := new(log.State).Apply(start)
 	if err != nil {
 		return nil, err
 	}

@@ -161,7 +161,7 @@ func (lt *liveTables) beginChange(changes []string, voids bool) action {
 	}
 	return action{what: what, do: func(ctx context.Context) error {
 		if dropped := absent(lt.m.Mapper.Rules.Schema(lt.state.Schema), schema); len(dropped) > 0 {
-			if err := lt.Upgrade(ctx, "hiding the dropped family "+dropped[0]); err != nil {
+			if err := lt.Upgrade(ctx, log.Protocol2, "hiding the dropped family "+dropped[0]); err != nil {
 				return err
 			}
 		}

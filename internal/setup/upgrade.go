@@ -32,7 +32,7 @@ func (lt *liveTables) upgradeActions(ctx context.Context) ([]action, error) {
 	}
 	what := fmt.Sprintf("upgrade to protocol %d, after which processes of earlier releases do not start", log.Protocol)
 	upgrade := func(ctx context.Context) error {
-		if err := lt.Upgrade(ctx, "the upgrade"); err != nil || lt.marker == nil {
+		if err := lt.Upgrade(ctx, log.Protocol, "the upgrade"); err != nil || lt.marker == nil {
 			return err
 		}
 		return lt.m.Pairing.Record(ctx)
@@ -40,9 +40,10 @@ func (lt *liveTables) upgradeActions(ctx context.Context) ([]action, error) {
 	return []action{{what: what, do: upgrade}}, nil
 }
 
-// MayUpgrade refuses while the migration needs an upgrade that a member may not be ready for.
-func (mgr *Manager) MayUpgrade(ctx context.Context, state *log.State, forWhat string) error {
-	if state.Protocol >= log.Protocol {
+// MayUpgrade refuses if the migration lacks the protocol that something needs, and a member may not be ready
+// for the upgrade.
+func (mgr *Manager) MayUpgrade(ctx context.Context, state *log.State, needs int, forWhat string) error {
+	if state.Protocol >= needs {
 		return nil
 	}
 	members, err := mgr.control.Members(ctx)
@@ -57,20 +58,20 @@ func (mgr *Manager) MayUpgrade(ctx context.Context, state *log.State, forWhat st
 	}
 }
 
-// Upgrade brings the migration to this release's protocol, which something needs, or refuses.
-func (mgr *Manager) Upgrade(ctx context.Context, forWhat string) error {
+// Upgrade brings the migration to this release's protocol if it lacks the one that something needs, or refuses.
+func (mgr *Manager) Upgrade(ctx context.Context, needs int, forWhat string) error {
 	for {
 		// The members are listed after the log is read, as they register before they read it.
 		state, err := mgr.control.State(ctx)
-		if err != nil || state.Protocol >= log.Protocol {
+		if err != nil || state.Protocol >= needs {
 			return err
 		}
-		if err := mgr.MayUpgrade(ctx, state, forWhat); err != nil {
+		if err := mgr.MayUpgrade(ctx, state, needs, forWhat); err != nil {
 			return err
 		}
 		entry := log.Entry{Kind: log.KindRequire, Protocol: log.Protocol}
 		if state.Required >= log.Protocol {
-			if entry, err = mgr.firstEntry(ctx, log.KindUpgrade); err != nil {
+			if entry, err = mgr.upgradeEntry(ctx, state); err != nil {
 				return err
 			}
 		}
@@ -78,6 +79,14 @@ func (mgr *Manager) Upgrade(ctx context.Context, forWhat string) error {
 			return err
 		}
 	}
+}
+
+// upgradeEntry returns the entry that ends an upgrade. Routes that the log has stay, as only a failover changes them.
+func (mgr *Manager) upgradeEntry(ctx context.Context, state *log.State) (log.Entry, error) {
+	if state.Protocol < log.Protocol2 {
+		return mgr.firstEntry(ctx, log.KindUpgrade)
+	}
+	return log.Entry{Kind: log.KindUpgrade, Protocol: log.Protocol, Routes: state.Routes}, nil
 }
 
 // firstEntry returns the entry with which this release's protocol comes into use, with what that needs to

@@ -43,9 +43,15 @@ const (
 	KindRebuild    Kind = "rebuild" // starts the log afresh, from the target's Snapshot
 )
 
-// Protocol is the version of the protocol that this release speaks. A new migration starts at it, and
-// an earlier one is upgraded to it once all its members are.
-const Protocol = 2
+// The versions of the protocol. A new migration starts at the latest, and an earlier one is upgraded to it
+// once all its members speak it.
+const (
+	Protocol2 = 2
+	Protocol3 = 3
+
+	// Protocol is the one that this release speaks.
+	Protocol = Protocol3
+)
 
 // Entry is one step in a migration's history.
 type Entry struct {

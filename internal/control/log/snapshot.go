@@ -11,6 +11,9 @@ import (
 // Snapshot is the part of a state that cannot be undone or worked out again. The target keeps one, so
 // that a control table which is lost or out of date can be rebuilt.
 type Snapshot struct {
+	// Protocol is the one that was in use. It is stored as the format of what holds the snapshot.
+	Protocol int `json:"-"`
+
 	Identity      Identity `json:"identity"`
 	LayoutVersion int      `json:"layout_version,omitempty"`
 	Families      Families `json:"families"`
@@ -28,7 +31,8 @@ type Snapshot struct {
 // Snapshot returns what the target must remember of s.
 func (s *State) Snapshot() Snapshot {
 	snap := Snapshot{
-		Identity: s.Identity, LayoutVersion: s.LayoutVersion, Families: s.Families, Routes: s.Routes, Finished: s.Finished(),
+		Protocol: s.Protocol, Identity: s.Identity, LayoutVersion: s.LayoutVersion, Families: s.Families,
+		Routes: s.Routes, Finished: s.Finished(),
 	}
 	if s.CloseSeq != 0 {
 		snap.AuditAt = s.AuditAt

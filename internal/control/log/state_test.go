@@ -112,7 +112,7 @@ func TestALogThatBreaksTheRulesIsRefused(t *testing.T) {
 			t.Errorf("got %v, want an error that says %q", err, cause)
 		}
 	}
-	if _, err := log.DecodeEntry([]byte(`{"format":3}`)); err == nil || !strings.Contains(err.Error(), "upgrade") {
+	if _, err := log.DecodeEntry([]byte(`{"format":99}`)); err == nil || !strings.Contains(err.Error(), "upgrade") {
 		t.Errorf("a later format gave %v", err)
 	}
 }
@@ -207,6 +207,7 @@ func TestTheSecondProtocolsEntriesAreStoredAsPinned(t *testing.T) {
 		t.Fatalf("the rebuild folds to %+v (%v)", state, err)
 	}
 	snapshot.Stopped = []string{odd, "*"}
+	snapshot.Protocol = log.Protocol2
 	if got := state.Snapshot(); !reflect.DeepEqual(got, snapshot) {
 		t.Errorf("its snapshot is %+v, want %+v", got, snapshot)
 	}

@@ -40,7 +40,7 @@ type Marker struct {
 func (k *Marker) Finished() bool { return k.Schema != nil }
 
 // Complete reports whether a log can be rebuilt from the marker's snapshot.
-func (k *Marker) Complete() bool { return k.Format >= 2 }
+func (k *Marker) Complete() bool { return k.Format >= log.Protocol2 }
 
 // MarkerOf returns the marker for a migration that stands at state.
 func (p *Pairing) MarkerOf(state *log.State) Marker {
@@ -111,7 +111,7 @@ func (p *Pairing) ReadSnapshot(ctx context.Context) (*Marker, *log.Snapshot, err
 	if err != nil || marker == nil || marker.Log.Seq == 0 {
 		return marker, nil, err
 	}
-	var snapshot log.Snapshot
+	snapshot := log.Snapshot{Protocol: marker.Format}
 	if json.Unmarshal(marks[meta.SnapshotColumn], &snapshot) != nil {
 		return nil, nil, fmt.Errorf("read the target's snapshot: %w", meta.ErrMalformed)
 	}

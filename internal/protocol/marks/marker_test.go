@@ -78,6 +78,7 @@ func TestMarksAreStoredAsPinned(t *testing.T) {
 		golden.Check(t, "marks.v1.txt", []byte(late.ReplaceAllString(marks, "@UNTIL")))
 
 		state := *b.Append(log.Entry{Kind: log.KindFinish})
+		state.Protocol = log.Protocol2
 		state.Identity.ID = "ID"
 		state.At = time.Unix(1e9, 0).UTC()
 		old, err := m.Pairing.ReadMarker(b.Ctx, m.Tables.Target)

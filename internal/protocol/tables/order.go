@@ -46,7 +46,8 @@ func (t *Tables) RecordOrder(ctx context.Context, known *log.State) error {
 	seen := t.order.get()
 	isNews := func(state *log.State) bool {
 		more := state.Order.With(seen)
-		return state.Protocol >= 2 && len(more.Source)+len(more.Target) > len(state.Order.Source)+len(state.Order.Target)
+		return state.Protocol >= log.Protocol2 &&
+			len(more.Source)+len(more.Target) > len(state.Order.Source)+len(state.Order.Target)
 	}
 	if !isNews(known) {
 		return nil

@@ -11,6 +11,7 @@ import (
 	"github.com/btmigrate/btmigrate/internal/base/suggest"
 	"github.com/btmigrate/btmigrate/internal/bigtable/bt"
 	"github.com/btmigrate/btmigrate/internal/control"
+	"github.com/btmigrate/btmigrate/internal/control/log"
 	"github.com/btmigrate/btmigrate/internal/protocol/meta"
 	"github.com/btmigrate/btmigrate/row"
 )
@@ -20,7 +21,7 @@ import (
 func (wr *Writer) writeStuck(ctx context.Context, writes []*Request, cause error) error {
 	cause = bt.Annotate(cause, "the row cannot be moved to the target until it is deleted or replaced")
 	// A member of the first protocol takes no row for at home while its target row has any intent.
-	if wr.lease.View().Protocol < 2 {
+	if wr.lease.View().Protocol < log.Protocol2 {
 		return bt.Annotate(cause, "run `"+suggest.Init.Line(wr.cfg)+"` once every proxy has been upgraded")
 	}
 	for _, same := range byKey(writes) {
