@@ -1,37 +1,33 @@
 #!/usr/bin/env bash
-# Checks protocol.pml with spin: the protocol must pass complete searches, and each
-# fault in faults.txt must break it. "check.sh full" adds the larger searches.
+# Checks each model with spin: it must pass the complete searches in its searches.txt, and each
+# fault in its faults.txt must break it. README.md describes those files.
 set -euo pipefail
 
 here=$(cd "$(dirname "$0")" && pwd)
 
-# FIRST LAST WRITES COLUMNS OUTAGES READS UNKNOWN, and any of PARTS STUCK LOSS, as protocol.pml defines them.
-quick=(
-	"0 7 1 1 2 1 1"
-	"0 7 2 1 0 1 1"
-	"4 7 2 1 2 1 1"
-	"2 4 1 2 0 1 0"
-	"4 6 2 2 0 1 0"
-	"4 7 1 1 1 1 0 PARTS STUCK"
-	"5 7 2 1 1 1 0 PARTS STUCK"
-	"4 7 1 1 2 1 0 LOSS"
-)
-full=(
-	"0 7 2 1 2 0 0"
-	"0 7 1 2 0 1 0"
-	"2 2 2 2 0 0 0"
-	"4 7 3 1 2 1 0"
-)
-# Each fault's bounds without the fault, which shows that the edit is what breaks the row.
-while read -r bounds; do
-	full+=("$bounds")
-done < <(grep -E '^[0-9] [0-9] ' "$here/faults.txt" | sort -u | grep -vFx "$(printf '%s\n' "${quick[@]}")")
+usage() {
+	echo "usage: $0 [full] [MODEL [TEXT]]" >&2
+	echo "  full   adds the larger searches" >&2
+	echo "  MODEL  checks only that one: ${models[*]}" >&2
+	echo "  TEXT   runs only the searches and faults whose line contains it" >&2
+	exit 2
+}
 
-case "$*" in
-"") searches=("${quick[@]}") ;;
-full) searches=("${quick[@]}" "${full[@]}") ;;
-*) echo "usage: $0 [full]" >&2; exit 2 ;;
-esac
+models=(protocol)
+for file in "$here"/*/model.pml; do
+	[ -f "$file" ] && models+=("$(basename "$(dirname "$file")")")
+done
+full=false
+if [ "${1:-}" = full ]; then
+	full=true
+	shift
+fi
+[ $# -le 2 ] || usage
+if [ $# -ge 1 ]; then
+	printf '%s\n' "${models[@]}" | grep -qFx -- "$1" || usage
+	models=("$1")
+fi
+only=${2:-}
 for tool in spin gcc; do
 	command -v $tool >/dev/null || { echo "$0: $tool is not installed" >&2; exit 2; }
 done
@@ -40,20 +36,30 @@ work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 cd "$work"
 status=0
+runs=0
 
-# search BOUNDS SED GCC_FLAG [SPIN_FLAG] searches the edited model, and leaves all output in "log".
-# States with no step left are not errors (-E): the writes are finite.
-search() {
-	local first last writes columns outages reads unknown extras extra switches=()
-	read -r first last writes columns outages reads unknown extras <<<"$1"
-	for extra in $extras; do
-		switches+=("-D$extra=1")
+# defines BOUNDS prints spin's flags. Bare numbers take their names from protocol.pml, in this order.
+defines() {
+	local word names=(FIRST LAST WRITES COLUMNS OUTAGES READS UNKNOWN)
+	for word in $1; do
+		case $word in
+		-) ;;
+		[0-9]*) echo "-D${names[0]}=$word"; names=("${names[@]:1}") ;;
+		*=*) echo "-D$word" ;;
+		*) echo "-D$word=1" ;;
+		esac
 	done
+}
+
+# search BOUNDS SED GCC_FLAG searches the edited model, and leaves all output in "log".
+# States with no step left are not errors (-E): the models' work is finite.
+search() {
+	local flags
+	mapfile -t flags < <(defines "$1")
 	SECONDS=0
 	{
-		sed "$2" "$here/protocol.pml" >model.pml &&
-			spin -DFIRST="$first" -DLAST="$last" -DWRITES="$writes" -DCOLUMNS="$columns" \
-				-DOUTAGES="$outages" -DREADS="$reads" -DUNKNOWN="$unknown" "${switches[@]}" ${4:+"$4"} -a model.pml &&
+		sed "$2" "$source" >model.pml &&
+			spin "${flags[@]}" -a model.pml &&
 			gcc -w "$3" -DSAFETY -DNOREDUCE -DNOFAIR -DNOCOMP -DMEMLIM=3500 -o pan pan.c &&
 			./pan -E -n -m1000000 -w21
 	} >log 2>&1 </dev/null || echo "a command failed" >>log
@@ -61,7 +67,8 @@ search() {
 
 # report VERDICT TEXT prints a run's line, and after a surprise its log.
 report() {
-	printf '%-6s %9s states %3ds  %s\n' "$1" "$(awk '/states, stored/ { print $1 }' log)" $SECONDS "$2"
+	printf '%-6s %9s states %3ds  %s: %s\n' "$1" "$(awk '/states, stored/ { print $1 }' log)" $SECONDS "$model" "$2"
+	runs=$((runs + 1))
 	if [ "$1" = FAIL ]; then
 		cat log >&2
 		status=1
@@ -69,34 +76,59 @@ report() {
 }
 
 violation() { sed -n 's/^pan:1: assertion violated *\(.*\) (at depth.*/\1/p' log | grep .; }
+lines() { grep -Ev '^(#|$)' "$1"; }
 
-for bounds in "${searches[@]}"; do
-	search "$bounds" "" -O2
-	verdict=FAIL
-	if grep -q 'errors: 0$' log && ! grep -Eqi 'too small|not completed|out of memory|MEMLIM|command failed' log; then
-		verdict=ok
+# searches prints the bounds to search. "full" adds each fault's bounds, which shows that the edit is what breaks it.
+searches() {
+	if $full; then
+		{ lines "$dir/searches.txt" | sed 's/^full //'; lines "$dir/faults.txt" | awk 'NR % 3 == 2'; } | awk '!seen[$0]++'
+	else
+		lines "$dir/searches.txt" | grep -v '^full '
 	fi
-	read -ra words <<<"$bounds"
-	line=$(printf 'rungs %s-%s, writes %s, columns %s, outages %s, reader %s, unknown %s' "${words[@]:0:7}")
-	report $verdict "$line ${words[*]:7}"
+}
+
+check_searches() {
+	local bounds verdict
+	while read -r bounds; do
+		[[ $bounds == *"$only"* ]] || continue
+		search "$bounds" "" -O1
+		verdict=FAIL
+		if grep -q 'errors: 0$' log && ! grep -Eqi 'too small|not completed|out of memory|MEMLIM|command failed' log; then
+			verdict=ok
+		fi
+		report $verdict "$bounds"
+	done < <(searches)
+}
+
+# A fault is searched with ROW_ONLY defined, under which a model can leave out checks that would catch it too early.
+check_faults() {
+	local name bounds edit verdict
+	while read -r name && read -r bounds && read -r edit; do
+		[[ $name == *"$only"* ]] || continue
+		search "$bounds ROW_ONLY" "$edit" -O0
+		verdict=FAIL
+		if cmp -s model.pml "$source"; then
+			echo "the fault's edit no longer matches $source" >>log
+		elif violation >/dev/null; then
+			verdict=caught
+		fi
+		report $verdict "$name"
+	done < <(lines "$dir/faults.txt")
+}
+
+for model in "${models[@]}"; do
+	dir=$here/$model
+	source=$dir/model.pml
+	if [ "$model" = protocol ]; then
+		dir=$here
+		source=$here/protocol.pml
+	fi
+	for file in searches.txt faults.txt; do
+		[ -s "$dir/$file" ] || { echo "$0: $dir/$file is missing or empty" >&2; exit 2; }
+	done
+	check_searches
+	check_faults
 done
 
-# A model that got stuck early would pass for nothing, so ask for a run that gets to the end.
-search "0 7 2 1 0 0 0" 's/rung == 7 && strictly -> sealed = false/& ; assert(src == tgt)/' -O0
-verdict=FAIL
-[ "$(violation)" = "(src==tgt)" ] && verdict=ok
-report $verdict "finish is reachable, with a write at the target"
-
-# ROW_ONLY leaves out invariants 3 and 4, so that a fault has to reach the row itself.
-while read -r name && read -r bounds && read -r edit; do
-	search "$bounds" "$edit" -O0 -DROW_ONLY
-	verdict=FAIL
-	if cmp -s model.pml "$here/protocol.pml"; then
-		echo "the fault's edit no longer matches protocol.pml" >>log
-	elif violation >/dev/null; then
-		verdict=caught
-	fi
-	report $verdict "$name"
-done < <(grep -Ev '^(#|$)' "$here/faults.txt")
-
+[ $runs -gt 0 ] || { echo "$0: no search or fault contains \"$only\"" >&2; exit 2; }
 exit $status
