@@ -21,14 +21,13 @@ func (lt *liveTables) upgradeActions(ctx context.Context) ([]action, error) {
 	if lt.state == nil || lt.state.Protocol >= log.Protocol || lt.state.Finished() {
 		return nil, nil
 	}
-	members, err := lt.control.Members(ctx)
+	err := lt.MayUpgrade(ctx, lt.state, log.Protocol, "the upgrade")
+	if refusal, refused := errors.AsType[*tenants.Refusal](err); refused {
+		lt.cfg.Logger.WarnContext(ctx, "the migration is not upgraded yet", "reason", refusal.Reason)
+		return nil, nil
+	}
 	if err != nil {
 		return nil, err
-	}
-	if old := fleet.OfEarlierRelease(members); len(old) > 0 {
-		lt.cfg.Logger.WarnContext(ctx, "the migration is not upgraded while members of an earlier release may be running",
-			"members", text.Some(old))
-		return nil, nil
 	}
 	what := fmt.Sprintf("upgrade to protocol %d, after which processes of earlier releases do not start", log.Protocol)
 	upgrade := func(ctx context.Context) error {
@@ -45,6 +44,13 @@ func (lt *liveTables) upgradeActions(ctx context.Context) ([]action, error) {
 func (mgr *Manager) MayUpgrade(ctx context.Context, state *log.State, needs int, forWhat string) error {
 	if state.Protocol >= needs {
 		return nil
+	}
+	if left := fleet.UnlistedFor(state, mgr.cfg.Timing, mgr.cfg.Now()); left > 0 {
+		return &tenants.Refusal{
+			Gate:   "release",
+			Reason: forWhat + " needs every member to run this release, and the rebuilt control table may not list them all",
+			Next:   fmt.Sprintf("wait %v, until the others would refuse requests", left),
+		}
 	}
 	members, err := mgr.control.Members(ctx)
 	old := fleet.OfEarlierRelease(members)

@@ -111,7 +111,7 @@ var liveFaults = []fault{
 	}},
 	{name: "a rebuilt log that does not wait for unlisted proxies",
 		test: "TestAControlTableThatIsOldOrLostIsNoticedAndRebuilt", edits: []edit{
-			{"internal/control/fleet/fleet.go", "f.State.RebuildSeq == 0", "OLD || ON"},
+			{"internal/control/fleet/fleet.go", "state.RebuildSeq == 0", "OLD || ON"},
 		}},
 	{name: "no cautious mode at rung 5", edits: []edit{
 		{

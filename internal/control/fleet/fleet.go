@@ -52,19 +52,25 @@ func (f *Fleet) Unheard(seq int64, what string) *tenants.Refusal {
 	if len(control.Behind(f.Members, seq)) > 0 {
 		return f.Acknowledgements(seq, what)
 	}
-	if f.State.RebuildSeq == 0 {
-		return nil
-	}
-	// A rebuilt control table knows nothing of a proxy that has not reached it since.
-	left := f.State.RebuiltAt.Add(f.Config.Timing.MaxStale + f.Config.Timing.Settle()).Sub(f.Now)
+	left := UnlistedFor(f.State, f.Config.Timing, f.Now)
 	if left <= 0 {
 		return nil
 	}
 	return &tenants.Refusal{
 		Gate:   tenants.GateMembers,
 		Reason: "proxies that the rebuilt control table does not list may not have acknowledged " + what,
-		Next:   fmt.Sprintf("wait %v, until they would refuse requests", (left + time.Second).Truncate(time.Second)),
+		Next:   fmt.Sprintf("wait %v, until they would refuse requests", left),
 	}
+}
+
+// UnlistedFor returns how much longer a proxy may be serving that a rebuilt control table does not list, as it has
+// not reached the table since.
+func UnlistedFor(state *log.State, timing config.Timing, now time.Time) time.Duration {
+	left := state.RebuiltAt.Add(timing.MaxStale + timing.Settle()).Sub(now)
+	if state.RebuildSeq == 0 || left <= 0 {
+		return 0
+	}
+	return (left + time.Second).Truncate(time.Second)
 }
 
 // Acknowledgements says how many members have acknowledged an entry, and what to do about the others.

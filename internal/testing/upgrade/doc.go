@@ -2,7 +2,8 @@
 // carried to their end by this one.
 //
 // Each file of testdata holds every table of one migration, as the release that speaks protocol 1 left
-// it. Users have stored the like, so a file is never changed: a later release adds files of its own.
+// it, and each of testdata/protocol2 one of the next release. Users have stored the like, so a file is
+// never changed: a later release adds files of its own.
 //
 //	time WHEN                           the moment of the dump
 //	table ID                            starts a table

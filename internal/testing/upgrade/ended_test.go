@@ -17,13 +17,17 @@ func TestAClosedMigrationFinishes(t *testing.T) {
 			eachLayout(t, "closed", func(_ *testing.T, m *migration) {
 				app := m.App("api")
 				m.write(app, "closed", "acme")
-				m.wantRefusal(m.finish(), "release", m.oldProxy())
+				if m.began == 1 {
+					m.wantRefusal(m.finish(), "release", m.oldProxy())
+				}
 				m.evictOldProxy()
 				if withInit {
 					m.init()
 				}
 				m.Must(m.finish())
-				m.wantProtocol(log.Protocol)
+				if withInit || m.began == 1 {
+					m.wantProtocol(log.Protocol)
+				}
 				m.write(app, "finished", "acme")
 				m.write(m.translator(), "translated", "acme")
 			})

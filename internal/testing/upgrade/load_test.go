@@ -22,17 +22,27 @@ var rules = map[string]bigtable.GCPolicy{
 		bigtable.MaxVersionsPolicy(1), bigtable.MaxAgePolicy(30*24*time.Hour)),
 }
 
+// folders says where the migrations of each earlier protocol are.
+var folders = map[int]string{1: "testdata", 2: filepath.Join("testdata", "protocol2")}
+
 // eachLayout runs test on each stored migration of a kind, from the moment of its dump.
 func eachLayout(t *testing.T, kind string, test func(*testing.T, *migration)) {
+	for protocol := range folders {
+		eachLayoutOf(t, protocol, kind, test)
+	}
+}
+
+// eachLayoutOf is eachLayout for the migrations of one protocol.
+func eachLayoutOf(t *testing.T, protocol int, kind string, test func(*testing.T, *migration)) {
 	for name, layout := range testbed.Ordered {
 		opts := testbed.Options{Layout: layout, NoInit: true}
 		if name != "copy" {
 			opts.Configure = func(cfg *config.Config) { cfg.Exclude.Families = []string{"debug"} }
 		}
-		t.Run(name, func(t *testing.T) {
+		t.Run(fmt.Sprintf("protocol %d %s", protocol, name), func(t *testing.T) {
 			testbed.Run(t, opts, func(t *testing.T, b *testbed.Bed) {
-				load(b, filepath.Join("testdata", kind+"-"+name+".txt"))
-				test(t, &migration{Bed: b})
+				load(b, filepath.Join(folders[protocol], kind+"-"+name+".txt"))
+				test(t, &migration{Bed: b, began: protocol})
 			})
 		})
 	}

@@ -14,6 +14,7 @@ import (
 
 	"github.com/btmigrate/btmigrate/cutover"
 	"github.com/btmigrate/btmigrate/internal/bigtable/bt"
+	"github.com/btmigrate/btmigrate/internal/control/log"
 	"github.com/btmigrate/btmigrate/internal/testing/testbed"
 	"github.com/btmigrate/btmigrate/tenants"
 )
@@ -22,7 +23,10 @@ import (
 const expected = "expected"
 
 // migration is a stored migration that has been loaded.
-type migration struct{ *testbed.Bed }
+type migration struct {
+	*testbed.Bed
+	began int // the protocol under which it was stored
+}
 
 // wantRows checks a scan of each tenant, and a read of each of its rows, against the expected table.
 func (m *migration) wantRows(app testbed.Table, names ...string) {
@@ -111,7 +115,7 @@ func (m *migration) oldProxy() string {
 	m.T.Helper()
 	members, err := m.Control().Members(m.Ctx)
 	m.Must(err)
-	i := slices.IndexFunc(members, func(member tenants.Member) bool { return member.Protocol == 0 })
+	i := slices.IndexFunc(members, func(member tenants.Member) bool { return member.Protocol < log.Protocol })
 	if i < 0 {
 		m.T.Fatal("no member of the earlier release is registered")
 	}
@@ -128,13 +132,13 @@ func (m *migration) evictOldProxy() {
 
 // reviveOldProxy renews that proxy's lease and acknowledges the log in its stored form, until stop.
 func (m *migration) reviveOldProxy() (stop func()) {
-	key, log := "member/"+m.oldProxy(), m.Control()
+	key, control := "member/"+m.oldProxy(), m.Control()
 	stored, err := m.Table(testbed.Control).ReadRow(m.Ctx, key, bigtable.RowFilter(bigtable.LatestNFilter(1)))
 	m.Must(err)
 	var member map[string]any
 	m.Must(json.Unmarshal(stored["e"][0].Value, &member))
 	renew := func() error {
-		state, err := log.State(m.Ctx)
+		state, err := control.State(m.Ctx)
 		if err != nil {
 			return err
 		}

@@ -1,6 +1,7 @@
 package upgrade
 
 import (
+	"encoding/json"
 	"errors"
 	"slices"
 	"strings"
@@ -79,7 +80,6 @@ func (m *migration) finishAll(app testbed.Table, names ...string) {
 	m.Delete(app, strayKey)
 	m.Delete(m.Table(expected), strayKey)
 	m.Must(m.finish())
-	m.wantProtocol(log.Protocol)
 	m.write(app, "finished", names...)
 	m.Must(m.Admin.DeleteTable(m.Ctx, testbed.Journal))
 	m.write(m.translator(), "translated", names...)
@@ -122,7 +122,7 @@ func TestCarryOnWithoutInit(t *testing.T) {
 		m.wantRows(app, everybody...)
 		m.evictOldProxy()
 		m.stopAll(app)
-		m.wantProtocol(1)
+		m.wantProtocol(m.began)
 		m.finishAll(app, migrating...)
 		if _, err := m.translator().ReadRow(m.Ctx, "skipped#u1#p1"); err == nil {
 			m.T.Error("the skipped tenant is served after the finish")
@@ -147,7 +147,7 @@ func TestCarryOnAfterInit(t *testing.T) {
 }
 
 func TestOnlyThreeStepsWaitForAnOldMember(t *testing.T) {
-	eachLayout(t, "underway", func(_ *testing.T, m *migration) {
+	eachLayoutOf(t, 1, "underway", func(_ *testing.T, m *migration) {
 		old := m.oldProxy()
 		stop := m.reviveOldProxy()
 		m.Must(m.Admin.CreateColumnFamily(m.Ctx, testbed.Source, "extra"))
@@ -179,19 +179,45 @@ func TestOnlyThreeStepsWaitForAnOldMember(t *testing.T) {
 	})
 }
 
-// wantOldReleaseCanReadTheLog checks that every entry has the only format that release knows.
+func TestAMemberOfTheSecondProtocolStaysToTheEnd(t *testing.T) {
+	eachLayoutOf(t, 2, "underway", func(_ *testing.T, m *migration) {
+		m.reviveOldProxy()
+		app := m.App("api")
+		m.init()
+		m.stopAll(app)
+		m.wantOldReleaseCanReadTheLog()
+		m.finishAll(app, migrating...)
+		m.wantProtocol(2)
+	})
+}
+
+func TestARebuildKeepsTheProtocolWhileOldProxiesMayBeServing(t *testing.T) {
+	eachLayoutOf(t, 2, "underway", func(_ *testing.T, m *migration) {
+		m.DeleteTable(testbed.Control)
+		m.init()
+		m.wantProtocol(2)
+		m.write(m.App("api"), "rebuilt", everybody...)
+		time.Sleep(m.Config.Timing.MaxStale + m.Config.Timing.Settle())
+		m.init()
+		m.wantProtocol(log.Protocol)
+	})
+}
+
+// wantOldReleaseCanReadTheLog checks that every entry has a format that release knows.
 func (m *migration) wantOldReleaseCanReadTheLog() {
 	values := bigtable.RowFilter(bigtable.ColumnFilter("value"))
 	m.Must(m.Table(testbed.Control).ReadRows(m.Ctx, bigtable.PrefixRange("log/"), func(r bigtable.Row) bool {
-		if entry := string(r["r"][0].Value); !strings.HasPrefix(entry, `{"format":1,`) {
-			m.T.Errorf("an old member cannot read the entry %s", entry)
+		var entry struct{ Format int }
+		m.Must(json.Unmarshal(r["r"][0].Value, &entry))
+		if entry.Format > m.began {
+			m.T.Errorf("an old member cannot read the entry %s", r["r"][0].Value)
 		}
 		return true
 	}, values))
 }
 
 func TestOnlyAnUpgradedMigrationCanBeRebuilt(t *testing.T) {
-	eachLayout(t, "underway", func(t *testing.T, m *migration) {
+	eachLayoutOf(t, 1, "underway", func(t *testing.T, m *migration) {
 		restore := m.Backup(testbed.Control)
 		m.Must(m.Admin.DropAllRows(m.Ctx, testbed.Control))
 		_, err := cutover.Init(m.Ctx, m.Config)
