@@ -129,6 +129,7 @@ linters:
             - "${base-path}/catalog/**"
             - "${base-path}/internal/setup/**"
             - "${base-path}/internal/overview/**"
+            - "${base-path}/internal/schedule/**"
             - "!$test"
           deny: *project
           allow:
@@ -151,11 +152,13 @@ linters:
             - github.com/btmigrate/btmigrate/catalog
             - github.com/btmigrate/btmigrate/internal/setup
             - github.com/btmigrate/btmigrate/internal/overview
+            - github.com/btmigrate/btmigrate/internal/schedule
         automation:
           list-mode: lax
           files:
             - "${base-path}/rollout/**"
             - "${base-path}/selftest/**"
+            - "${base-path}/internal/task/**"
             - "!$test"
           deny: *project
           allow:
@@ -178,8 +181,10 @@ linters:
             - github.com/btmigrate/btmigrate/catalog
             - github.com/btmigrate/btmigrate/internal/setup
             - github.com/btmigrate/btmigrate/internal/overview
+            - github.com/btmigrate/btmigrate/internal/schedule
             - github.com/btmigrate/btmigrate/rollout
             - github.com/btmigrate/btmigrate/selftest
+            - github.com/btmigrate/btmigrate/internal/task
             - github.com/btmigrate/btmigrate/internal/testing/conformance
             - github.com/btmigrate/btmigrate/internal/testing/workload
         oracle:

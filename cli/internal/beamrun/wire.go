@@ -1,8 +1,8 @@
 package beamrun
 
 import (
-	"github.com/btmigrate/btmigrate/cli/internal/task"
 	"github.com/btmigrate/btmigrate/internal/base/text"
+	"github.com/btmigrate/btmigrate/internal/task"
 	"github.com/btmigrate/btmigrate/jobs"
 	"github.com/btmigrate/btmigrate/jobs/bigquery"
 )
