@@ -2,6 +2,7 @@ package log
 
 import (
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/btmigrate/btmigrate/tenants"
@@ -26,6 +27,8 @@ type Standing struct {
 	Swept bool
 	// SweptUnder is the entry under which the latest such sweep began.
 	SweptUnder int64
+	// SweepTook is how long the last sweep to prove it took, as a guide to the next.
+	SweepTook time.Duration
 	// A proof counts only if its sweep began no earlier than both of these: DiffersUnder, the latest
 	// sweep that found a difference, and VoidSeq, the latest change of schema or cluster that voided proofs.
 	DiffersUnder, VoidSeq int64
@@ -48,6 +51,18 @@ type Standing struct {
 	Held, RolledBack, Skipped bool
 	// Note is the reason given for the hold, rollback or skip.
 	Note string
+	// ResumedSeq is the entry, made at ResumedAt, by which a person last lifted a guard's hold.
+	ResumedSeq int64
+	ResumedAt  time.Time
+}
+
+// GuardNote starts the reason for a guard's rollback or hold, so that any process can tell it from a person's.
+const GuardNote = "guard: "
+
+// StoppedByGuard reports whether a guard's rollback, or its hold at stop-write, is the last word on the tenant.
+func (s Standing) StoppedByGuard() bool {
+	stopped := s.RolledBack || (s.Held && s.Rung == tenants.RungStopWrite)
+	return stopped && strings.HasPrefix(s.Note, GuardNote)
 }
 
 // Stage returns the tenant's stage.
@@ -64,6 +79,9 @@ const MaxProofAge = 24 * time.Hour
 func (s Standing) SweptAfterSoak(soak time.Duration, now time.Time) bool {
 	return s.SweptAtSwitch && s.finalBegan.Sub(s.SoakAt) >= soak && now.Sub(s.finalEnded) <= MaxProofAge
 }
+
+// ProofExpires returns when the latest final sweep no longer opens stop-write.
+func (s Standing) ProofExpires() time.Time { return s.finalEnded.Add(MaxProofAge) }
 
 // Accepts reports whether a sweep that began under an entry can still prove the tenant.
 func (s Standing) Accepts(under int64) bool { return s.undisputed(under) && s.VoidSeq <= under }
@@ -92,6 +110,10 @@ func (s Standing) apply(e *Entry) (Standing, error) {
 		s.Held = true
 		s.Note = e.Reason
 	case KindRelease:
+		if s.Rung == tenants.RungStopWrite && s.StoppedByGuard() {
+			s.ResumedSeq = e.Seq
+			s.ResumedAt = e.Time
+		}
 		s.Held = false
 		s.RolledBack = false
 		if !s.Skipped {
@@ -132,6 +154,9 @@ func (s *Standing) prove(e *Entry) {
 	s.Swept = true
 	s.SweptUnder = max(s.SweptUnder, e.Under)
 	s.SchemaChanged = false
+	if !e.Began.IsZero() {
+		s.SweepTook = max(0, e.Time.Sub(e.Began))
+	}
 	if s.Rung < tenants.RungSwitchRead || e.Under < s.SoakSeq {
 		return
 	}
