@@ -36,7 +36,7 @@ func newCopier(j *job.Job) *copier {
 	return &copier{
 		job: j, filter: j.NewTenantFilter(),
 		// Early by the grace period, so that no cell is dropped that any clock would still keep.
-		encoder: j.Mapper.NewEncoder(j.AsOf.Add(-j.Config.Timing.Grace)),
+		encoder: j.Mapper.NewEncoder(j.AsOf.Add(-j.Config.LiveTiming().Grace)),
 		filling: &load{batch: j.NewBatch()}, sending: &load{batch: j.NewBatch()},
 	}
 }
@@ -56,7 +56,8 @@ func (c *copier) copy(ctx context.Context, p *job.Piece) error {
 			return err
 		}
 		// Among other tenants' rows a batch fills slowly, and must not hold the checkpoint back.
-		if n := c.filling.batch.Len(); n == 0 || n >= p.MaxRows || time.Since(c.filling.began) >= c.job.Config.Timing.Poll {
+		due := time.Since(c.filling.began) >= c.job.Config.LiveTiming().Poll
+		if n := c.filling.batch.Len(); n == 0 || n >= p.MaxRows || due {
 			return c.flush(ctx, p)
 		}
 		return nil

@@ -104,11 +104,11 @@ func (w *waiter) run(ctx context.Context, names []string) error {
 			return err
 		}
 		lastLeft = left
-		if time.Since(logged) >= w.cfg.Timing.Lease {
+		if time.Since(logged) >= w.cfg.LiveTiming().Lease {
 			logged = time.Now()
 			w.cfg.Logger.InfoContext(ctx, "waiting", "until", w.goal.String(), "tenants", text.Some(left))
 		}
-		_ = bt.Sleep(ctx, interval.Look(w.cfg.Timing)) // the next look reports it
+		_ = bt.Sleep(ctx, interval.Look(w.cfg.LiveTiming())) // the next look reports it
 	}
 }
 

@@ -58,7 +58,8 @@ type Config struct {
 	// Now is the clock that stamps intents, heartbeats and log entries. It defaults to time.Now.
 	Now func() time.Time `yaml:"-"`
 
-	defaulted bool // a zero in Timing, Gates, Shadow or Guard is meant
+	liveTiming func() Timing // see [Config.LiveTiming]
+	defaulted  bool          // a zero in Timing, Gates, Shadow or Guard is meant
 }
 
 // Layout says how source rows are stored in the target.
@@ -81,23 +82,6 @@ type Exclude struct {
 
 // Spec returns e as btmigrate's other packages take it.
 func (e Exclude) Spec() exclude.Spec { return exclude.Spec(e) }
-
-// Timing holds the protocol's clocks. Every member of a migration must have the same.
-type Timing struct {
-	// Poll is how often a member looks for new entries in the log.
-	Poll time.Duration `yaml:"poll"`
-	// Lease is how long a member trusts its view of the log without renewing it.
-	Lease time.Duration `yaml:"lease"`
-	// WriteTimeout bounds a write, with all its retries.
-	WriteTimeout time.Duration `yaml:"write_timeout"`
-	// Grace is how long after its deadline a request may still take effect, clock skew included.
-	Grace time.Duration `yaml:"grace"`
-	// MaxStale is how long a proxy serves without reaching the control table.
-	MaxStale time.Duration `yaml:"max_stale"`
-}
-
-// Settle returns the time after which a write has either taken effect or never will.
-func (t Timing) Settle() time.Duration { return t.WriteTimeout + t.Grace }
 
 // Gates holds the thresholds for moving a tenant up.
 type Gates struct {

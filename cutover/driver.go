@@ -73,6 +73,7 @@ func dial(ctx context.Context, cfg config.Config) (*Driver, error) {
 	if err != nil {
 		return nil, err
 	}
+	cfg = m.Config
 	d := &Driver{cfg: cfg, m: m, control: m.Tables.Control, setup: setup.NewManager(cfg, m)}
 	d.observer = overview.New(cfg, m, d.setup)
 	return d, nil

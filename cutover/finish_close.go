@@ -89,7 +89,7 @@ func (d *Driver) awaitLateWrites(ctx context.Context) error {
 	for _, write := range late {
 		wait = max(wait, write.Until.Sub(d.cfg.Now()))
 	}
-	return bt.Sleep(ctx, min(wait, 2*d.cfg.Timing.Settle()))
+	return bt.Sleep(ctx, min(wait, 2*d.control.Bound().Settle()))
 }
 
 // missed returns the error for a write that the check of the rows may have missed, or nil. Every member
@@ -150,7 +150,7 @@ func (d *Driver) conclude(ctx context.Context, closed *log.State, opts FinishOpt
 
 // lastLook waits out the syncs, checks the tables once more, and tells the target of the close.
 func (d *Driver) lastLook(ctx context.Context) (verdict, err error) {
-	if err := bt.Sleep(ctx, d.cfg.Timing.Settle()); err != nil {
+	if err := d.control.Settle(ctx); err != nil {
 		return nil, err
 	}
 	err = d.refuseDrift(ctx)

@@ -29,7 +29,7 @@ var membersGate = gate{
 func (in *gateInputs) proxies() (live int, absent []string) {
 	absent = slices.Clone(in.Config.Gates.Services)
 	for _, m := range in.Members {
-		if m.Role == tenants.Proxy && control.Live(m, in.Config.Timing, in.Now) {
+		if m.Role == tenants.Proxy && control.Live(m, in.Config.LiveTiming(), in.Now) {
 			live++
 			absent = slices.DeleteFunc(absent, func(service string) bool { return service == m.Service })
 		}

@@ -95,7 +95,7 @@ func (r *mover) emptyJournal(ctx context.Context, state *log.State, names []stri
 		wanted[state.LoggedAs(name)] = true
 	}
 	var syncer *rowsync.Syncer
-	timing := r.cfg.Timing
+	timing := r.cfg.LiveTiming()
 	limit := time.Now().Add(2 * timing.Settle())
 	pause := bt.NewBackoff(interval.JournalBackoff(timing))
 	for {

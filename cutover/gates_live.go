@@ -123,7 +123,7 @@ func (r *mover) checkSample(ctx context.Context, in *gateInputs, s step) (err er
 		return nil
 	}
 	sameMove := (r.sampled.to <= tenants.RungSwitchRead) == (s.to <= tenants.RungSwitchRead)
-	if sameMove && slices.Equal(r.sampled.tenants, s.tenants) && time.Since(r.sampled.at) < r.cfg.Timing.Lease {
+	if sameMove && slices.Equal(r.sampled.tenants, s.tenants) && time.Since(r.sampled.at) < r.cfg.LiveTiming().Lease {
 		return nil
 	}
 	in.sampled, err = r.sample(ctx, in.State, s.tenants)

@@ -50,7 +50,8 @@ func (d *Driver) EvictMembers(ctx context.Context, e Eviction) error {
 			Next:   suggest.Evict.For(d.cfg, ids, "--confirm "+text.Arg(d.cfg.Name)),
 		}
 	}
-	d.cfg.Logger.InfoContext(ctx, "waiting until their last requests can no longer land", "for", d.cfg.Timing.Settle())
+	d.cfg.Logger.InfoContext(ctx, "waiting until their last requests can no longer land",
+		"for", d.cfg.LiveTiming().Settle())
 	var evictions errgroup.Group
 	for _, id := range ids {
 		evictions.Go(func() error { return d.Evict(ctx, id, false) })
@@ -68,7 +69,7 @@ func (d *Driver) Evict(ctx context.Context, id string, dryRun bool) error {
 		return err
 	case m == nil:
 		return fmt.Errorf("%w: there is no member %q; see `%s`", config.ErrInvalid, id, suggest.Members.Line(d.cfg))
-	case control.Live(*m, d.cfg.Timing, d.cfg.Now()):
+	case control.Live(*m, d.cfg.LiveTiming(), d.cfg.Now()):
 		return d.stillAlive(id)
 	case dryRun:
 		return nil
@@ -98,7 +99,7 @@ func (d *Driver) member(ctx context.Context, id string) (*tenants.Member, error)
 func (d *Driver) stillAlive(id string) error {
 	return &tenants.Refusal{
 		Gate:   "lease",
-		Reason: fmt.Sprintf("member %s has renewed its lease within %v", text.Show(id), d.cfg.Timing.Lease),
+		Reason: fmt.Sprintf("member %s has renewed its lease within %v", text.Show(id), d.cfg.LiveTiming().Lease),
 		Next:   "stop it, or wait for its lease to run out",
 	}
 }

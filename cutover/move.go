@@ -178,7 +178,7 @@ func (r *mover) leaveRecord(ctx context.Context, up bool) {
 	if !up || r.DryRun || len(r.moved) == 0 {
 		return
 	}
-	ctx, cancel := context.WithTimeout(ctx, r.cfg.Timing.WriteTimeout)
+	ctx, cancel := context.WithTimeout(ctx, r.cfg.LiveTiming().WriteTimeout)
 	defer cancel()
 	if err := r.m.Pairing.Record(ctx); err != nil {
 		r.cfg.Logger.WarnContext(ctx, "cannot tell the target where the log stands", "error", err)
@@ -272,7 +272,7 @@ func (d *Driver) StepBack(ctx context.Context, names []string) error {
 func (d *Driver) stepBackAfter(ctx context.Context, names []string) error {
 	if ctx.Err() != nil {
 		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(context.WithoutCancel(ctx), interval.StepBackTimeout(d.cfg.Timing))
+		ctx, cancel = context.WithTimeout(context.WithoutCancel(ctx), interval.StepBackTimeout(d.cfg.LiveTiming()))
 		defer cancel()
 	}
 	return d.StepBack(ctx, names)

@@ -54,7 +54,7 @@ func openEngine(ctx context.Context, cfg config.Config) (*engine, error) {
 		return nil, err
 	}
 	id := control.NewMemberID()
-	e := &engine{cfg: cfg, migration: m, tables: m.Tables, mapper: m.Mapper, reader: m.Reader}
+	e := &engine{cfg: m.Config, migration: m, tables: m.Tables, mapper: m.Mapper, reader: m.Reader}
 	e.recorder = evidence.NewRecorder(m.Tables.Control, id)
 	e.observer = observe.New(&e.cfg, m.Mapper.Tenants, e.recorder)
 	e.queue = rowsync.NewQueue(&e.cfg, e.observer)
@@ -83,7 +83,7 @@ func openEngine(ctx context.Context, cfg config.Config) (*engine, error) {
 // start starts the engine's goroutines, which outlive ctx. What fails in one is tried again at its next
 // turn, and the member logs an outage.
 func (e *engine) start(ctx context.Context) {
-	timing := e.cfg.Timing
+	timing := e.cfg.LiveTiming()
 	e.started.Store(true)
 	ctx, e.stop = context.WithCancel(context.WithoutCancel(ctx))
 	e.shadow.Start(ctx)
@@ -109,7 +109,7 @@ func (e *engine) shutDown(ctx context.Context) error {
 	e.running.Wait()
 	e.recorder.End()
 	if e.publish(ctx) != nil && e.recorder.Unreported() {
-		_ = bt.Do(ctx, e.cfg.Timing.WriteTimeout, e.publish) // if it fails, leaving says so
+		_ = bt.Do(ctx, e.cfg.LiveTiming().WriteTimeout, e.publish) // if it fails, leaving says so
 	}
 	e.report()
 	return e.migration.Close(ctx)
@@ -138,7 +138,7 @@ func (e *engine) publish(ctx context.Context) error {
 	if !e.started.Load() {
 		return nil
 	}
-	ctx, cancel := context.WithTimeout(ctx, interval.PublishTimeout(e.cfg.Timing))
+	ctx, cancel := context.WithTimeout(ctx, interval.PublishTimeout(e.cfg.LiveTiming()))
 	defer cancel()
 	e.shadow.Confirm(ctx)
 	return e.recorder.Flush(ctx)
@@ -147,7 +147,7 @@ func (e *engine) publish(ctx context.Context) error {
 func (e *engine) keepRecord(ctx context.Context) {
 	if err := e.migration.Pairing.KeepRecord(ctx, e.member.Lease.View().State); err != nil && ctx.Err() == nil {
 		e.observer.Warn("cannot tell the target where the log stands", "error", err)
-		_ = bt.Sleep(ctx, interval.SlowRetry(e.cfg.Timing)) // the caller checks ctx
+		_ = bt.Sleep(ctx, interval.SlowRetry(e.cfg.LiveTiming())) // the caller checks ctx
 	}
 }
 

@@ -26,7 +26,7 @@ func (e *engine) readRow(ctx context.Context, p readPlan, read bt.Read) (row.Row
 	for {
 		rung := p.look.Rung(p.owner.Tenant)
 		route := p.routeAt(rung)
-		if route == routing.ReadSwitched && !p.via.health.WorthTrying(&e.cfg.Timing) {
+		if route == routing.ReadSwitched && !p.via.health.WorthTrying(e.cfg.LiveTiming()) {
 			e.observer.TargetFailed(p.look.State, p.owner, observe.Read)
 			route = routing.ReadFallback
 		}
@@ -35,7 +35,7 @@ func (e *engine) readRow(ctx context.Context, p readPlan, read bt.Read) (row.Row
 		}
 		query := reader.Query{Read: read, Homes: route == routing.ReadHome, Finished: p.look.Finished(), Via: p.via.target}
 		if route == routing.ReadSwitched {
-			query.Stall = routing.Patience(ctx, &e.cfg.Timing, routing.ReadPatience)
+			query.Stall = routing.Patience(ctx, e.cfg.LiveTiming(), routing.ReadPatience)
 		}
 		found, err := e.reader.Lookup(ctx, keys, query)
 		switch {

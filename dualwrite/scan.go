@@ -50,7 +50,7 @@ func (s *scan) start(p readPlan) error {
 
 func (s *scan) open() (err error) {
 	e, p := s.e, &s.plan
-	if p.routes[routing.ReadSwitched] && !p.via.health.WorthTrying(&e.cfg.Timing) {
+	if p.routes[routing.ReadSwitched] && !p.via.health.WorthTrying(e.cfg.LiveTiming()) {
 		return reader.TargetError{Err: errTargetSick}
 	}
 	ofSource, ofTarget := s.read, s.read
@@ -65,9 +65,9 @@ func (s *scan) open() (err error) {
 	}
 	if p.routes[routing.ReadSwitched] {
 		// A filter can keep a healthy scan silent for a while.
-		ofTarget.Stall = routing.Patience(s.ctx, &e.cfg.Timing, routing.ReadPatience)
+		ofTarget.Stall = routing.Patience(s.ctx, e.cfg.LiveTiming(), routing.ReadPatience)
 		if s.read.Filter != nil {
-			ofTarget.Stall = routing.Patience(s.ctx, &e.cfg.Timing, e.cfg.Timing.WriteTimeout)
+			ofTarget.Stall = routing.Patience(s.ctx, e.cfg.LiveTiming(), e.cfg.LiveTiming().WriteTimeout)
 		}
 	}
 	query := reader.Query{

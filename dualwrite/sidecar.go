@@ -39,7 +39,7 @@ func RunSidecar(ctx context.Context, s Sidecar, cfg config.Config, more ...confi
 	if err != nil {
 		return err
 	}
-	timing := p.engines[0].cfg.Timing
+	timing := p.engines[0].cfg.LiveTiming()
 	defer func() {
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 2*timing.Settle())
 		defer cancel()

@@ -139,14 +139,14 @@ func (g *guard) run(ctx context.Context) (err error) {
 		case !bt.Transient(err):
 			g.warn(ctx, "guard", "the guard has stopped: "+err.Error(), nil)
 			return err
-		case !blind && time.Since(saw) >= g.cfg.Timing.Lease:
+		case !blind && time.Since(saw) >= g.cfg.LiveTiming().Lease:
 			blind = true
 			const summary = "the guard cannot read the control table, and guards nobody until it can: "
 			g.warn(ctx, "guard", summary+err.Error(), nil)
 		}
 		// A slow read is followed by as long a rest, so that the guard never crowds out the proxies' polls.
 		took := time.Since(began)
-		if err := bt.Sleep(ctx, max(g.cfg.Timing.Poll-took, min(took, interval.Look(g.cfg.Timing)))); err != nil {
+		if err := bt.Sleep(ctx, max(g.cfg.LiveTiming().Poll-took, min(took, interval.Look(g.cfg.LiveTiming())))); err != nil {
 			return err
 		}
 	}
@@ -163,7 +163,7 @@ func (g *guard) warn(ctx context.Context, topic, summary string, details map[str
 // look reads the log and the evidence once, and starts the rollbacks that they call for.
 func (g *guard) look(ctx context.Context) (finished bool, err error) {
 	// Retries that back off for long would keep the guard blind after the control table is back.
-	reading, cancel := context.WithTimeout(ctx, max(g.cfg.Timing.WriteTimeout, 5*time.Second))
+	reading, cancel := context.WithTimeout(ctx, max(g.cfg.LiveTiming().WriteTimeout, 5*time.Second))
 	state, err := g.control.State(reading)
 	cancel()
 	if err != nil {
@@ -188,7 +188,7 @@ func (g *guard) look(ctx context.Context) (finished bool, err error) {
 		for _, name := range switched {
 			if cause := g.tracks[name].verdict.cause; cause != "" {
 				key := batch{cause: cause}
-				if s := state.Of(name); g.cfg.Now().Sub(s.MovedAt) < g.cfg.Timing.Lease {
+				if s := state.Of(name); g.cfg.Now().Sub(s.MovedAt) < g.cfg.LiveTiming().Lease {
 					key.moveSeq = s.MoveSeq
 				}
 				due[key] = append(due[key], name)
@@ -218,7 +218,7 @@ func (g *guard) watched(state *log.State) (switched, halfway []string) {
 	takesEveryone := slices.Contains(g.opts.Tenants, tenants.Everyone)
 	for name, s := range state.All() {
 		wasFollower := takesEveryone && s.NamedSeq > g.began
-		abandoned := s.RolledBack && g.cfg.Now().Sub(s.MovedAt) > interval.Abandoned(g.cfg.Timing)
+		abandoned := s.RolledBack && g.cfg.Now().Sub(s.MovedAt) > interval.Abandoned(g.cfg.LiveTiming())
 		switch {
 		case len(only) > 0 && !only[name] && !wasFollower:
 		case s.Rung == tenants.RungSwitchRead:

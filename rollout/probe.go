@@ -73,7 +73,7 @@ func (p *probe) run(ctx context.Context) {
 			found = verdict{}
 		}
 		p.latest.Store(&found)
-		if bt.Sleep(ctx, p.cfg.Timing.Poll-time.Since(began)) != nil {
+		if bt.Sleep(ctx, p.cfg.LiveTiming().Poll-time.Since(began)) != nil {
 			return
 		}
 	}

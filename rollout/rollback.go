@@ -69,7 +69,7 @@ func (g *guard) rollBack(ctx context.Context, rb Rollback) {
 	_, err := g.driver.Rollback(moving, cutover.Move{Tenants: rb.Tenants, To: tenants.Verify, Reason: rb.Reason})
 	if err != nil {
 		g.warn(ctx, "guard", fmt.Sprintf("the guard could not roll %s back (%s): %v", who, rb.Reason, err), details)
-		_ = bt.Sleep(ctx, interval.Look(g.cfg.Timing)) // before the next attempt
+		_ = bt.Sleep(ctx, interval.Look(g.cfg.LiveTiming())) // before the next attempt
 		return
 	}
 	g.running.Go(func() { g.raise(ctx, "guard", fmt.Sprintf("%s rolled back to verify; %s", who, rb.Reason), details) })
@@ -87,7 +87,7 @@ func (g *guard) report(rb Rollback) {
 
 // awaitCalm returns when the guard has had nothing to roll back for a while, or after a few leases.
 func (g *guard) awaitCalm(ctx context.Context) {
-	timing := g.cfg.Timing
+	timing := g.cfg.LiveTiming()
 	for limit := time.Now().Add(4 * timing.Lease); time.Now().Before(limit); {
 		g.mu.Lock()
 		calm := len(g.busy) == 0 && time.Since(g.lastBusy) >= interval.Calm(timing)

@@ -71,7 +71,7 @@ const graceAfterInterrupt = 5 * time.Second
 
 // lastLook reads the log for a final report.
 func (s *session) lastLook(ctx context.Context) (*log.State, error) {
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), interval.ExitTimeout(s.cfg.Timing))
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), interval.ExitTimeout(s.cfg.LiveTiming()))
 	defer cancel()
 	return s.control.State(ctx)
 }

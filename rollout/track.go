@@ -48,7 +48,7 @@ type limits struct {
 func limitsOf(cfg config.Config) limits {
 	l := limits{Guard: cfg.Guard}
 	for i := range l.bursts {
-		l.bursts[i] = min(cfg.Timing.Poll<<(i+1), l.Window)
+		l.bursts[i] = min(cfg.LiveTiming().Poll<<(i+1), l.Window)
 	}
 	return l
 }

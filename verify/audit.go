@@ -133,10 +133,11 @@ func readExcuses(ctx context.Context, w *walker) (e excuses, err error) {
 // future say nothing about when they were written, and cells that have expired are no loss.
 func writtenLate(w *walker, source row.Row, target *reader.Entry, e excuses) bool {
 	tenant, _ := w.job.Mapper.Tenants.Of(source.Key)
-	timing := w.job.Config.Timing
-	moved := w.job.Member.Lease.View().Of(tenant).MovedAt
+	view := w.job.Member.Lease.View()
+	timing := view.Timings.Longest()
+	moved := view.Of(tenant).MovedAt
 	from := moved.Add(min(max(0, e.lapse.Sub(moved)), timing.MaxStale) + timing.Lease + 2*timing.Settle()).UnixMicro()
-	now := w.job.Config.Now().Add(timing.Grace)
+	now := w.job.Config.Now().Add(w.job.Config.LiveTiming().Grace)
 	live := eval.Collect(nil, w.job.Mapper.Rules.Keep(nil, source), w.job.Mapper.Shape().Kept, now)
 	return slices.ContainsFunc(live, func(c row.Cell) bool {
 		if c.Timestamp <= from+e.leads[c.Family].Microseconds() || c.Timestamp > now.UnixMicro() {
@@ -213,7 +214,7 @@ func (a *audit) changed(ctx context.Context, w *walker, key string, kind jobs.Di
 // settle waits for the intents of rows to clear or expire, syncs those that expire, and returns the
 // rows as the target then has them.
 func (a *audit) settle(ctx context.Context, w *walker, keys []string) ([]reader.Entry, error) {
-	timing := w.job.Config.Timing
+	timing := w.job.Tables.Control.Bound()
 	for limit := time.Now().Add(timing.Lease + 3*timing.Settle()); ; {
 		targets, err := w.job.Reader.Lookup(ctx, keys, reader.Query{Read: bt.Read{ReadOptions: w.job.Tables.Patient()}})
 		dirty := slices.IndexFunc(targets, func(e reader.Entry) bool { return e.Dirty })

@@ -17,7 +17,8 @@ import (
 // began before then, as one of them could land behind it with an old state, and then for replication:
 // a write of a pending tenant may have gone to any cluster.
 func (s *sweep) prepare(ctx context.Context, j *job.Job) error {
-	timing, state := j.Config.Timing, j.Member.Lease.View().State
+	state := j.Member.Lease.View().State
+	timing := state.Timings.Longest()
 	var latest log.Standing
 	unsettled := false
 	for _, st := range j.Standings(state) {
@@ -37,8 +38,8 @@ func (s *sweep) prepare(ctx context.Context, j *job.Job) error {
 		return nil
 	}
 	if latest.VerifySeq > 0 || unsettled {
-		j.Log.InfoContext(ctx, "waiting for earlier writes to settle", "for", timing.Settle())
-		if err := bt.Sleep(ctx, timing.Settle()); err != nil {
+		j.Log.InfoContext(ctx, "waiting for earlier writes to settle", "for", j.Tables.Control.Bound().Settle())
+		if err := j.Tables.Control.Settle(ctx); err != nil {
 			return err
 		}
 	}
@@ -140,7 +141,7 @@ func (s *sweep) conclude(ctx context.Context, j *job.Job, found *job.Findings) (
 		}
 	}
 	// Shadow reads count under the proof once their proxy has seen it. A silent one is not waited out.
-	seen, cancel := context.WithTimeout(ctx, interval.Spread(j.Config.Timing))
+	seen, cancel := context.WithTimeout(ctx, interval.Spread(j.Config.LiveTiming()))
 	defer cancel()
 	_ = j.Tables.Control.AwaitRead(seen, state.Seq, j.Config.Now())
 	proven := slices.DeleteFunc(clean, func(name string) bool {
@@ -156,7 +157,7 @@ func (s *sweep) conclude(ctx context.Context, j *job.Job, found *job.Findings) (
 // drain clears the journal of the tenants that are about to be proven. What has yet to expire is
 // left to the proxies, and to the gate.
 func drain(ctx context.Context, j *job.Job, state *log.State, clean []string) error {
-	timing := j.Config.Timing
+	timing := j.Config.LiveTiming()
 	_, err := bt.Retry(ctx, timing.MaxStale, func(ctx context.Context) (any, error) {
 		return j.Member.Syncer.Drain(ctx, func(key string) bool {
 			tenant, fits := j.Mapper.Tenants.Of(key)

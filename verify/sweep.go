@@ -88,7 +88,7 @@ func (s *sweep) stray(ctx context.Context, w *walker, key string) error {
 		return nil
 	}
 	return s.once(w.job, strayTopic, tenant, func() error {
-		return bt.Do(ctx, w.job.Config.Timing.WriteTimeout, func(ctx context.Context) error {
+		return bt.Do(ctx, w.job.Config.LiveTiming().WriteTimeout, func(ctx context.Context) error {
 			return w.job.Marks.MarkStray(ctx, key)
 		})
 	})
@@ -112,11 +112,11 @@ func (s *sweep) see(ctx context.Context, w *walker, source row.Row) error {
 	if !s.repairs() || !slices.ContainsFunc(source.Cells, func(c row.Cell) bool { return c.Timestamp > w.future }) {
 		return nil
 	}
-	w.future = w.job.Config.Now().Add(w.job.Config.Timing.Grace).UnixMicro()
+	w.future = w.job.Config.Now().Add(w.job.Config.LiveTiming().Grace).UnixMicro()
 	if w.job.Marks.NoteLeads(ctx, source.Cells) == nil {
 		return nil
 	}
-	return bt.Do(ctx, w.job.Config.Timing.WriteTimeout, func(ctx context.Context) error {
+	return bt.Do(ctx, w.job.Config.LiveTiming().WriteTimeout, func(ctx context.Context) error {
 		return w.job.Marks.NoteLeads(ctx, source.Cells)
 	})
 }
@@ -205,7 +205,7 @@ func (s *sweep) compare(ctx context.Context, w *walker, keys []string) ([]compar
 		if len(again) == 0 {
 			break
 		}
-		if err := bt.Sleep(ctx, interval.DrainCheck(w.job.Config.Timing)); err != nil {
+		if err := bt.Sleep(ctx, interval.DrainCheck(w.job.Config.LiveTiming())); err != nil {
 			return nil, err
 		}
 		var later []compare.Verdict

@@ -73,6 +73,7 @@ func Open(ctx context.Context, cfg config.Config) (*Control, error) {
 		table: bt.NewTable(conn, cfg.Control.Name(), cfg.Control.AppProfile),
 	}
 	c.head.Store(&head{state: &log.State{}})
+	c.cfg = cfg.WithLiveTiming(c.Timing)
 	return c, nil
 }
 
@@ -85,7 +86,7 @@ func (c *Control) Observe(observer bt.ClusterObserver) { c.table = c.table.WithO
 // Close closes the connection.
 func (c *Control) Close() error { return c.conn.Close() }
 
-// Config returns the configuration that c was opened with.
+// Config returns the configuration that c was opened with, whose live timings are the log's.
 func (c *Control) Config() config.Config { return c.cfg }
 
 // ID returns the migration's id, once the log has been read.
@@ -129,7 +130,7 @@ func (c *Control) CheckLayout(state *log.State) error {
 }
 
 func (c *Control) retry(ctx context.Context, op func(context.Context) error) error {
-	return bt.Do(ctx, c.cfg.Timing.WriteTimeout, op)
+	return bt.Do(ctx, c.Timing().WriteTimeout, op)
 }
 
 var hostname = sync.OnceValue(func() string {

@@ -64,7 +64,7 @@ func (c *Control) Join(ctx context.Context, id string, role tenants.Role, hooks 
 	if err != nil {
 		return nil, err
 	}
-	m := &Member{control: c, timing: c.cfg.Timing, hooks: hooks, id: id, role: role, done: make(chan struct{})}
+	m := &Member{control: c, timing: c.cfg.LiveTiming(), hooks: hooks, id: id, role: role, done: make(chan struct{})}
 	m.info = tenants.Member{
 		ID: id, Role: role, Service: c.cfg.Service, Version: c.cfg.Version, Host: hostname(),
 		Protocol: log.Protocol, Started: c.cfg.Now().UTC(), Read: state.Seq, Ack: state.Seq,

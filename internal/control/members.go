@@ -54,7 +54,7 @@ func (c *Control) listMembers(ctx context.Context) (members []tenants.Member, st
 		switch {
 		case err != nil:
 			return fmt.Errorf("%s: %w", r.Key, err)
-		case now.Sub(m.Seen) > lifetime(m.Role, c.cfg.Timing):
+		case now.Sub(m.Seen) > lifetime(m.Role, c.cfg.LiveTiming()):
 			if m.Left && m.Lapsed.IsZero() {
 				stale = append(stale, r.Key)
 			}
@@ -71,7 +71,7 @@ func (c *Control) listMembers(ctx context.Context) (members []tenants.Member, st
 
 // LastLapse returns the latest time at which any proxy may have served without its lease, or zero.
 func (c *Control) LastLapse(ctx context.Context) (last time.Time, err error) {
-	now, timing := c.cfg.Now(), c.cfg.Timing
+	now, timing := c.cfg.Now(), c.cfg.LiveTiming()
 	err = c.Reports(ctx, ReportQuery{Keys: row.Prefix(memberPrefix)}, func(r Report) error {
 		m, err := decodeMember(r.Value)
 		if !m.Left && !Live(m, timing, now) {
@@ -110,7 +110,7 @@ func (c *Control) Prune(ctx context.Context) error {
 // Evict marks m, which the caller knows to be dead, as gone. It first waits until m's last requests
 // can no longer land. If m is alive after all, any later heartbeat of its stands.
 func (c *Control) Evict(ctx context.Context, m tenants.Member) error {
-	if err := bt.Sleep(ctx, c.cfg.Timing.Settle()); err != nil {
+	if err := bt.Sleep(ctx, c.cfg.LiveTiming().Settle()); err != nil {
 		return err
 	}
 	m.Left = true
@@ -137,7 +137,7 @@ func Behind(members []tenants.Member, seq int64) (behind []string) {
 // each member has acknowledged it or has been silent for a lease and the settling time, or that long
 // has passed. The caller must have read the entry, whose time is at.
 func (c *Control) Await(ctx context.Context, seq int64, at time.Time) error {
-	timing := c.cfg.Timing
+	timing := c.cfg.LiveTiming()
 	return c.await(ctx, at, timing.Lease+timing.Settle(), func(m tenants.Member) bool { return m.Ack >= seq })
 }
 
@@ -145,7 +145,7 @@ func (c *Control) Await(ctx context.Context, seq int64, at time.Time) error {
 // step down: a write begun on a higher rung is correct on any lower one, and waiting for those that a
 // sick target has left in doubt would hold up the very rollback that escapes it.
 func (c *Control) AwaitRead(ctx context.Context, seq int64, at time.Time) error {
-	return c.await(ctx, at, c.cfg.Timing.Lease, func(m tenants.Member) bool { return m.Read >= seq })
+	return c.await(ctx, at, c.cfg.LiveTiming().Lease, func(m tenants.Member) bool { return m.Read >= seq })
 }
 
 // await waits at most patience by its own clock: the entry was in the log when it began, whereas a
@@ -153,7 +153,7 @@ func (c *Control) AwaitRead(ctx context.Context, seq int64, at time.Time) error 
 func (c *Control) await(
 	ctx context.Context, at time.Time, patience time.Duration, done func(tenants.Member) bool,
 ) error {
-	timing := c.cfg.Timing
+	timing := c.cfg.LiveTiming()
 	limit, warned := time.Now().Add(patience), false
 	for pause := bt.NewBackoff(interval.AckBackoff(timing)); time.Now().Before(limit); {
 		now := c.cfg.Now()

@@ -74,7 +74,7 @@ func (c *Control) checkCurrent(ctx context.Context, state *log.State, expected *
 // asked: some have written to this table within a lease, and none of them has read a log that it lacks.
 func (c *Control) Vouched(ctx context.Context) (bool, error) {
 	var recent []tenants.Member
-	query := ReportQuery{Keys: row.Prefix(memberPrefix), Since: c.cfg.Now().Add(-c.cfg.Timing.Lease)}
+	query := ReportQuery{Keys: row.Prefix(memberPrefix), Since: c.cfg.Now().Add(-c.cfg.LiveTiming().Lease)}
 	err := c.Reports(ctx, query, func(r Report) error {
 		m, err := decodeMember(r.Value)
 		recent = append(recent, m)
@@ -102,7 +102,7 @@ const rebuildStep = 1_000_000
 // Rebuild starts the log afresh from what the target remembers, which recall reads. It first closes the
 // log that is there, and waits until no lease on that one or the lost one can hold.
 func (c *Control) Rebuild(ctx context.Context, recall func(context.Context) (Stamp, log.Snapshot, error)) error {
-	known, _, err := recall(ctx)
+	known, snapshot, err := recall(ctx)
 	if err != nil {
 		return err
 	}
@@ -110,14 +110,16 @@ func (c *Control) Rebuild(ctx context.Context, recall func(context.Context) (Sta
 	if err != nil || rebuilt {
 		return err
 	}
-	wait := c.cfg.Timing.Lease + c.cfg.Timing.Settle()
+	timings := snapshot.AllTimings()
+	bound := timings.Bound(c.cfg.Now())
+	wait := bound.Lease + bound.Settle()
 	c.cfg.Logger.InfoContext(ctx, "waiting for the members' leases to run out", "for", wait)
 	if err := bt.Sleep(ctx, wait); err != nil {
 		return err
 	}
 	// Another rebuild that began from the same log picks the same number, so that only one is written.
 	seq := (max(known.Seq, last)/rebuildStep + 2) * rebuildStep
-	_, snapshot, err := recall(ctx)
+	_, snapshot, err = recall(ctx)
 	if err != nil {
 		return err
 	}

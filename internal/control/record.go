@@ -46,7 +46,7 @@ var versionOnly = bt.Column(recordFamily, versionColumn)
 
 // Get reads a record, retrying transient errors.
 func (c *Control) Get(ctx context.Context, key string) (Record, error) {
-	r, err := bt.Retry(ctx, c.cfg.Timing.WriteTimeout, func(ctx context.Context) (row.Row, error) {
+	r, err := bt.Retry(ctx, c.cfg.LiveTiming().WriteTimeout, func(ctx context.Context) (row.Row, error) {
 		return c.table.Row(ctx, key, nil)
 	})
 	if err != nil {
@@ -64,7 +64,7 @@ func (c *Control) Each(ctx context.Context, prefix string, visit func(Record) er
 func (c *Control) read(keys row.Range, filter *pb.RowFilter) bt.Read {
 	return bt.Read{
 		Ranges: []row.Range{keys}, Filter: filter,
-		ReadOptions: bt.ReadOptions{Keep: true, Retry: true, Stall: c.cfg.Timing.WriteTimeout},
+		ReadOptions: bt.ReadOptions{Keep: true, Retry: true, Stall: c.cfg.LiveTiming().WriteTimeout},
 	}
 }
 

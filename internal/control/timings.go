@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/btmigrate/btmigrate/config"
+	"github.com/btmigrate/btmigrate/internal/bigtable/bt"
 	"github.com/btmigrate/btmigrate/internal/control/log"
 	"github.com/btmigrate/btmigrate/row"
 )
@@ -19,6 +20,33 @@ const (
 	minPatience = time.Second
 	maxPatience = 10 * time.Second
 )
+
+// Timing returns the timings by which this process limits itself, as of its last read of the log.
+func (c *Control) Timing() config.Timing {
+	if state := c.head.Load().state; state.Seq > 0 {
+		return state.Timings.Own()
+	}
+	timing := c.cfg.Timing
+	timing.WriteTimeout = min(max(timing.WriteTimeout, minPatience), maxPatience)
+	return timing
+}
+
+// Bound returns the timings by which to wait for other processes. It covers all that they do under the
+// entries that this one has read.
+func (c *Control) Bound() config.Timing {
+	if state := c.head.Load().state; state.Seq > 0 {
+		return state.Timings.Bound(c.cfg.Now())
+	}
+	return c.cfg.Timing
+}
+
+// Settle waits until no request that any process has begun can still take effect.
+func (c *Control) Settle(ctx context.Context) error {
+	if _, err := c.State(ctx); err != nil { // a member may have read of a longer timeout
+		return err
+	}
+	return bt.Sleep(ctx, c.Bound().Settle())
+}
 
 // WithLogTimings returns cfg, which must be resolved, with the timings that the log fixed, and logs a
 // warning if its own differ. It is for a process that only brakes or looks: the members keep the log's
@@ -47,7 +75,6 @@ func WithLogTimings(ctx context.Context, cfg config.Config) (config.Config, erro
 
 // readIdentity reads the log's first entry.
 func readIdentity(ctx context.Context, cfg config.Config) (log.Identity, error) {
-	cfg.Timing.WriteTimeout = min(max(cfg.Timing.WriteTimeout, minPatience), maxPatience)
 	c, err := Open(ctx, cfg)
 	if err != nil {
 		return log.Identity{}, err

@@ -53,7 +53,7 @@ func (h head) notes() Notes {
 
 // open finds the command's unfinished job, or creates one.
 func (j *Job) open(ctx context.Context) (h head, resumed bool, err error) {
-	timing := j.Config.Timing
+	timing := j.Config.LiveTiming()
 	for pause := bt.NewBackoff(interval.PlanBackoff(timing)); ; {
 		h, rec, err := get[head](ctx, j.store, headPrefix+j.id)
 		if err != nil {

@@ -127,16 +127,18 @@ func attempt(ctx context.Context, cfg config.Config, spec Spec) (jobs.Result, No
 	if err != nil {
 		return jobs.Result{}, nil, err
 	}
+	cfg = m.Config
 	j := &Job{
 		Config: cfg, Tables: m.Tables, Mapper: m.Mapper, Reader: m.Reader, Comparer: m.Comparer, Marks: m.Marks,
 		migration: m, Names: spec.Tenants, Log: cfg.Logger.With("job", string(spec.Kind)),
-		spec: spec, id: spec.id(), owner: control.NewMemberID(), store: m.Tables.Control, pacer: newPacer(spec, cfg.Timing),
+		spec: spec, id: spec.id(), owner: control.NewMemberID(), store: m.Tables.Control,
 	}
 	defer j.close(ctx)
 	state, needed, err := j.check(ctx)
 	if err != nil {
 		return jobs.Result{}, nil, err
 	}
+	j.pacer = newPacer(spec, cfg.LiveTiming()) // the log has been read
 	if !needed {
 		return jobs.Result{Complete: spec.Tenants}, nil, nil
 	}
@@ -210,9 +212,9 @@ func (j *Job) enter(ctx context.Context, h head) (err error) {
 // close waits out a write of unknown outcome unless the caller is in a hurry. The others then wait
 // it out instead.
 func (j *Job) close(ctx context.Context) {
-	patience := j.Config.Timing.Settle() + j.Config.Timing.WriteTimeout
+	patience := j.Config.LiveTiming().Settle() + j.Config.LiveTiming().WriteTimeout
 	if ctx.Err() != nil {
-		patience = min(patience, interval.ExitTimeout(j.Config.Timing))
+		patience = min(patience, interval.ExitTimeout(j.Config.LiveTiming()))
 	}
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), patience)
 	defer cancel()
@@ -223,7 +225,7 @@ func (j *Job) close(ctx context.Context) {
 
 // afterwards returns a context for putting records in order, which outlasts ctx a little.
 func (j *Job) afterwards(ctx context.Context) (context.Context, context.CancelFunc) {
-	return context.WithTimeout(context.WithoutCancel(ctx), j.Config.Timing.WriteTimeout)
+	return context.WithTimeout(context.WithoutCancel(ctx), j.Config.LiveTiming().WriteTimeout)
 }
 
 // DryRun reports whether the job must write nothing.
@@ -232,7 +234,7 @@ func (j *Job) DryRun() bool { return j.spec.DryRun }
 // Leased returns the log as a live member sees it. If the lease has run out, it waits a little for
 // a renewal.
 func (j *Job) Leased(ctx context.Context) (*log.State, error) {
-	timing := j.Config.Timing
+	timing := j.Config.LiveTiming()
 	for limit := time.Now().Add(timing.Lease); ; {
 		look, err := j.Member.Lease.Look()
 		switch {

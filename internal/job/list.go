@@ -78,7 +78,7 @@ func List(ctx context.Context, c *control.Control) ([]Status, error) {
 		case h.State == Done || h.State == Failed:
 			s.Fraction = 1
 			s.Heartbeat = h.Ended
-		case h.State == Starting && c.Config().Now().Sub(h.Started) > c.Config().Timing.Lease:
+		case h.State == Starting && c.Config().Now().Sub(h.Started) > c.Config().LiveTiming().Lease:
 			s.State = Stopped
 		case h.State == Running:
 			if err := s.fill(ctx, c, h); err != nil {
@@ -92,7 +92,7 @@ func List(ctx context.Context, c *control.Control) ([]Status, error) {
 // fill adds what the shards of a running job say.
 func (s *Status) fill(ctx context.Context, c *control.Control, h namedHead) error {
 	prefix := runPrefix(h.id, h.Under)
-	timing := c.Config().Timing
+	timing := c.Config().LiveTiming()
 	now := c.Config().Now()
 	p, _, err := get[partition](ctx, c, prefix+partitionName)
 	if err != nil {

@@ -44,7 +44,7 @@ func (j *Job) makePartition(ctx context.Context) (partition, error) {
 			continue
 		}
 		table := j.table(side)
-		samples, err := bt.Retry(ctx, j.Config.Timing.Settle(), table.Samples)
+		samples, err := bt.Retry(ctx, j.Config.LiveTiming().Settle(), table.Samples)
 		if err != nil {
 			return p, fmt.Errorf("sample the keys of %s: %w", table.Name, err)
 		}

@@ -88,7 +88,7 @@ func (sc *scan) read(ctx context.Context, side Side, ranges []row.Range) error {
 	ranges = row.Clip(ranges, row.Range{End: last + "\x00"})
 	sc.worker.change(func(*shard) { sc.worker.estimate.last = max(sc.worker.estimate.last, last) })
 	p := sc.worker.newPiece(side, ranges)
-	p.due = time.Now().Add(2 * sc.worker.job.Config.Timing.Lease)
+	p.due = time.Now().Add(2 * sc.worker.job.Config.LiveTiming().Lease)
 	err = sc.do(ctx, p)
 	if err != nil && time.Now().After(p.due) {
 		next := string(sc.worker.snapshot().Next.Key)

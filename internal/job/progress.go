@@ -46,7 +46,7 @@ func (m *meter) update(p jobs.Progress, window time.Duration) jobs.Progress {
 
 // report tells the caller, the metrics and the log how far the job has come, when each is due.
 func (r *runner) report(ctx context.Context, final bool) {
-	timing := r.job.Config.Timing
+	timing := r.job.Config.LiveTiming()
 	if !final && time.Since(r.meter.reported) < timing.Poll {
 		return
 	}

@@ -73,7 +73,7 @@ func (r *runner) cleanUp(ctx context.Context) {
 
 // loop returns the job's head once it has ended.
 func (r *runner) loop(ctx context.Context) (head, error) {
-	tick := time.NewTicker(max(interval.JobTick(r.job.Config.Timing), time.Millisecond))
+	tick := time.NewTicker(max(interval.JobTick(r.job.Config.LiveTiming()), time.Millisecond))
 	defer tick.Stop()
 	for {
 		if h, err := r.look(ctx); err != nil || h.State != Running {
@@ -111,7 +111,7 @@ func (r *runner) look(ctx context.Context) (head, error) {
 			h.Counts = r.totals.counts
 		})
 	}
-	if time.Since(r.brakeAt) >= interval.Look(r.job.Config.Timing) {
+	if time.Since(r.brakeAt) >= interval.Look(r.job.Config.LiveTiming()) {
 		all, err := GetBrakes(ctx, r.job.Tables.Control)
 		if err != nil {
 			return head{}, err
@@ -166,7 +166,7 @@ func (r *runner) setBrakes(ctx context.Context, b jobs.Brakes) {
 
 // interval is the time between listings. A process with nothing to do looks as often as it may.
 func (r *runner) interval() time.Duration {
-	timing := r.job.Config.Timing
+	timing := r.job.Config.LiveTiming()
 	affordable := time.Duration(len(r.shards.byID)*(len(r.totals.owners)+1)) * time.Second / listedPerSecond
 	affordable = min(affordable, 4*timing.Lease)
 	if r.stale || (len(r.workers) == 0 && !r.brakes.Paused) {
@@ -180,7 +180,7 @@ func (r *runner) count() {
 	for _, w := range r.workers {
 		r.shards.put(w.snapshot())
 	}
-	r.totals = r.shards.totals(r.job.Config.Timing.Lease)
+	r.totals = r.shards.totals(r.job.Config.LiveTiming().Lease)
 	rate := cmp.Or(r.brakes.Rate, r.job.spec.Rate, r.totals.rate)
 	elsewhere := r.totals.leased - r.totals.owners[r.job.owner]
 	share := float64(max(len(r.workers), 1)) / float64(max(elsewhere+len(r.workers), 1))
@@ -216,7 +216,7 @@ func (r *runner) assign(ctx context.Context) error {
 	var fresh []*worker
 	free := 0
 	for id, s := range r.shards.byID { // in no order, so that processes seldom reach for the same one
-		leasedElsewhere := s.Owner != r.job.owner && r.shards.leased(s.shard, r.job.Config.Timing.Lease)
+		leasedElsewhere := s.Owner != r.job.owner && r.shards.leased(s.shard, r.job.Config.LiveTiming().Lease)
 		switch {
 		case s.Done || r.workers[id] != nil || leasedElsewhere:
 		case s.Side == ending && (id != endID || r.totals.pending > 0):
@@ -244,7 +244,7 @@ func (r *runner) assign(ctx context.Context) error {
 // share splits this process's largest shards for idle workers, here or elsewhere, and tells the
 // other processes about those here.
 func (r *runner) share(ctx context.Context, idle int) error {
-	timing := r.job.Config.Timing
+	timing := r.job.Config.LiveTiming()
 	patience := 2 * max(r.interval(), interval.Look(timing))
 	wanted, least := idle, interval.JobTick(timing)
 	if idle <= 0 && r.shards.listed.Sub(r.shards.opening.Idle) < patience {

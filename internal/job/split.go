@@ -14,7 +14,7 @@ import (
 func (w *worker) worthSplitting(least time.Duration) bool {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	age, poll := time.Since(w.estimate.since), w.job.Config.Timing.Poll
+	age, poll := time.Since(w.estimate.since), w.job.Config.LiveTiming().Poll
 	endsSoon := float64(age)*w.stored.Left < float64(poll)*(w.estimate.left-w.stored.Left)
 	return age >= least && (!endsSoon || age >= 4*poll)
 }

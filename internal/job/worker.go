@@ -128,14 +128,14 @@ func (w *worker) run(ctx context.Context) error {
 // saveAnyway lets a write that has begun outlast ctx a little. If it were cut off, the version of
 // the record would be unknown, and the lease could not be given up.
 func (w *worker) saveAnyway(ctx context.Context) error {
-	lasting, cancel := outlast.By(ctx, w.job.Config.Timing.WriteTimeout)
+	lasting, cancel := outlast.By(ctx, w.job.Config.LiveTiming().WriteTimeout)
 	defer cancel()
 	return w.save(lasting, false, false)
 }
 
 func (w *worker) keep(ctx context.Context) error {
 	for {
-		if err := bt.Sleep(ctx, interval.Checkpoint(w.job.Config.Timing)); err != nil {
+		if err := bt.Sleep(ctx, interval.Checkpoint(w.job.Config.LiveTiming())); err != nil {
 			return err
 		}
 		if err := w.saveAnyway(ctx); err != nil {

@@ -57,7 +57,7 @@ func (b *Batch) Write(ctx context.Context, p *Piece) (written int64, err error) 
 	if b.Len() == 0 || b.job.spec.DryRun {
 		return int64(b.Len()), nil
 	}
-	timing := b.job.Config.Timing
+	timing := b.job.Config.LiveTiming()
 	err = bt.Do(ctx, timing.Lease+2*timing.Settle(), func(ctx context.Context) error {
 		errs, err := b.attempt(ctx)
 		if err != nil {

@@ -95,7 +95,7 @@ func (o *Observer) intents(stored []meta.Intent) []status.Intent {
 
 func (o *Observer) pairCells(source row.Row, target []row.Cell) []status.CellPair {
 	kept := o.m.Mapper.Rules.Keep(nil, source)
-	at := o.cfg.Now().Add(o.cfg.Timing.Grace)
+	at := o.cfg.Now().Add(o.cfg.LiveTiming().Grace)
 	schema := o.m.Mapper.Shape().Kept
 	liveSource := eval.Collect(nil, kept, schema, at)
 	liveTarget := eval.Collect(nil, target, schema, at)

@@ -21,7 +21,7 @@ func memberStatuses(f fleet.Fleet) []status.Member {
 	list := make([]status.Member, len(f.Members))
 	for i, m := range f.Members {
 		list[i] = status.Member{Member: m, Health: status.Live, Lag: max(0, f.State.Seq-m.Ack)}
-		if !control.Live(m, f.Config.Timing, f.Now) {
+		if !control.Live(m, f.Config.LiveTiming(), f.Now) {
 			list[i].Health = status.Silent
 		} else if m.Outdated {
 			list[i].Health = status.Outdated

@@ -48,11 +48,19 @@ type Member struct {
 // Open dials the tables of cfg, which must be resolved. It reads nothing, so rows can be mapped only after
 // [Migration.Load], [Migration.Join] or [Migration.Translate]. The caller must close the migration.
 func Open(ctx context.Context, cfg config.Config, traffic tables.Traffic) (*Migration, error) {
+	var t *tables.Tables
+	asked := cfg.Timing
+	cfg = cfg.WithLiveTiming(func() config.Timing {
+		if t == nil || t.Control == nil {
+			return asked
+		}
+		return t.Control.Timing()
+	})
 	m, err := mapper.New(cfg)
 	if err != nil {
 		return nil, err
 	}
-	t, err := tables.Open(ctx, cfg, traffic)
+	t, err = tables.Open(ctx, cfg, traffic)
 	if err != nil {
 		return nil, err
 	}
@@ -117,7 +125,7 @@ func (m *Migration) Join(ctx context.Context, id string, role tenants.Role, hook
 
 // Alone returns a member that nobody else knows of, and for which the log stays at state.
 func (m *Migration) Alone(state *log.State) *Member {
-	return m.member(control.Alone(state, m.Config.Timing))
+	return m.member(control.Alone(state, m.Config.LiveTiming()))
 }
 
 func (m *Migration) member(lease *control.Member) *Member {

@@ -52,7 +52,7 @@ func (lt *liveTables) checkDrift() status.Check {
 // checkRows takes rows from all over the source through the layout and back.
 func (lt *liveTables) checkRows(ctx context.Context) status.Check {
 	const name, places, perPlace = "rows", 20, 25
-	samples, err := bt.Retry(ctx, 6*lt.cfg.Timing.WriteTimeout, lt.m.Tables.Source.Samples)
+	samples, err := bt.Retry(ctx, 6*lt.cfg.LiveTiming().WriteTimeout, lt.m.Tables.Source.Samples)
 	if err != nil {
 		return failed(name, "cannot sample the source: %v", err)
 	}
@@ -126,7 +126,7 @@ func (lt *liveTables) checkRanges() status.Check {
 func (lt *liveTables) checkClocks(ctx context.Context) status.Check {
 	const name = "clocks"
 	var before time.Time
-	server, err := bt.Retry(ctx, lt.cfg.Timing.WriteTimeout, func(ctx context.Context) (time.Time, error) {
+	server, err := bt.Retry(ctx, lt.cfg.LiveTiming().WriteTimeout, func(ctx context.Context) (time.Time, error) {
 		before = lt.cfg.Now()
 		return lt.control.Clock(ctx)
 	})
@@ -137,7 +137,7 @@ func (lt *liveTables) checkClocks(ctx context.Context) status.Check {
 	if err != nil {
 		return failed(name, "%v", err)
 	}
-	now, grace := lt.cfg.Now(), lt.cfg.Timing.Grace
+	now, grace := lt.cfg.Now(), lt.cfg.LiveTiming().Grace
 	if skew := max(server.Sub(now), before.Sub(server)-time.Millisecond); skew > grace {
 		return failed(name, "this machine's clock is %v from Bigtable's, and timing.grace is %v",
 			skew.Round(time.Millisecond), grace)

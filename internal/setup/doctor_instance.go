@@ -29,7 +29,7 @@ func (lt *liveTables) checkBypasses(ctx context.Context) status.Check {
 		if table.GetChangeStreamConfig() != nil {
 			ways = append(ways, "a change stream")
 		}
-		ctx, cancel := context.WithTimeout(ctx, 3*lt.cfg.Timing.WriteTimeout)
+		ctx, cancel := context.WithTimeout(ctx, 3*lt.cfg.LiveTiming().WriteTimeout)
 		defer cancel()
 		authorized, errAuthorized := adminpb.NewBigtableTableAdminClient(a).ListAuthorizedViews(
 			bt.AdminContext(ctx, "parent", source.Name()), &adminpb.ListAuthorizedViewsRequest{Parent: source.Name()})

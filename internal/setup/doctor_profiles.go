@@ -46,7 +46,7 @@ func (p *profiles) get(ctx context.Context, use tenants.ProfileUse) (profile *ad
 		get := func(ctx context.Context) (*adminpb.AppProfile, error) {
 			return adminpb.NewBigtableInstanceAdminClient(a).GetAppProfile(ctx, req)
 		}
-		profile, err = bt.Retry(bt.AdminContext(ctx, "name", req.Name), p.cfg.Timing.WriteTimeout, get)
+		profile, err = bt.Retry(bt.AdminContext(ctx, "name", req.Name), p.cfg.LiveTiming().WriteTimeout, get)
 		return err
 	})
 	p.read[req.Name] = profile
@@ -66,7 +66,7 @@ func (mgr *Manager) checkProfiles(ctx context.Context, members []tenants.Member)
 			tenants.ProfileUse{Table: table, Profile: t.BatchAppProfile})
 	}
 	for _, m := range append([]tenants.Member{own}, members...) {
-		if !control.Live(m, mgr.cfg.Timing, own.Seen) {
+		if !control.Live(m, mgr.cfg.LiveTiming(), own.Seen) {
 			continue
 		}
 		for _, use := range m.Profiles {

@@ -12,7 +12,7 @@ import (
 )
 
 func (mgr *Manager) probe(ctx context.Context, routes log.Routes) (log.Routes, error) {
-	return bt.Retry(ctx, mgr.cfg.Timing.WriteTimeout, func(ctx context.Context) (log.Routes, error) {
+	return bt.Retry(ctx, mgr.cfg.LiveTiming().WriteTimeout, func(ctx context.Context) (log.Routes, error) {
 		return mgr.m.Tables.Probe(ctx, routes)
 	})
 }
@@ -26,7 +26,7 @@ func (lt *liveTables) readRoutes(ctx context.Context) (err error) {
 	if err != nil || maps.Equal(lt.routes, lt.state.Routes) {
 		return err
 	}
-	ctx, cancel := context.WithTimeout(ctx, lt.cfg.Timing.WriteTimeout)
+	ctx, cancel := context.WithTimeout(ctx, lt.cfg.LiveTiming().WriteTimeout)
 	defer cancel()
 	lt.logged, _ = lt.m.Tables.Probe(ctx, lt.state.Routes) // a profile may have been removed, or its cluster lost
 	return nil

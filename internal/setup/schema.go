@@ -194,7 +194,7 @@ func (lt *liveTables) endChange(stale []string) action {
 			return err
 		}
 		// Syncs are not in flight for an acknowledgement, but none outlives this.
-		if err := bt.Sleep(ctx, lt.cfg.Timing.Settle()); err != nil {
+		if err := lt.control.Settle(ctx); err != nil {
 			return err
 		}
 		if err := lt.dropFamilies(ctx, begun, stale); err != nil {

@@ -113,7 +113,7 @@ func (lt *liveTables) knownOrder() log.FamilyOrder {
 // splits returns where the source's split points fall in the target, or else in the journal, so that
 // neither a backfill nor an outage of the target begins on a single tablet.
 func (lt *liveTables) splits(ctx context.Context, inTarget bool) ([]string, error) {
-	samples, err := bt.Retry(ctx, 6*lt.cfg.Timing.WriteTimeout, lt.m.Tables.Source.Samples)
+	samples, err := bt.Retry(ctx, 6*lt.cfg.LiveTiming().WriteTimeout, lt.m.Tables.Source.Samples)
 	if err != nil {
 		return nil, fmt.Errorf("sample %s: %w", lt.m.Tables.Source.Name, err)
 	}

@@ -186,7 +186,7 @@ func describe(ctx context.Context, m *protocol.Migration) (_ []bt.Sample, err er
 	if err := m.Mapper.Assume(schema); err != nil {
 		return nil, fmt.Errorf("%w: %w", config.ErrInvalid, err)
 	}
-	return bt.Retry(ctx, m.Config.Timing.Settle(), m.Tables.Source.Samples)
+	return bt.Retry(ctx, m.Config.LiveTiming().Settle(), m.Tables.Source.Samples)
 }
 
 func sum(groups [][]*probe, names []string, narrow bool) Plan {

@@ -69,7 +69,7 @@ func (p *probe) read(ctx context.Context, m *protocol.Migration, opts Options) e
 	read := bt.Read{Ranges: []row.Range{p.keys}}
 	// A sparse sample is silent for long stretches.
 	read.Retry = true
-	read.Stall = 10 * m.Config.Timing.Settle()
+	read.Stall = 10 * m.Config.LiveTiming().Settle()
 	read.Page = int64(opts.Rows)
 	p.tenants = map[string]tally{}
 	var last string

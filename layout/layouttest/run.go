@@ -50,7 +50,7 @@ func (f Fixture) client(t *testing.T, stage tenants.Stage) *bigtable.Client {
 	must(t, s.fill(t.Context()))
 
 	// The migration is set in the recent past, so that the clock does not run backwards after it.
-	began := time.Now().Add(-20 * s.cfg.Timing.Settle())
+	began := time.Now().Add(-20 * s.cfg.LiveTiming().Settle())
 	synctest.Test(t, func(t *testing.T) {
 		time.Sleep(time.Until(began))
 		err = migrate(t.Context(), s.cfg, stage)

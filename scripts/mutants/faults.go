@@ -96,7 +96,7 @@ var rowFaults = []fault{
 		{"internal/protocol/rowsync/sync.go", "look.CloseSeq != 0 || look.Finished()", "(OLD) && !ON"},
 	}},
 	{name: "rung 7 entered without waiting out syncs", edits: []edit{
-		{"cutover/finish_close.go", "if err := bt.Sleep(ctx, d.cfg.Timing.Settle())", "if ON {\n} else OLD"},
+		{"cutover/finish_close.go", "if err := d.control.Settle(ctx)", "if ON {\n} else OLD"},
 	}},
 	{name: "a cut-off proxy's write taken for a bypass", edits: []edit{
 		{"internal/control/members.go", "m.Lapsed.After(last)", "OLD && !ON"},

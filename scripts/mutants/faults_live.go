@@ -107,7 +107,7 @@ var liveFaults = []fault{
 			{"internal/protocol/marks/pairing.go", "if view.Finished() ||", "OLD ON ||"},
 		}},
 	{name: "a rebuild that does not wait out the leases", edits: []edit{
-		{"internal/control/rebuild.go", "wait := c.cfg.Timing.Lease + c.cfg.Timing.Settle()", "OLD; if ON { wait = 0 }"},
+		{"internal/control/rebuild.go", "wait := bound.Lease + bound.Settle()", "OLD; if ON { wait = 0 }"},
 	}},
 	{name: "a rebuilt log that does not wait for unlisted proxies",
 		test: "TestAControlTableThatIsOldOrLostIsNoticedAndRebuilt", edits: []edit{

@@ -63,7 +63,7 @@ func launch(ctx context.Context, cfg config.Config, t task.Task, run submit) (_ 
 		return jobs.Result{}, err
 	}
 	withdraw := sync.OnceFunc(func() {
-		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), cfg.Timing.WriteTimeout)
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), cfg.LiveTiming().WriteTimeout)
 		defer cancel()
 		if err := c.Delete(ctx, o.Ticket); err != nil {
 			cfg.Logger.ErrorContext(ctx, "the workers could not be told to stop", "error", err)
@@ -113,7 +113,7 @@ func watch(ctx context.Context, c *control.Control, o order, t task.Task) (sofar
 	tags := []metrics.Tag{{Key: metrics.TagMigration, Value: cfg.Name}, {Key: metrics.TagJob, Value: string(t.Kind)}}
 	var first job.Status
 	var firstAt, logged time.Time
-	for bt.Sleep(ctx, interval.BeamLook(cfg.Timing)) == nil {
+	for bt.Sleep(ctx, interval.BeamLook(cfg.LiveTiming())) == nil {
 		list, err := job.List(ctx, c)
 		if err != nil && ctx.Err() == nil {
 			cfg.Logger.WarnContext(ctx, "the job's progress could not be read", "error", err)
@@ -136,7 +136,7 @@ func watch(ctx context.Context, c *control.Control, o order, t task.Task) (sofar
 		}
 		cfg.Metrics.Gauge(metrics.JobProgress, p.Fraction, tags...)
 		cfg.Metrics.Gauge(metrics.JobHeartbeat, 1, tags...)
-		if time.Since(logged) >= cfg.Timing.Lease {
+		if time.Since(logged) >= cfg.LiveTiming().Lease {
 			logged = time.Now()
 			job.LogProgress(ctx, cfg.Logger, "job", string(t.Kind), "rows", p.Rows, "bytes", p.Bytes,
 				"percent", fmt.Sprintf("%.1f", 100*p.Fraction), "eta", p.ETA.Round(time.Second),

@@ -34,7 +34,7 @@ func runOnPrism(ctx context.Context, cfg config.Config, t task.Task, on task.Clu
 		neighbours.Store(o.Ticket, neighbour{cfg, t.Options})
 		defer neighbours.Delete(o.Ticket)
 		// The workers would end with the process, so they get time to save their checkpoints.
-		lasting, cancel := outlast.By(ctx, cfg.Timing.Lease)
+		lasting, cancel := outlast.By(ctx, cfg.LiveTiming().Lease)
 		defer cancel()
 		start(cfg.Logger)
 		pool, err := extworker.StartLoopback(lasting, 0)

@@ -94,7 +94,7 @@ func (o order) work(ctx context.Context, c *control.Control, t task.Task) error 
 	var watcher sync.WaitGroup
 	watcher.Go(func() {
 		defer stop()
-		for bt.Sleep(working, interval.BeamLook(cfg.Timing)) == nil {
+		for bt.Sleep(working, interval.BeamLook(cfg.LiveTiming())) == nil {
 			// The job itself notices a control table that is out of reach.
 			if now, err := c.Get(working, o.Ticket); err == nil && now.Version == "" {
 				return
@@ -123,7 +123,7 @@ func (o order) wanted(ctx context.Context, c *control.Control) (control.Record, 
 	cfg := c.Config()
 	justEnded := func(s job.Status) bool {
 		return s.Kind == jobs.Sweep && o.Task.task().Matches(s) && s.State == job.Done && s.Under > o.Seq &&
-			cfg.Now().Sub(s.Ended) < cfg.Timing.Settle()
+			cfg.Now().Sub(s.Ended) < cfg.LiveTiming().Settle()
 	}
 	for {
 		list, err := job.List(ctx, c)
@@ -134,7 +134,7 @@ func (o order) wanted(ctx context.Context, c *control.Control) (control.Record, 
 		if wanted := err == nil && rec.Version != "" && tk.End == nil; !wanted || !slices.ContainsFunc(list, justEnded) {
 			return rec, wanted, err
 		}
-		if err := bt.Sleep(ctx, interval.Look(cfg.Timing)); err != nil {
+		if err := bt.Sleep(ctx, interval.Look(cfg.LiveTiming())); err != nil {
 			return rec, false, err
 		}
 	}

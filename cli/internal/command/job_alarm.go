@@ -99,7 +99,7 @@ func (al *alarm) watch(ctx context.Context, t task.Task, deadline time.Time) (st
 				now := al.cfg.Now()
 				if end := now.Add(eta); eta == 0 || !end.After(deadline) {
 					onTime = now
-				} else if now.Sub(onTime) >= al.cfg.Timing.Lease { // the first estimates can be far out
+				} else if now.Sub(onTime) >= al.cfg.LiveTiming().Lease { // the first estimates can be far out
 					al.raise(ctx, t, aboutLate, alert.Warning,
 						fmt.Sprintf("is expected to end at %s, after its SLA of %s", end.UTC().Format(time.RFC3339), sla))
 					etas = nil

@@ -170,7 +170,7 @@ func (c Claims) with(ctx context.Context, t config.Table, do func(context.Contex
 	}
 	defer conn.Close()
 	table := bt.NewTable(conn, t.Name(), t.AppProfile)
-	if err := bt.Do(ctx, c.Config.Timing.WriteTimeout,
+	if err := bt.Do(ctx, c.Config.LiveTiming().WriteTimeout,
 		func(ctx context.Context) error { return do(ctx, table) }); err != nil {
 		return fmt.Errorf("the claims in %s: %w", t.Name(), err)
 	}

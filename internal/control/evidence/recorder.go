@@ -137,7 +137,7 @@ func (r *Recorder) flush(ctx context.Context) error {
 		now = least
 	}
 	r.stamp = now
-	if point := now.Truncate(interval.SeriesPoint(cfg.Timing)); !point.Equal(r.interval) {
+	if point := now.Truncate(interval.SeriesPoint(cfg.LiveTiming())); !point.Equal(r.interval) {
 		_ = r.sendSeries(ctx) // the series is only for people to look at
 		r.interval = point
 		r.series = Counts{}
@@ -160,7 +160,7 @@ func (r *Recorder) flush(ctx context.Context) error {
 		}
 		changed = changed[n:]
 	}
-	if now.Sub(r.sentAt) >= seriesPolls*cfg.Timing.Poll || r.ending.Load() {
+	if now.Sub(r.sentAt) >= seriesPolls*cfg.LiveTiming().Poll || r.ending.Load() {
 		_ = r.sendSeries(ctx)
 	}
 	return nil

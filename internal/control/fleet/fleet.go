@@ -52,7 +52,7 @@ func (f *Fleet) Unheard(seq int64, what string) *tenants.Refusal {
 	if len(control.Behind(f.Members, seq)) > 0 {
 		return f.Acknowledgements(seq, what)
 	}
-	left := UnlistedFor(f.State, f.Config.Timing, f.Now)
+	left := UnlistedFor(f.State, f.Config.LiveTiming(), f.Now)
 	if left <= 0 {
 		return nil
 	}

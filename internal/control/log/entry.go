@@ -39,6 +39,7 @@ const (
 	KindUpgrade    Kind = "upgrade" // every member has Protocol, which is now in use
 	KindRoutes     Kind = "routes"  // the tables are reached by other Routes; with Voids, after a failover
 	KindOrder      Kind = "order"   // more is known of the Order of families
+	KindTiming     Kind = "timing"  // one of the two entries of a change of [Timings]
 	KindLost       Kind = "lost"    // this log is older than the target, and nobody may follow it
 	KindRebuild    Kind = "rebuild" // starts the log afresh, from the target's Snapshot
 )
@@ -80,6 +81,11 @@ type Entry struct {
 	// Changing marks the first of a schema change's two entries. Voids takes every sweep's proof away.
 	Changing bool `json:"changing,omitempty"`
 	Voids    bool `json:"voids,omitempty"`
+
+	// Timing is what a change of timings asks for. Changing marks its first entry. In the second, Until is
+	// when no process can be using the old ones any more.
+	Timing *Timing   `json:"timing,omitempty"`
+	Until  time.Time `json:"until,omitzero"`
 
 	Protocol int          `json:"protocol,omitempty"`
 	Snapshot *Snapshot    `json:"snapshot,omitempty"`

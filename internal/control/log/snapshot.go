@@ -18,6 +18,8 @@ type Snapshot struct {
 	LayoutVersion int      `json:"layout_version,omitempty"`
 	Families      Families `json:"families"`
 	Routes        Routes   `json:"routes,omitempty"`
+	// Timings is set once they have been changed.
+	Timings *Timings `json:"timings,omitempty"`
 	// Stopped lists the tenants that are past the point of no return. If [tenants.Everyone] is among them,
 	// Behind lists those that are not.
 	Stopped text.List `json:"stopped,omitempty"`
@@ -33,6 +35,9 @@ func (s *State) Snapshot() Snapshot {
 	snap := Snapshot{
 		Protocol: s.Protocol, Identity: s.Identity, LayoutVersion: s.LayoutVersion, Families: s.Families,
 		Routes: s.Routes, Finished: s.Finished(),
+	}
+	if s.TimingSeq != 0 {
+		snap.Timings = new(s.Timings)
 	}
 	if s.CloseSeq != 0 {
 		snap.AuditAt = s.AuditAt
@@ -66,6 +71,10 @@ func (s *State) rebuild(e *Entry) (*State, error) {
 		Protocol: e.Protocol, Required: e.Protocol, SchemaSeq: e.Seq,
 		RollbackSeq: e.Seq, RebuildSeq: e.Seq, RebuiltAt: e.Time,
 		Routes: snap.Routes, AuditAt: snap.AuditAt, named: map[string]*Standing{},
+	}
+	next.Timings = snap.AllTimings()
+	if snap.Timings != nil {
+		next.TimingSeq = e.Seq
 	}
 	if !snap.AuditAt.IsZero() {
 		next.CloseSeq = e.Seq

@@ -25,6 +25,9 @@ type State struct {
 	// Families are as entry SchemaSeq left them.
 	Families
 	SchemaSeq int64
+	// Timings are as entry TimingSeq left them, or as Identity has them if that is zero.
+	Timings   Timings
+	TimingSeq int64
 
 	// Routes is empty until the migration has the second protocol. FailoverSeq is the last entry, made at
 	// FailoverAt, to say that a table was reached in another cluster.
@@ -157,6 +160,7 @@ func (s *State) apply(e *Entry) error {
 			return errors.New("it has no identity or no schema")
 		}
 		s.Identity = *e.Identity
+		s.Timings = firstTimings(s.Identity)
 		s.Schema = *e.Schema
 		s.LayoutVersion = e.LayoutVersion
 		s.Protocol = max(1, e.Protocol)
@@ -181,6 +185,8 @@ func (s *State) apply(e *Entry) error {
 			s.FailoverAt = e.Time
 			return s.void(e)
 		}
+	case KindTiming:
+		return s.retime(e)
 	case KindLost:
 		s.Lost = true
 	case KindSchema:

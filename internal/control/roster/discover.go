@@ -119,8 +119,8 @@ func search(
 	}
 	defer conn.Close()
 	source := bt.NewTable(conn, cfg.Source.Name(), cfg.Source.BatchAppProfile)
-	f := &finder{source: source, resolver: resolver, timing: cfg.Timing}
-	samples, err := bt.Retry(ctx, cfg.Timing.Settle(), f.source.Samples)
+	f := &finder{source: source, resolver: resolver, timing: cfg.LiveTiming()}
+	samples, err := bt.Retry(ctx, cfg.LiveTiming().Settle(), f.source.Samples)
 	if err != nil {
 		return nil, err
 	}

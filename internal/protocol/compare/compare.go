@@ -86,7 +86,7 @@ func (c *Comparer) Diff(source row.Row, target *reader.Entry) Verdict {
 	surplus = surplus || !c.mapper.Layout.Equal(want, have)
 	// Either table may or may not have collected a cell. One time, no earlier than any clock that
 	// could have, decides for both.
-	at := now.Add(c.cfg.Timing.Grace)
+	at := now.Add(c.cfg.LiveTiming().Grace)
 	want = eval.Collect(nil, want, schema, at)
 	have = eval.Collect(nil, have, schema, at)
 	switch equal := c.mapper.Layout.Equal(want, have); {

@@ -64,7 +64,7 @@ func (m *Mapper) ScopeOf(w *bt.Write, res bt.Result, began time.Time) Scope {
 		}
 	}
 	// Bigtable's clock, like every other, is within the grace period of ours.
-	earliest := max(0, began.Add(-m.Config.Timing.Grace).UnixMilli()*1000)
+	earliest := max(0, began.Add(-m.Config.LiveTiming().Grace).UnixMilli()*1000)
 	for _, mut := range muts {
 		sp, ok := spanOf(mut, earliest)
 		if !ok {

@@ -146,7 +146,7 @@ func (m *Mapper) AppendClear(muts []*pb.Mutation, slot layout.Slot, scope Scope)
 func (m *Mapper) AppendReplace(
 	muts []*pb.Mutation, slot layout.Slot, scope Scope, r row.Row, keepExpired bool,
 ) ([]*pb.Mutation, error) {
-	encoder := Encoder{m: m, at: m.Config.Now().Add(-m.Config.Timing.Grace), checked: true, keepExpired: keepExpired}
+	encoder := Encoder{m: m, at: m.Config.Now().Add(-m.Config.LiveTiming().Grace), checked: true, keepExpired: keepExpired}
 	cells, err := encoder.Encode(slot, r)
 	if err != nil {
 		return nil, err

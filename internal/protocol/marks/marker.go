@@ -93,14 +93,14 @@ func peekMarker(ctx context.Context, table *bt.Table) (*Marker, error) {
 
 // ReadMarker returns a table's marker, or nil if it has none.
 func (p *Pairing) ReadMarker(ctx context.Context, table *bt.Table) (*Marker, error) {
-	return bt.Retry(ctx, p.cfg.Timing.WriteTimeout, func(ctx context.Context) (*Marker, error) {
+	return bt.Retry(ctx, p.cfg.LiveTiming().WriteTimeout, func(ctx context.Context) (*Marker, error) {
 		return peekMarker(ctx, table)
 	})
 }
 
 // ReadSnapshot returns the target's marker and its snapshot. Either is nil if the target has none.
 func (p *Pairing) ReadSnapshot(ctx context.Context) (*Marker, *log.Snapshot, error) {
-	marks, err := bt.Retry(ctx, p.cfg.Timing.WriteTimeout, func(ctx context.Context) (map[string][]byte, error) {
+	marks, err := bt.Retry(ctx, p.cfg.LiveTiming().WriteTimeout, func(ctx context.Context) (map[string][]byte, error) {
 		return readMarks(ctx, p.tables.Target, meta.MarkerColumn+"|"+meta.SnapshotColumn)
 	})
 	if err != nil {
@@ -137,7 +137,7 @@ func (p *Pairing) SwapMarker(ctx context.Context, old *Marker, marker Marker, sn
 		write.Mutations = set
 		write.Else = nil
 	}
-	matched, err := bt.Retry(ctx, p.cfg.Timing.WriteTimeout, func(ctx context.Context) (bool, error) {
+	matched, err := bt.Retry(ctx, p.cfg.LiveTiming().WriteTimeout, func(ctx context.Context) (bool, error) {
 		res := p.tables.Target.Apply(ctx, write)
 		return res.Matched, res.Err
 	})

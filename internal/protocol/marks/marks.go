@@ -87,7 +87,7 @@ func (s *Store) raise(ctx context.Context, key, column string, timestamp int64, 
 }
 
 func (s *Store) newest(ctx context.Context, key string) ([]row.Cell, error) {
-	r, err := bt.Retry(ctx, s.cfg.Timing.WriteTimeout, func(ctx context.Context) (row.Row, error) {
+	r, err := bt.Retry(ctx, s.cfg.LiveTiming().WriteTimeout, func(ctx context.Context) (row.Row, error) {
 		return s.tables.Target.Row(ctx, key, bt.Chain(meta.Any, bt.Latest))
 	})
 	if err != nil {
@@ -119,7 +119,7 @@ func (s *Store) MarkLate(ctx context.Context, flight control.Flight, key string)
 	if flight.Rung(tenants.Everyone) < tenants.RungStopWrite {
 		return nil
 	}
-	until := s.cfg.Now().Add(time.Until(flight.Deadline) + s.cfg.Timing.Grace)
+	until := s.cfg.Now().Add(time.Until(flight.Deadline) + s.cfg.LiveTiming().Grace)
 	column := meta.UnfitColumn
 	if _, fits := s.tenants.Of(key); fits {
 		column = meta.DirtiedColumn
@@ -145,7 +145,7 @@ const leadsKey = meta.MarkerKey + "/leads"
 // NoteLeads makes one attempt to tell the target of any lead in cells that it may not know of.
 func (s *Store) NoteLeads(ctx context.Context, cells []row.Cell) error {
 	now := s.cfg.Now().UnixMicro()
-	grace := s.cfg.Timing.Grace.Microseconds()
+	grace := s.cfg.LiveTiming().Grace.Microseconds()
 	for i := range cells {
 		c := &cells[i]
 		if c.Timestamp <= now+grace {

@@ -144,7 +144,7 @@ func (p *Pairing) ConfirmLog(ctx context.Context) error {
 func (p *Pairing) doWithoutMarker(ctx context.Context, exists bool) error {
 	var probe error
 	if exists {
-		probe = bt.Do(ctx, p.cfg.Timing.WriteTimeout, func(ctx context.Context) error {
+		probe = bt.Do(ctx, p.cfg.LiveTiming().WriteTimeout, func(ctx context.Context) error {
 			return p.tables.Target.Mutate(ctx, meta.MarkerKey, bt.DeleteColumn(meta.Family, nil, 0, 0))
 		})
 	}

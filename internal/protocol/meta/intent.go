@@ -53,7 +53,7 @@ func (in Intent) Clear(family string) *pb.Mutation { return bt.DeleteColumn(fami
 
 // Expired reports whether the intent's write can no longer take effect.
 func (in Intent) Expired(cfg *config.Config) bool {
-	return cfg.Now().After(in.Deadline().Add(cfg.Timing.Grace))
+	return cfg.Now().After(in.Deadline().Add(cfg.LiveTiming().Grace))
 }
 
 // ParseIntent is the inverse of [Intent.Set].

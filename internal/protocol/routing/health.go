@@ -19,12 +19,12 @@ type Health struct {
 const sickAfter = 3
 
 // WorthTrying reports whether this request should try the target.
-func (h *Health) WorthTrying(timing *config.Timing) bool {
+func (h *Health) WorthTrying(timing config.Timing) bool {
 	if h.failures.Load() < sickAfter {
 		return true
 	}
 	now, at := time.Now(), h.retryAt.Load()
-	return now.UnixNano() >= at && h.retryAt.CompareAndSwap(at, now.Add(interval.SickProbe(*timing)).UnixNano())
+	return now.UnixNano() >= at && h.retryAt.CompareAndSwap(at, now.Add(interval.SickProbe(timing)).UnixNano())
 }
 
 // Record notes whether the target served a request.
@@ -44,7 +44,7 @@ const (
 )
 
 // Patience shortens most so that the caller's own deadline leaves time for the way round.
-func Patience(ctx context.Context, timing *config.Timing, most time.Duration) time.Duration {
+func Patience(ctx context.Context, timing config.Timing, most time.Duration) time.Duration {
 	most = min(most, timing.WriteTimeout/3)
 	if deadline, ok := ctx.Deadline(); ok {
 		most = min(most, time.Until(deadline)/3)

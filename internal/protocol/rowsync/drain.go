@@ -49,7 +49,7 @@ func (s *Syncer) Drain(ctx context.Context, wants func(key string) bool, limit i
 		}
 		if n < len(intents) {
 			d.Unsettled++
-			if due := intents[len(intents)-1].Deadline().Add(s.cfg.Timing.Grace); due.After(d.Due) {
+			if due := intents[len(intents)-1].Deadline().Add(s.cfg.LiveTiming().Grace); due.After(d.Due) {
 				d.Due = due
 			}
 		}

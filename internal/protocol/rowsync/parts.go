@@ -73,7 +73,7 @@ func (s *Syncer) sendFirstPart(
 // sendLaterPart needs neither the sync'slot deadline nor its caller. It applies only while the row is still
 // dirty, and a row that is given up halfway would have to be read and written all over again.
 func (s *Syncer) sendLaterPart(ctx context.Context, send func(context.Context) (bool, error)) (bool, error) {
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), s.cfg.Timing.WriteTimeout)
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), s.cfg.LiveTiming().WriteTimeout)
 	defer cancel()
 	return send(ctx)
 }

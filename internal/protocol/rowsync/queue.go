@@ -158,7 +158,7 @@ func (q *Queue) take(gathered bool) (from []started, changes []Change, wait time
 		q.gathering = true
 		return nil, nil, q.gatherUntil.Sub(now)
 	}
-	q.gatherUntil = now.Add(interval.SyncGathering(q.cfg.Timing))
+	q.gatherUntil = now.Add(interval.SyncGathering(q.cfg.LiveTiming()))
 	for len(q.queue) > 0 && len(changes) < BatchSize {
 		t := q.queue[0]
 		q.queue[0], q.queue = nil, q.queue[1:]
@@ -213,7 +213,7 @@ func (q *Queue) Run(ctx context.Context, syncer *Syncer) {
 }
 
 func (q *Queue) work(ctx context.Context) {
-	timing := q.cfg.Timing
+	timing := q.cfg.LiveTiming()
 	pause := bt.NewBackoff(interval.SyncBackoff(timing))
 	for ctx.Err() == nil {
 		from, changes, wait := q.take(false)
@@ -264,7 +264,7 @@ func (q *Queue) sync(ctx context.Context, changes []Change) []error {
 
 // Drain waits until nothing is queued or running. From now on a sync that fails is dropped.
 func (q *Queue) Drain(ctx context.Context) {
-	timing := q.cfg.Timing
+	timing := q.cfg.LiveTiming()
 	ctx, cancel := context.WithTimeout(ctx, timing.Settle()+timing.WriteTimeout)
 	defer cancel()
 	q.mu.Lock()

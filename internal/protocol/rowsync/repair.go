@@ -26,7 +26,7 @@ func (s *Syncer) Repair(ctx context.Context, keys []string) []error {
 		if !bt.Transient(err) || down {
 			continue
 		}
-		errs[i] = bt.Do(ctx, 3*s.cfg.Timing.Settle(), func(ctx context.Context) error {
+		errs[i] = bt.Do(ctx, 3*s.cfg.LiveTiming().Settle(), func(ctx context.Context) error {
 			err := s.Sync(ctx, []Change{{Key: keys[i]}})[0]
 			if errors.Is(err, ErrContended) {
 				return s.demand(ctx, keys[i])

@@ -10,6 +10,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"time"
 
 	pb "cloud.google.com/go/bigtable/apiv2/bigtablepb"
 	"golang.org/x/sync/semaphore"
@@ -128,7 +129,7 @@ func (s *Syncer) Sync(ctx context.Context, changes []Change) []error {
 		return errs
 	}
 	// The deadline is fixed before the view is checked, so no sync outlives a close by more.
-	ctx, cancel := context.WithTimeout(ctx, s.cfg.Timing.WriteTimeout)
+	ctx, cancel := context.WithDeadline(ctx, time.Now().Add(s.cfg.LiveTiming().WriteTimeout))
 	defer cancel()
 	if err := s.maySync(); err != nil {
 		for i := range errs {
@@ -227,7 +228,7 @@ func (s *Syncer) syncSlotless(ctx context.Context, key string, cause error) erro
 
 // syncRows settles every row.
 func (s *Syncer) syncRows(ctx context.Context, rows []*rowSync) {
-	pause := bt.NewBackoff(interval.ConflictBackoff(s.cfg.Timing))
+	pause := bt.NewBackoff(interval.ConflictBackoff(s.cfg.LiveTiming()))
 	err := ErrContended
 	for round := 0; round < syncRounds && len(rows) > 0; round++ {
 		if round > 0 && bt.Sleep(ctx, pause.NextBackOff()) != nil {

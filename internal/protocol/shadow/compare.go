@@ -33,7 +33,7 @@ type answer struct {
 func (s *Shadow) take(
 	ctx context.Context, limit int64, open func(context.Context) (reader.Rows, error),
 ) (a answer, err error) {
-	ctx, cancel := context.WithTimeout(ctx, s.cfg.Timing.WriteTimeout)
+	ctx, cancel := context.WithTimeout(ctx, s.cfg.LiveTiming().WriteTimeout)
 	defer cancel()
 	began, size := time.Now(), 0
 	rows, err := open(ctx)
@@ -73,7 +73,7 @@ func (s *Shadow) compare(ctx context.Context, req request) {
 		return
 	}
 	var target answer
-	for pause, n := bt.NewBackoff(interval.RecheckBackoff(s.cfg.Timing)), 1; ; n++ {
+	for pause, n := bt.NewBackoff(interval.RecheckBackoff(s.cfg.LiveTiming())), 1; ; n++ {
 		target, err = s.take(ctx, req.Page, func(ctx context.Context) (reader.Rows, error) {
 			return s.reader.Read(ctx, reader.Query{Read: req.Read})
 		})
@@ -165,7 +165,7 @@ func (s *Shadow) differing(
 func (s *Shadow) suspect(p mismatch) {
 	// Just after the move to verify, writes that left no intent are still being copied.
 	cfg := s.cfg
-	if !p.standing.Swept && cfg.Now().Sub(p.standing.VerifyAt) < cfg.Timing.Settle() {
+	if !p.standing.Swept && cfg.Now().Sub(p.standing.VerifyAt) < cfg.LiveTiming().Settle() {
 		return
 	}
 	s.mu.Lock()

@@ -221,7 +221,7 @@ func (t *Tables) recordFailover(ctx context.Context, current log.Routes, what st
 		t.clusters.expected.Store(&finished)
 		return nil
 	}
-	timing := t.Config.Timing
+	timing := t.Config.LiveTiming()
 	ctx, cancel := context.WithTimeout(ctx, timing.WriteTimeout)
 	defer cancel()
 	var entry *log.Entry
@@ -258,7 +258,7 @@ func (t *Tables) WatchClusters(ctx context.Context) {
 		running.Wait()
 	}
 	running.Go(func() {
-		for wait := t.Config.Timing.Lease; ; wait = t.checkClusters(ctx) {
+		for wait := t.Config.LiveTiming().Lease; ; wait = t.checkClusters(ctx) {
 			select {
 			case <-t.clusters.wake:
 			case <-time.After(wait):
@@ -274,7 +274,7 @@ func (t *Tables) StopWatching() { t.clusters.stop() }
 
 // checkClusters returns how long to wait before the next check.
 func (t *Tables) checkClusters(ctx context.Context) time.Duration {
-	timing, d := t.Config.Timing, t.clusters.doubt.Load()
+	timing, d := t.Config.LiveTiming(), t.clusters.doubt.Load()
 	if d == nil && !t.clusters.heard.Load() {
 		return timing.Lease
 	}

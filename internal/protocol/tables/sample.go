@@ -40,7 +40,7 @@ func Spread[T any](items []T, n int) []T {
 func (t *Tables) SampleKeys(
 	ctx context.Context, table *bt.Table, ranges []row.Range, filter *pb.RowFilter, pick func(row.Row) (string, bool),
 ) ([]string, error) {
-	splits, err := bt.Retry(ctx, 6*t.Config.Timing.WriteTimeout, table.Samples)
+	splits, err := bt.Retry(ctx, 6*t.Config.LiveTiming().WriteTimeout, table.Samples)
 	if err != nil {
 		return nil, fmt.Errorf("sample %s: %w", table.Name, err)
 	}

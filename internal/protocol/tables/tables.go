@@ -112,11 +112,11 @@ func (t *Tables) Unchecked(table tenants.Table) *bt.Table { return t.unchecked[t
 
 // Patient returns the options of a read that nobody is waiting on: it resumes after errors and hangs.
 func (t *Tables) Patient() bt.ReadOptions {
-	timeout := t.Config.Timing.WriteTimeout
+	timeout := t.Config.LiveTiming().WriteTimeout
 	return bt.ReadOptions{Retry: true, Stall: timeout, LongestStall: 16 * timeout}
 }
 
 // Promptly is how long a member waits for the target's word on the log before it does without.
 func (t *Tables) Promptly(ctx context.Context) (context.Context, context.CancelFunc) {
-	return context.WithTimeout(ctx, interval.MarkerTimeout(t.Config.Timing))
+	return context.WithTimeout(ctx, interval.MarkerTimeout(t.Config.LiveTiming()))
 }

@@ -66,7 +66,7 @@ func (b *batch) insist(ctx context.Context, writes []*Request, place func(contex
 	defer slow.Stop()
 	for attempt := 1; len(writes) > 0; attempt++ {
 		failed := place(ctx, writes)
-		pause := time.Duration(attempt) * interval.IntentRetry(wr.cfg.Timing)
+		pause := time.Duration(attempt) * interval.IntentRetry(wr.cfg.LiveTiming())
 		again := len(failed) > 0 && attempt < intentAttempts && bt.Sleep(ctx, pause) == nil
 		writes = nil
 		for _, w := range failed {
@@ -87,10 +87,10 @@ func (b *batch) insist(ctx context.Context, writes []*Request, place func(contex
 // It returns the writes that have an intent in neither.
 func (b *batch) placeOrJournal(ctx context.Context, writes []*Request) (failed []*Request) {
 	wr := b.writer
-	if len(writes) > 0 && wr.health.WorthTrying(&wr.cfg.Timing) {
+	if len(writes) > 0 && wr.health.WorthTrying(wr.cfg.LiveTiming()) {
 		// A bulk write gets longer, as the source will take longer over it too.
 		most := routing.IntentPatience + time.Duration(len(writes))*time.Millisecond/4
-		prompt, cancel := context.WithTimeout(ctx, routing.Patience(ctx, &wr.cfg.Timing, most))
+		prompt, cancel := context.WithTimeout(ctx, routing.Patience(ctx, wr.cfg.LiveTiming(), most))
 		writes = b.place(prompt, writes)
 		cancel()
 	}

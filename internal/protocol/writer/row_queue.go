@@ -158,7 +158,7 @@ func (wr *Writer) attemptShared(row string, leader *turn) (outcome, error) {
 	if len(riders) == 0 {
 		return wr.attemptHome(leader.ctx, leader.writes)
 	}
-	ctx, writes, cancel := share(append([]*turn{leader}, riders...), time.Now().Add(wr.cfg.Timing.WriteTimeout))
+	ctx, writes, cancel := share(append([]*turn{leader}, riders...), time.Now().Add(wr.cfg.LiveTiming().WriteTimeout))
 	defer cancel()
 	attempt, err := wr.attemptHome(ctx, writes)
 	told := callRequeue

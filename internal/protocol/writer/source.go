@@ -117,7 +117,7 @@ func (b *batch) sent(w *Request, res bt.Result) {
 	change := w.change(b.writer.mapper.ScopeOf(&w.Write, res, b.began))
 	switch {
 	case !definite:
-		b.writer.queue.AddLater(w.slot.Row, change, b.deadline.Add(b.writer.cfg.Timing.Grace))
+		b.writer.queue.AddLater(w.slot.Row, change, b.deadline.Add(b.writer.cfg.LiveTiming().Grace))
 	case w.onTarget || w.journalled || res.Err == nil:
 		b.writer.queue.Add(w.slot.Row, change)
 	}

@@ -171,7 +171,7 @@ func (wr *Writer) apply(e *edit, w *Request) (res bt.Result) {
 		if len(muts) == 0 {
 			return res
 		}
-		after, res.Err = eval.Mutate(before, muts, schema, now, wr.cfg.Timing.Grace)
+		after, res.Err = eval.Mutate(before, muts, schema, now, wr.cfg.LiveTiming().Grace)
 	}
 	if res.Err != nil {
 		return bt.Result{Err: res.Err}

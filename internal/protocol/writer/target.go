@@ -72,7 +72,10 @@ func (wr *Writer) writeRow(ctx context.Context, writes []*Request) error {
 
 // persist repeats try until it is done. It calls unblock while the row stays blocked.
 func (wr *Writer) persist(ctx context.Context, try func() (outcome, error), unblock func() error) error {
-	timing := wr.cfg.Timing
+	timing := wr.cfg.LiveTiming()
+	if wr.tables.Control != nil {
+		timing = wr.tables.Control.Bound()
+	}
 	// Long enough to wait out the intent of a proxy that crashed, and then to write.
 	limit := time.Now().Add(2*timing.Settle() + timing.WriteTimeout)
 	var pause interface{ NextBackOff() time.Duration }
@@ -103,7 +106,7 @@ func (wr *Writer) settle(ctx context.Context, row string) error {
 	if cause := wr.stuckRows.cause(row); cause != nil {
 		return cause
 	}
-	ctx, cancel := context.WithTimeout(ctx, wr.cfg.Timing.WriteTimeout)
+	ctx, cancel := context.WithTimeout(ctx, wr.cfg.LiveTiming().WriteTimeout)
 	defer cancel()
 	key, err := wr.syncer.SettleRow(ctx, row)
 	switch {
