@@ -41,8 +41,22 @@ func (g gate) describe(in *gateInputs, s *overview.Tenant) status.Gate {
 	out.Figure, out.Threshold, out.Next = g.words(in, s)
 	if out.Passed {
 		out.Next = ""
+	} else {
+		out.MayOpen = g.mayOpen(in)
 	}
 	return out
+}
+
+// mayOpen reports whether the gate, once shut, may open without anybody's help.
+func (g gate) mayOpen(in *gateInputs) bool {
+	switch g.name {
+	case tenants.GateSoak, tenants.GateLatency, tenants.GateJournal,
+		tenants.GateMembers, tenants.GateEvidence, tenants.GateProxy, tenants.GateServices:
+		return true
+	case tenants.GateMatchRate: // no number of matches makes up a perfect rate
+		return in.Config.Gates.MinMatchRate < 1
+	}
+	return false
 }
 
 var intoSwitchRead = []gate{
@@ -95,6 +109,7 @@ func judge(in *gateInputs, s step) (used []string, refusal *tenants.Refusal) {
 			found := g.describe(in, first)
 			return used, &tenants.Refusal{
 				Gate: g.name, Tenants: shut, Reason: found.Figure + ", needs " + found.Threshold, Next: found.Next,
+				MayOpen: found.MayOpen,
 			}
 		}
 	}

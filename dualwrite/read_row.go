@@ -61,7 +61,9 @@ func (e *engine) readFailed(ctx context.Context, p *readPlan, err error) bool {
 	if ctx.Err() != nil || status.Code(err) == codes.InvalidArgument {
 		return false
 	}
-	if !bt.Refused(err) {
+	if bt.Refused(err) {
+		e.observer.HomeFailed(p.look.State, p.owner, err)
+	} else {
 		p.via.health.Record(false)
 		e.observer.TargetFailed(p.look.State, p.owner, observe.Read)
 	}
@@ -84,8 +86,12 @@ func (e *engine) resolve(
 	case found.Err != nil && route == routing.ReadSwitched:
 		tenant, _ := e.mapper.Tenants.Of(found.Key)
 		e.observer.TargetFailed(p.look.State, observe.Owner{Tenant: tenant, Single: true}, observe.Read)
-	default:
+	case found.Err != nil:
+		tenant, fits := e.mapper.Tenants.Of(found.Key)
+		e.observer.HomeFailed(p.look.State, observe.Owner{Tenant: tenant, Single: fits}, found.Err)
 		return found.Row, found.Err
+	default:
+		return found.Row, nil
 	}
 	return e.sourceRow(ctx, p.via, found.Key, read, rung)
 }

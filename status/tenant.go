@@ -53,6 +53,8 @@ type Gate struct {
 	Threshold string `json:"threshold"`
 	// Next says how to open a gate that is shut.
 	Next string `json:"next,omitempty"`
+	// MayOpen is set for a gate that is shut, but may open with nothing but time and traffic.
+	MayOpen bool `json:"may_open,omitempty"`
 }
 
 // Shadow is what came of comparing the application's reads on both sides.

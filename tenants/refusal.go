@@ -14,6 +14,8 @@ type Refusal struct {
 	Reason string
 	// Next is what to do about it, usually a command.
 	Next string
+	// MayOpen means that the gate may open with nothing but time and traffic, so that it is worth asking again.
+	MayOpen bool
 }
 
 func (r *Refusal) Error() string {

@@ -107,6 +107,7 @@ func add(a, b Tally) Tally {
 	a.Counts = a.Plus(b.Counts, 1)
 	a.ExcludedReads += b.ExcludedReads
 	a.ExcludedWrites += b.ExcludedWrites
+	a.StopWrite = a.StopWrite.Plus(b.StopWrite)
 	if b.Unservable.Seq > a.Unservable.Seq {
 		a.Unservable = b.Unservable
 	}
@@ -142,6 +143,7 @@ func (b *Totals) Of(tenant string) Tally {
 		}
 		inherited.Requests = 0
 		inherited.Failures = 0
+		inherited.StopWrite = Traffic{}
 		t = add(t, inherited)
 	}
 	if all := b.Table().Unservable; all.Seq > t.Unservable.Seq {

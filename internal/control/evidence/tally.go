@@ -28,6 +28,20 @@ type Tally struct {
 	ExcludedReads  int64     `json:"excluded_reads,omitempty"`
 	ExcludedWrites int64     `json:"excluded_writes,omitempty"`
 	ExcludedAt     time.Time `json:"excluded_at,omitzero"`
+	// StopWrite is what the application has asked since the tenant's rows began to move home. No window voids it.
+	StopWrite Traffic `json:"stop_write,omitzero"`
+}
+
+// Traffic counts requests, and those of them that the target failed.
+type Traffic struct {
+	// Requests may be estimated from a sample, whose errors cancel out over many tenants. Failures is exact.
+	Requests int64 `json:"requests,omitempty"`
+	Failures int64 `json:"failures,omitempty"`
+}
+
+// Plus returns the sum of t and o.
+func (t Traffic) Plus(o Traffic) Traffic {
+	return Traffic{Requests: t.Requests + o.Requests, Failures: t.Failures + o.Failures}
 }
 
 // Counts only ever grow within a window.

@@ -8,6 +8,9 @@ import (
 	"sync/atomic"
 	"time"
 
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
 	"github.com/btmigrate/btmigrate/config"
 	"github.com/btmigrate/btmigrate/internal/base/text"
 	"github.com/btmigrate/btmigrate/internal/bigtable/bt"
@@ -112,19 +115,49 @@ func (o *Observer) ownerTags(state *log.State, who Owner, pairs ...string) []met
 	return o.Tags(pairs...)
 }
 
-// Served counts a request. At switch-read it is also evidence for the guard.
+// Served counts a request. At switch-read it is also evidence for the guard, and at stop-write for a rollout.
 func (o *Observer) Served(state *log.State, who Owner, op Op, rung tenants.Rung, to Side) {
 	o.counters.requests[op][rung][to].Add(1)
-	if who.Single && rung == tenants.RungSwitchRead {
+	switch {
+	case !who.Single:
+	case rung == tenants.RungSwitchRead:
 		o.recorder.For(state, who.Tenant).Record(func(t *evidence.Tally) { t.Requests++ })
+	case countsStopWrite(state, rung):
+		o.recorder.For(state, who.Tenant).Record(func(t *evidence.Tally) { t.StopWrite.Requests++ })
 	}
+}
+
+// countsStopWrite reports whether requests at a rung are counted as stop-write's. Before the third protocol,
+// each would cost a cell in the control table.
+func countsStopWrite(state *log.State, rung tenants.Rung) bool {
+	return (rung == tenants.RungHandover || rung == tenants.RungStopWrite) && state.Protocol >= log.Protocol3
 }
 
 // TargetFailed counts a request that the target failed, or was too sick to be asked.
 func (o *Observer) TargetFailed(state *log.State, who Owner, op Op) {
 	o.cfg.Metrics.Count(metrics.Errors, 1, o.ownerTags(state, who, metrics.TagOp, opNames[op])...)
-	if who.Single && state.Rung(who.Tenant) == tenants.RungSwitchRead {
+	switch rung := state.Rung(who.Tenant); {
+	case !who.Single:
+	case rung == tenants.RungSwitchRead:
 		o.recorder.For(state, who.Tenant).Record(func(t *evidence.Tally) { t.Failures++ })
+	default:
+		o.failedAtHome(state, who)
+	}
+}
+
+// HomeFailed counts the error with which a request for a row at home in the target was answered, unless it
+// is the caller's own fault.
+func (o *Observer) HomeFailed(state *log.State, who Owner, err error) {
+	switch status.Code(bt.Status(err)) {
+	case codes.OK, codes.Canceled, codes.InvalidArgument, codes.NotFound:
+	default:
+		o.failedAtHome(state, who)
+	}
+}
+
+func (o *Observer) failedAtHome(state *log.State, who Owner) {
+	if who.Single && countsStopWrite(state, state.Rung(who.Tenant)) {
+		o.recorder.For(state, who.Tenant).Record(func(t *evidence.Tally) { t.StopWrite.Failures++ })
 	}
 }
 

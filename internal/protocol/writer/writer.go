@@ -118,6 +118,11 @@ func (wr *Writer) Write(ctx context.Context, writes []Request, own *bt.Table) {
 	if len(rest) > 0 {
 		wr.writeTarget(ctx, rest)
 	}
+	for _, w := range rest {
+		if w.Result.Err != nil {
+			wr.observer.HomeFailed(wr.lease.View().State, w.owner, w.Result.Err)
+		}
+	}
 }
 
 // writeSource answers the writes whose rows are at home in the source.
