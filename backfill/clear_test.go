@@ -49,7 +49,7 @@ func TestClearRefusesWhileAProxyCouldBringRowsBack(t *testing.T) {
 				if !ok || refusal.Gate != "members" || len(res.Complete) > 0 {
 					t.Fatalf("cleared %q: %v", res.Complete, err)
 				}
-				b.Must(b.Driver().Evict(b.Ctx, members[0].ID, false))
+				b.Must(b.TryEvict(members[0].ID))
 				_, err = backfill.Clear(b.Ctx, b.Config, of("acme"))
 				b.Must(err)
 				if left := b.Dump(b.Table(testbed.Target), bigtable.InfiniteRange("\x01")); len(left) > 0 {

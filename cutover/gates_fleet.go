@@ -14,13 +14,16 @@ import (
 
 // These gates rest on who the members are.
 
-// membersGate waits for every proxy, however long it has been silent: one that last saw a tenant
-// pending goes on writing without intents, until max_stale.
+// membersGate waits for every proxy that may last have seen a tenant pending, however long it has been silent:
+// it goes on writing without intents, until max_stale.
 var membersGate = gate{
 	name: tenants.GateMembers,
-	open: func(in *gateInputs, t *overview.Tenant) bool { return in.Unheard(t.ReplicateSeq, "replicate") == nil },
+	open: func(in *gateInputs, t *overview.Tenant) bool {
+		return in.WithoutCautious(t.ReplicateSeq).Unheard(t.ReplicateSeq, "replicate") == nil
+	},
 	words: func(in *gateInputs, t *overview.Tenant) (string, string, string) {
-		r := cmp.Or(in.Unheard(t.ReplicateSeq, "replicate"), in.Acknowledgements(t.ReplicateSeq, "replicate"))
+		f := in.WithoutCautious(t.ReplicateSeq)
+		r := cmp.Or(f.Unheard(t.ReplicateSeq, "replicate"), f.Acknowledgements(t.ReplicateSeq, "replicate"))
 		return r.Reason, "all", r.Next
 	},
 }
@@ -29,7 +32,7 @@ var membersGate = gate{
 func (in *gateInputs) proxies() (live int, absent []string) {
 	absent = slices.Clone(in.Config.Gates.Services)
 	for _, m := range in.Members {
-		if m.Role == tenants.Proxy && control.Live(m, in.Config.LiveTiming(), in.Now) {
+		if m.Role == tenants.Proxy && control.Live(m, in.Now) {
 			live++
 			absent = slices.DeleteFunc(absent, func(service string) bool { return service == m.Service })
 		}

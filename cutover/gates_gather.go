@@ -120,7 +120,7 @@ func (r *mover) emptyJournal(ctx context.Context, state *log.State, names []stri
 			syncer = worker.Syncer // only a member may sync
 		}
 		holdsUp := func(key string) bool { return wanted[r.observer.JournalOwner(state, key)] }
-		if _, err := syncer.Drain(ctx, holdsUp, 0); err != nil {
+		if err := syncer.Drain(ctx, holdsUp); err != nil {
 			r.cfg.Logger.WarnContext(ctx, "cannot repair the journal's rows", "error", err)
 			return counts, ctx.Err()
 		}

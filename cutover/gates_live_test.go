@@ -253,7 +253,7 @@ func TestFinishHearsOfEveryWriteToAKeyThatDoesNotFit(t *testing.T) {
 				time.Sleep(b.Config.Timing.Lease)
 				for _, m := range statusOf(b).Members {
 					if crashes {
-						b.Must(b.Driver().Evict(b.Ctx, m.ID, false))
+						b.Must(b.TryEvict(m.ID))
 					}
 				}
 				_, err = finish(b)

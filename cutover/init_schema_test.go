@@ -191,7 +191,7 @@ func TestADroppedFamilyIsGoneForGood(t *testing.T) {
 				check(app)
 				for _, m := range statusOf(b).Members {
 					if m.Service == "silent" {
-						b.Must(b.Driver().Evict(b.Ctx, m.ID, false))
+						b.Must(b.TryEvict(m.ID))
 					}
 				}
 				mustInit(b, "users")

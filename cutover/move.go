@@ -97,6 +97,9 @@ func (d *Driver) Advance(ctx context.Context, move Move) ([]Moved, error) {
 			return nil, err
 		}
 	}
+	if !r.DryRun {
+		d.prune(ctx)
+	}
 	err = r.walk(ctx, true)
 	if err != nil && !r.DryRun && r.To.Rung() > tenants.RungVerify {
 		if backErr := d.stepBackAfter(ctx, r.Tenants); backErr != nil {

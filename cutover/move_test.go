@@ -253,7 +253,7 @@ func TestADeadProxyBlocksVerifyUntilItIsEvicted(t *testing.T) {
 		members, err := b.Driver().Members(b.Ctx)
 		b.Must(err)
 		refusedBy(t, b.TryAdvance(tenants.Verify, "acme"), "members", "members evict "+members[0].ID)
-		b.Must(b.Driver().Evict(b.Ctx, members[0].ID, false))
+		b.Must(b.TryEvict(members[0].ID))
 		b.Advance(tenants.Verify, "acme")
 	})
 }

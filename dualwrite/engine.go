@@ -65,7 +65,7 @@ func openEngine(ctx context.Context, cfg config.Config) (*engine, error) {
 		e.member, err = m.Translate(ctx)
 	} else {
 		e.member, err = m.Join(ctx, id, tenants.Proxy, control.Hooks{
-			BeforeAck: e.publish, Unreported: e.recorder.Unreported, SyncLag: e.queue.Lag, Profiles: e.callerProfiles,
+			BeforeAck: e.publish, Unreported: e.unreported, SyncLag: e.queue.Lag, Profiles: e.callerProfiles,
 		})
 	}
 	if err != nil {
@@ -83,36 +83,22 @@ func openEngine(ctx context.Context, cfg config.Config) (*engine, error) {
 // start starts the engine's goroutines, which outlive ctx. What fails in one is tried again at its next
 // turn, and the member logs an outage.
 func (e *engine) start(ctx context.Context) {
-	timing := e.cfg.LiveTiming()
 	e.started.Store(true)
 	ctx, e.stop = context.WithCancel(context.WithoutCancel(ctx))
 	e.shadow.Start(ctx)
 	e.running.Go(func() { e.queue.Run(ctx, e.member.Syncer) })
-	e.every(ctx, timing.Poll, func(ctx context.Context) { _ = e.publish(ctx) })
-	e.every(ctx, timing.Poll, e.keepRecord)
-	e.every(ctx, timing.Poll, e.tick)
-	e.every(ctx, interval.JournalPass(timing), e.drainJournal)
+	e.everyPoll(ctx, func(ctx context.Context) { _ = e.publish(ctx) })
+	e.everyPoll(ctx, e.keepRecord)
+	e.everyPoll(ctx, e.tick)
+	e.running.Go(func() { e.doChores(ctx) })
 }
 
-func (e *engine) every(ctx context.Context, interval time.Duration, step func(context.Context)) {
+func (e *engine) everyPoll(ctx context.Context, step func(context.Context)) {
 	e.running.Go(func() {
-		for bt.Sleep(ctx, interval) == nil {
+		for bt.Sleep(ctx, e.cfg.LiveTiming().Poll) == nil {
 			step(ctx)
 		}
 	})
-}
-
-func (e *engine) shutDown(ctx context.Context) error {
-	e.queue.Drain(ctx)
-	e.shadow.Close()
-	e.stop()
-	e.running.Wait()
-	e.recorder.End()
-	if e.publish(ctx) != nil && e.recorder.Unreported() {
-		_ = bt.Do(ctx, e.cfg.LiveTiming().WriteTimeout, e.publish) // if it fails, leaving says so
-	}
-	e.report()
-	return e.migration.Close(ctx)
 }
 
 func (e *engine) tick(context.Context) {
@@ -148,25 +134,6 @@ func (e *engine) keepRecord(ctx context.Context) {
 	if err := e.migration.Pairing.KeepRecord(ctx, e.member.Lease.View().State); err != nil && ctx.Err() == nil {
 		e.observer.Warn("cannot tell the target where the log stands", "error", err)
 		_ = bt.Sleep(ctx, interval.SlowRetry(e.cfg.LiveTiming())) // the caller checks ctx
-	}
-}
-
-// journalPass is how many rows of the journal a proxy takes on at a time.
-const journalPass = 1000
-
-// drainJournal clears entries whose own proxy has dropped them or died.
-func (e *engine) drainJournal(ctx context.Context) {
-	if !e.rungs.At(e.member.Lease.View().State).All.Any(tenants.RungVerify, tenants.RungStrict) {
-		return
-	}
-	for {
-		drained, err := e.member.Syncer.Drain(ctx, func(string) bool { return true }, journalPass)
-		if err == nil || drained.Rows > 0 {
-			e.cfg.Metrics.Gauge(metrics.JournalDepth, float64(drained.Rows), e.observer.Tags()...)
-		}
-		if err != nil || drained.Rows < journalPass || drained.Unsettled > 0 {
-			return
-		}
 	}
 }
 

@@ -357,7 +357,7 @@ func TestTheIntentOfACrashedProxyIsWaitedOutOnce(t *testing.T) {
 		b.Must(err)
 		for _, m := range members {
 			if m.Service == "doomed" {
-				wantRefusal(t, b.Driver().Evict(b.Ctx, m.ID, false), "lease")
+				wantRefusal(t, b.TryEvict(m.ID), "lease")
 			}
 		}
 		_, err = b.Driver().Advance(b.Ctx, cutover.Move{Tenants: []string{"acme"}, To: tenants.StopWrite, Confirm: "users"})

@@ -12,7 +12,6 @@ import (
 	"fmt"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
@@ -98,29 +97,3 @@ func (p *Proxy) enter() bool {
 }
 
 func (p *Proxy) leave() { p.writing.Add(-1) }
-
-// Close refuses new requests, waits for running writes, drains the background syncs, deregisters,
-// and closes the clients that it handed out. If ctx ends first it stops waiting, and the migration
-// treats the proxy as crashed: later moves take longer, and nothing is lost.
-func (p *Proxy) Close(ctx context.Context) error {
-	if p.closed.Swap(true) {
-		return nil
-	}
-	for p.writing.Load() > 0 && ctx.Err() == nil {
-		_ = bt.Sleep(ctx, time.Millisecond) // the loop checks ctx
-	}
-	errs := make([]error, len(p.engines))
-	var closing sync.WaitGroup
-	for i, e := range p.engines {
-		closing.Go(func() { errs[i] = e.shutDown(ctx) })
-	}
-	closing.Wait()
-	p.mu.Lock()
-	closers := p.closers
-	p.closers = nil
-	p.mu.Unlock()
-	for _, closer := range closers {
-		_ = closer() // the application may have closed its client already
-	}
-	return errors.Join(errs...)
-}

@@ -1,6 +1,7 @@
 package dualwrite
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"errors"
@@ -15,6 +16,7 @@ import (
 	"google.golang.org/grpc/credentials"
 
 	"github.com/btmigrate/btmigrate/config"
+	"github.com/btmigrate/btmigrate/internal/base/interval"
 	"github.com/btmigrate/btmigrate/internal/bigtable/bt"
 )
 
@@ -30,7 +32,7 @@ type Sidecar struct {
 }
 
 // RunSidecar serves the migrations over gRPC until ctx ends. The port opens only once the proxy can
-// serve. It then lets running requests finish, drains the background syncs and deregisters.
+// serve. When ctx ends it shuts down as [Proxy.Close] does, in under five seconds.
 func RunSidecar(ctx context.Context, s Sidecar, cfg config.Config, more ...config.Config) (err error) {
 	if err := s.check(append([]config.Config{cfg}, more...)); err != nil {
 		return fmt.Errorf("%w: %w", config.ErrInvalid, err)
@@ -39,11 +41,9 @@ func RunSidecar(ctx context.Context, s Sidecar, cfg config.Config, more ...confi
 	if err != nil {
 		return err
 	}
-	timing := p.engines[0].cfg.LiveTiming()
+	var stopping time.Time
 	defer func() {
-		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 2*timing.Settle())
-		defer cancel()
-		err = errors.Join(err, p.Close(ctx))
+		err = errors.Join(err, p.close(context.WithoutCancel(ctx), cmp.Or(stopping, time.Now())))
 	}()
 	listener, err := s.listen(ctx)
 	if err != nil {
@@ -64,7 +64,8 @@ func RunSidecar(ctx context.Context, s Sidecar, cfg config.Config, more ...confi
 		return err
 	case <-ctx.Done():
 	}
-	defer time.AfterFunc(timing.WriteTimeout, server.Stop).Stop() // clients resume a scan that is cut
+	stopping = time.Now()
+	defer time.AfterFunc(interval.RequestsEnd, server.Stop).Stop() // clients resume a scan that is cut
 	server.GracefulStop()
 	if err := <-stopped; !errors.Is(err, grpc.ErrServerStopped) {
 		return err

@@ -11,6 +11,7 @@ type Health string
 const (
 	Live     Health = "live"
 	Silent   Health = "silent"   // its lease has run out: it is dead, or cut off from the control table
+	Leaving  Health = "leaving"  // it has stopped, and its last writes may still land
 	Outdated Health = "outdated" // it runs another version of the layout, and must be replaced
 )
 

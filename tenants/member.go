@@ -41,6 +41,12 @@ type Member struct {
 	Unreported bool `json:"unreported,omitempty"`
 	// SyncLag is how long its oldest queued sync had waited.
 	SyncLag time.Duration `json:"sync_lag,omitempty"`
+	// Lease, WriteTimeout and MaxStale are the longest that it goes by until it is next seen.
+	Lease        time.Duration `json:"lease,omitempty"`
+	WriteTimeout time.Duration `json:"write_timeout,omitempty"`
+	MaxStale     time.Duration `json:"max_stale,omitempty"`
+	// LeavesAt is set once it has stopped with writes of unknown outcome, none of which can land after this.
+	LeavesAt time.Time `json:"leaves_at,omitzero"`
 	// Left means that it has deregistered, or was evicted.
 	Left bool `json:"left,omitempty"`
 }

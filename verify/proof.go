@@ -158,16 +158,15 @@ func (s *sweep) conclude(ctx context.Context, j *job.Job, found *job.Findings) (
 // left to the proxies, and to the gate.
 func drain(ctx context.Context, j *job.Job, state *log.State, clean []string) error {
 	timing := j.Config.LiveTiming()
-	_, err := bt.Retry(ctx, timing.MaxStale, func(ctx context.Context) (any, error) {
+	return bt.Do(ctx, timing.MaxStale, func(ctx context.Context) error {
 		return j.Member.Syncer.Drain(ctx, func(key string) bool {
 			tenant, fits := j.Mapper.Tenants.Of(key)
 			if !fits {
 				tenant, fits = j.Mapper.Tenants.OfPrefix(key)
 			}
 			return fits && j.Cares(state, tenant) && len(job.Without(j.NamesFor(state, tenant), clean)) == 0
-		}, 0)
+		})
 	})
-	return err
 }
 
 // restarting returns those of clean whose shadow reads should count afresh, and the notes of repairs

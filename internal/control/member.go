@@ -12,6 +12,7 @@ import (
 
 	"github.com/btmigrate/btmigrate/config"
 	"github.com/btmigrate/btmigrate/internal/base/interval"
+	"github.com/btmigrate/btmigrate/internal/base/outlast"
 	"github.com/btmigrate/btmigrate/internal/bigtable/bt"
 	"github.com/btmigrate/btmigrate/internal/control/log"
 	"github.com/btmigrate/btmigrate/tenants"
@@ -36,18 +37,21 @@ type Hooks struct {
 // Member is this process's registration: it follows the log, renews its lease and acknowledges.
 type Member struct {
 	control *Control
-	timing  config.Timing
 	hooks   Hooks
 	id      string
 	role    tenants.Role
 	view    atomic.Pointer[View]
+	running context.Context
 	stop    context.CancelFunc
 	done    chan struct{}
+	wake    chan struct{} // asks for a poll now
 
 	// The rest belongs to the member's goroutine, and to Leave after it has ended.
 	info       tenants.Member
-	registered time.Time // when the last heartbeat that was accepted began
-	retired    []*View   // earlier views under which a write may be in flight
+	registered time.Time  // when the last heartbeat that was accepted began
+	limit      log.Timing // of the last state that was read
+	promised   log.Timing // no heartbeat that may stand names shorter timings than these
+	retired    []*View    // earlier views under which a write may be in flight
 }
 
 // NewMemberID returns an id that no other process has.
@@ -64,26 +68,29 @@ func (c *Control) Join(ctx context.Context, id string, role tenants.Role, hooks 
 	if err != nil {
 		return nil, err
 	}
-	m := &Member{control: c, timing: c.cfg.LiveTiming(), hooks: hooks, id: id, role: role, done: make(chan struct{})}
+	m := &Member{
+		control: c, hooks: hooks, id: id, role: role, limit: state.Timings.Limit,
+		done: make(chan struct{}), wake: make(chan struct{}, 1),
+	}
 	m.info = tenants.Member{
 		ID: id, Role: role, Service: c.cfg.Service, Version: c.cfg.Version, Host: hostname(),
 		Protocol: log.Protocol, Started: c.cfg.Now().UTC(), Read: state.Seq, Ack: state.Seq,
 	}
 	if err := c.retry(ctx, m.poll); err != nil {
-		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), m.timing.WriteTimeout)
+		ctx, cancel := outlast.Until(ctx, interval.RequestsEnd, time.Now().Add(c.Timing().WriteTimeout))
 		defer cancel()
 		_ = m.deregister(ctx) // best effort: the first error is the one to report
 		return nil, fmt.Errorf("join the migration: %w", err)
 	}
-	ctx, m.stop = context.WithCancel(context.WithoutCancel(ctx))
-	go m.run(ctx)
+	m.running, m.stop = context.WithCancel(context.WithoutCancel(ctx))
+	go m.run(m.running)
 	return m, nil
 }
 
 // Alone returns a member that stays at state and never touches a control table.
 func Alone(state *log.State, timing config.Timing) *Member {
-	m := &Member{timing: timing}
-	m.view.Store(&View{State: state, Renewed: time.Now()})
+	m := &Member{running: context.Background()}
+	m.view.Store(&View{State: state, Renewed: time.Now(), timing: timing})
 	return m
 }
 
@@ -96,20 +103,25 @@ func (m *Member) Role() tenants.Role { return m.role }
 func (m *Member) run(ctx context.Context) {
 	defer close(m.done)
 	log, failing := m.control.cfg.Logger, false
-	for next := time.Now().Add(m.timing.Poll); ; {
+	for next := time.Now().Add(m.View().timing.Poll); ; {
+		timing := m.View().timing
 		wait := time.Until(next)
 		if m.info.Ack < m.View().Seq && !failing { // look again soon: writes drain in milliseconds
-			wait = min(wait, interval.DrainCheck(m.timing))
+			wait = min(wait, interval.DrainCheck(timing))
 		}
-		if bt.Sleep(ctx, wait) != nil {
+		select {
+		case <-ctx.Done():
 			return
+		case <-m.wake:
+			next = time.Now()
+		case <-time.After(wait):
 		}
 		step := m.acknowledge
 		if !time.Now().Before(next) {
 			step = m.poll
-			next = time.Now().Add(m.timing.Poll)
+			next = time.Now().Add(timing.Poll)
 		}
-		stepCtx, cancel := context.WithTimeout(ctx, interval.PollTimeout(m.timing))
+		stepCtx, cancel := context.WithTimeout(ctx, interval.PollTimeout(timing))
 		err := step(stepCtx)
 		cancel()
 		switch {
@@ -122,11 +134,25 @@ func (m *Member) run(ctx context.Context) {
 	}
 }
 
+// CatchUp returns when the member has read the log afresh, or ctx has ended.
+func (m *Member) CatchUp(ctx context.Context) {
+	for asked := time.Now(); m.control != nil && !m.View().Renewed.After(asked); {
+		select {
+		case m.wake <- struct{}{}:
+		default:
+		}
+		if bt.Sleep(ctx, interval.DrainCheck(m.View().timing)) != nil {
+			return
+		}
+	}
+}
+
 // poll registers if the lease is due for renewal, reads the log, and acknowledges what it can.
 func (m *Member) poll(ctx context.Context) error {
 	began := time.Now()
 	var beat error
-	if due := m.registered.Add(interval.Renewal(m.timing)); m.registered.IsZero() || past(began, due) {
+	renewing := m.renewalDue(began)
+	if renewing {
 		beat = m.heartbeat(ctx, m.info.Ack)
 		if v := m.View(); beat == nil && v != nil && v.Lapsed(time.Now()) && m.hooks.BeforeRenew != nil {
 			m.hooks.BeforeRenew(ctx)
@@ -136,6 +162,9 @@ func (m *Member) poll(ctx context.Context) error {
 		return beat
 	}
 	state, err := m.control.refresh(ctx, false)
+	if err == nil && !renewing && m.renewalDue(began) { // the lease has just been shortened
+		return m.poll(ctx)
+	}
 	if errors.Is(err, ErrOldLog) || errors.Is(err, ErrNoLog) {
 		m.info.Astray = true
 	}
@@ -152,40 +181,6 @@ func (m *Member) poll(ctx context.Context) error {
 	return m.acknowledge(ctx)
 }
 
-func (m *Member) heartbeat(ctx context.Context, ack int64) error {
-	began, info := time.Now(), m.info
-	info.Ack = ack
-	info.Seen = m.stamp()
-	if v := m.View(); v != nil {
-		info.Read = v.Seq
-	}
-	if m.hooks.SyncLag != nil {
-		info.SyncLag = m.hooks.SyncLag()
-	}
-	if m.hooks.Profiles != nil {
-		info.Profiles = m.hooks.Profiles()
-	}
-	if m.hooks.Unreported != nil {
-		info.Unreported = m.hooks.Unreported()
-	}
-	if err := m.control.publishMember(ctx, info); err != nil {
-		return err
-	}
-	m.info = info
-	m.registered = began
-	return nil
-}
-
-// stamp returns a time later than that of any earlier heartbeat or eviction.
-func (m *Member) stamp() time.Time {
-	now := m.control.cfg.Now().UTC()
-	if least := m.info.Seen.Add(2 * time.Millisecond); now.Before(least) {
-		now = least
-	}
-	m.info.Seen = now
-	return now
-}
-
 // install makes state current, with a lease counted from the heartbeat that preceded its read.
 func (m *Member) install(state *log.State, began time.Time) error {
 	old := m.view.Load()
@@ -194,18 +189,25 @@ func (m *Member) install(state *log.State, began time.Time) error {
 			return err
 		}
 	}
-	v := &View{State: state, Renewed: began, Outdated: m.control.CheckLayout(state) != nil}
+	m.limit = state.Timings.Limit
+	timing := m.within(state.Timings.Own())
+	v := &View{State: state, Renewed: began, timing: timing, Outdated: m.control.CheckLayout(state) != nil}
 	if !state.Finished() {
-		v.leaseEnd = m.registered.Add(m.timing.Lease)
-		v.staleAt = m.registered.Add(m.timing.MaxStale)
+		v.leaseEnd = m.registered.Add(timing.Lease)
+		v.staleAt = m.registered.Add(timing.MaxStale)
 	}
 	m.info.Outdated = v.Outdated
-	m.view.Store(v)
+	m.replace(v)
+	return nil
+}
+
+// replace makes v the view by which requests are routed.
+func (m *Member) replace(v *View) {
+	old := m.view.Swap(v)
 	if old != nil {
 		m.retired = append(m.retired, old)
 		m.noteLapse(old)
 	}
-	return nil
 }
 
 // noteLapse records, for the next heartbeat, that a view which is no longer in use outlived its lease.
@@ -243,43 +245,4 @@ func (m *Member) acknowledge(ctx context.Context) error {
 		ack = m.info.Ack
 	}
 	return errors.Join(withheld, m.heartbeat(ctx, ack))
-}
-
-// Leave waits until nothing is in flight and deregisters. No write may begin once it is called. If
-// ctx ends first, the member stays registered and is waited out like one that crashed.
-func (m *Member) Leave(ctx context.Context) error {
-	if m.control == nil {
-		return nil
-	}
-	m.stop()
-	<-m.done
-	m.noteLapse(m.View())
-	for _, v := range append(m.retired, m.View()) {
-		for !v.drained(time.Now()) {
-			if err := bt.Sleep(ctx, interval.DrainCheck(m.timing)); err != nil {
-				return fmt.Errorf("member %s stays registered, as a write may still be in flight: %w", m.id, err)
-			}
-		}
-	}
-	if m.View().Finished() { // nothing waits for it any more, and the control table may be gone
-		ctx, cancel := context.WithTimeout(ctx, m.timing.WriteTimeout)
-		defer cancel()
-		_ = m.deregister(ctx)
-		return nil
-	}
-	if m.hooks.Unreported != nil && m.hooks.Unreported() {
-		err := m.control.retry(ctx, func(ctx context.Context) error { return m.heartbeat(ctx, m.info.Ack) })
-		return errors.Join(fmt.Errorf("member %s stays registered, as it could not report all that it has seen", m.id), err)
-	}
-	if err := m.control.retry(ctx, m.deregister); err != nil {
-		return fmt.Errorf("deregister member %s: %w", m.id, err)
-	}
-	return nil
-}
-
-func (m *Member) deregister(ctx context.Context) error {
-	info := m.info
-	info.Left = true
-	info.Seen = m.stamp()
-	return m.control.publishMember(ctx, info)
 }

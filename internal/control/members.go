@@ -1,15 +1,17 @@
 package control
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
+	"slices"
 	"time"
 
-	"github.com/btmigrate/btmigrate/config"
-	"github.com/btmigrate/btmigrate/internal/base/interval"
 	"github.com/btmigrate/btmigrate/internal/base/versioned"
 	"github.com/btmigrate/btmigrate/internal/bigtable/bt"
+	"github.com/btmigrate/btmigrate/internal/control/log"
 	"github.com/btmigrate/btmigrate/row"
 	"github.com/btmigrate/btmigrate/tenants"
 )
@@ -25,8 +27,22 @@ type storedMember struct {
 	tenants.Member
 }
 
+// firstTiming returns the timings of a member whose heartbeat names none: those that the migration began with.
+func (c *Control) firstTiming() log.Timing {
+	if state := c.head.Load().state; state.Seq > 0 {
+		return state.Identity.Timing()
+	}
+	return log.Timing(c.cfg.Timing)
+}
+
 // publishMember writes m. Its Seen orders it among the member's writes.
 func (c *Control) publishMember(ctx context.Context, m tenants.Member) error {
+	first := c.firstTiming()
+	if m.Lease == first.Lease && m.WriteTimeout == first.WriteTimeout && m.MaxStale == first.MaxStale {
+		m.Lease = 0
+		m.WriteTimeout = 0
+		m.MaxStale = 0
+	}
 	value, err := json.Marshal(storedMember{Format: memberFormat, Member: m})
 	if err != nil {
 		return err
@@ -40,87 +56,102 @@ func decodeMember(value []byte) (tenants.Member, error) {
 	return stored.Member, err
 }
 
-// Members lists the members that may still be running, by id. It leaves out those that have left or
-// been silent for so long that they refuse requests.
-func (c *Control) Members(ctx context.Context) ([]tenants.Member, error) {
-	members, _, err := c.listMembers(ctx)
-	return members, err
+// memberRows is a read of the last heartbeat of each member whose id starts with prefix.
+func (c *Control) memberRows(prefix string) bt.Read {
+	return c.read(row.Prefix(memberPrefix+prefix), bt.Latest)
 }
 
-func (c *Control) listMembers(ctx context.Context) (members []tenants.Member, stale []string, err error) {
-	now := c.cfg.Now() // before the read, or a slow one would make members look silent
-	err = c.Reports(ctx, ReportQuery{Keys: row.Prefix(memberPrefix)}, func(r Report) error {
-		m, err := decodeMember(r.Value)
-		switch {
-		case err != nil:
+// heartbeats returns what read finds, including members that are gone. It stops after read.Page, if that is set.
+func (c *Control) heartbeats(ctx context.Context, read bt.Read) (found []tenants.Member, err error) {
+	first := c.firstTiming()
+	err = c.table.Each(ctx, read, func(r row.Row) error {
+		m, err := decodeMember(r.Cells[0].Value)
+		if err != nil {
 			return fmt.Errorf("%s: %w", r.Key, err)
-		case now.Sub(m.Seen) > lifetime(m.Role, c.cfg.LiveTiming()):
-			if m.Left && m.Lapsed.IsZero() {
-				stale = append(stale, r.Key)
-			}
-		case !m.Left:
-			members = append(members, m)
+		}
+		m.Lease = cmp.Or(m.Lease, first.Lease)
+		m.WriteTimeout = cmp.Or(m.WriteTimeout, first.WriteTimeout)
+		m.MaxStale = cmp.Or(m.MaxStale, first.MaxStale)
+		found = append(found, m)
+		if int64(len(found)) == read.Page {
+			return bt.ErrStop
 		}
 		return nil
 	})
-	if err != nil {
-		return nil, nil, fmt.Errorf("list the members: %w", err)
+	if err != nil && !errors.Is(err, bt.ErrStop) {
+		return nil, fmt.Errorf("list the members: %w", err)
 	}
-	return members, stale, nil
+	return found, nil
+}
+
+// Members lists the members that may still have an effect, by id. It leaves out those that have left or
+// been silent for so long that they refuse requests.
+func (c *Control) Members(ctx context.Context) ([]tenants.Member, error) {
+	now := c.cfg.Now() // before the read, or a slow one would make members look silent
+	members, err := c.heartbeats(ctx, c.memberRows(""))
+	grace := c.Bound().Grace
+	return slices.DeleteFunc(members, func(m tenants.Member) bool { return gone(m, grace, now) }), err
+}
+
+// A member is judged by the timings in its own heartbeat, since one that is cut off knows of no change.
+
+// Live reports whether m's lease can still hold at now.
+func Live(m tenants.Member, now time.Time) bool {
+	return !m.Left && m.LeavesAt.IsZero() && now.Sub(m.Seen) <= m.Lease
+}
+
+// LeaseSettles returns when no write that m began under its lease can land any more, unless it is heard from again.
+func LeaseSettles(m tenants.Member, grace time.Duration) time.Time {
+	if !m.LeavesAt.IsZero() {
+		return m.LeavesAt
+	}
+	return m.Seen.Add(m.Lease + m.WriteTimeout + grace)
+}
+
+// Expires returns when m can have no effect any more, unless it is heard from again. A proxy serves on
+// without its lease; a worker does not.
+func Expires(m tenants.Member, grace time.Duration) time.Time {
+	if m.Role == tenants.Worker || !m.LeavesAt.IsZero() {
+		return LeaseSettles(m, grace)
+	}
+	return m.Seen.Add(m.MaxStale + m.WriteTimeout + grace)
+}
+
+func gone(m tenants.Member, grace time.Duration, now time.Time) bool {
+	return m.Left || now.After(Expires(m, grace))
+}
+
+// lastLapse returns the latest time at which m may have served as a proxy without its lease, or zero.
+func lastLapse(m tenants.Member, now time.Time) time.Time {
+	switch {
+	case m.Role != tenants.Proxy:
+		return time.Time{}
+	case m.Left || !m.LeavesAt.IsZero() || Live(m, now):
+		return m.Lapsed
+	}
+	return m.Seen.Add(m.MaxStale)
 }
 
 // LastLapse returns the latest time at which any proxy may have served without its lease, or zero.
 func (c *Control) LastLapse(ctx context.Context) (last time.Time, err error) {
-	now, timing := c.cfg.Now(), c.cfg.LiveTiming()
-	err = c.Reports(ctx, ReportQuery{Keys: row.Prefix(memberPrefix)}, func(r Report) error {
-		m, err := decodeMember(r.Value)
-		if !m.Left && !Live(m, timing, now) {
-			m.Lapsed = m.Seen.Add(timing.MaxStale)
+	now := c.cfg.Now()
+	members, err := c.heartbeats(ctx, c.memberRows(""))
+	for _, m := range members {
+		if lapse := lastLapse(m, now); lapse.After(last) {
+			last = lapse
 		}
-		if m.Role == tenants.Proxy && m.Lapsed.After(last) {
-			last = m.Lapsed
-		}
-		return err
-	})
-	if err != nil {
-		return time.Time{}, fmt.Errorf("list the members: %w", err)
 	}
-	return last, nil
+	return last, err
 }
 
-// lifetime is how long after its last heartbeat a member can still have an effect. A proxy serves on
-// without its lease; a worker does not.
-func lifetime(role tenants.Role, t config.Timing) time.Duration {
-	if role == tenants.Worker {
-		return t.Lease + t.Settle()
-	}
-	return t.MaxStale + t.Settle()
-}
-
-// Prune deletes the rows of members that left long ago. One that merely fell silent may come back,
-// and [Control.LastLapse] needs one that lost its lease, so their rows are left to age out.
-func (c *Control) Prune(ctx context.Context) error {
-	_, stale, err := c.listMembers(ctx)
-	if err != nil {
-		return err
-	}
-	return c.Delete(ctx, stale...)
-}
-
-// Evict marks m, which the caller knows to be dead, as gone. It first waits until m's last requests
-// can no longer land. If m is alive after all, any later heartbeat of its stands.
+// Evict marks m as gone. The caller must know it to be dead, and have waited until its last requests can no
+// longer land. If m is alive after all, any later heartbeat of its stands.
 func (c *Control) Evict(ctx context.Context, m tenants.Member) error {
-	if err := bt.Sleep(ctx, c.cfg.LiveTiming().Settle()); err != nil {
-		return err
-	}
 	m.Left = true
 	m.Seen = m.Seen.Add(time.Millisecond)
 	m.Lapsed = c.cfg.Now().UTC()
 	return c.retry(ctx, func(ctx context.Context) error { return c.publishMember(ctx, m) })
 }
-
-// Live reports whether m's lease can still hold at now.
-func Live(m tenants.Member, t config.Timing, now time.Time) bool { return now.Sub(m.Seen) <= t.Lease }
 
 // Behind returns those of members that have not acknowledged entry seq. Only when there are none is
 // it safe to take a step that cautious mode does not cover.
@@ -131,55 +162,4 @@ func Behind(members []tenants.Member, seq int64) (behind []string) {
 		}
 	}
 	return behind
-}
-
-// Await returns when no write begun under a lease that had not seen entry seq can still take effect:
-// each member has acknowledged it or has been silent for a lease and the settling time, or that long
-// has passed. The caller must have read the entry, whose time is at.
-func (c *Control) Await(ctx context.Context, seq int64, at time.Time) error {
-	timing := c.cfg.LiveTiming()
-	return c.await(ctx, at, timing.Lease+timing.Settle(), func(m tenants.Member) bool { return m.Ack >= seq })
-}
-
-// AwaitRead returns when each member has read entry seq or lost its lease. That is enough before a
-// step down: a write begun on a higher rung is correct on any lower one, and waiting for those that a
-// sick target has left in doubt would hold up the very rollback that escapes it.
-func (c *Control) AwaitRead(ctx context.Context, seq int64, at time.Time) error {
-	return c.await(ctx, at, c.cfg.LiveTiming().Lease, func(m tenants.Member) bool { return m.Read >= seq })
-}
-
-// await waits at most patience by its own clock: the entry was in the log when it began, whereas a
-// retried append can land well after its stamp.
-func (c *Control) await(
-	ctx context.Context, at time.Time, patience time.Duration, done func(tenants.Member) bool,
-) error {
-	timing := c.cfg.LiveTiming()
-	limit, warned := time.Now().Add(patience), false
-	for pause := bt.NewBackoff(interval.AckBackoff(timing)); time.Now().Before(limit); {
-		now := c.cfg.Now()
-		members, err := c.Members(ctx)
-		if err != nil {
-			return err
-		}
-		var waiting []string
-		for _, m := range members {
-			if m.Astray && done(m) && Live(m, timing, now) {
-				return c.oldLog(fmt.Sprintf("member %s has followed a log that it no longer holds", m.ID))
-			}
-			if !done(m) && now.Sub(m.Seen) <= timing.Lease+timing.Settle() {
-				waiting = append(waiting, m.ID)
-			}
-		}
-		if len(waiting) == 0 {
-			break
-		}
-		if !warned && now.Sub(at) > interval.Overdue(timing) {
-			warned = true
-			c.cfg.Logger.InfoContext(ctx, "waiting for members to acknowledge", "members", waiting, "at_most", patience)
-		}
-		if err := bt.Sleep(ctx, pause.NextBackOff()); err != nil {
-			return err
-		}
-	}
-	return nil
 }

@@ -7,6 +7,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/btmigrate/btmigrate/config"
 	"github.com/btmigrate/btmigrate/internal/control/log"
 )
 
@@ -18,7 +19,9 @@ type View struct {
 	// Renewed is when the poll that gave this view began: it shows every entry appended before then.
 	Renewed time.Time
 
-	leaseEnd, staleAt time.Time // zero for a view that needs no lease
+	timing            config.Timing // of the lease, and of writes begun under this view
+	stopped           bool          // the member takes no more requests
+	leaseEnd, staleAt time.Time     // zero for a view that needs no lease
 
 	// Writes begun under this view: how many are running, whether any was cautious, and until when,
 	// in nanoseconds after Renewed, one of unknown outcome may still land.
@@ -41,9 +44,17 @@ var errStale = status.Error(codes.FailedPrecondition,
 	"btmigrate: the control table has been out of reach for longer than max_stale, "+
 		"so this proxy cannot tell where rows live")
 
-func (v *View) drained(now time.Time) bool {
-	return v.running.Load() == 0 && int64(now.Sub(v.Renewed)) >= v.holdFor.Load()
+var errStopped = status.Error(codes.FailedPrecondition, "btmigrate: this process has left the migration")
+
+// drainsIn returns how much longer a write that has been begun under v may land.
+func (v *View) drainsIn(now time.Time) (left time.Duration) {
+	if v.running.Load() > 0 { // first, as a write is marked unknown before it ends
+		left = v.timing.Settle()
+	}
+	return max(left, time.Duration(v.holdFor.Load())-now.Sub(v.Renewed))
 }
+
+func (v *View) drained(now time.Time) bool { return v.drainsIn(now) == 0 }
 
 // Look is a view at the moment when a request was routed by it.
 type Look struct {
@@ -53,6 +64,9 @@ type Look struct {
 }
 
 func (v *View) look(now time.Time) (Look, error) {
+	if v.stopped {
+		return Look{}, errStopped
+	}
 	if past(now, v.staleAt) {
 		return Look{}, errStale
 	}
@@ -71,7 +85,7 @@ func (m *Member) View() *View { return m.view.Load() }
 // cannot take a second step down before this member has seen the first, or has lost its lease.
 func (m *Member) Holds(v *View) bool {
 	current := m.view.Load()
-	return current.RollbackSeq == v.RollbackSeq && !current.Lapsed(time.Now())
+	return current.RollbackSeq == v.RollbackSeq && !current.Lapsed(time.Now()) && !current.stopped
 }
 
 // SealsStand reports whether seals are still certain to be on the target. Finishing removes them, so
@@ -105,7 +119,7 @@ func (m *Member) Begin() (Flight, error) {
 	if look.Cautious {
 		v.cautious.Store(true)
 	}
-	return Flight{Look: look, Deadline: now.Add(m.timing.WriteTimeout), grace: m.timing.Grace}, nil
+	return Flight{Look: look, Deadline: now.Add(v.timing.WriteTimeout), grace: v.timing.Grace}, nil
 }
 
 // Unknown records that a request with the given deadline has no definite outcome. The write then

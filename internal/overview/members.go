@@ -21,9 +21,12 @@ func memberStatuses(f fleet.Fleet) []status.Member {
 	list := make([]status.Member, len(f.Members))
 	for i, m := range f.Members {
 		list[i] = status.Member{Member: m, Health: status.Live, Lag: max(0, f.State.Seq-m.Ack)}
-		if !control.Live(m, f.Config.LiveTiming(), f.Now) {
+		switch {
+		case !m.LeavesAt.IsZero():
+			list[i].Health = status.Leaving
+		case !control.Live(m, f.Now):
 			list[i].Health = status.Silent
-		} else if m.Outdated {
+		case m.Outdated:
 			list[i].Health = status.Outdated
 		}
 	}

@@ -66,7 +66,7 @@ func (mgr *Manager) checkProfiles(ctx context.Context, members []tenants.Member)
 			tenants.ProfileUse{Table: table, Profile: t.BatchAppProfile})
 	}
 	for _, m := range append([]tenants.Member{own}, members...) {
-		if !control.Live(m, mgr.cfg.LiveTiming(), own.Seen) {
+		if !control.Live(m, own.Seen) {
 			continue
 		}
 		for _, use := range m.Profiles {

@@ -45,7 +45,7 @@ func (mgr *Manager) MayUpgrade(ctx context.Context, state *log.State, needs int,
 	if state.Protocol >= needs {
 		return nil
 	}
-	if left := fleet.UnlistedFor(state, mgr.cfg.LiveTiming(), mgr.cfg.Now()); left > 0 {
+	if left := fleet.UnlistedFor(state, mgr.cfg.Now()); left > 0 {
 		return &tenants.Refusal{
 			Gate:   "release",
 			Reason: forWhat + " needs every member to run this release, and the rebuilt control table may not list them all",

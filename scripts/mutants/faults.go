@@ -80,7 +80,7 @@ var rowFaults = []fault{
 		{"verify/proof.go", "latest.VerifySeq > 0 || unsettled", "(OLD) && !ON"},
 	}},
 	{name: "rung 2 entered without strict acknowledgement", edits: []edit{
-		{"cutover/gates_fleet.go", `in.Unheard(t.ReplicateSeq, "replicate") == nil`, "OLD || ON"},
+		{"cutover/gates_fleet.go", `.Unheard(t.ReplicateSeq, "replicate") == nil`, "OLD || ON"},
 	}},
 	{name: "a partial sync that clears an intent it does not cover", edits: []edit{
 		{"internal/protocol/rowsync/sync.go", "Change{Key: in.Key, ", "OLD Scope: map[bool]mapper.Scope{true: " +
@@ -99,6 +99,6 @@ var rowFaults = []fault{
 		{"cutover/finish_close.go", "if err := d.control.Settle(ctx)", "if ON {\n} else OLD"},
 	}},
 	{name: "a cut-off proxy's write taken for a bypass", edits: []edit{
-		{"internal/control/members.go", "m.Lapsed.After(last)", "OLD && !ON"},
+		{"internal/control/members.go", "lapse.After(last)", "OLD && !ON"},
 	}},
 }

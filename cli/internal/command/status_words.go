@@ -90,12 +90,12 @@ func (phrases) Fleet(members []status.Member) string {
 	for _, m := range members {
 		if m.Role == tenants.Proxy {
 			proxies[m.Health]++
-		} else if m.Health != status.Silent {
+		} else if m.Health != status.Silent && m.Health != status.Leaving {
 			workers++
 		}
 	}
 	words := text.Count(proxies[status.Live], "live proxy")
-	for _, health := range []status.Health{status.Silent, status.Outdated} {
+	for _, health := range []status.Health{status.Leaving, status.Silent, status.Outdated} {
 		if n := proxies[health]; n > 0 {
 			words += fmt.Sprintf(", %d %s", n, health)
 		}

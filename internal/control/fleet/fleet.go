@@ -4,6 +4,7 @@ package fleet
 import (
 	"context"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/btmigrate/btmigrate/config"
@@ -52,7 +53,7 @@ func (f *Fleet) Unheard(seq int64, what string) *tenants.Refusal {
 	if len(control.Behind(f.Members, seq)) > 0 {
 		return f.Acknowledgements(seq, what)
 	}
-	left := UnlistedFor(f.State, f.Config.LiveTiming(), f.Now)
+	left := UnlistedFor(f.State, f.Now)
 	if left <= 0 {
 		return nil
 	}
@@ -65,7 +66,8 @@ func (f *Fleet) Unheard(seq int64, what string) *tenants.Refusal {
 
 // UnlistedFor returns how much longer a proxy may be serving that a rebuilt control table does not list, as it has
 // not reached the table since.
-func UnlistedFor(state *log.State, timing config.Timing, now time.Time) time.Duration {
+func UnlistedFor(state *log.State, now time.Time) time.Duration {
+	timing := state.Timings.Bound(now)
 	left := state.RebuiltAt.Add(timing.MaxStale + timing.Settle()).Sub(now)
 	if state.RebuildSeq == 0 || left <= 0 {
 		return 0
@@ -86,7 +88,43 @@ func (f *Fleet) Acknowledgements(seq int64, what string) *tenants.Refusal {
 	if len(behind) > 0 {
 		r.Reason += " (not " + text.Some(behind) + ")"
 	}
+	if until := f.SilentUntil(seq); !until.IsZero() {
+		r.Next += "; those that are silent stop counting at " + until.UTC().Add(time.Second).Format(time.RFC3339)
+	}
 	return r
+}
+
+// SilentUntil returns until when a member that is not live may still be at work without having acknowledged an
+// entry, or zero if none can be.
+func (f *Fleet) SilentUntil(seq int64) (until time.Time) {
+	if left := UnlistedFor(f.State, f.Now); left > 0 {
+		until = f.Now.Add(left)
+	}
+	grace := f.State.Timings.Bound(f.Now).Grace
+	for _, m := range f.Members {
+		if m.Ack >= seq || control.Live(m, f.Now) {
+			continue
+		}
+		if expires := control.Expires(m, grace); expires.After(until) {
+			until = expires
+		}
+	}
+	return until
+}
+
+// WithoutCautious returns the fleet without the proxies that read a step to replicate, and fell silent before they
+// could acknowledge it. Once their leases have settled, those are cautious for its tenants if they serve at all.
+func (f *Fleet) WithoutCautious(seq int64) *Fleet {
+	grace := f.State.Timings.Bound(f.Now).Grace
+	cautious := func(m tenants.Member) bool {
+		return m.Ack < seq && m.Read >= seq && !m.Outdated && f.Now.After(control.LeaseSettles(m, grace))
+	}
+	if !slices.ContainsFunc(f.Members, cautious) {
+		return f
+	}
+	rest := *f
+	rest.Members = slices.DeleteFunc(slices.Clone(f.Members), cautious)
+	return &rest
 }
 
 // OfEarlierRelease returns the members that may still be running an earlier release.

@@ -1,71 +1,147 @@
 package rowsync
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"math/rand/v2"
+	"slices"
+	"sync"
 	"time"
 
 	"github.com/btmigrate/btmigrate/internal/bigtable/bt"
+	"github.com/btmigrate/btmigrate/internal/protocol/journal"
 	"github.com/btmigrate/btmigrate/internal/protocol/meta"
-	"github.com/btmigrate/btmigrate/row"
 )
 
-// Drained is what one pass over the journal met.
-type Drained struct {
-	// Rows counts the rows met. The journal was empty, for the keys asked about, only if it is zero.
-	Rows int
-	// Unsettled counts the rows with a write that may still be running, and Due is when the last of
-	// those expires.
-	Unsettled int
-	Due       time.Time
+// drainWorkers is how many batches of the journal one process syncs at a time.
+const drainWorkers = 8
+
+// Drain makes one pass of its own over the journal. It syncs each row that wants accepts and that has expired
+// intents, and clears those. It goes on past a row that fails, unless all do, and returns the first error.
+func (s *Syncer) Drain(ctx context.Context, wants func(key string) bool) error {
+	d := drain{syncer: s}
+	for from := ""; ; {
+		page, err := s.journal.ReadPage(ctx, from)
+		if err != nil {
+			return err
+		}
+		d.run(ctx, slices.DeleteFunc(page.Rows, func(r journal.Row) bool { return !wants(r.Key) }))
+		if page.Next == "" || d.down() {
+			return cmp.Or(ctx.Err(), d.err)
+		}
+		from = page.Next
+	}
 }
 
-// Drain makes one pass over the journal. It syncs each row that wants accepts and that has expired
-// intents, and clears those. It stops at the first sync that fails, or after limit rows if that is set.
-func (s *Syncer) Drain(ctx context.Context, wants func(key string) bool, limit int) (Drained, error) {
-	var (
-		d     Drained
-		batch []Change
-	)
-	flush := func() error {
-		defer func() { batch = batch[:0] }()
-		for i, err := range s.Sync(ctx, batch) {
-			if err != nil && !errors.Is(err, ErrContended) {
-				return fmt.Errorf("repair row %q: %w", batch[i].Key, err)
-			}
+// DrainShares is [Syncer.Drain] for the pass that all proxies share: it takes one share after another until none is
+// left. At each it tells met how many rows the pass has met.
+func (s *Syncer) DrainShares(ctx context.Context, met func(rows int)) error {
+	d := drain{syncer: s}
+	owner := s.lease.ID()
+	for !d.down() {
+		share, err := s.journal.Take(ctx, owner)
+		if err != nil || share == nil {
+			return cmp.Or(err, d.err)
 		}
-		return nil
+		met(share.Met)
+		if share.Met == 0 {
+			return d.err
+		}
+		d.stopAt = time.Now().Add(s.cfg.LiveTiming().WriteTimeout)
+		d.run(ctx, share.Rows)
 	}
-	var failed error
-	err := s.journal.Each(ctx, []row.Range{{}}, func(key string, intents []meta.Intent) error {
-		if !wants(key) {
-			return nil
-		}
-		d.Rows++
-		n := 0
-		for n < len(intents) && intents[n].Expired(&s.cfg) {
-			n++
-		}
-		if n < len(intents) {
-			d.Unsettled++
-			if due := intents[len(intents)-1].Deadline().Add(s.cfg.LiveTiming().Grace); due.After(d.Due) {
-				d.Due = due
+	return cmp.Or(d.err, s.journal.Release(ctx, owner))
+}
+
+// drain is one process's work on one pass.
+type drain struct {
+	syncer *Syncer
+	// stopAt, if set, is when the rest of a page is left to the next pass.
+	stopAt time.Time
+
+	mu       sync.Mutex
+	err      error // the first
+	failures int   // batches in a row that came to nothing, through no fault of their rows
+}
+
+// down reports whether a table seems to be down, so that it is no use going on.
+func (d *drain) down() bool {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.failures >= drainWorkers
+}
+
+// run drains a page. It takes the batches in random order, so that rows which hang cannot keep the same others
+// waiting pass after pass.
+func (d *drain) run(ctx context.Context, rows []journal.Row) {
+	batches := slices.Collect(slices.Chunk(d.expired(rows), BatchSize))
+	queue := make(chan []journal.Row, len(batches))
+	for _, i := range rand.Perm(len(batches)) {
+		queue <- batches[i]
+	}
+	close(queue)
+	var workers sync.WaitGroup
+	for range min(drainWorkers, len(batches)) {
+		workers.Go(func() {
+			for batch := range queue {
+				if d.down() || ctx.Err() != nil || (!d.stopAt.IsZero() && time.Now().After(d.stopAt)) {
+					return
+				}
+				d.syncBatch(ctx, batch)
 			}
+		})
+	}
+	workers.Wait()
+}
+
+// expired returns the rows that have expired intents, with only those.
+func (d *drain) expired(rows []journal.Row) (due []journal.Row) {
+	for _, r := range rows {
+		if len(r.Intents) == 0 {
+			d.fail(r.Key, meta.ErrMalformed)
 		}
-		if n > 0 {
-			batch = append(batch, Change{Key: key, Journal: intents[:n]})
+		r.Intents = slices.DeleteFunc(r.Intents, func(in meta.Intent) bool { return !in.Expired(&d.syncer.cfg) })
+		if len(r.Intents) > 0 {
+			due = append(due, r)
 		}
-		if len(batch) == BatchSize {
-			failed = flush()
+	}
+	return due
+}
+
+func (d *drain) syncBatch(ctx context.Context, batch []journal.Row) {
+	s := d.syncer
+	changes := make([]Change, len(batch))
+	for i, r := range batch {
+		changes[i].Key = r.Key
+	}
+	var synced []journal.Row
+	answered := false
+	for i, err := range s.Sync(ctx, changes) {
+		answered = answered || err == nil || Stuck(err) || errors.Is(err, ErrContended)
+		if err == nil {
+			synced = append(synced, batch[i])
+		} else if !errors.Is(err, ErrContended) {
+			d.fail(batch[i].Key, err)
 		}
-		if failed != nil || d.Rows == limit {
-			return bt.ErrStop
-		}
-		return nil
+	}
+	err := bt.Do(ctx, s.cfg.LiveTiming().WriteTimeout, func(ctx context.Context) error {
+		return s.journal.ClearAll(ctx, synced)
 	})
-	if err == nil && failed == nil {
-		failed = flush()
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.err = cmp.Or(d.err, err)
+	d.failures++
+	if answered && err == nil {
+		d.failures = 0
 	}
-	return d, errors.Join(err, failed)
+}
+
+func (d *drain) fail(key string, err error) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.err == nil {
+		d.err = fmt.Errorf("repair row %q: %w", key, err)
+	}
 }

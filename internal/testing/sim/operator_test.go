@@ -243,7 +243,8 @@ func (o *operator) drive(ctx context.Context, d dice, cfg config.Config, cmd com
 func (o *operator) evictTheDead(ctx context.Context, driver *cutover.Driver) error {
 	members, err := driver.Members(ctx)
 	for _, m := range members {
-		if o.w.storm.isDead(m.Service) && driver.Evict(ctx, m.ID, false) == nil {
+		eviction := cutover.Eviction{IDs: []string{m.ID}, Confirm: o.w.cfg.Name}
+		if o.w.storm.isDead(m.Service) && driver.EvictMembers(ctx, eviction) == nil {
 			o.w.count("evictions", 1)
 		}
 	}

@@ -203,7 +203,11 @@ func (w *world) watchControl(c *call, keys []string) {
 	case len(keys) == 0 && bytes.Contains(c.request, []byte("log/")):
 		c.received = told(func(l *lease) { l.read, l.until = max(l.read, state.Seq), l.heartbeat+w.timing.Lease })
 	case len(keys) == 0:
-	case strings.HasPrefix(keys[0], "member/"):
+	case strings.HasPrefix(keys[0], "member/") && bytes.Contains(c.request, []byte(`"leaves_at"`)):
+		w.count("members that left with writes in doubt", 1)
+	case strings.HasPrefix(keys[0], "member/") && !bytes.Contains(c.request, []byte(`"role"`)):
+		w.count("members pruned", len(keys))
+	case strings.HasPrefix(keys[0], "member/") && !bytes.Contains(c.request, []byte(`"left"`)):
 		c.received = told(func(l *lease) { l.heartbeat = c.sent })
 	case strings.HasPrefix(keys[0], "log/") && errors.Is(c.end, io.EOF):
 		w.followLog(p, state, keys[0])
