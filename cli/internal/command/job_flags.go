@@ -39,9 +39,16 @@ func (r *jobRun) addFlags(cmd *cobra.Command) {
 }
 
 func (r *jobRun) addKeyFlags(cmd *cobra.Command) {
-	flags, query := cmd.Flags(), &r.task.Query
+	flags := cmd.Flags()
 	flags.StringVar(&r.keysFile, "keys-file", "", "visit only the row keys in `FILE`, one a line; - is stdin")
 	flags.StringVar(&r.keysEncoding, "keys-encoding", string(jobs.Text), "`ENCODING` of --keys-file: text, hex or base64")
+	r.addQueryFlags(cmd)
+	cmd.MarkFlagsMutuallyExclusive("keys-file", "keys-query")
+	completeWith(cmd, "keys-encoding", string(jobs.Text), string(jobs.Hex), string(jobs.Base64))
+}
+
+func (r *jobRun) addQueryFlags(cmd *cobra.Command) {
+	flags, query := cmd.Flags(), &r.task.Query
 	flags.StringVar(&query.SQL, "keys-query", "",
 		"visit only the row keys that BigQuery returns for `SQL`; with @tenant it runs once for each tenant")
 	flags.StringVar(&query.Project, "keys-project", "",
@@ -53,8 +60,6 @@ func (r *jobRun) addKeyFlags(cmd *cobra.Command) {
 		"`URL` of a test server that stands in for BigQuery; no credentials are sent")
 	flags.BoolVar(&r.task.KeysArePrefixes, "key-prefixes", false,
 		"take each listed key for a prefix, such as one for each user")
-	cmd.MarkFlagsMutuallyExclusive("keys-file", "keys-query")
-	completeWith(cmd, "keys-encoding", string(jobs.Text), string(jobs.Hex), string(jobs.Base64))
 }
 
 func (r *jobRun) addRunnerFlags(cmd *cobra.Command) {

@@ -110,19 +110,38 @@ func (r *jobRun) prepare(ctx context.Context, args []string) error {
 	if err != nil {
 		return err
 	}
-	t, source := &r.task, r.cfg.Source.Project
+	r.fillDefaults(r.cfg)
+	t := &r.task
 	t.Tenants = picked.Names
 	t.BatchBytes = int(r.batchBytes)
 	t.OnDifference = r.found.add
-	t.Query.Project = cmp.Or(t.Query.Project, source)
-	t.Query.MaxBytesBilled = int64(r.maxBilled)
-	r.cluster.Project = cmp.Or(r.cluster.Project, source)
 	if r.keysFile != "" {
 		if t.Keys, err = jobs.KeyFile(r.keysFile, r.a.env.Stdin, jobs.KeyEncoding(r.keysEncoding)); err != nil {
 			return usagef("--keys-file: %w", err)
 		}
 	}
 	return nil
+}
+
+// fillDefaults completes the query and the cluster.
+func (r *jobRun) fillDefaults(cfg config.Config) {
+	r.task.Query.Project = cmp.Or(r.task.Query.Project, cfg.Source.Project)
+	r.task.Query.MaxBytesBilled = int64(r.maxBilled)
+	r.cluster.Project = cmp.Or(r.cluster.Project, cfg.Source.Project)
+}
+
+// chosenRunner returns the runner that --runner names.
+func (r *jobRun) chosenRunner() (task.Runner, error) {
+	if r.runner == localRunner {
+		return func(ctx context.Context, cfg config.Config, t task.Task, _ task.Cluster) (jobs.Result, error) {
+			return task.Run(ctx, cfg, t)
+		}, nil
+	}
+	run := r.a.env.Runners[r.runner]
+	if run == nil {
+		return nil, usagef("this program was built without the runner %s", r.runner)
+	}
+	return run, nil
 }
 
 // execute runs the task's jobs one after another. Rows that fail or differ in one do not keep the
@@ -197,12 +216,12 @@ func (r *jobRun) runPart(ctx context.Context, t task.Task) (jobs.Result, error) 
 		r.alarm.expect(p.ETA)
 	}
 	// A dry run keeps no checkpoints, so workers could not share it.
-	if r.runner == localRunner || t.DryRun {
+	if t.DryRun {
 		return task.Run(ctx, cfg, t)
 	}
-	run := r.a.env.Runners[r.runner]
-	if run == nil {
-		return jobs.Result{}, usagef("this program was built without the runner %s", r.runner)
+	run, err := r.chosenRunner()
+	if err != nil {
+		return jobs.Result{}, err
 	}
 	return run(ctx, cfg, t, r.cluster)
 }
