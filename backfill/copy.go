@@ -30,6 +30,7 @@ type copier struct {
 	encoder          *mapper.Encoder
 	filling, sending *load
 	sent             chan error // nil unless sending is on its way
+	lastRow          string     // the target row that was written last, whose key has been counted
 }
 
 func newCopier(j *job.Job) *copier {
@@ -123,6 +124,12 @@ func (c *copier) encode(ctx context.Context, p *job.Piece, r row.Row, tenant str
 		}
 		return nil
 	}
+	stored := row.Row{Cells: cells}
+	if slot.Row != c.lastRow {
+		stored.Key = slot.Row
+		c.lastRow = slot.Row
+	}
+	counts.TargetBytes = int64(stored.Size())
 	for first := true; len(cells) > 0; first = false {
 		part := cells[:mapper.BlindPart(cells)]
 		cells = cells[len(part):]

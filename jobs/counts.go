@@ -8,6 +8,12 @@ type Counts struct {
 	// Rows and Bytes are what was read of the job's tenants, excluded rows among them.
 	Rows  int64 `json:"rows,omitempty"`
 	Bytes int64 `json:"bytes,omitempty"`
+	// Scanned and ScannedBytes are what the job made Bigtable read in both tables, whoever's rows they
+	// were. The bytes leave out values that a filter stripped.
+	Scanned      int64 `json:"scanned,omitempty"`
+	ScannedBytes int64 `json:"scanned_bytes,omitempty"`
+	// TargetBytes is what a backfill made of Bytes: keys and cells as the target has them.
+	TargetBytes int64 `json:"target_bytes,omitempty"`
 	// Copied counts the source rows that a backfill wrote, and Deleted the target rows that a reset
 	// removed.
 	Copied  int64 `json:"copied,omitempty"`
@@ -41,6 +47,9 @@ type Counts struct {
 func (c *Counts) Add(o Counts) {
 	c.Rows += o.Rows
 	c.Bytes += o.Bytes
+	c.Scanned += o.Scanned
+	c.ScannedBytes += o.ScannedBytes
+	c.TargetBytes += o.TargetBytes
 	c.Copied += o.Copied
 	c.Deleted += o.Deleted
 	c.Matching += o.Matching

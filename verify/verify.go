@@ -76,11 +76,11 @@ func Sweep(ctx context.Context, cfg config.Config, opts jobs.Options) (jobs.Resu
 }
 
 // merged adds a sweep that started again to the earlier ones. Its rows have been counted before, so
-// only what it newly found counts.
+// only what it newly found and scanned counts.
 func merged(total, again jobs.Result) jobs.Result {
 	total.Add(jobs.Counts{
 		Missing: again.Missing, Extra: again.Extra, Different: again.Different,
-		Repaired: again.Repaired, Settled: again.Settled,
+		Repaired: again.Repaired, Settled: again.Settled, Scanned: again.Scanned, ScannedBytes: again.ScannedBytes,
 	})
 	total.Failed = again.Failed
 	total.Proven = slices.Sorted(slices.Values(append(total.Proven, again.Proven...)))

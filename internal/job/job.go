@@ -18,6 +18,7 @@ import (
 	"github.com/btmigrate/btmigrate/config"
 	"github.com/btmigrate/btmigrate/internal/base/interval"
 	"github.com/btmigrate/btmigrate/internal/bigtable/bt"
+	"github.com/btmigrate/btmigrate/internal/bigtable/seek"
 	"github.com/btmigrate/btmigrate/internal/control"
 	"github.com/btmigrate/btmigrate/internal/control/log"
 	"github.com/btmigrate/btmigrate/internal/protocol"
@@ -90,6 +91,8 @@ type Job struct {
 	round     int
 	partition partition
 	ranges    map[Side][]row.Range
+	seekers   map[Side]*seek.Seeker
+	scanned   bt.Meter // what this process has read, and no shard has counted yet
 	list      jobs.KeyReader
 	pacer     *pacer
 	failures  atomic.Int64 // keys that have failed in this process
@@ -134,6 +137,8 @@ func attempt(ctx context.Context, cfg config.Config, spec Spec) (jobs.Result, No
 		spec: spec, id: spec.id(), owner: control.NewMemberID(), store: m.Tables.Control,
 	}
 	defer j.close(ctx)
+	j.Tables.Source = j.Tables.Source.WithMeter(&j.scanned)
+	j.Tables.Target = j.Tables.Target.WithMeter(&j.scanned)
 	state, needed, err := j.check(ctx)
 	if err != nil {
 		return jobs.Result{}, nil, err
@@ -184,8 +189,7 @@ func (j *Job) check(ctx context.Context) (state *log.State, needed bool, err err
 	}
 	needed, err = j.spec.Check(j.Config, state, j.Names)
 	if needed {
-		source, target := j.spec.Ranges(j)
-		j.ranges = map[Side][]row.Range{Source: source, Target: target}
+		j.findRanges()
 	}
 	return state, needed, err
 }
@@ -196,9 +200,12 @@ func (j *Job) enter(ctx context.Context, h head) (err error) {
 	if j.spec.DryRun {
 		return nil
 	}
+	rows, bytes := j.scanned.Take()
 	if j.Member, err = j.migration.Join(ctx, j.owner, tenants.Worker, control.Hooks{}); err != nil {
 		return err
 	}
+	j.scanned.Take() // the target's marker is no part of the job
+	j.scanned.Add(rows, bytes)
 	if h.Prepared || j.spec.Prepare == nil {
 		return nil
 	}

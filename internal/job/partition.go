@@ -75,7 +75,12 @@ func (j *Job) points(side Side, samples []bt.Sample) []string {
 	for _, r := range ranges[1:] {
 		points = append(points, r.Start)
 	}
+	var tablet row.Range
 	for _, s := range samples {
+		tablet = row.Range{Start: tablet.End, End: s.Key}
+		if j.seekers[side].Skips(tablet) {
+			continue
+		}
 		if key := j.align(side, s.Key); key > ranges[0].Start && row.Covers(ranges, key) {
 			points = append(points, key)
 		}

@@ -70,6 +70,7 @@ func (p *Piece) Pass(key string, counts jobs.Counts) error {
 		counts.Rows = 0
 		counts.Bytes = 0
 	}
+	counts.Add(w.job.takeScanned())
 	w.change(func(sh *shard) {
 		sh.Counts.Add(counts)
 		if key != "" && !p.retry {
@@ -80,10 +81,15 @@ func (p *Piece) Pass(key string, counts jobs.Counts) error {
 	w.job.metric(metrics.JobRows, counts.Rows)
 	w.job.metric(metrics.JobBytes, counts.Bytes)
 	p.resumed = time.Now()
-	if key != "" && !p.retry && (w.ask.Load() != askNothing || (!p.due.IsZero() && p.resumed.After(p.due))) {
+	if key != "" && !p.retry && w.mustYield(p.due) {
 		return ErrYield
 	}
 	return nil
+}
+
+// mustYield reports whether the runner wants something, or the time that was given, if any, is up.
+func (w *worker) mustYield(due time.Time) bool {
+	return w.ask.Load() != askNothing || (!due.IsZero() && time.Now().After(due))
 }
 
 // Fail records a row that cannot be dealt with. Its key is the target's in a reset, and otherwise

@@ -63,7 +63,8 @@ func (r *runner) report(ctx context.Context, final bool) {
 	}
 	if !final && time.Since(r.meter.logged) >= timing.Lease {
 		r.meter.logged = time.Now()
-		LogProgress(ctx, r.job.Log, "rows", p.Rows, "bytes", p.Bytes, "percent", math.Floor(1000*p.Fraction)/10,
+		LogProgress(ctx, r.job.Log, "rows", p.Rows, "bytes", p.Bytes, "scanned_bytes", p.ScannedBytes,
+			"percent", math.Floor(1000*p.Fraction)/10,
 			"rows_per_second", math.Round(p.RowsPerSecond), "eta", p.ETA.Round(time.Second),
 			"failed", p.Failed, "workers", p.Workers, "paused", p.Paused)
 		if rest := r.job.pacer.rest(); rest > 0 {
@@ -85,6 +86,12 @@ func LogProgress(ctx context.Context, logger *slog.Logger, attrs ...any) {
 	}
 }
 
+// takeScanned returns what this process has scanned since the last call. Any of its shards may count that.
+func (j *Job) takeScanned() jobs.Counts {
+	rows, bytes := j.scanned.Take()
+	return jobs.Counts{Scanned: rows, ScannedBytes: bytes}
+}
+
 func (j *Job) tags() []metrics.Tag {
 	return []metrics.Tag{
 		{Key: metrics.TagMigration, Value: j.Config.Name}, {Key: metrics.TagJob, Value: string(j.spec.Kind)},
@@ -99,7 +106,10 @@ func (j *Job) metric(name string, n int64) {
 
 func (j *Job) logEnd(ctx context.Context, s jobs.Result, err error) {
 	level, what := slog.LevelInfo, "job ended"
-	attrs := []any{"rows", s.Rows, "bytes", s.Bytes, "excluded", s.Excluded, "unfit", s.Unfit, "failed", s.Failed}
+	attrs := []any{
+		"rows", s.Rows, "bytes", s.Bytes, "scanned", s.Scanned, "scanned_bytes", s.ScannedBytes,
+		"excluded", s.Excluded, "unfit", s.Unfit, "failed", s.Failed,
+	}
 	switch {
 	case errors.Is(err, errMovedOn):
 		level = slog.LevelWarn

@@ -78,6 +78,7 @@ func (w *worker) save(ctx context.Context, final, done bool) error {
 	}
 	w.mu.Lock()
 	w.measure()
+	w.stored.Counts.Add(w.job.takeScanned())
 	next := w.stored
 	w.mu.Unlock()
 	next.Seen = w.job.Config.Now().UTC()

@@ -44,6 +44,9 @@ type jobResult struct {
 type jobCounts struct {
 	Rows          int64 `json:"rows"`
 	Bytes         int64 `json:"bytes"`
+	Scanned       int64 `json:"scanned"`
+	ScannedBytes  int64 `json:"scanned_bytes"`
+	TargetBytes   int64 `json:"target_bytes"`
 	Copied        int64 `json:"copied"`
 	Deleted       int64 `json:"deleted"`
 	Matching      int64 `json:"matching"`
@@ -81,6 +84,7 @@ func (r *jobRun) report(o jobs.Result, elapsed time.Duration, failure error) err
 	cpu, peak := resourceUsage()
 	r.a.log.Info("summary", "job", string(t.Kind),
 		"rows", o.Rows, "bytes", o.Bytes, "copied", o.Copied, "deleted", o.Deleted,
+		"scanned", o.Scanned, "scanned_bytes", o.ScannedBytes,
 		"differences", o.Differences(), "repaired", o.Repaired, "excluded", o.Excluded, "failed", o.Failed,
 		"elapsed", elapsed, "cpu", cpu.Round(time.Millisecond), "peak_memory_bytes", peak)
 	res := jobResult{
@@ -132,6 +136,9 @@ func (r *jobRun) printCounts(w io.Writer, c jobs.Counts) {
 		read += " (" + size(c.Bytes) + ")"
 	}
 	fmt.Fprintf(w, "Read %s: %s.\n", read, strings.Join(parts, ", "))
+	if c.Scanned > 0 {
+		fmt.Fprintf(w, "Bigtable scanned %s (%s) for that.\n", text.Count(c.Scanned, "row"), size(c.ScannedBytes))
+	}
 	if c.Excluded > 0 || c.ExcludedCells > 0 {
 		fmt.Fprintf(w, "Excluded %s, and in all %s (%s).\n",
 			text.Count(c.Excluded, "whole row"), text.Count(c.ExcludedCells, "cell"), size(c.ExcludedBytes))

@@ -71,6 +71,7 @@ type Scanner struct {
 	pageRows int64  // the most that a page asks for
 	parser   chunkParser
 	buf      Raw
+	tally    *tally // nil unless the table has a meter
 
 	failures int
 	pauses   *retryPauses
@@ -82,8 +83,9 @@ type Scanner struct {
 func (t *Table) Scan(ctx context.Context, read Read) *Scanner { return t.scan(ctx, read, false) }
 
 func (t *Table) scan(ctx context.Context, read Read, brief bool) *Scanner {
+	tally := newTally(t.meter, &read)
 	s := &Scanner{
-		ctx: metadata.NewOutgoingContext(ctx, t.scanMD), table: t, read: read, brief: brief,
+		ctx: metadata.NewOutgoingContext(ctx, t.scanMD), table: t, read: read, brief: brief, tally: tally,
 		pageRows: firstPageRows, parser: chunkParser{keep: read.Keep, onOrder: t.onOrder, stats: read.Stats},
 	}
 	if err := s.open(); err != nil {
@@ -129,6 +131,9 @@ func (s *Scanner) Close() {
 	if s.page != nil {
 		<-s.page.done
 	}
+	if s.tally != nil {
+		s.tally.endRequest()
+	}
 	s.stream = nil
 	s.page = nil
 	s.unhook = nil
@@ -150,6 +155,9 @@ func (s *Scanner) deliver() (row.Row, error) {
 	s.last = r.Key
 	s.failures = 0
 	s.got++
+	if s.tally != nil {
+		s.tally.add(r)
+	}
 	return r, nil
 }
 

@@ -19,6 +19,7 @@ type Table struct {
 	pool     *pool
 	observer *observer       // may be nil
 	onOrder  func([2]string) // may be nil
+	meter    *Meter          // may be nil
 	client   pb.BigtableClient
 	// The metadata of scans, of batches, and of everything else.
 	scanMD, batchMD, md metadata.MD

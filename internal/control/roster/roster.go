@@ -84,6 +84,15 @@ func (r *Roster) Size(name string) (bytes int64, ok bool) {
 	return r.Tenants[i].Bytes, true
 }
 
+// Bytes returns the size of some tenants together. A name that the roster lacks counts nothing.
+func (r *Roster) Bytes(names ...string) (total int64) {
+	for _, name := range names {
+		bytes, _ := r.Size(name)
+		total += bytes
+	}
+	return total
+}
+
 // Known returns the roster's tenants and those that the log names, sorted.
 func (r *Roster) Known(state *log.State) []string {
 	names := r.Names()
