@@ -160,6 +160,7 @@ func attempt(ctx context.Context, cfg config.Config, spec Spec) (jobs.Result, No
 	}
 	j.Log.InfoContext(ctx, "job started", "tenants", len(j.Names),
 		"entry", j.Under, "resumed", resumed, "dry_run", spec.DryRun)
+	j.pacer.tablets = j.partition.Tablets
 	head, err = newRunner(j).run(ctx)
 	notes := head.notes()
 	res := jobs.Result{

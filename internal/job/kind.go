@@ -107,7 +107,11 @@ func (j *Job) SourceRanges() []row.Range {
 // TargetRanges returns a part of the target that holds the rows of the job's tenants, and the most
 // ordered scans that one source range needs. That is zero if the layout has no source order.
 func (j *Job) TargetRanges() (ranges []row.Range, scans int) {
-	return j.Mapper.Covers(j.SourceRanges())
+	ranges, scans = j.Mapper.Covers(j.SourceRanges())
+	if len(ranges) == 1 && ranges[0] == (row.Range{}) {
+		ranges = j.seekers[Target].Bounds()
+	}
+	return ranges, scans
 }
 
 // Without returns the names that are not in drop, which must be sorted.

@@ -2,7 +2,6 @@ package job
 
 import (
 	"context"
-	"math"
 	"sync"
 	"time"
 
@@ -21,11 +20,6 @@ const (
 	slowFloor  = 250 * time.Millisecond
 	// maxRest is the longest that a worker rests, as a multiple of the time that its batches take.
 	maxRest = 16
-
-	// A backfill's first coldBytes go at full speed. It is then held to coldRate, which doubles every
-	// two leases, so that the target has time to split its tablets.
-	coldBytes = 256 << 20
-	coldRate  = 64 << 20
 )
 
 // activity is what a batch spent its time on.
@@ -45,6 +39,7 @@ type pacer struct {
 	maxRows, maxBytes int
 	cold              bool
 	began             time.Time
+	tablets           int // of the target, for the ramp; set before any batch
 
 	mu      sync.Mutex
 	paused  bool
@@ -61,7 +56,7 @@ type pacer struct {
 func newPacer(spec Spec, timing config.Timing) *pacer {
 	return &pacer{
 		timing: timing, maxRows: spec.BatchRows, maxBytes: spec.BatchBytes,
-		cold: spec.Kind == jobs.Backfill && !spec.DryRun, began: time.Now(), paidAt: time.Now(),
+		cold: spec.ramps(), began: time.Now(), paidAt: time.Now(),
 	}
 }
 
@@ -70,9 +65,8 @@ func (p *pacer) set(paused bool, rate jobs.Rate, share float64) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.pay()
-	doublings := float64(time.Since(p.began)) / float64(2*p.timing.Lease)
-	if p.cold && doublings < 16 && p.total > coldBytes*share {
-		rate.Bytes = lowest(rate.Bytes, coldRate*math.Exp2(doublings))
+	if p.cold && p.total > coldBytes*share {
+		rate.Bytes = lowest(rate.Bytes, rampRate(p.tablets, time.Since(p.began), p.timing.Lease))
 	}
 	p.paused = paused
 	p.share = jobs.Rate{Rows: rate.Rows * share, Bytes: rate.Bytes * share}

@@ -29,6 +29,8 @@ type partition struct {
 	Points map[Side]text.List `json:"points,omitempty"`
 	Shards []shard            `json:"shards,omitempty"`
 	List   []byte             `json:"list,omitempty"` // the key list's state
+	// Tablets is how many of the target's a backfill may write to at first.
+	Tablets int `json:"tablets,omitempty"`
 }
 
 // makePartition cuts the job into one shard for each worker of this process. Workers that come later,
@@ -50,6 +52,12 @@ func (j *Job) makePartition(ctx context.Context) (partition, error) {
 		}
 		p.Points[side] = j.points(side, samples)
 		p.Shards = append(p.Shards, cut(side, p.Points[side], j.spec.Workers)...)
+	}
+	if j.spec.ramps() {
+		var err error
+		if p.Tablets, err = j.targetTablets(ctx); err != nil {
+			return p, err
+		}
 	}
 	total := 0.0
 	for _, s := range p.Shards {

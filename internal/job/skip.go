@@ -16,9 +16,6 @@ func (j *Job) findRanges() {
 	}
 	j.seekers = map[Side]*seek.Seeker{Source: seek.New(j.Config.Key, j.Names), Target: seek.New(targetKey, j.Names)}
 	source, target := j.spec.Ranges(j)
-	if len(target) == 1 && target[0] == (row.Range{}) {
-		target = j.seekers[Target].Bounds()
-	}
 	j.ranges = map[Side][]row.Range{Source: source, Target: target}
 }
 

@@ -61,7 +61,7 @@ type Group struct {
 	Bytes int64
 	// Listed means that their backfill follows a key list.
 	Listed bool
-	// Rate is how fast their jobs are assumed to read. The default is 100 MB a second.
+	// Rate is how fast their jobs are assumed to read. The default is [DefaultRate].
 	Rate jobs.Rate
 }
 
@@ -176,6 +176,6 @@ func (t Table) named(own Size, count int, rate jobs.Rate) Cost {
 }
 
 func (t Table) pass(access Access, read Size, rate jobs.Rate) Cost {
-	rate = cmp.Or(rate, jobs.Rate{Bytes: defaultBytesPerSecond})
+	rate = cmp.Or(rate, DefaultRate())
 	return Cost{Access: access, Passes: 1, Size: read, Hours: read.hours(rate), Tables: read.Bytes / max(t.Bytes, 1)}
 }

@@ -8,7 +8,8 @@ import (
 	"github.com/btmigrate/btmigrate/tenants"
 )
 
-const defaultBytesPerSecond = 100e6
+// DefaultRate returns the rate that estimates assume unless they are given one: 100 MB a second.
+func DefaultRate() jobs.Rate { return jobs.Rate{Bytes: 100e6} }
 
 // hours returns how long a job takes to read s if it keeps to a rate.
 func (s Size) hours(rate jobs.Rate) (hours float64) {
@@ -29,7 +30,7 @@ func leastHours(pass float64, gates config.Gates) float64 {
 
 // forecast adds the times and the load that follow from the sizes.
 func (p *Plan) forecast(cfg config.Config, opts Options) {
-	p.Rate = cmp.Or(opts.Rate, jobs.Rate{Bytes: defaultBytesPerSecond})
+	p.Rate = cmp.Or(opts.Rate, DefaultRate())
 	p.Load = addedLoad(opts.Writes, opts.Reads, cfg.Shadow.Sample)
 	for _, l := range p.Load {
 		p.Total.AddedOps = max(p.Total.AddedOps, l.Reads+l.Writes)

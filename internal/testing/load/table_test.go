@@ -72,7 +72,8 @@ func scanOf(t *testing.T, b *testbed.Bed, job func() jobs.Result) scanning {
 	res := job()
 	after := count()
 	s := scanning{after.source - before.source, after.target - before.target, after.reads - before.reads}
-	if scanned := float64(s.source + s.target); float64(res.Scanned) < 0.95*scanned || float64(res.Scanned) > scanned {
+	const markerReads = 5 // which a job leaves out
+	if scanned := s.source + s.target; int(res.Scanned) < scanned*99/100-markerReads || int(res.Scanned) > scanned {
 		t.Errorf("the job reports %d rows scanned, and the emulator %+v", res.Scanned, s)
 	}
 	return s
@@ -86,11 +87,11 @@ func TestAWaveBehindHashedKeysIsOnePassForEachJob(t *testing.T) {
 		b.Force(tenants.RungReplicate, wave...)
 		defer slowCalls(b)()
 		copying := scanOf(t, b, func() jobs.Result { return b.Backfill(wave...) })
-		atMost(t, "Backfill of "+what+", passes over the source", float64(copying.source)/rows, size(1.25, 1.1))
+		atMost(t, "Backfill of "+what+", passes over the source", float64(copying.source)/rows, 1.1)
 		atMost(t, "The same, reads", copying.reads, table.rows()/50)
 		b.Force(tenants.RungVerify, wave...)
 		sweeping := scanOf(t, b, func() jobs.Result { return b.Sweep(wave...) })
-		atMost(t, "Sweep of "+what+", passes over the source", float64(sweeping.source)/rows, size(1.25, 1.1))
+		atMost(t, "Sweep of "+what+", passes over the source", float64(sweeping.source)/rows, 1.1)
 		atMost(t, "The same, passes over the target", float64(sweeping.target)/(rows/2), 1.1)
 
 		source, err := plan.Survey(b.Ctx, b.Config)
