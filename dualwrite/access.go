@@ -37,7 +37,7 @@ type accesses struct {
 func (e *engine) newAccess(caller string) *access {
 	profiles := e.cfg.ReadProfileOf(caller)
 	a := &access{
-		own:    e.tables.Unchecked(tenants.SourceTable).WithProfile(cmp.Or(caller, e.cfg.Source.AppProfile)),
+		own:    e.tables.Own().WithProfile(cmp.Or(caller, e.cfg.Source.AppProfile)),
 		source: e.tables.Source.WithProfile(profiles.Source),
 		target: e.tables.Target.WithProfile(profiles.Target),
 		health: &e.health,

@@ -4,12 +4,10 @@ import (
 	"context"
 
 	pb "cloud.google.com/go/bigtable/apiv2/bigtablepb"
-	spb "google.golang.org/genproto/googleapis/rpc/status"
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/btmigrate/btmigrate/internal/bigtable/bt"
+	"github.com/btmigrate/btmigrate/internal/protocol/serve"
 	"github.com/btmigrate/btmigrate/internal/protocol/writer"
 )
 
@@ -31,31 +29,11 @@ func (p *Proxy) unary(ctx context.Context, method string, req, reply proto.Messa
 	if e == nil {
 		return p.passUnary(ctx, method, req, reply)
 	}
-	writes := make([]writer.Request, 1)
-	w := &writes[0]
-	switch req := req.(type) {
-	case *pb.MutateRowRequest:
-		w.Write = plainWrite(req.RowKey, req.Mutations, req.Idempotency)
-		e.write(ctx, writes, req.AppProfileId)
-	case *pb.CheckAndMutateRowRequest:
-		w.Write = bt.Write{
-			Kind: bt.Conditional, Key: string(req.RowKey),
-			Predicate: req.PredicateFilter, Mutations: req.TrueMutations, Else: req.FalseMutations,
-		}
-		e.write(ctx, writes, req.AppProfileId)
-		reply.(*pb.CheckAndMutateRowResponse).PredicateMatched = w.Result.Matched
-	case *pb.ReadModifyWriteRowRequest:
-		w.Write = bt.Write{Kind: bt.ReadModifyWrite, Key: string(req.RowKey), Rules: req.Rules}
-		e.write(ctx, writes, req.AppProfileId)
-		reply.(*pb.ReadModifyWriteRowResponse).Row = w.Result.Row
-	default:
+	served, err := serve.Write(ctx, e.write, req, reply)
+	if !served {
 		return errUnroutable(method, e)
 	}
-	return bt.Status(w.Result.Err)
-}
-
-func plainWrite(key []byte, muts []*pb.Mutation, idempotency *pb.Idempotency) bt.Write {
-	return bt.Write{Key: string(key), Mutations: muts, Idempotency: idempotency}
+	return err
 }
 
 // write gives each of a request's writes its result.
@@ -81,43 +59,11 @@ func (p *Proxy) stream(ctx context.Context, method string, req proto.Message) (r
 	case *pb.ReadRowsRequest:
 		r, err = e.read(ctx, req)
 	case *pb.MutateRowsRequest:
-		r, err = e.writeBulk(ctx, req)
+		r, err = serve.WriteBulk(ctx, e.write, req)
 	case *pb.SampleRowKeysRequest:
 		r, err = e.sample(ctx, req)
 	default:
 		err = errUnroutable(method, e)
 	}
 	return r, bt.Status(err)
-}
-
-var succeeded = &spb.Status{}
-
-// writeBulk reports every error per entry: after an error of the stream, clients send all the
-// entries again, those that were applied included.
-func (e *engine) writeBulk(ctx context.Context, req *pb.MutateRowsRequest) (replies, error) {
-	writes, mutations := make([]writer.Request, len(req.Entries)), 0
-	for i, entry := range req.Entries {
-		writes[i].Write = plainWrite(entry.GetRowKey(), entry.GetMutations(), entry.GetIdempotency())
-		mutations += len(entry.GetMutations())
-	}
-	if len(writes) == 0 || mutations > bt.MaxMutations {
-		return nil, status.Errorf(codes.InvalidArgument,
-			"btmigrate: a bulk write needs an entry and at most %d mutations; this one has %d entries and %d mutations",
-			bt.MaxMutations, len(writes), mutations)
-	}
-	e.write(ctx, writes, req.AppProfileId)
-	entries := make([]pb.MutateRowsResponse_Entry, len(writes))
-	res := &pb.MutateRowsResponse{Entries: make([]*pb.MutateRowsResponse_Entry, len(writes))}
-	for i := range writes {
-		entries[i].Index = int64(i)
-		entries[i].Status = succeeded
-		res.Entries[i] = &entries[i]
-		if err := writes[i].Result.Err; err != nil {
-			entries[i].Status = status.Convert(bt.Status(err)).Proto()
-		}
-	}
-	return &listed[*pb.MutateRowsResponse]{
-		messages: []*pb.MutateRowsResponse{res},
-		move:     func(to, from *pb.MutateRowsResponse) { to.Entries = from.Entries },
-	}, nil
 }

@@ -73,7 +73,7 @@ func (p *Proxy) pass(
 	if field == "table_name" || field == "authorized_view_name" {
 		md = bt.Headers("table_name", first(resource, 6), profile)
 	}
-	conn := e.tables.Source.Conn()
+	conn := e.tables.Stored.Conn()
 	if first(resource, 6) == e.cfg.Target.Name() {
 		conn = e.tables.Target.Conn()
 	}

@@ -6,9 +6,6 @@ import (
 	"time"
 
 	pb "cloud.google.com/go/bigtable/apiv2/bigtablepb"
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/metadata"
-	"google.golang.org/grpc/status"
 
 	"github.com/btmigrate/btmigrate/internal/bigtable/bt"
 	"github.com/btmigrate/btmigrate/internal/bigtable/eval"
@@ -16,6 +13,7 @@ import (
 	"github.com/btmigrate/btmigrate/internal/control/log"
 	"github.com/btmigrate/btmigrate/internal/protocol/observe"
 	"github.com/btmigrate/btmigrate/internal/protocol/routing"
+	"github.com/btmigrate/btmigrate/internal/protocol/serve"
 	"github.com/btmigrate/btmigrate/internal/protocol/writer"
 	"github.com/btmigrate/btmigrate/row"
 	"github.com/btmigrate/btmigrate/tenants"
@@ -130,23 +128,15 @@ func (e *engine) rungsOf(state *log.State, r row.Range) (o observe.Owner, rungs 
 	return o, rungs, allFit
 }
 
-var errNegativeLimit = status.Error(codes.InvalidArgument, "btmigrate: rows_limit is negative")
-
 // read starts a ReadRows request.
 func (e *engine) read(ctx context.Context, req *pb.ReadRowsRequest) (replies, error) {
 	look, err := e.look()
 	if err != nil {
 		return nil, err
 	}
-	if req.RowsLimit < 0 {
-		return nil, errNegativeLimit
-	}
-	if err := bt.CheckRowSet(req.Rows); err != nil {
+	read, err := serve.Read(req)
+	if err != nil {
 		return nil, err
-	}
-	read := bt.Read{
-		Ranges: bt.Ranges(req.Rows), Filter: req.Filter, Reversed: req.Reversed,
-		ReadOptions: bt.ReadOptions{Page: req.RowsLimit, Keep: true},
 	}
 	p := e.planRead(look, e.accessOf(req.AppProfileId), read.Ranges, false)
 	e.observeRead(&p, read)
@@ -156,34 +146,27 @@ func (e *engine) read(ctx context.Context, req *pb.ReadRowsRequest) (replies, er
 	case len(p.target) == 0 && len(read.Ranges) > 0:
 		return e.relayRead(ctx, &p, req)
 	}
-	answer := &rowReplies{rows: &oneRow{}, limit: req.RowsLimit, order: e.mapper.Shape().Order}
-	if req.RequestStatsView == pb.ReadRowsRequest_REQUEST_STATS_FULL {
-		answer.stats = &readStats{began: time.Now()}
-		read.Stats = &answer.stats.seen
+	read.Stats = serve.StatsFor(req)
+	var began time.Time
+	if read.Stats != nil {
+		began = time.Now()
 	}
+	var rows serve.RowSource
 	switch {
 	case len(read.Ranges) == 0:
 		_, err = eval.Compile(req.Filter)
+		rows = serve.OneRow(row.Row{})
 	case len(read.Ranges) == 1 && read.Ranges[0].IsPoint():
 		var found row.Row
 		found, err = e.readRow(ctx, p, read)
-		answer.rows = &oneRow{found}
+		rows = serve.OneRow(found)
 	default:
-		read.Heartbeats = acceptsHeartbeats(ctx)
+		read.Heartbeats = serve.AcceptsHeartbeats(ctx)
 		s := &scan{e: e, ctx: ctx, read: read, spoke: time.Now()}
-		answer.rows = s
+		rows = s
 		err = s.start(p)
 	}
-	return answer, err
-}
-
-// acceptsHeartbeats asks the caller's metadata, which is incoming in a sidecar and outgoing in process.
-func acceptsHeartbeats(ctx context.Context) bool {
-	md, inProcess := metadata.FromOutgoingContext(ctx)
-	if !inProcess {
-		md, _ = metadata.FromIncomingContext(ctx)
-	}
-	return bt.AcceptsHeartbeats(md)
+	return serve.Rows(req, rows, e.mapper.Shape().Order, began, read.Stats), err
 }
 
 // relayRead passes a read that concerns the source alone on as it is.
@@ -192,14 +175,14 @@ func (e *engine) relayRead(ctx context.Context, p *readPlan, req *pb.ReadRowsReq
 	if p.rungs == routing.Only(tenants.RungPending) {
 		source = p.via.own
 	}
-	if req.AppProfileId != source.Profile {
+	if req.AppProfileId != source.Profile || req.TableName != source.Name {
 		req = &pb.ReadRowsRequest{
-			TableName: req.TableName, AppProfileId: source.Profile, Rows: req.Rows, Filter: req.Filter,
+			TableName: source.Name, AppProfileId: source.Profile, Rows: req.Rows, Filter: req.Filter,
 			RowsLimit: req.RowsLimit, Reversed: req.Reversed, RequestStatsView: req.RequestStatsView,
 		}
 	}
 	oneRow := len(p.source) == 1 && p.source[0].IsPoint()
-	stream, err := source.Relay(ctx, req, !oneRow && acceptsHeartbeats(ctx))
+	stream, err := source.Relay(ctx, req, !oneRow && serve.AcceptsHeartbeats(ctx))
 	return relay{stream}, err
 }
 

@@ -104,3 +104,16 @@ func PlanBackoff(t config.Timing) (first, longest time.Duration) { return t.Poll
 
 // BeamLook is how often a Beam job's launcher and workers look at its records.
 func BeamLook(t config.Timing) time.Duration { return 4 * t.Poll }
+
+// A finished table.
+
+// RevisionPoll is how often a translator reads the table's revision. Three tries fit in its lease, and a
+// thousand translators make some 130 small reads a second.
+func RevisionPoll(t config.Timing) time.Duration { return t.Lease / 4 }
+
+// Followed is when every translator has read a revision or stopped relying on the one before, and what it began
+// under that one has landed.
+func Followed(t config.Timing) time.Duration { return t.Lease + t.Settle() }
+
+// TokenLook is the pause between two looks for the writes of an earlier release.
+func TokenLook(t config.Timing) time.Duration { return t.Lease / 8 }

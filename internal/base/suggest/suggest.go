@@ -33,6 +33,7 @@ const (
 	Resume   Verb = "resume"
 	Rollback Verb = "rollback"
 	Rollout  Verb = "rollout"
+	Schema   Verb = "schema"
 	Skip     Verb = "skip"
 	Status   Verb = "status"
 	Tenants  Verb = "tenants"

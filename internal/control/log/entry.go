@@ -107,6 +107,10 @@ type Identity struct {
 	WriteTimeout time.Duration `json:"write_timeout"`
 	Grace        time.Duration `json:"grace"`
 	MaxStale     time.Duration `json:"max_stale"`
+	// Through is set if the source is a finished table that is read through its layout, whose kind it names.
+	Through string `json:"through,omitempty"`
+	// Formerly lists, with spaces between, the full names that the source has had. Requests may use any of them.
+	Formerly string `json:"formerly,omitempty"`
 }
 
 // Agree returns an error that names the first setting in which mine differs. It ignores ID.

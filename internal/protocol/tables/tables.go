@@ -6,6 +6,8 @@ import (
 	"context"
 	"errors"
 
+	"google.golang.org/grpc"
+
 	"github.com/btmigrate/btmigrate/config"
 	"github.com/btmigrate/btmigrate/internal/base/interval"
 	"github.com/btmigrate/btmigrate/internal/bigtable/bt"
@@ -17,11 +19,15 @@ import (
 type Tables struct {
 	Config         config.Config
 	Source, Target *bt.Table
+	// Stored is the source as Bigtable has it. That is Source, unless that is read through a layout.
+	Stored *bt.Table
 	// Journal and Control are nil for a translator.
 	Journal *bt.Table
 	Control *control.Control
 
-	native bool // the target stores cells unchanged
+	traffic Traffic
+	native  bool      // the target stores cells unchanged
+	own     *bt.Table // see [Tables.Own]
 	// unchecked holds the tables without their observers.
 	unchecked map[tenants.Table]*bt.Table
 	clusters  clusterWatch
@@ -35,7 +41,7 @@ func Open(ctx context.Context, cfg config.Config, traffic Traffic) (*Tables, err
 	if err != nil {
 		return nil, err
 	}
-	t := &Tables{Config: cfg, native: mapping.Native()}
+	t := &Tables{Config: cfg, traffic: traffic, native: mapping.Native()}
 	t.clusters.wake = make(chan struct{}, 1)
 	t.clusters.stop = func() {}
 	if err := t.dial(ctx, traffic); err != nil {
@@ -87,6 +93,8 @@ func (t *Tables) dial(ctx context.Context, traffic Traffic) (err error) {
 	t.unchecked = map[tenants.Table]*bt.Table{tenants.SourceTable: source, tenants.TargetTable: target}
 	t.Source = source.WithObserver(t.observer(tenants.SourceTable))
 	t.Target = target.WithObserver(t.observer(tenants.TargetTable))
+	t.Stored = t.Source
+	t.own = source
 	if traffic == Batch {
 		t.watchOrder()
 	}
@@ -107,8 +115,25 @@ func (t *Tables) dial(ctx context.Context, traffic Traffic) (err error) {
 	return nil
 }
 
-// Unchecked returns a table whose replies may come from any cluster.
-func (t *Tables) Unchecked(table tenants.Table) *bt.Table { return t.unchecked[table] }
+// Own returns the source for requests that concern only pending tenants. Its replies may come from any cluster.
+func (t *Tables) Own() *bt.Table { return t.own }
+
+// ReadThrough has the source reached through conn, which translates. It must be called before t is shared.
+func (t *Tables) ReadThrough(conn grpc.ClientConnInterface) {
+	t.own = bt.NewTable(conn, t.Stored.Name, t.Stored.Profile)
+	t.Source = t.own
+	if t.traffic == Batch {
+		t.Source = t.Source.WithOrder(t.order.into(&t.order.seen.Source))
+	}
+}
+
+// OfSource returns the tables of the finished migration, given as cfg, whose target is t's source. They borrow
+// t's connection, and its check of the cluster that answers.
+func (t *Tables) OfSource(cfg config.Config) *Tables {
+	inner := &Tables{Config: cfg, Source: t.Stored, Stored: t.Stored, Target: t.Stored, own: t.Stored}
+	inner.clusters.stop = func() {}
+	return inner
+}
 
 // Patient returns the options of a read that nobody is waiting on: it resumes after errors and hangs.
 func (t *Tables) Patient() bt.ReadOptions {
