@@ -21,22 +21,31 @@ import (
 // place, so a zero put into it, such as no soak time, is meant.
 type Config struct {
 	// Name identifies the migration, and names its control and journal tables.
-	Name   string `yaml:"name"`
-	Source Table  `yaml:"source"`
-	Target Table  `yaml:"target"`
-	// Control holds the migration's state. By default it is <Name>_control beside the source.
+	Name string `yaml:"name"`
+	// Source is the table that the application uses.
+	Source Table `yaml:"source"`
+	// Target is the table that it moves to.
+	Target Table `yaml:"target"`
+	// Control holds the migration's state. By default it is <name>_control beside the source.
 	Control Table `yaml:"control"`
 	// ReadProfiles says, by a caller's app profile, through which profiles its reads go once a tenant has
 	// left pending. By default they keep the caller's, except to a target in another instance.
 	ReadProfiles map[string]ReadProfile `yaml:"read_profiles"`
 	// Key is the template of the source's row keys, such as "{tenant}#{user}#{period}".
-	Key     string  `yaml:"key"`
-	Layout  Layout  `yaml:"layout"`
+	Key string `yaml:"key"`
+	// Layout says how rows are stored in the target.
+	Layout Layout `yaml:"layout"`
+	// Exclude lists the data that is left out of the target.
 	Exclude Exclude `yaml:"exclude"`
-	Timing  Timing  `yaml:"timing"`
-	Gates   Gates   `yaml:"gates"`
-	Shadow  Shadow  `yaml:"shadow"`
-	Guard   Guard   `yaml:"guard"`
+	// Timing holds the protocol's intervals and deadlines.
+	Timing Timing `yaml:"timing"`
+	// Gates holds the thresholds for moving a tenant up.
+	Gates Gates `yaml:"gates"`
+	// Shadow says how many reads are compared with the other table.
+	Shadow Shadow `yaml:"shadow"`
+	// Guard holds the bounds past which a tenant is rolled back.
+	Guard Guard `yaml:"guard"`
+	// Rollout declares the order in which tenants move.
 	Rollout Rollout `yaml:"rollout"`
 	// Finished makes a proxy a translator for a migration that has ended. It then needs neither the
 	// source nor the control table; Source still names the table that the application asks for.
@@ -74,10 +83,14 @@ type Layout struct {
 
 // Exclude lists the data that is left out of the target.
 type Exclude struct {
-	Families []string  `yaml:"families"`
-	Columns  []string  `yaml:"columns"` // "family:qualifier"
-	Keys     []string  `yaml:"keys"`    // key templates, such as "{tenant}#tmp#{rest}"
-	Before   time.Time `yaml:"before"`  // cells stamped earlier than this
+	// Families are left out whole.
+	Families []string `yaml:"families"`
+	// Columns are written as "family:qualifier".
+	Columns []string `yaml:"columns"`
+	// Keys are templates of the rows to leave out, such as "{tenant}#tmp#{rest}".
+	Keys []string `yaml:"keys"`
+	// Before leaves out the cells that are stamped earlier.
+	Before time.Time `yaml:"before"`
 }
 
 // Spec returns e as btmigrate's other packages take it.

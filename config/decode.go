@@ -14,6 +14,7 @@ import (
 // Aliases let a small file stand for a huge or endless one, so their expansion is bounded.
 const (
 	maxValues     = 1_000_000
+	maxTextBytes  = 16 << 20
 	maxMergeDepth = 16
 )
 
@@ -23,6 +24,7 @@ const (
 type decoder struct {
 	lines  map[string]int // of each key, by path
 	values int
+	bytes  int // of the keys and values so far
 }
 
 // lineOf returns the line of the key at path, or else of the nearest key that encloses it.
@@ -41,14 +43,24 @@ func isNull(n *yaml.Node) bool { return n.Kind == yaml.ScalarNode && n.ShortTag(
 
 // follow resolves an alias, and counts the value.
 func (d *decoder) follow(n *yaml.Node, path string) (*yaml.Node, error) {
-	d.values++
-	if d.values > maxValues {
-		return nil, errorAt(n, path, "the file holds more than %d values", maxValues)
-	}
+	value := n
 	if n.Kind == yaml.AliasNode {
-		return n.Alias, nil
+		value = n.Alias
 	}
-	return n, nil
+	return value, d.count(n, path, 1, len(value.Value))
+}
+
+// count adds to what the file has expanded to, and refuses it once that is too much.
+func (d *decoder) count(at *yaml.Node, path string, values, bytes int) error {
+	d.values += values
+	d.bytes += bytes
+	switch {
+	case d.values > maxValues:
+		return errorAt(at, path, "the file holds more than %d values", maxValues)
+	case d.bytes > maxTextBytes:
+		return errorAt(at, path, "with its aliases written out, the file is larger than %d MiB", maxTextBytes>>20)
+	}
+	return nil
 }
 
 // decode stores n in v. A key with no value leaves v as it is.
@@ -115,8 +127,9 @@ func (d *decoder) mapping(n *yaml.Node, v reflect.Value, path string, depth int)
 			if (key.ShortTag() == "!!merge") != merging {
 				continue
 			}
-			var err error
+			err := d.count(key, path, 0, len(path)+len(key.Value)) // its line is kept under its whole path
 			switch first, repeated := seen[key.Value]; {
+			case err != nil:
 			case key.Kind != yaml.ScalarNode:
 				err = errorAt(key, path, "a key must be a plain word")
 			case repeated:

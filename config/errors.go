@@ -28,7 +28,7 @@ func (p *problem) Error() string {
 		place = ErrInvalid.Error() + ": "
 	}
 	if p.path != "" {
-		place += p.path + ": "
+		place += fmt.Sprintf("%.120s: ", p.path)
 	}
 	return place + p.err.Error()
 }

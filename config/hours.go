@@ -10,10 +10,11 @@ import (
 type Hours struct {
 	// Days are names such as "mon" or "Monday". None means every day.
 	Days []string `yaml:"days"`
-	// From and To are times such as "09:00", by default the start and end of the day. If To is
-	// before From, the hours run past midnight and belong to the day on which they start.
+	// From is a time such as "09:00", by default the start of the day.
 	From string `yaml:"from"`
-	To   string `yaml:"to"`
+	// To is by default the end of the day. If it is before From, the hours run past midnight and belong to
+	// the day on which they start.
+	To string `yaml:"to"`
 	// Zone is an IANA name such as "Europe/Paris". It defaults to UTC.
 	Zone string `yaml:"zone"`
 }

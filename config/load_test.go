@@ -6,6 +6,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"runtime"
 	"strings"
 	"testing"
 	"time"
@@ -171,6 +172,31 @@ func TestLimits(t *testing.T) {
 	} {
 		if _, err := config.Parse([]byte(text)); !errors.Is(err, config.ErrInvalid) || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %s", err, want)
+		}
+	}
+}
+
+func TestAliasesOfLongTextAreRefusedInLittleMemory(t *testing.T) {
+	long := strings.Repeat("x", 60_000)
+	often := func(item string) string { return strings.Repeat(item+",", 16_000) }
+	for name, text := range map[string]string{
+		"a column":   fmt.Sprintf(`exclude: {columns: [&a "d:%s", %s]}`, long, often("*a")),
+		"a template": fmt.Sprintf(`exclude: {keys: [&a "{tenant}%s", %s]}`, long, often("*a")),
+		"bytes":      fmt.Sprintf(`gates: {services: [&a !!binary %s, %s]}`, long, often("*a")),
+		"a key":      fmt.Sprintf(`read_profiles: {<<: [&a {? %s : {source: s}}, %s]}`, long, often("*a")),
+		"a path":     fmt.Sprintf(`read_profiles: {? %s : {<<: [&a {source: s}, %s]}}`, long, often("*a")),
+	} {
+		var before, after runtime.MemStats
+		runtime.ReadMemStats(&before)
+		_, err := config.Parse([]byte(sample(t, "minimal") + text))
+		runtime.ReadMemStats(&after)
+		if !errors.Is(err, config.ErrInvalid) || !strings.Contains(err.Error(), "larger than 16 MiB") {
+			t.Errorf("%s: got %.200v", name, err)
+		} else if len(err.Error()) > 400 {
+			t.Errorf("%s: the error has %d bytes", name, len(err.Error()))
+		}
+		if spent := (after.TotalAlloc - before.TotalAlloc) >> 20; spent > 64 {
+			t.Errorf("%s: loading allocated %d MiB", name, spent)
 		}
 	}
 }

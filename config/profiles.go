@@ -8,7 +8,9 @@ import (
 
 // ReadProfile names the app profiles through which a caller reads. An empty one stands for the default.
 type ReadProfile struct {
+	// Source is the app profile for reads of the source.
 	Source string `yaml:"source"`
+	// Target is the app profile for reads of the target.
 	Target string `yaml:"target"`
 }
 

@@ -13,6 +13,7 @@ import (
 
 // Rollout declares the order in which `migratectl rollout` moves tenants.
 type Rollout struct {
+	// Waves are taken in order.
 	Waves []Wave `yaml:"waves"`
 	// MaxInFlight caps the tenants that are on the move at once. Zero sets no cap.
 	MaxInFlight int `yaml:"max_in_flight"`
@@ -23,12 +24,14 @@ type Rollout struct {
 // Wave selects tenants: by name, or by percentage and size, or all that are left.
 type Wave struct {
 	// Name defaults to "wave-N", counting from 1.
-	Name    string   `yaml:"name"`
+	Name string `yaml:"name"`
+	// Tenants selects them by name.
 	Tenants []string `yaml:"tenants"`
 	// Percent is cumulative, and picks tenants by a stable hash of their names.
 	Percent float64 `yaml:"percent"`
-	// MinSize and MaxSize bound a tenant's size. Zero sets no bound.
+	// MinSize is the least size of a tenant that it selects.
 	MinSize Bytes `yaml:"min_size"`
+	// MaxSize is the greatest. Zero sets no bound.
 	MaxSize Bytes `yaml:"max_size"`
 	// Rest selects every tenant that no earlier wave did.
 	Rest bool `yaml:"rest"`

@@ -24,9 +24,12 @@ const idRule = "1 to 50 letters, digits, '_', '-' and '.', not starting with '-'
 
 // Table says where a table is and how to reach it.
 type Table struct {
-	Project  string `yaml:"project"`
+	// Project is the id of the Google Cloud project.
+	Project string `yaml:"project"`
+	// Instance is the id of the Bigtable instance.
 	Instance string `yaml:"instance"`
-	Table    string `yaml:"table"`
+	// Table is the table's id.
+	Table string `yaml:"table"`
 	// AppProfile routes live traffic. Empty means the instance's default profile.
 	AppProfile string `yaml:"app_profile"`
 	// BatchAppProfile routes backfills and sweeps. It defaults to AppProfile.
