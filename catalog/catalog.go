@@ -8,7 +8,6 @@ package catalog
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 
@@ -35,19 +34,6 @@ func tenantIn(state *log.State, name string) Tenant {
 
 // open dials the control table and reads the log. Unless it fails, the caller must close the table.
 func open(ctx context.Context, cfg config.Config) (*control.Control, *log.State, error) {
-	c, state, err := read(ctx, cfg)
-	if !errors.Is(err, config.ErrInvalid) {
-		return c, state, err
-	}
-	// Edited timings must not stand in the way of a rollback.
-	cfg, err = control.WithLogTimings(ctx, cfg)
-	if err != nil {
-		return nil, nil, err
-	}
-	return read(ctx, cfg)
-}
-
-func read(ctx context.Context, cfg config.Config) (*control.Control, *log.State, error) {
 	c, err := control.Open(ctx, cfg)
 	if err != nil {
 		return nil, nil, fmt.Errorf("open the control table: %w", err)

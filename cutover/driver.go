@@ -31,18 +31,10 @@ type Driver struct {
 
 // Open reads the migration's log, and fails if cfg disagrees with it in anything but its timings,
 // or if the target shows it to be out of date.
-// Edited timings must not stand in the way of a rollback: the driver then logs a warning, waits by the
-// log's timings, and refuses only steps up. The caller must close the driver.
+// The driver goes by the log's timings, and follows a change of them. If cfg has others it logs a warning,
+// and if init has never recorded those it refuses steps up. The caller must close the driver.
 func Open(ctx context.Context, cfg config.Config) (*Driver, error) {
-	asked, err := resolve(cfg)
-	if err != nil {
-		return nil, err
-	}
-	adopted, err := control.WithLogTimings(ctx, asked)
-	if err != nil {
-		return nil, err
-	}
-	d, err := dial(ctx, adopted)
+	d, err := dial(ctx, cfg)
 	if err != nil {
 		return nil, err
 	}
@@ -52,7 +44,7 @@ func Open(ctx context.Context, cfg config.Config) (*Driver, error) {
 	if err := d.checkLog(ctx); err != nil {
 		return nil, errors.Join(err, d.Close())
 	}
-	d.control.RestrictTo(asked)
+	d.control.WarnOfTimings(ctx)
 	return d, nil
 }
 
@@ -85,9 +77,13 @@ func (d *Driver) Close() error {
 }
 
 // Config returns the configuration that the driver goes by, which has the log's timings.
-func (d *Driver) Config() config.Config { return d.cfg }
+func (d *Driver) Config() config.Config {
+	cfg := d.cfg
+	cfg.Timing = d.control.Wanted()
+	return cfg
+}
 
-// MayStepUp returns an error if the driver was opened with timings that are not the log's.
+// MayStepUp returns an error if the driver was opened with timings that init has never recorded.
 func (d *Driver) MayStepUp() error { return d.control.MayStepUp() }
 
 // check returns names sorted and without repeats, or an error if any could not be a tenant.

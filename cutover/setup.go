@@ -19,9 +19,9 @@ type InitOptions struct {
 
 // Init creates the control, journal and target tables, starts the log, and returns what it did.
 //
-// It is safe to repeat. It then takes on the source's changed families and a new layout version, and
-// returns when every member has followed. It also upgrades a migration that an earlier release began,
-// and rebuilds a control table that is lost or out of date.
+// It is safe to repeat. It then takes on the source's changed families, a new layout version and changed
+// timings, and returns when every member has followed. It also upgrades a migration that an earlier release
+// began, and rebuilds a control table that is lost or out of date.
 func Init(ctx context.Context, cfg config.Config) ([]string, error) {
 	return InitWith(ctx, cfg, InitOptions{})
 }

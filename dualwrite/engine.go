@@ -71,6 +71,9 @@ func openEngine(ctx context.Context, cfg config.Config) (*engine, error) {
 	if err != nil {
 		return nil, errors.Join(err, m.Close(ctx))
 	}
+	if m.Tables.Control != nil {
+		m.Tables.Control.WarnOfTimings(ctx)
+	}
 	e.shadow = shadow.New(m, e.member.Lease, e.recorder)
 	e.writer = writer.New(writer.Parts{
 		Tables: m.Tables, Mapper: m.Mapper, Marks: m.Marks, Lease: e.member.Lease, Syncer: e.member.Syncer,

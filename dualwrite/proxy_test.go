@@ -28,7 +28,6 @@ func TestOpenRefusesAConfigurationThatDisagreesWithTheLog(t *testing.T) {
 			"name":         func(c *config.Config) { c.Name = "accounts" },
 			"layout":       func(c *config.Config) { c.Layout = testbed.Copy },
 			"target":       func(c *config.Config) { c.Target.Table = "users_v3" },
-			"timing.grace": func(c *config.Config) { c.Timing.Grace = time.Second },
 			"exclude":      func(c *config.Config) { c.Exclude.Families = []string{"e"} },
 			"not finished": func(c *config.Config) { c.Finished = true },
 		} {

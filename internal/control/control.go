@@ -55,7 +55,6 @@ type Control struct {
 	version  int          // of cfg's layout
 	head     atomic.Pointer[head]
 	expected atomic.Pointer[Stamp] // see [Control.Expect]
-	edited   error                 // see [Control.RestrictTo]
 }
 
 // Open dials the control table of cfg, which must be resolved. It reads nothing.

@@ -141,8 +141,8 @@ func (c *Control) History(ctx context.Context) ([]log.Entry, error) {
 // Append adds e as the entry that follows after, and returns the state at e. It fails with
 // [ErrConflict] if another entry got there first, so whatever was checked against after holds for e.
 func (c *Control) Append(ctx context.Context, after *log.State, e log.Entry) (*log.State, error) {
-	if c.edited != nil && stepsUp(after, e) {
-		return nil, c.edited
+	if err := c.MayStepUp(); err != nil && stepsUp(after, e) {
+		return nil, err
 	}
 	e.Seq = after.Seq + 1
 	return c.write(ctx, after, e)

@@ -1,17 +1,14 @@
 package control
 
 import (
-	"cmp"
 	"context"
-	"errors"
 	"fmt"
-	"io"
 	"time"
 
 	"github.com/btmigrate/btmigrate/config"
+	"github.com/btmigrate/btmigrate/internal/base/suggest"
 	"github.com/btmigrate/btmigrate/internal/bigtable/bt"
 	"github.com/btmigrate/btmigrate/internal/control/log"
-	"github.com/btmigrate/btmigrate/row"
 )
 
 // Until the log's timings are known, a read gets the configuration's write_timeout, kept within these
@@ -48,88 +45,28 @@ func (c *Control) Settle(ctx context.Context) error {
 	return bt.Sleep(ctx, c.Bound().Settle())
 }
 
-// WithLogTimings returns cfg, which must be resolved, with the timings that the log fixed, and logs a
-// warning if its own differ. It is for a process that only brakes or looks: the members keep the log's
-// timings, so those are the ones to wait by. Any other difference from the log is an error.
-func WithLogTimings(ctx context.Context, cfg config.Config) (config.Config, error) {
-	fixed, err := readIdentity(ctx, cfg)
-	if err != nil {
-		return config.Config{}, err
+// WarnOfTimings logs a warning if the configuration's timings are not the log's, which must have been read.
+func (c *Control) WarnOfTimings(ctx context.Context) {
+	state := c.head.Load().state
+	if wanted := state.Timings.Wanted(); wanted != c.cfg.Timing && !state.Finished() {
+		c.cfg.Logger.WarnContext(ctx, "the configuration's timings differ from the migration's, which are used instead",
+			"init_would_change", log.DescribeChange(wanted, c.cfg.Timing))
 	}
-	adopted := cfg
-	adopted.Timing = config.Timing{
-		Poll: fixed.Poll, Lease: fixed.Lease, WriteTimeout: fixed.WriteTimeout,
-		Grace: fixed.Grace, MaxStale: fixed.MaxStale,
-	}
-	if err := agree(fixed, adopted); err != nil {
-		return config.Config{}, err
-	}
-	if adopted.Timing != cfg.Timing {
-		cfg.Logger.WarnContext(ctx,
-			"the configuration's timings differ from the migration's, which are used instead; "+
-				"proxies, jobs and steps up refuse it until they are put back",
-			"difference", difference(fixed, cfg))
-	}
-	return adopted, nil
 }
 
-// readIdentity reads the log's first entry.
-func readIdentity(ctx context.Context, cfg config.Config) (log.Identity, error) {
-	c, err := Open(ctx, cfg)
-	if err != nil {
-		return log.Identity{}, err
+// MayStepUp refuses steps up if the configuration has timings that the log has never had: whoever edited them may
+// be counting on them. A file that is merely out of date is no obstacle.
+func (c *Control) MayStepUp() error {
+	state := c.head.Load().state
+	if state.Seq == 0 || state.Timings.EverAsked(c.cfg.Timing) {
+		return nil
 	}
-	defer c.Close()
-	first := c.read(logFrom(1), nil)
-	first.Page = 1
-	var entry log.Entry
-	err = c.table.Each(ctx, first, func(r row.Row) (err error) {
-		entry, err = log.DecodeEntry(recordOf(r).Value)
-		return cmp.Or(err, io.EOF)
-	})
-	if errors.Is(err, io.EOF) {
-		err = nil
-	}
-	switch err := c.unreadable(err, entry.Seq == 0); {
-	case err != nil:
-		return log.Identity{}, err
-	case entry.Identity != nil:
-		return *entry.Identity, nil
-	case entry.Snapshot != nil:
-		return entry.Snapshot.Identity, nil
-	}
-	// A driver wrote on after the table was replaced. A rebuild may follow.
-	state, err := c.follow(ctx, c.head.Load(), true)
-	if err != nil {
-		return log.Identity{}, c.unreadable(err, false)
-	}
-	return state.state.Identity, nil
+	return fmt.Errorf("%w: its timings have not been recorded; put them back, or run `%s` to change %s",
+		config.ErrInvalid, suggest.Init.Line(c.cfg), log.DescribeChange(state.Timings.Wanted(), c.cfg.Timing))
 }
 
-// difference names the first setting in which cfg differs from fixed, or is nil.
-func difference(fixed log.Identity, cfg config.Config) error {
-	mine, _, err := Identify(cfg)
-	if err != nil {
-		return err
-	}
-	return fixed.Agree(mine)
-}
-
-func agree(fixed log.Identity, cfg config.Config) error {
-	if err := difference(fixed, cfg); err != nil {
-		return fmt.Errorf("%w: %w", config.ErrInvalid, err)
-	}
-	return nil
-}
-
-// RestrictTo makes c refuse every step up if asked, the configuration as it was before
-// [WithLogTimings], disagrees with the log. Call it after the log was read, and before c is shared.
-func (c *Control) RestrictTo(asked config.Config) {
-	c.edited = agree(c.head.Load().state.Identity, asked)
-}
-
-// MayStepUp returns the error with which c refuses steps up, or nil.
-func (c *Control) MayStepUp() error { return c.edited }
+// Wanted returns the timings that init last recorded. The log must have been read.
+func (c *Control) Wanted() config.Timing { return c.head.Load().state.Timings.Wanted() }
 
 // stepsUp reports whether e takes the migration further from the source.
 func stepsUp(after *log.State, e log.Entry) bool {

@@ -72,7 +72,7 @@ func (sc *scan) read(ctx context.Context, side Side, ranges []row.Range) error {
 	st.last = last
 	ranges = row.Clip(ranges, row.Range{End: last + "\x00"})
 	sc.worker.change(func(*shard) { sc.worker.estimate.last = max(sc.worker.estimate.last, last) })
-	due := time.Now().Add(2 * sc.worker.job.Config.Timing.Lease)
+	due := time.Now().Add(2 * sc.worker.job.Config.LiveTiming().Lease)
 	for {
 		part, rest, err := sc.skipper.narrow(ctx, ranges)
 		if err != nil {

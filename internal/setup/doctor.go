@@ -39,7 +39,7 @@ func (mgr *Manager) Examine(ctx context.Context) []status.Check {
 	if lt.state != nil {
 		checks = append(checks, lt.checkClocks(ctx))
 	}
-	return checks
+	return append(checks, lt.checkTimings()...)
 }
 
 func (lt *liveTables) checkDrift() status.Check {

@@ -86,7 +86,8 @@ func (mgr *Manager) initActions(ctx context.Context, opts InitOptions) ([]action
 		return slices.Insert(actions, len(actions)-2, claim...), nil
 	}
 	upgrade, err := lt.upgradeActions(ctx)
-	return slices.Concat(upgrade, claim, lt.protectionActions(), actions), err
+	timings, errTimings := lt.timingActions(ctx)
+	return slices.Concat(upgrade, claim, timings, lt.protectionActions(), actions), cmp.Or(err, errTimings)
 }
 
 // confirmed refuses to remove, unasked, data that only the target may hold.

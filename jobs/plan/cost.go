@@ -88,7 +88,7 @@ func Survey(ctx context.Context, cfg config.Config) (_ Table, err error) {
 		return Table{}, err
 	}
 	defer func() { err = errors.Join(err, m.Close(ctx)) }()
-	samples, err := bt.Retry(ctx, m.Config.Timing.Settle(), m.Tables.Source.Samples)
+	samples, err := bt.Retry(ctx, m.Config.LiveTiming().Settle(), m.Tables.Source.Samples)
 	if err != nil {
 		return Table{}, fmt.Errorf("sample the keys of %s: %w", m.Tables.Source.Name, err)
 	}

@@ -55,7 +55,7 @@ func TestBrakesWorkWithEditedTimings(t *testing.T) {
 
 				before := bed.State().Seq
 				for _, line := range []string{
-					"advance acme --to replicate", "backfill acme", "verify acme", "reset acme", "finish", "init",
+					"advance acme --to replicate", "backfill acme", "verify acme", "reset acme", "finish",
 					"skip acme --confirm users",
 				} {
 					h.run(strings.Fields(line)...).exits(exitUsage).says("timing")
@@ -63,6 +63,12 @@ func TestBrakesWorkWithEditedTimings(t *testing.T) {
 				if bed.State().Seq != before {
 					t.Error("a refused command changed the log")
 				}
+				if name == "invalid" {
+					h.run("init").exits(exitUsage).says("timing")
+					return
+				}
+				h.ok("init").prints("timing.lease from 30s to 1m0s")
+				h.ok("advance", "acme", "--to", "replicate")
 			})
 		})
 	}

@@ -93,7 +93,7 @@ type Entry struct {
 	Order    *FamilyOrder `json:"order,omitempty"`
 }
 
-// Identity is what all members of a migration must agree on.
+// Identity is what all members of a migration must agree on, and the timings that it began with.
 type Identity struct {
 	ID           string        `json:"id"`
 	Name         string        `json:"name"`
@@ -113,7 +113,7 @@ type Identity struct {
 	Formerly string `json:"formerly,omitempty"`
 }
 
-// Agree returns an error that names the first setting in which mine differs. It ignores ID.
+// Agree returns an error that names the first setting in which mine differs. It ignores ID and the timings.
 func (id Identity) Agree(mine Identity) error {
 	for _, f := range []struct {
 		name        string
@@ -125,11 +125,6 @@ func (id Identity) Agree(mine Identity) error {
 		{"key", id.Key, mine.Key},
 		{"layout", id.Layout, mine.Layout},
 		{"exclude", id.Exclude, mine.Exclude},
-		{"timing.poll", id.Poll, mine.Poll},
-		{"timing.lease", id.Lease, mine.Lease},
-		{"timing.write_timeout", id.WriteTimeout, mine.WriteTimeout},
-		{"timing.grace", id.Grace, mine.Grace},
-		{"timing.max_stale", id.MaxStale, mine.MaxStale},
 	} {
 		if f.fixed != f.mine {
 			return fmt.Errorf("%s is %q here, but the migration was set up with %q",

@@ -2,7 +2,9 @@ package log
 
 import (
 	"errors"
+	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/btmigrate/btmigrate/config"
@@ -122,4 +124,24 @@ func (s *Snapshot) AllTimings() Timings {
 		return firstTimings(s.Identity)
 	}
 	return *s.Timings
+}
+
+// DescribeChange lists the settings that differ, as in "timing.lease from 30s to 1m0s".
+func DescribeChange(from, to config.Timing) string {
+	var changes []string
+	for _, setting := range []struct {
+		name     string
+		from, to time.Duration
+	}{
+		{"poll", from.Poll, to.Poll},
+		{"lease", from.Lease, to.Lease},
+		{"write_timeout", from.WriteTimeout, to.WriteTimeout},
+		{"grace", from.Grace, to.Grace},
+		{"max_stale", from.MaxStale, to.MaxStale},
+	} {
+		if setting.from != setting.to {
+			changes = append(changes, fmt.Sprintf("timing.%s from %v to %v", setting.name, setting.from, setting.to))
+		}
+	}
+	return strings.Join(changes, ", ")
 }

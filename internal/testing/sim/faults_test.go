@@ -120,7 +120,7 @@ func (w *world) fateOf(c *call) fate {
 	m := w.mishapOf(c, d)
 	f := fate{name: string(m), lands: leg()}
 	if c.idlePoll() { // the bulk of all calls; a slow one stands for several that would learn nothing
-		f.lands += d.upTo(min(w.timing.WriteTimeout*9/10, 4*w.timing.Poll))
+		f.lands += d.upTo(min(w.leastTiming().WriteTimeout*9/10, 4*w.timing.Poll))
 	}
 	f.answers = f.lands + leg()
 	switch m {

@@ -19,7 +19,11 @@ import (
 
 // patience is how long a run may take: far more than its faults and every wait of the protocol.
 func (w *world) patience() time.Duration {
-	return w.stormy + 200*w.timing.Settle() + 4*min(w.timing.MaxStale, time.Minute)
+	var retiming time.Duration
+	if w.retiming.other.Lease > 0 {
+		retiming = 400 * w.retiming.other.Settle()
+	}
+	return retiming + w.stormy + 200*w.timing.Settle() + 4*min(w.timing.MaxStale, time.Minute)
 }
 
 func (w *world) overdue() bool { return w.now() > w.patience() }
@@ -79,6 +83,9 @@ func (o *operator) work(idle time.Duration) {
 		d := roll(o.w.seed, o.seat.name, n)
 		if bt.Sleep(o.ctx, d.upTo(idle)) != nil {
 			return
+		}
+		if o.w.retimed.holdsOperators.Load() {
+			continue
 		}
 		cmd := o.choose(d)
 		err := o.run(d, cmd)
@@ -187,7 +194,11 @@ func (o *operator) run(d dice, cmd command) error {
 
 func (w *world) runInit(p *process) error {
 	w.count("inits", 1)
-	_, err := cutover.InitWith(p.alive, p.cfg, cutover.InitOptions{Confirm: p.cfg.Name})
+	cfg := p.cfg
+	if edited := w.retimed.wanted.Load(); edited != nil {
+		cfg.Timing = *edited
+	}
+	_, err := cutover.InitWith(p.alive, cfg, cutover.InitOptions{Confirm: p.cfg.Name})
 	return err
 }
 

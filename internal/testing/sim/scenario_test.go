@@ -49,6 +49,7 @@ type scenario struct {
 	ruled     bool
 	partSize  int
 	finalSoak time.Duration
+	retiming  retiming
 
 	// The upset strikes soon after a tenant first reaches upsetRung. unskips takes a skip back at the end.
 	upset     upset
@@ -83,6 +84,7 @@ func newScenario(seed uint64) scenario {
 		s.timing = config.Default().Timing
 	}
 	s.chooseFeatures(roll(seed, "features", 0))
+	s.chooseRetiming(roll(seed, "retiming", 0))
 	if !s.faultFree {
 		s.skew = time.Duration(pick(d, 0, 0.2, 0.5, 0.9) * float64(s.timing.Grace))
 		s.focus, s.stormy = tenants.Rung(d.IntN(int(tenants.RungFinished))), 4*s.timing.Settle()+d.upTo(20*s.timing.Settle())

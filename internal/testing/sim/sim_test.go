@@ -41,7 +41,7 @@ func TestSeeds(t *testing.T) {
 		allowed = 1
 	}
 	for seed := first; seed <= last && failures < allowed; seed++ {
-		r := simulate(t, seed)
+		r := simulate(t, newScenario(seed))
 		for what, n := range r.counts {
 			total[what] += n
 		}
@@ -68,7 +68,7 @@ func replay(seed uint64) string {
 }
 
 // simulate runs one seed. Histories are checked outside the bubble, where a timeout is real.
-func simulate(t *testing.T, seed uint64) *record {
+func simulate(t *testing.T, s scenario) *record {
 	r := &record{counts: map[string]int{}}
 	func() {
 		defer func() {
@@ -76,7 +76,7 @@ func simulate(t *testing.T, seed uint64) *record {
 				r.problems = append(r.problems, fmt.Sprint(p))
 			}
 		}()
-		synctest.Test(t, func(t *testing.T) { newWorld(t, newScenario(seed), r).run() })
+		synctest.Test(t, func(t *testing.T) { newWorld(t, s, r).run() })
 	}()
 	r.checkHistories()
 	return r

@@ -201,7 +201,10 @@ func (w *world) watchControl(c *call, keys []string) {
 	}
 	switch {
 	case len(keys) == 0 && bytes.Contains(c.request, []byte("log/")):
-		c.received = told(func(l *lease) { l.read, l.until = max(l.read, state.Seq), l.heartbeat+w.timing.Lease })
+		c.received = told(func(l *lease) {
+			l.read = max(l.read, state.Seq)
+			l.until = l.heartbeat + w.leastTiming().Lease
+		})
 	case len(keys) == 0:
 	case strings.HasPrefix(keys[0], "member/") && bytes.Contains(c.request, []byte(`"leaves_at"`)):
 		w.count("members that left with writes in doubt", 1)

@@ -37,6 +37,7 @@ type world struct {
 
 	progress upsetState
 	schema   schemaState
+	retimed  retimingState
 	backup   *backup
 	// stopped is set if the operators have given up, for a cause that the product named.
 	stopped atomic.Bool
@@ -169,6 +170,7 @@ func (w *world) appended(e log.Entry) {
 	aside := roll(w.seed, "aside", int(e.Seq))
 	w.maybeBackUp(aside)
 	w.planUpset(e)
+	w.planRetiming(e)
 	if aside.chance(0.3) {
 		w.after(aside.upTo(w.timing.Poll), w.collect)
 	}
