@@ -192,7 +192,7 @@ func TestUnpackRefusesCheaply(t *testing.T) {
 		value []byte
 	}{
 		{"empty", nil},
-		{"format version 2 is unknown", append([]byte{2}, good[1:]...)},
+		{"format version 3 is unknown", append([]byte{3}, good[1:]...)},
 		{"corrupt zstd frame", []byte{1}},
 		{"corrupt zstd frame", flipped},
 		{"corrupt zstd frame", understated},

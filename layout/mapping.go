@@ -16,6 +16,7 @@ import (
 type Mapping struct {
 	layout      Layout
 	user        *guard // nil for a built-in layout
+	anyPack     Keys   // set for pack, unless an option holds it to one version
 	fingerprint string
 	version     int
 	native      bool
@@ -24,7 +25,8 @@ type Mapping struct {
 
 var _ Layout = (*Mapping)(nil)
 
-// New builds the layout that spec describes.
+// New builds the layout that spec describes. For pack that is version 1 unless an option says otherwise, so what
+// a layout that is built on it stores never changes; see [Mapping.Newest].
 func New(spec Spec) (*Mapping, error) {
 	spec.Kind = cmp.Or(spec.Kind, kindCopy)
 	k, err := lookup(spec.Kind)
@@ -39,8 +41,12 @@ func New(spec Spec) (*Mapping, error) {
 }
 
 func (k kind) build(spec Spec) (*Mapping, error) {
+	spec, held, err := withoutVersion(spec)
+	if err != nil {
+		return nil, err
+	}
 	if k.builtin && len(spec.Options) > 0 {
-		return nil, fmt.Errorf("takes no options, but was given %q", slices.Sorted(maps.Keys(spec.Options)))
+		return nil, fmt.Errorf("takes no options like %q", slices.Sorted(maps.Keys(spec.Options)))
 	}
 	if spec.Kind == kindPack && spec.TargetKey == "" {
 		return nil, errors.New("needs a target key: the fields that name an entity, such as {tenant}#{user}#")
@@ -55,6 +61,14 @@ func (k kind) build(spec Spec) (*Mapping, error) {
 		version:     k.version,
 		native:      spec.Kind == kindCopy,
 		sameKeys:    keys.same,
+	}
+	if held != 0 {
+		m.version = held
+		m.layout = packAt(held, keys)
+		return m, nil
+	}
+	if spec.Kind == kindPack {
+		m.anyPack = keys
 	}
 	if k.builtin {
 		m.layout, err = k.factory(spec, keys)
@@ -90,7 +104,7 @@ func (m *Mapping) Builtin() bool { return m.user == nil }
 // printable ASCII, and the same for equivalent specs.
 func (m *Mapping) Fingerprint() string { return m.fingerprint }
 
-// Version returns the version that the layout was registered with.
+// Version returns the version that the layout was registered with, or that of pack's format.
 func (m *Mapping) Version() int { return m.version }
 
 // Locate implements [Keys].

@@ -6,15 +6,23 @@ import (
 	"github.com/btmigrate/btmigrate/row"
 )
 
-// PackFamily is the column family in which the pack layout stores its cells.
+// PackFamily is the column family in which version 1 of the pack layout stores its cells.
 const PackFamily = "p"
 
-// packLayout stores each source row as one cell, at timestamp 0 so that a write replaces it.
+// packLayout is version 1 of pack. It stores each source row as one cell, at timestamp 0 so that a write
+// replaces it.
 type packLayout struct{ Keys }
 
 func newPack(_ Spec, keys Keys) (Layout, error) { return packLayout{keys}, nil }
 
 func (packLayout) Schema(source row.Schema) (row.Schema, error) {
+	if err := refuseAggregates(source); err != nil {
+		return row.Schema{}, err
+	}
+	return row.Schema{Families: []row.Family{{Name: PackFamily}}}, nil
+}
+
+func refuseAggregates(source row.Schema) error {
 	var aggregates []string
 	for _, f := range source.Families {
 		if f.Aggregate {
@@ -22,10 +30,10 @@ func (packLayout) Schema(source row.Schema) (row.Schema, error) {
 		}
 	}
 	if len(aggregates) > 0 {
-		return row.Schema{}, fmt.Errorf("layout pack cannot carry the aggregate families %q, "+
+		return fmt.Errorf("layout pack cannot carry the aggregate families %q, "+
 			"because Bigtable cannot merge values inside a packed cell; use copy, or exclude them", aggregates)
 	}
-	return row.Schema{Families: []row.Family{{Name: PackFamily}}}, nil
+	return nil
 }
 
 func (packLayout) Encode(dst []row.Cell, slot Slot, source row.Row) ([]row.Cell, error) {

@@ -27,7 +27,7 @@ var registry = struct {
 	kinds map[string]kind
 }{kinds: map[string]kind{
 	kindCopy: {factory: newCopy, version: 1, builtin: true},
-	kindPack: {factory: newPack, version: packVersion, builtin: true},
+	kindPack: {factory: newPack, version: packV1, builtin: true},
 }}
 
 // Register makes a layout available to [New] under a name, which migration.yaml gives as its kind.

@@ -10,7 +10,7 @@ import (
 	"github.com/btmigrate/btmigrate/row"
 )
 
-var errWire = errors.New("the content is not a google.bigtable.v2.Row")
+var errWire = errors.New("the content is not a google.bigtable.v2.Row, or its Family")
 
 // message reads one level of a google.bigtable.v2.Row. As protobuf requires, fields may come in any
 // order, the last of a repeated scalar wins, and unknown fields are skipped.

@@ -7,6 +7,8 @@ import (
 	"sync"
 
 	"github.com/klauspost/compress/zstd"
+
+	"github.com/btmigrate/btmigrate/row"
 )
 
 // Users may test under testing/synctest, where a channel made inside a bubble must not be touched
@@ -23,9 +25,6 @@ var (
 )
 
 const (
-	// huffmanFrom is the content size from which literals are Huffman coded. On smaller rows building
-	// the table costs much and saves little: on JSON rows of about 2 KiB, a tenth of the bytes.
-	huffmanFrom = 4 << 10
 	// maxPooled keeps one huge row from pinning its buffers.
 	maxPooled = 4 << 20
 	// decodeSlack is the spare capacity with which the decoder may copy in whole words.
@@ -40,23 +39,24 @@ const (
 
 // packer is the reusable state for packing one row.
 type packer struct {
-	// small and large are made on first use, for content on each side of huffmanFrom.
-	small, large *zstd.Encoder
+	// checked and unchecked are made on first use, for frames with and without a checksum.
+	checked, unchecked *zstd.Encoder
 
 	writer  rowWriter
+	steps   []row.Cell // see writeFamily
 	content []byte
 	value   bytes.Buffer
 }
 
 func (p *packer) release() {
-	if cap(p.content) <= maxPooled && cap(p.writer.sizes) <= maxPooled/8 {
+	if cap(p.content) <= maxPooled && cap(p.writer.sizes) <= maxPooled/8 && cap(p.steps) <= maxPooled/64 {
 		packers.Put(p)
 	}
 }
 
 // compress appends the content to the value as one frame.
-func (p *packer) compress() error {
-	e, err := p.encoder()
+func (p *packer) compress(checksum bool) error {
+	e, err := p.encoder(checksum)
 	if err != nil {
 		return err
 	}
@@ -67,28 +67,30 @@ func (p *packer) compress() error {
 	return e.Close()
 }
 
-func (p *packer) encoder() (_ *zstd.Encoder, err error) {
-	e, small := &p.large, len(p.content) < huffmanFrom
-	if small {
-		e = &p.small
+// encoder has the settings that store least, as bytes are paid for as long as the table lives. Only the level
+// above would store less, by under a hundredth, and it takes 34 MB for each encoder.
+func (p *packer) encoder(checksum bool) (_ *zstd.Encoder, err error) {
+	e := &p.unchecked
+	if checksum {
+		e = &p.checked
 	}
 	if *e == nil {
 		*e, err = zstd.NewWriter(nil,
-			zstd.WithEncoderLevel(zstd.SpeedFastest),
-			zstd.WithNoEntropyCompression(small),
+			zstd.WithEncoderLevel(zstd.SpeedBetterCompression),
+			zstd.WithAllLitEntropyCompression(true),
 			zstd.WithEncoderConcurrency(1),
 			zstd.WithWindowSize(1<<20),
 			zstd.WithSingleSegment(true), // or a frame of under 256 bytes would not state its size
-			zstd.WithEncoderCRC(true))
+			zstd.WithEncoderCRC(checksum))
 	}
 	return *e, err
 }
 
-func decompress(frame []byte) ([]byte, error) {
+func decompress(frame []byte, checksum bool) ([]byte, error) {
 	if errDecoder != nil {
 		return nil, errDecoder
 	}
-	size, err := contentSize(frame)
+	size, err := contentSize(frame, checksum)
 	if err != nil {
 		return nil, err
 	}
@@ -100,19 +102,26 @@ func decompress(frame []byte) ([]byte, error) {
 }
 
 // contentSize returns the size that a frame declares, once it is plausible enough to allocate.
-func contentSize(frame []byte) (uint64, error) {
+func contentSize(frame []byte, checksum bool) (uint64, error) {
 	var h zstd.Header
 	blocks, err := h.DecodeAndStrip(frame)
 	if err != nil {
 		return 0, fmt.Errorf("corrupt zstd frame: %w", err)
 	}
-	if !h.HasFCS || !h.HasCheckSum {
+	if checksum && (!h.HasFCS || !h.HasCheckSum) {
 		return 0, errors.New("the zstd frame must have a content size and a checksum")
+	}
+	if !h.HasFCS {
+		return 0, errors.New("the zstd frame must have a content size")
 	}
 	if err := checkLimit("bytes of content", h.FrameContentSize, MaxContentBytes); err != nil {
 		return 0, err
 	}
-	most, ok := blockCapacity(blocks)
+	trailer := 0
+	if h.HasCheckSum {
+		trailer = checksumSize
+	}
+	most, ok := blockCapacity(blocks, trailer)
 	if !ok {
 		return 0, errors.New("corrupt zstd frame: it is cut short, or followed by other bytes")
 	}
@@ -123,8 +132,8 @@ func contentSize(frame []byte) (uint64, error) {
 }
 
 // blockCapacity walks a frame's block headers (RFC 8878, 3.1.1.2). It returns the most that the blocks
-// can decompress to, and whether only the checksum follows them.
-func blockCapacity(b []byte) (most uint64, ok bool) {
+// can decompress to, and whether only a trailer of that size follows them.
+func blockCapacity(b []byte, trailer int) (most uint64, ok bool) {
 	for len(b) >= blockHeaderSize {
 		header := int(b[0]) | int(b[1])<<8 | int(b[2])<<16
 		stored, content := header>>3, header>>3
@@ -141,7 +150,7 @@ func blockCapacity(b []byte) (most uint64, ok bool) {
 		b = b[stored:]
 		most += uint64(min(content, maxBlockContent))
 		if last := header&1 == 1; last {
-			return most, len(b) == checksumSize
+			return most, len(b) == trailer
 		}
 	}
 	return 0, false

@@ -1,57 +1,17 @@
 package eval
 
 import (
-	"math"
 	"slices"
 	"time"
 
+	"github.com/btmigrate/btmigrate/internal/base/retention"
 	"github.com/btmigrate/btmigrate/row"
 )
 
-// Any GC rule comes down to one question: how long is a cell kept that has n newer versions? The
-// answer only falls as n grows, and changes only where n reaches a number that the rule names.
-const (
-	never   time.Duration = -1
-	forever time.Duration = math.MaxInt64
-)
-
-// keptFor returns the age up to which rule keeps a cell that has that many newer versions.
-func keptFor(rule row.GCRule, newer int) time.Duration {
-	switch {
-	case rule.MaxVersions > 0 && newer >= rule.MaxVersions:
-		return never
-	case rule.MaxAge > 0:
-		return rule.MaxAge
-	case len(rule.Intersection) > 0:
-		longest := never
-		for _, part := range rule.Intersection {
-			longest = max(longest, keptFor(part, newer))
-		}
-		return longest
-	}
-	shortest := forever
-	for _, part := range rule.Union {
-		shortest = min(shortest, keptFor(part, newer))
-	}
-	return shortest
-}
-
-// versionSteps returns zero and each number of versions that the rules name, in order.
-func versionSteps(rules ...row.GCRule) []int {
-	steps := []int{0}
-	for _, rule := range rules {
-		steps = append(steps, rule.MaxVersions)
-		steps = append(steps, versionSteps(rule.Union...)...)
-		steps = append(steps, versionSteps(rule.Intersection...)...)
-	}
-	slices.Sort(steps)
-	return slices.Compact(steps)
-}
-
 // KeepsMore reports whether a keeps some cell that b collects.
 func KeepsMore(a, b row.GCRule) bool {
-	return slices.ContainsFunc(versionSteps(a, b), func(newer int) bool {
-		return keptFor(a, newer) > keptFor(b, newer)
+	return slices.ContainsFunc(retention.Steps(a, b), func(newer int) bool {
+		return retention.KeptFor(a, newer) > retention.KeptFor(b, newer)
 	})
 }
 
@@ -75,14 +35,14 @@ type Band struct {
 // Bands returns the cells that rule keeps at the time now, as bands that do not overlap, oldest first.
 // No cell older than the first is kept. Their bounds are whole milliseconds, as filters need.
 func Bands(rule row.GCRule, now time.Time) (bands []Band) {
-	steps := versionSteps(rule)
+	steps := retention.Steps(rule)
 	for i, newer := range steps {
-		age := keptFor(rule, newer)
-		if age == never {
+		age := retention.KeptFor(rule, newer)
+		if age == retention.Never {
 			break
 		}
 		band := Band{}
-		if age != forever {
+		if age != retention.Forever {
 			band.Start = max(0, now.Add(-age+time.Millisecond-time.Microsecond).UnixMilli()*millisecond)
 		}
 		if i+1 < len(steps) {

@@ -52,6 +52,8 @@ func (m *Mapper) ScopeOf(w *bt.Write, res bt.Result, began time.Time) Scope {
 		return Scope{}
 	case res.Err != nil, w.Kind != bt.ReadModifyWrite && len(muts) == 0:
 		return Nothing
+	case m.Shape().ByFamily:
+		return familiesScope(muts, w.Rules)
 	case !m.Layout.Native():
 		return Scope{}
 	}
@@ -71,6 +73,21 @@ func (m *Mapper) ScopeOf(w *bt.Write, res bt.Result, began time.Time) Scope {
 			return Scope{}
 		}
 		s.add(sp)
+	}
+	return s
+}
+
+// familiesScope covers the whole of each family that mutations or rules name.
+func familiesScope(muts []*pb.Mutation, rules []*pb.ReadModifyWriteRule) Scope {
+	if slices.ContainsFunc(muts, deletesRow) {
+		return Scope{}
+	}
+	s := Nothing
+	for _, mut := range muts {
+		s.add(span{family: familyOf(mut), wholeFamily: true})
+	}
+	for _, rule := range rules {
+		s.add(span{family: rule.GetFamilyName(), wholeFamily: true})
 	}
 	return s
 }

@@ -20,21 +20,24 @@ import (
 
 // Mapper maps the rows of one migration. It is safe for concurrent use.
 type Mapper struct {
-	Config  config.Config
+	Config config.Config
+	// Layout is at the version that a new migration gets. Cells are stored by the table's own: see [Mapper.Adopt].
 	Layout  *layout.Mapping
 	Rules   *exclude.Rules
 	Tenants *tenants.Resolver
 
-	shape atomic.Pointer[Shape]
+	adopted atomic.Pointer[layout.Mapping]
+	shape   atomic.Pointer[Shape]
 }
 
 // New returns the mapper of cfg, which must be resolved. It knows no family until it follows a log.
 func New(cfg config.Config) (_ *Mapper, err error) {
 	m := &Mapper{Config: cfg}
-	m.shape.Store(&Shape{Data: meta.Data})
 	if m.Layout, err = cfg.Mapping(); err != nil {
 		return nil, err
 	}
+	m.adopted.Store(m.Layout)
+	m.shape.Store(&Shape{Data: meta.Data, codec: m.Layout})
 	if m.Rules, err = exclude.New(cfg.Exclude.Spec()); err != nil {
 		return nil, err
 	}
@@ -44,12 +47,29 @@ func New(cfg config.Config) (_ *Mapper, err error) {
 	return m, nil
 }
 
+// Adopt makes the shapes that follow use the version of the layout that a log or a marker gives. If that names
+// another layout, or a version that this program lacks, they use that of a new migration.
+func (m *Mapper) Adopt(fingerprint string, version int) {
+	mapping := m.Layout
+	if fingerprint == mapping.Fingerprint() {
+		mapping = mapping.AtVersion(version)
+	}
+	m.adopted.Store(mapping)
+}
+
+// Version returns the version of the layout that was last adopted.
+func (m *Mapper) Version() int { return m.adopted.Load().Version() }
+
 // Shape is what follows from the source's schema. It never changes once made.
 type Shape struct {
 	// Source is the source's schema, and Kept the same without the excluded families.
 	Source, Kept row.Schema
 	// Target holds the target's data families.
-	Target row.Schema
+	Target   row.Schema
+	families []string // their names
+	// ByFamily means that each family of a source row is packed on its own, in the target's family of that name.
+	ByFamily bool
+	codec    *layout.Mapping
 	// Keep is the exclusions of cells as a filter, or nil.
 	Keep *pb.RowFilter
 
@@ -73,8 +93,13 @@ func (m *Mapper) Shape() *Shape { return m.shape.Load() }
 // NewShape derives the shape for a source of that schema.
 func (m *Mapper) NewShape(source row.Schema) (_ *Shape, err error) {
 	s := &Shape{Source: source, Kept: m.Rules.Schema(source), Keep: m.Rules.Filter(), Data: meta.Data}
-	if s.Target, err = m.Layout.Schema(s.Kept); err != nil {
+	s.codec = m.adopted.Load().ForSchema(s.Kept)
+	s.ByFamily = s.codec.ByFamily()
+	if s.Target, err = s.codec.Schema(s.Kept); err != nil {
 		return nil, err
+	}
+	for _, f := range s.Target.Families {
+		s.families = append(s.families, f.Name)
 	}
 	if source.Family(meta.Family) != nil || s.Target.Family(meta.Family) != nil {
 		return nil, fmt.Errorf("the family name %q is reserved for the migration's own use", meta.Family)
@@ -92,8 +117,9 @@ func (m *Mapper) Assume(source row.Schema) error {
 	return m.setFamilies(log.Families{Schema: source})
 }
 
-// Follow takes on the families that the log gives.
+// Follow takes on the families and the version of the layout that the log gives.
 func (m *Mapper) Follow(state *log.State) error {
+	m.Adopt(state.Identity.Layout, state.LayoutVersion)
 	families := state.Families
 	if state.Finished() && m.Layout.Native() { // the target's families are now its owner's affair
 		families.Dropped = nil

@@ -11,7 +11,6 @@ import (
 	"github.com/btmigrate/btmigrate/internal/base/suggest"
 	"github.com/btmigrate/btmigrate/internal/bigtable/bt"
 	"github.com/btmigrate/btmigrate/internal/bigtable/eval"
-	"github.com/btmigrate/btmigrate/internal/protocol/meta"
 	"github.com/btmigrate/btmigrate/layout"
 	"github.com/btmigrate/btmigrate/row"
 )
@@ -59,9 +58,9 @@ func (e *Encoder) Encode(slot layout.Slot, r row.Row) (_ []row.Cell, err error) 
 	if len(r.Cells) == 0 || m.Layout.Native() {
 		return r.Cells, nil
 	}
-	encode := m.Layout.Encode
+	encode := shape.codec.Encode
 	if e.checked {
-		encode = m.Layout.EncodeChecked
+		encode = shape.codec.EncodeChecked
 	}
 	if e.stored, err = encode(e.stored[:0], slot, r); err != nil {
 		return nil, bt.Refusal(err)
@@ -79,6 +78,9 @@ func (m *Mapper) UnknownFamily(family string) error {
 // nothing. It never touches the meta family. There may be no more cells than [BlindPart] returns.
 func (m *Mapper) AddBlind(batch *bt.Batch, slot layout.Slot, cells []row.Cell) error {
 	shape := m.Shape()
+	if shape.ByFamily {
+		return batch.Add(slot.Row, replaceColumns(cells))
+	}
 	if !shape.aggregates {
 		batch.SetCells(slot.Row, cells)
 		return nil
@@ -94,6 +96,19 @@ func (m *Mapper) AddBlind(batch *bt.Batch, slot layout.Slot, cells []row.Cell) e
 		}
 	}
 	return batch.Add(slot.Row, shape.appendCells(muts, cells))
+}
+
+// replaceColumns returns mutations that make packed cells the only versions of their columns. An earlier one has
+// another timestamp, and may have a later one.
+func replaceColumns(cells []row.Cell) []*pb.Mutation {
+	muts := make([]*pb.Mutation, 0, 2*len(cells))
+	for i, c := range cells {
+		if i == 0 || c.Family != cells[i-1].Family {
+			muts = append(muts, bt.DeleteColumn(c.Family, c.Qualifier, 0, 0))
+		}
+		muts = append(muts, bt.Set(c.Family, c.Qualifier, c.Timestamp, c.Value))
+	}
+	return muts
 }
 
 func (s *Shape) isAggregate(family string) bool {
@@ -123,21 +138,24 @@ func (m *Mapper) AppendClear(muts []*pb.Mutation, slot layout.Slot, scope Scope)
 		switch {
 		case target.Family(sp.family) == nil:
 		case sp.wholeFamily:
-			muts = append(muts, bt.DeleteFamily(sp.family))
+			muts = append(muts, m.clearFamily(sp.family, slot))
 		default:
 			muts = append(muts, bt.DeleteColumn(sp.family, []byte(sp.qualifier), sp.start, sp.end))
 		}
 	}
-	for _, f := range target.Families {
-		switch {
-		case scope.partial:
-		case m.Layout.Shared():
-			muts = append(muts, bt.DeleteColumn(f.Name, []byte(slot.Column), 0, 0))
-		default:
-			muts = append(muts, bt.DeleteFamily(f.Name))
+	if !scope.partial {
+		for _, f := range target.Families {
+			muts = append(muts, m.clearFamily(f.Name, slot))
 		}
 	}
 	return muts
+}
+
+func (m *Mapper) clearFamily(family string, slot layout.Slot) *pb.Mutation {
+	if m.Layout.Shared() {
+		return bt.DeleteColumn(family, []byte(slot.Column), 0, 0)
+	}
+	return bt.DeleteFamily(family)
 }
 
 // AppendReplace appends mutations that make the part of a slot that scope covers hold r. A user's
@@ -173,32 +191,9 @@ func (m *Mapper) Decode(dst []row.Cell, key string, stored []row.Cell) ([]row.Ce
 	if len(stored) == 0 || m.Layout.Native() {
 		return m.Shape().withoutDropped(stored), nil
 	}
-	cells, err := m.Layout.Decode(dst, key, stored)
+	cells, err := m.Shape().codec.Decode(dst, key, stored)
 	if err != nil {
 		return nil, status.Errorf(codes.DataLoss, "btmigrate: row %q cannot be read from the target: %v", key, err)
 	}
 	return m.Shape().withoutDropped(cells), nil
-}
-
-// SlotsFilter passes the meta family and at least the given slots.
-func (m *Mapper) SlotsFilter(slots []layout.Slot) *pb.RowFilter {
-	if !m.Layout.Shared() {
-		return nil
-	}
-	filters, size := []*pb.RowFilter{meta.Any}, 0
-	var seen []string
-	for _, slot := range slots {
-		if slices.Contains(seen, slot.Column) {
-			continue
-		}
-		seen = append(seen, slot.Column)
-		for _, f := range m.Shape().Target.Families {
-			filters = append(filters, bt.Column(f.Name, slot.Column))
-			size += len(slot.Column)
-		}
-		if len(filters) > maxSpans || size > maxSpanBytes {
-			return nil
-		}
-	}
-	return bt.Interleave(filters...)
 }

@@ -53,7 +53,7 @@ func (r *reading) lookup(ctx context.Context, keys []string) (entries []Entry, t
 	read.Keep = true
 	read.Page = 0
 	if read.Filter == nil {
-		read.Filter = rd.mapper.SlotsFilter(slots)
+		read.Filter = rd.mapper.SlotsFilter(slots, r.families)
 	}
 	err = r.target().Each(ctx, read, func(found row.Row) error {
 		if len(keys) > 1 {

@@ -53,21 +53,26 @@ type reading struct {
 	reader *Reader
 	remote *pb.RowFilter
 	local  *eval.Filter
+	// families lists those of the target that the local filter needs.
+	families []string
 }
 
 func (r *reading) target() *bt.Table { return cmp.Or(r.Via, r.reader.tables.Target) }
 
 func (rd *Reader) prepare(q Query) (r *reading, err error) {
-	r = &reading{Query: q, reader: rd}
+	shape := rd.mapper.Shape()
+	r = &reading{Query: q, reader: rd, families: shape.Families()}
 	if q.Filter == nil {
 		return r, nil
 	}
 	_, usesKey := eval.Shape(q.Filter)
-	shape := rd.mapper.Shape()
 	if !rd.mapper.Layout.Native() || (usesKey && !rd.mapper.Layout.Identity()) || !mapper.Nests(q.Filter, 2, shape.Data) ||
 		(shape.Misordered && eval.UsesOrder(q.Filter).Cells) {
-		r.local, err = rd.mapper.Compile(q.Filter)
-		return r, err
+		if r.local, err = rd.mapper.Compile(q.Filter); err != nil {
+			return r, err
+		}
+		r.families = shape.FamiliesRead(q.Filter)
+		return r, nil
 	}
 	// The meta family is kept out of the caller's filter, so that its limits count only data.
 	switch data := bt.Chain(shape.Data, q.Filter); {
@@ -142,8 +147,11 @@ func (r *reading) scanCovers(ctx context.Context, covers, ranges []row.Range) (R
 		}
 		needed = row.Merge(needed)
 		if filter == nil && len(slots) == len(ranges) {
-			filter = r.reader.mapper.SlotsFilter(slots) // a list of keys need not fetch their neighbours
+			filter = r.reader.mapper.SlotsFilter(slots, r.families) // a list of keys need not fetch their neighbours
 		}
+	}
+	if filter == nil {
+		filter = r.reader.mapper.Shape().FamiliesFilter(r.families)
 	}
 	var streams []Rows
 	for _, bounds := range covers {

@@ -2,6 +2,7 @@ package writer
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"sync"
 	"time"
@@ -21,6 +22,15 @@ const maxRiders = 64
 type rowQueues struct {
 	mu   sync.Mutex
 	rows map[string][]*turn // who waits, for each row that has a leader
+}
+
+// queueOf names what writes to one target row compete for. That is the target row, or where slots do not conflict and
+// they have only one, their source row.
+func (wr *Writer) queueOf(writes []*Request) string {
+	if wr.mapper.Shape().ByFamily && !severalRows(writes) {
+		return "source " + writes[0].Key
+	}
+	return "target " + writes[0].slot.Row
 }
 
 // turn is one request's writes to a target row.
@@ -105,10 +115,13 @@ func (q *rowQueues) riders(row string, leader *turn) (riders []*turn) {
 	if len(q.rows[row]) == 0 || !leader.hasTime() {
 		return nil
 	}
+	carried := map[string]bool{}
+	leader.addKeys(carried)
 	q.rows[row] = slices.DeleteFunc(q.rows[row], func(t *turn) bool {
-		rides := len(riders) < maxRiders && t.hasTime() && !t.usesServerTime()
+		rides := len(riders) < maxRiders && len(carried) < mostSlots && t.hasTime() && !t.stampsAny(carried)
 		if rides {
 			riders = append(riders, t)
+			t.addKeys(carried)
 		}
 		return rides
 	})
@@ -121,12 +134,18 @@ func (t *turn) hasTime() bool {
 	return t.ctx.Err() == nil && (!bounded || time.Until(deadline) > lingerFor)
 }
 
-// usesServerTime keeps timestamps from outrunning the clock, as each such write to a column is stamped
-// a millisecond after the one before.
-func (t *turn) usesServerTime() bool {
+func (t *turn) addKeys(keys map[string]bool) {
+	for _, w := range t.writes {
+		keys[w.Key] = true
+	}
+}
+
+// stampsAny reports whether t asks for server time in one of some source rows. Its timestamps would outrun the clock,
+// as each such write to a column is stamped a millisecond after the one before.
+func (t *turn) stampsAny(keys map[string]bool) bool {
 	stamped := func(m *pb.Mutation) bool { return m.GetSetCell().GetTimestampMicros() < 0 }
 	return slices.ContainsFunc(t.writes, func(w *Request) bool {
-		return slices.ContainsFunc(w.Mutations, stamped) || slices.ContainsFunc(w.Else, stamped)
+		return keys[w.Key] && (slices.ContainsFunc(w.Mutations, stamped) || slices.ContainsFunc(w.Else, stamped))
 	})
 }
 
@@ -161,12 +180,16 @@ func (wr *Writer) attemptShared(row string, leader *turn) (outcome, error) {
 	ctx, writes, cancel := share(append([]*turn{leader}, riders...), time.Now().Add(wr.cfg.LiveTiming().WriteTimeout))
 	defer cancel()
 	attempt, err := wr.attemptHome(ctx, writes)
+	crowded := err == nil && attempt == done && errors.Is(writes[0].Result.Err, errTooLarge)
 	told := callRequeue
-	if err == nil && attempt == done {
+	if err == nil && attempt == done && !crowded {
 		told = callDone
 	}
 	for _, t := range riders {
 		t.called <- told
+	}
+	if crowded {
+		return wr.attemptHome(leader.ctx, leader.writes)
 	}
 	return attempt, err
 }

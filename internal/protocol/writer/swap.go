@@ -8,7 +8,6 @@ import (
 	pb "cloud.google.com/go/bigtable/apiv2/bigtablepb"
 
 	"github.com/btmigrate/btmigrate/internal/bigtable/bt"
-	"github.com/btmigrate/btmigrate/internal/bigtable/eval"
 	"github.com/btmigrate/btmigrate/internal/protocol/mapper"
 	"github.com/btmigrate/btmigrate/internal/protocol/meta"
 	"github.com/btmigrate/btmigrate/layout"
@@ -19,27 +18,26 @@ import (
 // hides what has expired, but removes nothing.
 func (wr *Writer) lapsed() bool { return wr.lease.View().Lapsed(time.Now()) }
 
-// edit is a source row while writes are applied to it in memory.
-type edit struct {
-	row.Row
-	err     error // why it could not be read
-	changed bool
-}
-
 // swap applies writes under a layout whose cells Bigtable cannot see: it reads the slots, works out
-// the results here, and writes them back if the row is still clean under the same token. A write of
+// the results here, and writes them back if the row is still clean and has not changed. A write of
 // unknown outcome is returned as an error, as trying again could apply it twice.
 func (wr *Writer) swap(ctx context.Context, writes []*Request, finished bool) outcome {
-	rowMeta, data, err := wr.readSlots(ctx, writes)
+	read, err := wr.readFor(ctx, writes)
 	if err != nil {
 		return fail(writes, err)
 	}
+	rowMeta := &read.meta
 	if len(rowMeta.Intents) > 0 {
-		return wr.block(ctx, writes, &rowMeta)
+		return wr.block(ctx, writes, rowMeta)
 	}
-	muts := wr.applyAll(writes, func(w *Request) edit { return wr.stored(w, data) })
-	if len(muts) == 0 { // nothing changes, and a clean row reads the same wherever its home is
+	muts := wr.applyAll(writes, func(w *Request) edit { return wr.decode(w, read.of(w.slot)) })
+	switch {
+	case !slices.Equal(read.shape.Families(), wr.mapper.Shape().Families()): // a family may not have been read
+		return lost
+	case len(muts) == 0: // nothing changes, and a clean row reads the same wherever its home is
 		return done
+	case read.shape.ByFamily:
+		return wr.swapSlots(ctx, writes, read, muts, finished)
 	}
 	muts = append(muts, meta.SetToken())
 	if !rowMeta.Sealed && !finished {
@@ -55,23 +53,67 @@ func fail(writes []*Request, err error) outcome {
 	return done
 }
 
-// readSlots reads the meta of the writes' target row, and at least their slots.
-func (wr *Writer) readSlots(ctx context.Context, writes []*Request) (meta.Row, []row.Cell, error) {
+// slotsRead is one reading of a target row.
+type slotsRead struct {
+	shape *mapper.Shape
+	meta  meta.Row
+	data  []row.Cell
+	// bySlot holds data by its qualifier, if the layout is shared.
+	bySlot map[string][]row.Cell
+}
+
+func (r *slotsRead) of(slot layout.Slot) []row.Cell {
+	if r.bySlot == nil {
+		return r.data
+	}
+	return r.bySlot[slot.Column]
+}
+
+// readFor reads the meta of the writes' target row, and at least what they need of their slots.
+func (wr *Writer) readFor(ctx context.Context, writes []*Request) (*slotsRead, error) {
+	read := &slotsRead{shape: wr.mapper.Shape()}
 	slots := make([]layout.Slot, len(writes))
 	for i, w := range writes {
 		slots[i] = w.slot
 	}
-	found, err := wr.tables.Target.Row(ctx, slots[0].Row, wr.mapper.SlotsFilter(slots))
+	found, err := wr.tables.Target.Row(ctx, slots[0].Row, wr.mapper.SlotsFilter(slots, familiesNeeded(read.shape, writes)))
 	if err != nil {
-		return meta.Row{}, nil, err
+		return read, err
 	}
-	return meta.Split(found.Cells)
+	read.meta, read.data, err = meta.Split(found.Cells)
+	if wr.mapper.Layout.Shared() {
+		read.bySlot = map[string][]row.Cell{}
+		for _, c := range read.data {
+			read.bySlot[string(c.Qualifier)] = append(read.bySlot[string(c.Qualifier)], c)
+		}
+	}
+	return read, err
 }
 
-// stored returns a write's row as the target has it.
+// readSlots is readFor, for writes to one source row.
+func (wr *Writer) readSlots(ctx context.Context, writes []*Request) (meta.Row, []row.Cell, error) {
+	read, err := wr.readFor(ctx, writes)
+	return read.meta, read.data, err
+}
+
+func familiesNeeded(shape *mapper.Shape, writes []*Request) (families []string) {
+	for _, w := range writes {
+		if len(families) == len(shape.Families()) {
+			break
+		}
+		families = shape.Union(families, shape.FamiliesNeeded(&w.Write))
+	}
+	return families
+}
+
+// stored returns a write's row as the target has it, given the data of its target row.
 func (wr *Writer) stored(w *Request, data []row.Cell) edit {
-	e := edit{Row: row.Row{Key: w.Key}}
-	e.Cells, e.err = wr.mapper.Decode(nil, w.Key, wr.mapper.SlotCells(data, w.slot))
+	return wr.decode(w, wr.mapper.SlotCells(data, w.slot))
+}
+
+func (wr *Writer) decode(w *Request, stored []row.Cell) edit {
+	e := edit{Row: row.Row{Key: w.Key}, fromTarget: true}
+	e.Cells, e.err = wr.mapper.Decode(nil, w.Key, stored)
 	return e
 }
 
@@ -89,121 +131,20 @@ func (wr *Writer) block(ctx context.Context, writes []*Request, rowMeta *meta.Ro
 func (wr *Writer) writeUnless(
 	ctx context.Context, writes []*Request, spoilt *pb.RowFilter, muts []*pb.Mutation,
 ) outcome {
-	res := wr.tables.Target.Apply(ctx,
-		bt.Write{Kind: bt.Conditional, Key: writes[0].slot.Row, Predicate: spoilt, Else: muts})
-	switch {
+	write := bt.Write{Kind: bt.Conditional, Key: writes[0].slot.Row, Predicate: spoilt, Else: muts}
+	if tooLarge(writes, &write) {
+		return fail(writes, errTooLarge)
+	}
+	return wr.send(ctx, writes, write, false)
+}
+
+// send makes the write that stores the results of writes. applied is the value of Matched that says that it did.
+func (wr *Writer) send(ctx context.Context, writes []*Request, write bt.Write, applied bool) outcome {
+	switch res := wr.tables.Target.Apply(ctx, write); {
 	case res.Err != nil:
 		return fail(writes, res.Err)
-	case res.Matched:
+	case res.Matched != applied:
 		return lost
 	}
 	return done
-}
-
-// applyAll gives each write its result, and returns the mutations that store the slots that changed.
-func (wr *Writer) applyAll(writes []*Request, before func(*Request) edit) (muts []*pb.Mutation) {
-	for _, same := range byKey(writes) {
-		e := before(same[0])
-		_, stored, err := wr.applyToSlot(e, same)
-		if err != nil { // one at a time, so that a write that the layout refuses fails alone
-			for i, w := range same {
-				if after, more, err := wr.applyToSlot(e, same[i:i+1]); err != nil {
-					w.Result = bt.Result{Err: err}
-				} else if len(more) > 0 {
-					e = after
-					stored = more
-				}
-			}
-		}
-		muts = append(muts, stored...)
-	}
-	return muts
-}
-
-// byKey groups writes by their source row, keeping their order.
-func byKey(writes []*Request) (groups [][]*Request) {
-	for _, w := range writes {
-		i := slices.IndexFunc(groups, func(same []*Request) bool { return same[0].Key == w.Key })
-		if i < 0 {
-			i = len(groups)
-			groups = append(groups, nil)
-		}
-		groups[i] = append(groups[i], w)
-	}
-	return groups
-}
-
-// applyToSlot returns e after writes, and the mutations that store it if they changed it.
-func (wr *Writer) applyToSlot(e edit, writes []*Request) (_ edit, stored []*pb.Mutation, err error) {
-	e.changed = false
-	for _, w := range writes {
-		w.Result = wr.apply(&e, w)
-	}
-	if e.changed {
-		stored, err = wr.mapper.AppendReplace(nil, writes[0].slot, mapper.Scope{}, e.Row, wr.lapsed())
-	}
-	return e, stored, err
-}
-
-// apply applies one write to e, as Bigtable would.
-func (wr *Writer) apply(e *edit, w *Request) (res bt.Result) {
-	schema, now := wr.mapper.Shape().Source, wr.cfg.Now()
-	if len(w.Mutations)+len(w.Else)+len(w.Rules) == 0 {
-		return bt.Result{Err: errEmptyWrite}
-	}
-	if e.err != nil && !w.replacesRow() {
-		return bt.Result{Err: e.err}
-	}
-	seen := row.Row{Key: e.Key, Cells: wr.mapper.Live(e.Cells)}
-	before := seen.Cells
-	if wr.lapsed() {
-		before = e.Cells
-	}
-	var after []row.Cell
-	if w.Kind == bt.ReadModifyWrite {
-		var changed []row.Cell
-		changed, res.Err = eval.ReadModifyWrite(seen.Cells, w.Rules, schema, now)
-		res.Row = eval.RowProto(row.Row{Key: e.Key, Cells: changed})
-		after = eval.Overlay(before, changed)
-	} else {
-		var muts []*pb.Mutation
-		muts, res = wr.choose(seen, &w.Write, schema)
-		if len(muts) == 0 {
-			return res
-		}
-		after, res.Err = eval.Mutate(before, muts, schema, now, wr.cfg.LiveTiming().Grace)
-	}
-	if res.Err != nil {
-		return bt.Result{Err: res.Err}
-	}
-	e.Cells = wr.mapper.Rules.Keep(nil, row.Row{Key: e.Key, Cells: after})
-	e.err = nil
-	e.changed = true
-	return res
-}
-
-// choose returns the mutations that w applies to r.
-func (wr *Writer) choose(r row.Row, w *bt.Write, schema row.Schema) ([]*pb.Mutation, bt.Result) {
-	if w.Kind == bt.Plain {
-		return w.Mutations, bt.Result{}
-	}
-	for _, branch := range [][]*pb.Mutation{w.Mutations, w.Else} {
-		if len(branch) > 0 {
-			if err := eval.CheckMutations(branch, schema); err != nil {
-				return nil, bt.Result{Err: err}
-			}
-		}
-	}
-	predicate, err := wr.mapper.Compile(w.Predicate)
-	if err != nil {
-		return nil, bt.Result{Err: err}
-	}
-	matched, err := predicate.Apply(r)
-	switch {
-	case err != nil:
-		return nil, bt.Result{Err: err}
-	case len(matched) > 0:
-		return w.Mutations, bt.Result{Matched: true}
-	}
-	return w.Else, bt.Result{}
 }

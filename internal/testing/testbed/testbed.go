@@ -34,6 +34,8 @@ var (
 	Salted    = config.Layout{Kind: "copy", Key: "{hash(user)%4}#{tenant}#{user}#{period}"}
 	Reordered = config.Layout{Kind: "copy", Key: "{user}#{tenant}#{period}"}
 	Pack      = config.Layout{Kind: "pack", Key: "{tenant}#{user}#"}
+	// PackV1 makes a table in version 1 of the format, which Pack then serves too.
+	PackV1 = config.Layout{Kind: "pack", Key: "{tenant}#{user}#", Options: map[string]string{"version": "1"}}
 )
 
 // Ordered lists, by name, the layouts that can serve any range.
