@@ -44,7 +44,9 @@ func ExampleRun() {
 	report := must(rollout.Run(ctx, cfg, rollout.Options{DryRun: true}))
 	fmt.Println(len(report.Waves), "waves to", report.Goal)
 	fmt.Println("first:", report.Next.Action, report.Next.Tenants, "to", report.Next.To)
+	fmt.Println(report.Cost.Passes, "passes")
 	// Output:
 	// 2 waves to switch-read
 	// first: advance [acme-test] to replicate
+	// 6 passes
 }

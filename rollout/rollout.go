@@ -1,7 +1,7 @@
 // Package rollout takes waves of tenants through a migration, and guards those that read from the
 // target.
 //
-// A rollout keeps no state of its own. Each step is a pure function of the configuration, the stored
+// A rollout keeps nothing in memory that it needs. Each step is a pure function of the configuration, the stored
 // list of tenants and the log, and each move passes the same gates as one made by hand. So it can be
 // killed at any moment and run again, and operators can hold, release or move tenants beside it.
 //
@@ -9,17 +9,21 @@
 package rollout
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"slices"
+	"sync"
 
 	"github.com/btmigrate/btmigrate/config"
 	"github.com/btmigrate/btmigrate/internal/base/suggest"
 	"github.com/btmigrate/btmigrate/internal/base/text"
 	"github.com/btmigrate/btmigrate/internal/control/log"
 	"github.com/btmigrate/btmigrate/internal/control/roster"
+	"github.com/btmigrate/btmigrate/internal/schedule"
 	"github.com/btmigrate/btmigrate/jobs"
+	"github.com/btmigrate/btmigrate/jobs/bigquery"
 	"github.com/btmigrate/btmigrate/tenants"
 )
 
@@ -27,11 +31,20 @@ import (
 type Options struct {
 	// Confirm, if it is the migration's name, takes the waves on to stop-write, which cannot be undone.
 	Confirm string
-	// DryRun only reports the waves and the next step.
+	// Wave, if set, names the last wave to take. Later ones are left as they are.
+	Wave string
+	// DryRun only reports the waves, what they will cost, and the next step.
 	DryRun bool
 	// Workers and Rate apply to each backfill and sweep.
 	Workers int
 	Rate    jobs.Rate
+	// KeysQuery, unless its SQL is empty, lists the rows for each backfill, in place of a scan. With @tenant it runs
+	// once for each tenant, but a batch that has [tenants.Everyone] is scanned. Its Project defaults to the source's,
+	// and its Tenant and JobKey are set for each job. KeysArePrefixes is as in [jobs.Options].
+	KeysQuery       bigquery.Options
+	KeysArePrefixes bool
+	// Runner runs each job. The default is [Job.Run], in this process.
+	Runner Runner
 
 	// OnStep is called as each step begins, and OnProgress about once a poll during a backfill or a
 	// sweep. They are not called concurrently, and must not block.
@@ -42,60 +55,21 @@ type Options struct {
 	Alert      func(context.Context, Alert) error
 }
 
-// Report is where a rollout stands.
-type Report struct {
-	// Goal is switch-read, or stop-write if that was confirmed.
-	Goal  tenants.Stage
-	Waves []WaveReport
-	// Unassigned lists the known tenants that no wave selects.
-	Unassigned []string
-	// Next is the step that comes next, or nil if none is left.
-	Next *Step
-}
-
-// WaveReport is where one wave stands.
-type WaveReport struct {
-	Name string
-	// Tenants are in the order in which they move, and Bytes is their estimated size.
-	Tenants []string
-	Bytes   int64
-	// Slice is the most tenants that move together.
-	Slice int
-	// Done counts the tenants that have reached the goal.
-	Done int
-	// Parked lists those that are passed by, as they are held, rolled back or skipped.
-	Parked []string
-	// Rest means that the wave ends by taking [tenants.Everyone], which is now at the stage Everyone.
-	Rest     bool
-	Everyone tenants.Stage
-}
-
 // Run takes the waves of cfg.Rollout to switch-read, and then, if confirmed, to stop-write, with a
 // [Guard] beside it. The report says how far it came, also after an error.
 //
-// It halts at the first wave that fails: with a [*tenants.Refusal] if a gate stays shut or the guard
-// rolls a tenant back, and otherwise with the error of the job. It rides out transient errors for as
-// long as timing.max_stale. After a guard's rollback every later call is refused too, until each of
-// those tenants has been released, held or moved.
+// It halts at the first wave that fails: with a [*tenants.Refusal] if a gate stays shut, the guard rolls a tenant
+// back or one at stop-write has errors, and otherwise with the error of the job. It rides out transient errors for as
+// long as timing.max_stale. After a rollback or such errors every later call is refused too, until a person has
+// decided about each of those tenants.
 func Run(ctx context.Context, cfg config.Config, opts Options) (Report, error) {
 	cfg, err := cfg.Resolved()
 	if err != nil {
 		return Report{}, err
 	}
-	r := &runner{opts: opts, goal: tenants.SwitchRead}
-	r.specs, err = declared(cfg)
+	r, err := newRunner(cfg, opts)
 	if err != nil {
 		return Report{}, err
-	}
-	if opts.Confirm != "" {
-		r.goal = tenants.StopWrite
-		if opts.Confirm != cfg.Name {
-			return Report{}, &tenants.Refusal{
-				Gate:   tenants.GateConfirm,
-				Reason: fmt.Sprintf("the confirmation is %s, needs the migration's name", text.Show(opts.Confirm)),
-				Next:   suggest.Rollout.Line(cfg, "--confirm", text.Arg(cfg.Name)),
-			}
-		}
 	}
 	r.session, err = open(ctx, cfg, opts.Alert)
 	if err != nil {
@@ -109,11 +83,59 @@ func Run(ctx context.Context, cfg config.Config, opts Options) (Report, error) {
 		return Report{}, err
 	}
 	if opts.DryRun {
-		err = guardsVerdict(r.cfg, r.state)
-	} else {
-		err = r.guarded(ctx)
+		return r.dryRun(ctx)
 	}
+	r.canary = &canary{session: r.session}
+	err = r.guarded(ctx)
 	return r.report(), err
+}
+
+// newRunner checks the options against cfg, which must be resolved.
+func newRunner(cfg config.Config, opts Options) (*runner, error) {
+	specs, err := schedule.Declared(cfg)
+	if err != nil {
+		return nil, err
+	}
+	r := &runner{opts: opts, goal: tenants.SwitchRead, specs: specs, through: len(specs)}
+	if opts.Wave != "" {
+		var names []string
+		for _, w := range specs {
+			names = append(names, w.Name)
+		}
+		r.through = slices.Index(names, opts.Wave) + 1
+		if r.through == 0 {
+			return nil, fmt.Errorf("%w: there is no wave %s; the waves are %s",
+				config.ErrInvalid, text.Show(opts.Wave), text.Some(names))
+		}
+	}
+	if opts.KeysArePrefixes && opts.KeysQuery.SQL == "" {
+		return nil, fmt.Errorf("%w: only the keys of a query can be prefixes, and there is none", config.ErrInvalid)
+	}
+	r.opts.KeysQuery.Project = cmp.Or(opts.KeysQuery.Project, cfg.Source.Project)
+	if opts.Runner == nil {
+		r.opts.Runner = runHere
+	}
+	if opts.Confirm == "" {
+		return r, nil
+	}
+	if opts.Confirm != cfg.Name {
+		return nil, &tenants.Refusal{
+			Gate:   tenants.GateConfirm,
+			Reason: fmt.Sprintf("the confirmation is %s, needs the migration's name", text.Show(opts.Confirm)),
+			Next:   suggest.Rollout.Line(cfg, confirmFlags(cfg, opts)...),
+		}
+	}
+	r.goal = tenants.StopWrite
+	return r, nil
+}
+
+// confirmFlags keeps --wave, without which a pasted command would make every wave irreversible.
+func confirmFlags(cfg config.Config, opts Options) []string {
+	flags := []string{"--confirm", text.Arg(cfg.Name)}
+	if opts.Wave != "" {
+		flags = append(flags, "--wave", text.Arg(opts.Wave))
+	}
+	return flags
 }
 
 // load reads the log and the roster. One that it had to discover is stored, so that the waves stay
@@ -123,7 +145,7 @@ func (r *runner) load(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
-	if !slices.ContainsFunc(r.specs, func(w config.Wave) bool { return len(w.Tenants) == 0 }) {
+	if !schedule.NeedRoster(r.specs) {
 		r.known, err = roster.Load(ctx, r.control)
 		return err
 	}
@@ -136,30 +158,7 @@ func (r *runner) load(ctx context.Context) (err error) {
 	return roster.Save(ctx, r.control, r.known)
 }
 
-func (r *runner) report() Report {
-	waves, left := assign(r.cfg, r.specs, r.known, r.state)
-	report := Report{Goal: r.goal, Unassigned: left}
-	for _, w := range waves {
-		todo, parked := w.sort(r.state, r.goal.Rung())
-		out := WaveReport{
-			Name: w.Name, Tenants: w.members, Bytes: w.bytes, Slice: w.slice,
-			Done: len(w.members) - len(todo) - len(parked), Parked: parked, Rest: w.Rest,
-		}
-		if everyone := r.state.Of(tenants.Everyone); w.Rest {
-			out.Everyone = everyone.Stage()
-			if everyone.Parked() && everyone.Rung < r.goal.Rung() {
-				out.Parked = append(out.Parked, tenants.Everyone)
-			}
-		}
-		report.Waves = append(report.Waves, out)
-	}
-	if step, ok := nextStep(r.cfg, waves, r.state, r.goal, r.cfg.Now()); ok {
-		report.Next = &step
-	}
-	return report
-}
-
-// guarded drives the waves with a guard beside them. A rollback by any guard stops the step in hand.
+// guarded drives the waves with a guard and the canary beside them. The verdict of any guard stops the step in hand.
 func (r *runner) guarded(ctx context.Context) error {
 	work, halt := context.WithCancelCause(ctx)
 	defer halt(nil)
@@ -173,13 +172,13 @@ func (r *runner) guarded(ctx context.Context) error {
 			}
 		}
 	}
-	guardDone := make(chan struct{})
-	go func() {
-		defer close(guardDone)
+	var watchers sync.WaitGroup
+	watchers.Go(func() { halt(r.canary.run(work)) })
+	watchers.Go(func() {
 		if err := g.run(watching); err != nil && watching.Err() == nil {
 			halt(fmt.Errorf("the guard failed: %w", err))
 		}
-	}()
+	})
 
 	err := r.drive(work)
 	if err != nil && work.Err() != nil && ctx.Err() == nil {
@@ -190,7 +189,8 @@ func (r *runner) guarded(ctx context.Context) error {
 		g.awaitCalm(watching) // what harmed one tenant may be harming the others
 	}
 	stop()
-	<-guardDone
+	halt(nil)
+	watchers.Wait()
 	if state, stateErr := r.lastLook(ctx); stateErr == nil {
 		r.state = state
 	}

@@ -34,11 +34,11 @@ func movesTo(rung tenants.Rung) func(log.Entry) bool {
 func TestThousandTenantsInFourWavesKilledOnTheWay(t *testing.T) {
 	opts := testbed.Options{Configure: func(c *config.Config) {
 		c.Rollout.Waves = []config.Wave{
-			named("t0007"), {Percent: 5, MaxSize: 1000}, {MaxSize: 1000}, {Rest: true, MaxInFlight: 1},
+			named("t0007"), {Percent: 5, MaxSize: 1000}, {MaxSize: 1000}, {Rest: true, Slice: 1},
 		}
 		// Polls are what the test's real time goes on, so it has few of them.
 		c.Timing.Poll, c.Timing.WriteTimeout, c.Timing.Grace = 4*time.Second, 2*time.Second, time.Second
-		c.Gates.Soak, c.Gates.FinalSoak = 20*time.Second, time.Minute
+		c.Gates.Soak, c.Gates.FinalSoak = 30*time.Second, time.Minute
 	}}
 	testbed.Run(t, opts, func(t *testing.T, b *testbed.Bed) {
 		names := numbered(1000)
@@ -54,9 +54,10 @@ func TestThousandTenantsInFourWavesKilledOnTheWay(t *testing.T) {
 			to     tenants.Stage
 			after  int
 		}{
-			{rollout.Advance, tenants.Verify, 1}, {rollout.Backfill, tenants.Verify, 2}, {rollout.Sweep, tenants.SwitchRead, 2},
-			{rollout.Soak, tenants.SwitchRead, 2}, {rollout.Advance, tenants.SwitchRead, 2},
-			{rollout.Advance, tenants.StopWrite, 3},
+			{rollout.Advance, tenants.Verify, 1}, {rollout.Soak, tenants.SwitchRead, 1},
+			{rollout.Backfill, tenants.Verify, 1}, {rollout.Sweep, tenants.SwitchRead, 2},
+			{rollout.Advance, tenants.SwitchRead, 2}, {rollout.Watch, tenants.SwitchRead, 2},
+			{rollout.Advance, tenants.StopWrite, 3}, {rollout.Watch, tenants.StopWrite, 3},
 		}
 		slowCopy := b.Server.Inject(emulator.Fault{
 			Match: emulator.Match{Table: testbed.Source, Caller: "rollout"}, Latency: 400 * time.Millisecond,
@@ -106,7 +107,6 @@ func TestThousandTenantsInFourWavesKilledOnTheWay(t *testing.T) {
 			"replicate":  movesTo(tenants.RungReplicate),
 			"switch":     movesTo(tenants.RungSwitchRead),
 			"stop-write": movesTo(tenants.RungStopWrite),
-			"backfill":   func(e log.Entry) bool { return e.Kind == log.KindJob && e.Reason == "backfill" },
 		} {
 			var got []int
 			for _, e := range entries(b, keep) {
@@ -116,9 +116,8 @@ func TestThousandTenantsInFourWavesKilledOnTheWay(t *testing.T) {
 				t.Errorf("%s went in slices of %v, want %v", what, got, want)
 			}
 		}
-		sweeps := entries(b, func(e log.Entry) bool { return e.Kind == log.KindJob && e.Reason == "sweep" })
-		if len(sweeps) != 2*len(want) {
-			t.Errorf("%d sweeps for %d slices", len(sweeps), len(want))
+		if backfills, sweeps := jobsOf(b, jobs.Backfill), jobsOf(b, jobs.Sweep); len(backfills) != 4 || len(sweeps) != 8 {
+			t.Errorf("backfills of %v and sweeps of %v for four waves", sizes(backfills), sizes(sweeps))
 		}
 		_, err = b.Driver().Finish(b.Ctx, cutover.FinishOptions{})
 		b.Must(err)

@@ -27,6 +27,9 @@ type Migration struct {
 	// Drift says how the live tables differ from what the log takes them to be.
 	Drift string `json:"drift,omitempty"`
 
+	// Progress is nil if only some tenants were asked about.
+	Progress *Progress `json:"progress,omitempty"`
+
 	// Stages counts Tenants by stage, and Groups by what holds them up, worst first.
 	Stages []StageCount `json:"stages"`
 	Groups []Group      `json:"groups"`

@@ -66,6 +66,8 @@ func (d *describer) next(s *Tenant, blocker *status.Gate) string {
 		return suggest.Rollback.For(cfg, s.Names, "--to "+string(s.Stage()))
 	case to == "":
 		return ""
+	case blocker == nil && s.NamedSeq == 0 && len(s.Names) > 1 && len(cfg.Rollout.Waves) > 0:
+		return suggest.Rollout.Line(cfg) // nobody has touched them, and the waves say in which order to
 	case blocker == nil:
 		return suggest.Advance.For(cfg, s.Names, "--to "+string(to))
 	}

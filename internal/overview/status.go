@@ -10,6 +10,7 @@ import (
 
 	"github.com/btmigrate/btmigrate/internal/base/suggest"
 	"github.com/btmigrate/btmigrate/internal/control/log"
+	"github.com/btmigrate/btmigrate/internal/control/roster"
 	"github.com/btmigrate/btmigrate/internal/job"
 	"github.com/btmigrate/btmigrate/status"
 	"github.com/btmigrate/btmigrate/tenants"
@@ -21,7 +22,7 @@ const (
 	statusPatience = 2 * time.Second
 )
 
-// Status describes names, which must be sorted, or else the tenants that the log names. It calls gatesFor once.
+// Status describes names, which must be sorted, or else every known tenant. It calls gatesFor once.
 func (o *Observer) Status(
 	ctx context.Context, names []string, gatesFor func(Readings, status.Journal) Gates,
 ) (*status.Migration, error) {
@@ -39,6 +40,8 @@ func (o *Observer) Status(
 		stored    []job.Status
 		drift     *tenants.Refusal
 		unchecked error
+		known     = &roster.Roster{}
+		unlisted  error
 	)
 	reads, readCtx := errgroup.WithContext(ctx)
 	reads.Go(func() (err error) {
@@ -57,12 +60,19 @@ func (o *Observer) Status(
 		drift, unchecked = o.driftStatus(readCtx, state)
 		return ctx.Err()
 	})
-	listed := names
 	if len(names) == 0 {
-		listed = o.listed(state)
+		reads.Go(func() error {
+			known, unlisted = o.storedTenants(readCtx)
+			return ctx.Err()
+		})
 	}
 	if err := reads.Wait(); err != nil {
 		return nil, err
+	}
+	listed := names
+	if len(names) == 0 {
+		listed = o.listed(state, known)
+		s.Progress = o.progress(&r, known, stored)
 	}
 	r.Journal = journal
 	r.Drift = drift
@@ -76,12 +86,24 @@ func (o *Observer) Status(
 	s.Exclusions = exclusions(&r, s)
 	s.Next = o.finishCommand(state)
 	s.Warnings = warnings(&r, s, unchecked)
+	if unlisted != nil {
+		s.Warnings = append(s.Warnings, "only tenants that the log names are counted: "+unlisted.Error())
+	}
 	return s, nil
 }
 
+// storedTenants returns an empty list beside an error, as a status must do without one.
+func (o *Observer) storedTenants(ctx context.Context) (*roster.Roster, error) {
+	known, err := roster.Load(ctx, o.control)
+	if err != nil {
+		return &roster.Roster{}, err
+	}
+	return known, nil
+}
+
 // listed returns the tenants of a status that names none.
-func (o *Observer) listed(state *log.State) []string {
-	names := state.Named()
+func (o *Observer) listed(state *log.State, known *roster.Roster) []string {
+	names := known.Known(state)
 	everyone := state.Of(tenants.Everyone)
 	if o.m.Mapper.Tenants.Whole() || everyone.MoveSeq > 0 || everyone.Held {
 		at, _ := slices.BinarySearch(names, tenants.Everyone)

@@ -3,6 +3,7 @@ package overview
 import (
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/btmigrate/btmigrate/internal/base/suggest"
 	"github.com/btmigrate/btmigrate/internal/base/text"
@@ -44,7 +45,8 @@ func exclusions(r *Readings, s *status.Migration) *status.Exclusions {
 func tenantsWhere(s *status.Migration, test func(*status.Tenant) bool) []string {
 	names := []string{}
 	for i := range s.Tenants {
-		if test(&s.Tenants[i]) {
+		// What a follower shows is everyone's, and '*' stands for it.
+		if t := &s.Tenants[i]; test(t) && !t.FollowsEveryone {
 			names = append(names, s.Tenants[i].ID)
 		}
 	}
@@ -90,6 +92,13 @@ func warnings(r *Readings, s *status.Migration, unchecked error) []string {
 			return t.SchemaChanged && t.VoidSeq == r.State.FailoverSeq
 		})
 		about(unproven, "a table was reached in another cluster, and these tenants have not been proven since: %s")
+	}
+	failing := pick.Where(r.State, pick.All(r.State), func(t log.Standing) bool {
+		return t.Rung == tenants.RungStopWrite && t.StoppedByGuard()
+	})
+	if len(failing) > 0 {
+		warn(true, "errors at stop-write have halted the rollout (%s); mend the cause, then %s",
+			strings.TrimPrefix(r.State.Of(failing[0]).Note, log.GuardNote), suggest.Release.For(r.Config, failing))
 	}
 	about(stuckKeys(s), "rows that cannot be copied to the target, to be mended or deleted: %s")
 	if r.State.Protocol < log.Protocol && !s.Finished {

@@ -60,7 +60,7 @@ func newReportPage(s *cutover.Status, samples []status.Sample, history []tenants
 		p.Reads.Errors += sample.Errors
 	}
 	p.LatestJobs = excerptOf(firstThose(s.Jobs, func(j status.Job) bool { return !j.Settled() }), reportedRows)
-	unhealthy := func(m status.Member) bool { return m.Health != status.Live }
+	unhealthy := func(m status.Member) bool { return m.Health != status.Live && m.Health != status.Leaving }
 	p.WorstMembers = excerptOf(firstThose(s.Members, unhealthy), reportedRows)
 
 	slices.Reverse(history)

@@ -3,16 +3,16 @@ package command
 import (
 	"context"
 	"fmt"
-	"io"
-	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 
-	"github.com/btmigrate/btmigrate/cli/internal/output"
 	"github.com/btmigrate/btmigrate/config"
 	"github.com/btmigrate/btmigrate/internal/base/suggest"
 	"github.com/btmigrate/btmigrate/internal/base/text"
+	"github.com/btmigrate/btmigrate/internal/job"
+	"github.com/btmigrate/btmigrate/internal/task"
+	"github.com/btmigrate/btmigrate/jobs"
 	"github.com/btmigrate/btmigrate/rollout"
 	"github.com/btmigrate/btmigrate/tenants"
 )
@@ -23,35 +23,51 @@ func rolloutCommands(a *app) []*cobra.Command {
 
 func rolloutCommand(a *app) *cobra.Command {
 	var opts rollout.Options
+	// The flags that a rollout shares with the jobs, and what they lead to.
+	shared := &jobRun{a: a}
 	cmd := &cobra.Command{
 		Use:   "rollout",
 		Short: "Drive the declared waves of tenants through the stages",
-		Long: `Take the waves under rollout: in the migration's file to switch-read, a slice at a time: replicate,
-one backfill, verify, one sweep, the soak and the gates. A guard runs beside it.
+		Long: `Take the waves under rollout: in the migration's file to switch-read: replicate, one backfill, verify,
+one sweep, the soak and the gates. A wave shares its scans, and moves a slice at a time. A guard runs
+beside it.
 
 With --confirm it then takes them on through the final soak and sweep to stop-write, which cannot
-be undone. Tenants that are held, rolled back or skipped are passed by.
+be undone. Each wave stays there for gates.final_soak before the next follows. Tenants that are held,
+rolled back or skipped are passed by.
 
-It halts at the first wave that fails, and alerts. The same command resumes it, but after a
-rollback by a guard only once you have released or held those tenants.`,
+It halts at the first wave that fails, and alerts. The same command resumes it, but after a rollback
+by a guard, or errors at stop-write, only once you have decided about those tenants.`,
 		Example: `  migratectl rollout --dry-run
   migratectl rollout
-  migratectl rollout --confirm users`,
+  migratectl rollout --wave internal --confirm users
+  migratectl rollout --runner dataflow --max-workers 40 --region us-central1 --staging gs://ops/tmp`,
 		Args: cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error { return a.runRollout(cmd.Context(), opts) },
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			// What an unset variable in a script leaves must not come to mean every wave.
+			if cmd.Flags().Changed("wave") && opts.Wave == "" {
+				return usagef("--wave is empty")
+			}
+			if err := shared.checkFlags(cmd); err != nil {
+				return err
+			}
+			return a.runRollout(cmd.Context(), opts, shared)
+		},
 	}
-	cmd.Flags().StringVar(&opts.Confirm, "confirm", "", "the migration's `NAME`, to go on to stop-write")
-	cmd.Flags().IntVar(&opts.Workers, "workers", 8, "work on `N` shards of each backfill and sweep at once")
-	cmd.Flags().Var((*rateFlag)(&opts.Rate), "rate", "each backfill and sweep reads at most "+rateUsage)
+	flags := cmd.Flags()
+	flags.StringVar(&opts.Confirm, "confirm", "", "the migration's `NAME`, to go on to stop-write")
+	flags.StringVar(&opts.Wave, "wave", "", "stop after the wave of this `NAME`")
+	flags.IntVar(&shared.task.Workers, "workers", job.DefaultWorkers,
+		"work on `N` shards of each backfill and sweep at once")
+	flags.Var((*rateFlag)(&opts.Rate), "rate", "each backfill and sweep reads at most "+rateUsage)
+	shared.addQueryFlags(cmd)
+	shared.addRunnerFlags(cmd)
 	addDryRun(cmd, &opts.DryRun)
 	a.addTimeout(cmd)
 	return cmd
 }
 
-func (a *app) runRollout(ctx context.Context, opts rollout.Options) error {
-	if opts.Workers < 1 {
-		return usagef("--workers is %d, and must be at least 1", opts.Workers)
-	}
+func (a *app) runRollout(ctx context.Context, opts rollout.Options, shared *jobRun) error {
 	send, err := a.alertSender()
 	if err != nil {
 		return err
@@ -60,6 +76,17 @@ func (a *app) runRollout(ctx context.Context, opts rollout.Options) error {
 	if err != nil {
 		return err
 	}
+	shared.fillDefaults(cfg)
+	run, err := shared.chosenRunner()
+	if err != nil {
+		return err
+	}
+	opts.Runner = func(ctx context.Context, cfg config.Config, j rollout.Job) (jobs.Result, error) {
+		return run(ctx, cfg, task.Task(j), shared.cluster)
+	}
+	opts.Workers = shared.task.Workers
+	opts.KeysQuery = shared.task.Query
+	opts.KeysArePrefixes = shared.task.KeysArePrefixes
 	opts.Alert = send
 	opts.OnStep = func(s rollout.Step) { a.log.InfoContext(ctx, stepInWords(s), "wave", s.Wave) }
 	report, err := rollout.Run(ctx, cfg, opts)
@@ -68,7 +95,7 @@ func (a *app) runRollout(ctx context.Context, opts rollout.Options) error {
 	}
 	res := newRolloutResult(report, opts.DryRun)
 	if err == nil {
-		res.Next = afterRollout(cfg, report)
+		res.Next = afterRollout(cfg, report, opts.Wave)
 	}
 	return a.conclude(err, res, res.render)
 }
@@ -87,16 +114,18 @@ func stepInWords(s rollout.Step) string {
 		}
 		return fmt.Sprintf("soak %s for %s, until %s", who, s.To, until)
 	case rollout.AwaitHours:
-		return fmt.Sprintf("wait for working hours, until %s, to take %s to %s", until, who, s.To)
+		return fmt.Sprintf("wait until %s, to take %s to %s in the working hours", until, who, s.To)
 	case rollout.Watch:
-		return fmt.Sprintf("watch %s until %s", who, until)
+		return fmt.Sprintf("watch %s at %s until %s", who, s.To, until)
+	case rollout.AwaitGate:
+		return fmt.Sprintf("wait until %s at the latest to take %s to %s: %s", until, who, s.To, s.Shut)
 	default:
 		return fmt.Sprintf("%s %s", s.Action, who)
 	}
 }
 
 // afterRollout says what is left for the operator once no step is.
-func afterRollout(cfg config.Config, r rollout.Report) string {
+func afterRollout(cfg config.Config, r rollout.Report, wave string) string {
 	left := len(r.Unassigned) > 0 || !r.Waves[len(r.Waves)-1].Rest
 	for _, w := range r.Waves {
 		left = left || len(w.Parked) > 0
@@ -104,6 +133,12 @@ func afterRollout(cfg config.Config, r rollout.Report) string {
 	switch {
 	case r.Next != nil:
 		return ""
+	case r.Waves[len(r.Waves)-1].Later && r.Goal == tenants.SwitchRead:
+		return fmt.Sprintf("keep %s running; for the later waves, %s; to take these to stop-write first, %s",
+			suggest.Guard.Line(cfg), suggest.Rollout.Line(cfg),
+			suggest.Rollout.Line(cfg, "--wave", text.Arg(wave), "--confirm", text.Arg(cfg.Name)))
+	case r.Waves[len(r.Waves)-1].Later:
+		return "for the later waves, " + suggest.Rollout.Line(cfg)
 	case r.Goal == tenants.SwitchRead:
 		return fmt.Sprintf("keep %s running; to go on to stop-write, %s",
 			suggest.Guard.Line(cfg), suggest.Rollout.Line(cfg, "--confirm", text.Arg(cfg.Name)))
@@ -111,74 +146,4 @@ func afterRollout(cfg config.Config, r rollout.Report) string {
 		return suggest.Status.Line(cfg) + ", for the tenants that the waves have left"
 	}
 	return suggest.Finish.Line(cfg)
-}
-
-type rolloutResult struct {
-	DryRun     bool          `json:"dry_run"`
-	Goal       tenants.Stage `json:"goal"`
-	Done       bool          `json:"done"`
-	Waves      []waveResult  `json:"waves"`
-	Unassigned []output.Name `json:"unassigned"`
-	NextStep   string        `json:"next_step,omitempty"`
-	Next       string        `json:"next,omitempty"`
-
-	report rollout.Report
-}
-
-type waveResult struct {
-	Name     string        `json:"name"`
-	Tenants  []output.Name `json:"tenants"`
-	Bytes    int64         `json:"bytes"`
-	Slice    int           `json:"slice"`
-	Done     int           `json:"done"`
-	Parked   []output.Name `json:"parked"`
-	Everyone tenants.Stage `json:"everyone,omitempty"`
-}
-
-func newRolloutResult(r rollout.Report, dryRun bool) rolloutResult {
-	res := rolloutResult{
-		DryRun: dryRun, Goal: r.Goal, Done: r.Next == nil, Unassigned: output.Names(r.Unassigned), report: r,
-	}
-	for _, w := range r.Waves {
-		res.Waves = append(res.Waves, waveResult{
-			Name: w.Name, Tenants: output.Names(w.Tenants), Bytes: w.Bytes, Slice: w.Slice,
-			Done: w.Done, Parked: output.Names(w.Parked), Everyone: w.Everyone,
-		})
-	}
-	if r.Next != nil {
-		res.NextStep = fmt.Sprintf("wave %s: %s", text.Show(r.Next.Wave), stepInWords(*r.Next))
-	}
-	return res
-}
-
-func (r rolloutResult) render(w io.Writer) {
-	t := output.NewTable(w, "WAVE", "TENANTS", "SIZE", "SLICE", "AT "+strings.ToUpper(string(r.Goal)), "WHO")
-	var parked []string
-	for _, wave := range r.report.Waves {
-		who := text.Some(wave.Tenants)
-		if wave.Rest && who != "" {
-			who += ", then "
-		}
-		if wave.Rest {
-			who += fmt.Sprintf("* (at %s)", wave.Everyone)
-		}
-		t.Row(text.Show(wave.Name), len(wave.Tenants), config.Bytes(wave.Bytes), wave.Slice, wave.Done, who)
-		parked = append(parked, wave.Parked...)
-	}
-	t.Flush()
-	if len(parked) > 0 {
-		fmt.Fprintln(w, "Passed by, as held, rolled back or skipped:", text.Some(parked))
-	}
-	if left := r.report.Unassigned; len(left) > 0 {
-		fmt.Fprintln(w, "In no wave:", text.Some(left))
-	}
-	if r.NextStep != "" {
-		fmt.Fprintln(w, "Next step:", r.NextStep)
-	}
-	if r.DryRun {
-		fmt.Fprintln(w, "Dry run: nothing was changed.")
-	}
-	if r.Next != "" {
-		fmt.Fprintln(w, "Next:", r.Next)
-	}
 }

@@ -1,16 +1,21 @@
 package command
 
 import (
+	"context"
+	"fmt"
 	"io"
 	"net/http"
 	"net/http/httptest"
+	"slices"
 	"strings"
 	"testing"
 	"time"
 
 	"github.com/btmigrate/btmigrate/config"
+	"github.com/btmigrate/btmigrate/internal/task"
 	"github.com/btmigrate/btmigrate/internal/testing/bqtest"
 	"github.com/btmigrate/btmigrate/internal/testing/testbed"
+	"github.com/btmigrate/btmigrate/jobs"
 	"github.com/btmigrate/btmigrate/tenants"
 )
 
@@ -63,7 +68,7 @@ func TestRolloutCommand(t *testing.T) {
 		h.run("rollout").exits(exitRefused).says("wave internal", "live proxies")
 
 		bed.App("app")
-		h.ok("rollout").says("backfill globex").prints("* (at switch-read)", "--confirm users")
+		h.ok("rollout").says("backfill *, globex").prints("* (at switch-read)", "--confirm users")
 		var res struct {
 			Done  bool
 			Waves []struct {
@@ -104,4 +109,40 @@ func TestGuardCommandRollsBackAndAlerts(t *testing.T) {
 		t.Error("Slack was not told once")
 	}
 	h.ok("advance", "--all", "--to", "switch-read").says("Passing by").prints(noneSelected)
+}
+
+func TestRolloutTakesAQueryARunnerAndAWave(t *testing.T) {
+	bed := testbed.Listen(t, testbed.Options{})
+	bed.Config.Rollout.Waves = []config.Wave{{Name: "first", Tenants: []string{"acme", "globex"}}, {Rest: true}}
+	bed.Fill(2, 1, "acme", "globex", "initech")
+	bed.App("app")
+	server := bqtest.Start(t, func(_, tenant string) [][]any { return [][]any{{tenant + "#u0000#p00"}} })
+	h := onBed(t, bed)
+	var ran []string
+	h.env.Runners = map[string]task.Runner{
+		"prism": func(ctx context.Context, cfg config.Config, t task.Task, on task.Cluster) (jobs.Result, error) {
+			res, err := task.Run(ctx, cfg, t)
+			ran = append(ran, fmt.Sprint(t.Kind, t.Tenants, on.MaxWorkers, res.Copied))
+			return res, err
+		},
+	}
+	h.run("rollout", "--wave", "").exits(exitUsage).says("--wave is empty")
+	h.run("rollout", "--wave", "frist").exits(exitUsage).says("the waves are first")
+	h.run("rollout", "--keys-query", " ").exits(exitUsage)
+	h.run("rollout", "--region", "r").exits(exitUsage).says("needs --runner dataflow")
+	h.run("rollout", "--runner", "dataflow").exits(exitUsage).says("without the runner")
+	args := []string{
+		"rollout", "--runner", "prism", "--max-workers", "3",
+		"--keys-query", "SELECT key FROM keys WHERE tenant = @tenant", "--keys-endpoint", server.URL,
+	}
+	h.ok(append(args, "--dry-run")...).prints("PASSES", "HOURS", "100 MB/s")
+	h.ok(append(args, "--wave", "first")...).prints("come after --wave: wave-2", "--wave first --confirm users")
+	h.ok(args...)
+	want := []string{
+		"backfill[acme] 3 1", "backfill[globex] 3 1", "sweep[acme globex] 3 0",
+		"backfill[* initech] 3 2", "sweep[* initech] 3 0",
+	}
+	if !slices.Equal(ran, want) || server.Queries() != 2 {
+		t.Errorf("ran %q, with %d queries", ran, server.Queries())
+	}
 }

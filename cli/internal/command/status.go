@@ -34,6 +34,8 @@ func statusCommand(a *app) *cobra.Command {
 		Long: `Show where tenants stand, what blocks them, and what to run next.
 
 A few tenants are shown with every gate. Many are grouped by what blocks them, worst first.
+With no tenant given it counts those that the tenants command stored too, and shows the progress in
+tenants and bytes, by wave, with the saving and an ETA.
 It warns of tables that have drifted from the log, and of rows that cannot be copied. It changes
 nothing, and exits with 0 whatever it finds.`,
 		Example: "  migratectl status\n  migratectl status acme\n  migratectl status --watch\n" +
@@ -81,6 +83,7 @@ func (q *statusQuery) read(ctx context.Context) (*cutover.Status, error) {
 	case len(q.picked.Names) == 0: // selectors that match nobody must not come to mean everybody
 		s.Tenants = s.Tenants[:0]
 		s.Groups = s.Groups[:0]
+		s.Progress = nil
 		for i := range s.Stages {
 			s.Stages[i].Tenants = 0
 		}

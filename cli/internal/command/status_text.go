@@ -56,6 +56,7 @@ func (v statusView) render(w io.Writer) {
 		v.groups(w)
 	}
 	v.jobs(w)
+	v.waves(w)
 	if !detailed && len(v.Tenants) > 0 && (v.list || len(v.Tenants) <= tabledTenants) {
 		v.table(w)
 	}
@@ -67,6 +68,11 @@ func (v statusView) summary(w io.Writer) {
 		t.Row("  selected", v.stages())
 	} else {
 		t.Row("  tenants", v.stages())
+	}
+	if v.Progress != nil {
+		for _, line := range phrase.Headlines(v.Progress, v.Time) {
+			t.Row("  "+line.Topic, line.Words)
+		}
 	}
 	if !slices.ContainsFunc(v.Tenants, func(t status.Tenant) bool { return t.ID == tenants.Everyone }) {
 		t.Row("  '*'", string(v.Everyone.Stage)+" (every tenant that the log does not name)")

@@ -1,4 +1,8 @@
-package rollout
+// Package schedule says which tenants a rollout moves together, and when. Package rollout acts on it, and a
+// status forecasts from it. Nothing here does any I/O.
+//
+// A wave shares its scans, as each may read the whole table. Its tenants move in slices between those.
+package schedule
 
 import (
 	"cmp"
@@ -14,18 +18,22 @@ import (
 // sliceAbove is the largest wave that moves as one unless it says otherwise.
 const sliceAbove = 100
 
-// wave is a declared wave with the tenants that fall to it.
-type wave struct {
-	config.Wave
-	// members are in the order of their [roster.Place], whatever their stage.
-	members []string
-	bytes   int64
-	// slice is the most tenants that move together.
-	slice int
+// Wave is a declared wave with the tenants that fall to it.
+type Wave struct {
+	Name string
+	// Members are in the order of their [roster.Place], whatever their stage.
+	Members []string
+	Bytes   int64
+	// Rest means that [tenants.Everyone] follows them.
+	Rest bool
+	// Slice is the most tenants that move together.
+	Slice int
+	// InFlight is the most that may be between pending and switch-read, or zero for any number.
+	InFlight int
 }
 
-// declared returns the waves of cfg, after the checks that need its key template.
-func declared(cfg config.Config) ([]config.Wave, error) {
+// Declared returns the waves of cfg, after the checks that need its key template.
+func Declared(cfg config.Config) ([]config.Wave, error) {
 	resolver, err := tenants.NewResolver(cfg.Key)
 	if err != nil {
 		return nil, err
@@ -52,21 +60,26 @@ func declared(cfg config.Config) ([]config.Wave, error) {
 	return waves, nil
 }
 
-// assign gives each tenant to the wave that lists it, or else to the first that it fits. It also
+// NeedRoster reports whether any wave picks its tenants from the stored list.
+func NeedRoster(specs []config.Wave) bool {
+	return slices.ContainsFunc(specs, func(w config.Wave) bool { return len(w.Tenants) == 0 })
+}
+
+// Assign gives each tenant to the wave that lists it, or else to the first that it fits. It also
 // returns the known tenants that fall to none.
-func assign(
+func Assign(
 	cfg config.Config, specs []config.Wave, known *roster.Roster, state *log.State,
-) (waves []wave, left []string) {
-	waves = make([]wave, len(specs))
+) (waves []Wave, left []string) {
+	waves = make([]Wave, len(specs))
 	places := map[string]float64{}
-	add := func(w *wave, name string) {
+	add := func(w *Wave, name string) {
 		size, _ := known.Size(name)
-		w.members = append(w.members, name)
-		w.bytes += size
+		w.Members = append(w.Members, name)
+		w.Bytes += size
 		places[name] = roster.Place(cfg.Name, name)
 	}
 	for i, spec := range specs {
-		waves[i].Wave = spec
+		waves[i] = Wave{Name: spec.Name, Rest: spec.Rest, InFlight: cmp.Or(spec.MaxInFlight, cfg.Rollout.MaxInFlight)}
 		for _, name := range slices.Compact(slices.Sorted(slices.Values(spec.Tenants))) {
 			add(&waves[i], name)
 		}
@@ -83,8 +96,8 @@ func assign(
 	}
 	for i := range waves {
 		w := &waves[i]
-		slices.SortStableFunc(w.members, func(a, b string) int { return cmp.Compare(places[a], places[b]) })
-		w.slice = sliceSize(w.Wave, len(w.members), cfg.Rollout.MaxInFlight)
+		slices.SortStableFunc(w.Members, func(a, b string) int { return cmp.Compare(places[a], places[b]) })
+		w.Slice = sliceSize(specs[i], len(w.Members), cfg.Rollout.MaxInFlight)
 	}
 	return waves, left
 }
@@ -109,47 +122,4 @@ func sliceSize(w config.Wave, members, maxInFlight int) int {
 		size = (members + 9) / 10
 	}
 	return max(1, min(size, members, cmp.Or(w.MaxInFlight, maxInFlight, size)))
-}
-
-// sort splits the wave's members into those that have yet to reach goal and those that are parked
-// short of it. The others are there.
-func (w *wave) sort(state *log.State, goal tenants.Rung) (todo, parked []string) {
-	for _, name := range w.members {
-		switch s := state.Of(name); {
-		case s.Rung >= goal:
-		case s.Parked():
-			parked = append(parked, name)
-		default:
-			todo = append(todo, name)
-		}
-	}
-	return todo, parked
-}
-
-// takesEveryone reports whether the wave has yet to take "*" to goal.
-func (w *wave) takesEveryone(state *log.State, goal tenants.Rung) bool {
-	s := state.Of(tenants.Everyone)
-	return w.Rest && s.Rung < goal && !s.Parked()
-}
-
-// nextSlice returns the tenants that move next, sorted. Those that are already under way come
-// first and alone, in the order in which they set out, so a rerun finds the slice that it left, and
-// that slice's job. Everyone comes last and alone.
-func (w *wave) nextSlice(state *log.State, goal tenants.Rung) []string {
-	todo, _ := w.sort(state, goal)
-	if len(todo) == 0 && w.takesEveryone(state, goal) {
-		return []string{tenants.Everyone}
-	}
-	setOut := func(name string) int64 {
-		if goal == tenants.RungStopWrite {
-			return state.Of(name).SwitchSeq
-		}
-		return state.Of(name).ReplicateSeq
-	}
-	begun := slices.DeleteFunc(slices.Clone(todo), func(name string) bool { return setOut(name) == 0 })
-	if len(begun) > 0 {
-		slices.SortStableFunc(begun, func(a, b string) int { return cmp.Compare(setOut(a), setOut(b)) })
-		todo = begun
-	}
-	return slices.Sorted(slices.Values(todo[:min(len(todo), w.slice)]))
 }

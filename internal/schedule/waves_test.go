@@ -1,4 +1,4 @@
-package rollout
+package schedule
 
 import (
 	"slices"
@@ -40,9 +40,9 @@ func TestAssign(t *testing.T) {
 		t.Fatal(err)
 	}
 	specs := []config.Wave{{MaxSize: 10}, {MinSize: 10, MaxSize: 100}, {Tenants: []string{"listed", "new", "new"}}}
-	waves, left := assign(config.Config{Name: "users"}, specs, known, state)
+	waves, left := Assign(config.Config{Name: "users"}, specs, known, state)
 	for i, want := range [][]string{{"small"}, {"mid"}, {"listed", "new"}} {
-		if got := slices.Sorted(slices.Values(waves[i].members)); !slices.Equal(got, want) {
+		if got := slices.Sorted(slices.Values(waves[i].Members)); !slices.Equal(got, want) {
 			t.Errorf("wave %d has %q, want %q", i, got, want)
 		}
 	}
