@@ -23,6 +23,7 @@ import (
 	"github.com/btmigrate/btmigrate/internal/bigtable/bt"
 	"github.com/btmigrate/btmigrate/internal/bigtable/exclude"
 	"github.com/btmigrate/btmigrate/internal/control/log"
+	"github.com/btmigrate/btmigrate/layout"
 	"github.com/btmigrate/btmigrate/row"
 )
 
@@ -52,14 +53,18 @@ type Control struct {
 	conn     bt.Conn
 	table    *bt.Table
 	identity log.Identity // what cfg asks for, without an id
-	version  int          // of cfg's layout
+	layout   *layout.Mapping
 	head     atomic.Pointer[head]
 	expected atomic.Pointer[Stamp] // see [Control.Expect]
 }
 
 // Open dials the control table of cfg, which must be resolved. It reads nothing.
 func Open(ctx context.Context, cfg config.Config) (*Control, error) {
-	identity, version, err := Identify(cfg)
+	identity, _, err := Identify(cfg)
+	if err != nil {
+		return nil, err
+	}
+	mapping, err := cfg.Mapping()
 	if err != nil {
 		return nil, err
 	}
@@ -68,7 +73,7 @@ func Open(ctx context.Context, cfg config.Config) (*Control, error) {
 		return nil, err
 	}
 	c := &Control{
-		cfg: cfg, conn: conn, identity: identity, version: version,
+		cfg: cfg, conn: conn, identity: identity, layout: mapping,
 		table: bt.NewTable(conn, cfg.Control.Name(), cfg.Control.AppProfile),
 	}
 	c.head.Store(&head{state: &log.State{}})
@@ -91,7 +96,8 @@ func (c *Control) Config() config.Config { return c.cfg }
 // ID returns the migration's id, once the log has been read.
 func (c *Control) ID() string { return c.head.Load().state.Identity.ID }
 
-// Identify returns the identity that cfg asks for, without an id, and its layout's version.
+// Identify returns the identity that cfg asks for, without an id, and the version of its layout that a new
+// migration gets.
 func Identify(cfg config.Config) (log.Identity, int, error) {
 	mapping, err := cfg.Mapping()
 	if err != nil {
@@ -116,16 +122,20 @@ func Identify(cfg config.Config) (log.Identity, int, error) {
 // CheckLayout returns an error if the log asks for another version of the layout than this
 // program has.
 func (c *Control) CheckLayout(state *log.State) error {
-	switch {
-	case c.version < state.LayoutVersion:
+	switch version := c.layout.Version(); {
+	case c.layout.Supports(state.LayoutVersion):
+		return nil
+	case c.layout.Builtin() && len(c.cfg.Layout.Options) > 0:
+		return fmt.Errorf("%w: layout.options asks for version %d of %s, and the migration stays at version %d: "+
+			"remove the option", config.ErrInvalid, version, c.cfg.Layout.Kind, state.LayoutVersion)
+	case version < state.LayoutVersion:
 		return fmt.Errorf("%w: this program has version %d of layout %q, and the migration has moved on to version %d",
-			config.ErrInvalid, c.version, c.cfg.Layout.Kind, state.LayoutVersion)
-	case c.version > state.LayoutVersion:
+			config.ErrInvalid, version, c.cfg.Layout.Kind, state.LayoutVersion)
+	default:
 		return fmt.Errorf(
 			"%w: this program has version %d of layout %q, and the migration is at version %d: run `%s` with the new one",
-			config.ErrInvalid, c.version, c.cfg.Layout.Kind, state.LayoutVersion, suggest.Init.Line(c.cfg))
+			config.ErrInvalid, version, c.cfg.Layout.Kind, state.LayoutVersion, suggest.Init.Line(c.cfg))
 	}
-	return nil
 }
 
 func (c *Control) retry(ctx context.Context, op func(context.Context) error) error {

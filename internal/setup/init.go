@@ -191,7 +191,8 @@ func (lt *liveTables) changeActions() ([]action, error) {
 
 func (lt *liveTables) layoutActions() ([]action, error) {
 	version := lt.m.Mapper.Layout.Version()
-	if version <= lt.state.LayoutVersion {
+	// The versions of a built-in layout have other families, so a table keeps the one that it began with.
+	if version <= lt.state.LayoutVersion || lt.m.Mapper.Layout.Builtin() {
 		return nil, lt.control.CheckLayout(lt.state)
 	}
 	move := func(ctx context.Context) error {

@@ -137,11 +137,12 @@ func (lt *liveTables) readSource(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		if earlier != nil && earlier.Alone { // a finished copy, whose cells are plain
+		if earlier != nil && earlier.Alone && strings.HasPrefix(earlier.Identity.Layout, "copy ") { // its cells are plain
 			isMeta := func(f row.Family) bool { return f.Name == meta.Family }
 			source.Families = slices.DeleteFunc(source.Families, isMeta)
 		}
 	}
+	lt.adoptVersion()
 	lt.shape, err = lt.m.Mapper.NewShape(*source)
 	if err == nil && lt.state == nil && lt.marker == nil { // later on, an excluded family may well be dropped
 		err = checkExclusions(lt.cfg.Exclude, *source)
@@ -150,6 +151,18 @@ func (lt *liveTables) readSource(ctx context.Context) error {
 		return fmt.Errorf("%w: %w", config.ErrInvalid, err)
 	}
 	return nil
+}
+
+// adoptVersion has the mapper use the version of the layout that the migration began with, if it has begun.
+func (lt *liveTables) adoptVersion() {
+	switch {
+	case lt.state != nil:
+		lt.m.Mapper.Adopt(lt.state.Identity.Layout, lt.state.LayoutVersion)
+	case lt.marker != nil:
+		lt.m.Mapper.Adopt(lt.marker.Identity.Layout, lt.marker.LayoutVersion)
+	default:
+		lt.m.Mapper.Adopt("", 0)
+	}
 }
 
 // checkExclusions catches a misspelt family, which would otherwise be copied after all.

@@ -101,7 +101,7 @@ func compareSchemas(was, is row.Schema) (changes []string) {
 // mayRevive refuses to take a dropped family back where its old cells lie inside others, and would be read.
 func (lt *liveTables) mayRevive(names []string) error {
 	reading := pick.Between(lt.state, tenants.RungSwitchRead, tenants.RungFinished)
-	if len(names) == 0 || len(reading) == 0 || lt.m.Mapper.Layout.Native() {
+	if len(names) == 0 || len(reading) == 0 || lt.m.Mapper.Layout.Native() || lt.shape.ByFamily {
 		return nil
 	}
 	return &tenants.Refusal{

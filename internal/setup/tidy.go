@@ -14,7 +14,8 @@ import (
 // Tidy makes the target stand alone, once no member depends on seals or intents.
 //
 // A translator checks its configuration against the marker, and learns from it whom to refuse. So the
-// marker stays unless the target is for direct use. Under copy nothing else of the meta family does.
+// marker stays unless the target is for direct use. Nothing else of the meta family does, unless writes still need
+// its tokens: a row whose data has all been collected must be gone.
 func (mgr *Manager) Tidy(ctx context.Context, state *log.State, direct bool) error {
 	target, err := mgr.describe(ctx, mgr.cfg.Target)
 	if err != nil {
@@ -30,7 +31,7 @@ func (mgr *Manager) Tidy(ctx context.Context, state *log.State, direct bool) err
 	if err := fleet.AwaitAll(ctx, mgr.cfg, mgr.control, state.Of(tenants.Everyone).MoveSeq, "the finish"); err != nil {
 		return err
 	}
-	if !mgr.m.Mapper.Layout.Native() {
+	if mapping := mgr.m.Mapper.Layout.AtVersion(state.LayoutVersion); !mapping.Native() && !mapping.ByFamily() {
 		return mgr.m.Pairing.Record(ctx)
 	}
 	if marker != nil || direct {
