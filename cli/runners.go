@@ -18,6 +18,8 @@ type Cluster = task.Cluster
 
 // Runner returns what --runner names, "dataflow" or "prism", for [rollout.Options]. On Dataflow the workers are
 // on.WorkerBinary, a migratectl for Linux, or else this program, which must then call [Main] when it is one.
+//
+// Beam replaces the default logger of package slog when the first job starts.
 func Runner(name string, on Cluster) (rollout.Runner, error) {
 	run := beamrun.Runners()[name]
 	switch {
