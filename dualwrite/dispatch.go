@@ -42,7 +42,7 @@ func (e *engine) write(ctx context.Context, writes []writer.Request, profile str
 	if !caller.wrote.Load() {
 		caller.wrote.Store(true)
 	}
-	e.writer.Write(ctx, writes, caller.own)
+	serve.Admitted(ctx, e.migration.Follower, e.writer, writes, caller.own)
 }
 
 // stream serves a request with a stream of replies.

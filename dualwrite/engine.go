@@ -13,6 +13,7 @@ import (
 	"github.com/btmigrate/btmigrate/internal/control"
 	"github.com/btmigrate/btmigrate/internal/control/evidence"
 	"github.com/btmigrate/btmigrate/internal/protocol"
+	"github.com/btmigrate/btmigrate/internal/protocol/follow"
 	"github.com/btmigrate/btmigrate/internal/protocol/mapper"
 	"github.com/btmigrate/btmigrate/internal/protocol/observe"
 	"github.com/btmigrate/btmigrate/internal/protocol/reader"
@@ -53,6 +54,9 @@ func openEngine(ctx context.Context, cfg config.Config) (*engine, error) {
 	if err != nil {
 		return nil, err
 	}
+	if err := m.ServeApplication(ctx); err != nil {
+		return nil, errors.Join(err, m.Close(ctx))
+	}
 	id := control.NewMemberID()
 	e := &engine{cfg: m.Config, migration: m, tables: m.Tables, mapper: m.Mapper, reader: m.Reader}
 	e.recorder = evidence.NewRecorder(m.Tables.Control, id)
@@ -62,7 +66,7 @@ func openEngine(ctx context.Context, cfg config.Config) (*engine, error) {
 	e.accesses.configured = e.newAccess("")
 	e.accesses.others.Store(&map[string]*access{})
 	if cfg.Finished {
-		e.member, err = m.Translate(ctx)
+		e.member, err = m.Translate(ctx, follow.ForApplication)
 	} else {
 		e.member, err = m.Join(ctx, id, tenants.Proxy, control.Hooks{
 			BeforeAck: e.publish, Unreported: e.unreported, SyncLag: e.queue.Lag, Profiles: e.callerProfiles,
@@ -112,7 +116,7 @@ func (e *engine) tick(context.Context) {
 func (e *engine) report() {
 	e.observer.Report()
 	lapsed := 0.0
-	if e.member.Lease.View().Lapsed(time.Now()) {
+	if e.member.Lease.View().Lapsed(time.Now()) || e.migration.Follower.Lapsed() {
 		lapsed = 1
 	}
 	tags := e.observer.Tags()

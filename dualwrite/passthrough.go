@@ -54,8 +54,8 @@ func (p *Proxy) pass(
 	ctx context.Context, method string, req proto.Message,
 ) (context.Context, grpc.ClientConnInterface, error) {
 	field, resource := resourceOf(req)
-	for _, e := range p.engines {
-		if err := e.forbid(method, req, resource); err != nil {
+	for name, e := range p.byTable {
+		if err := e.forbid(tableNamed(name), method, req, resource); err != nil {
 			return nil, nil, err
 		}
 	}
@@ -124,12 +124,24 @@ func (p *Proxy) engineIn(resource string) *engine {
 	return p.engines[max(0, i)]
 }
 
-// forbid returns why a request that the proxy does not route must not pass, or nil.
-func (e *engine) forbid(method string, req proto.Message, resource string) error {
+// names lists the full names by which the application may ask for the table.
+func (e *engine) names() []string {
+	return append([]string{e.cfg.Source.Name()}, e.migration.Formerly()...)
+}
+
+// tableNamed is the inverse of [config.Table.Name].
+func tableNamed(name string) config.Table {
+	parts := append(strings.Split(name, "/"), make([]string, 6)...)
+	return config.Table{Project: parts[1], Instance: parts[3], Table: parts[5]}
+}
+
+// forbid returns why a request that the proxy does not route must not pass, or nil. source is one of
+// the names of the migration's table.
+func (e *engine) forbid(source config.Table, method string, req proto.Message, resource string) error {
 	cfg := e.cfg
 	parts := strings.Split(resource, "/") // projects/P/instances/I/tables/T/...
 	if sql, ok := req.(interface{ GetQuery() string }); ok && len(parts) >= 4 &&
-		parts[3] == cfg.Source.Instance && bt.Mentions(sql.GetQuery(), cfg.Source.Table) {
+		parts[3] == source.Instance && bt.Mentions(sql.GetQuery(), source.Table) {
 		return errUnroutable("SQL", e)
 	}
 	if len(parts) < 6 || parts[4] != "tables" {
@@ -142,15 +154,15 @@ func (e *engine) forbid(method string, req proto.Message, resource string) error
 	switch admin := strings.HasPrefix(method, adminService); {
 	case admin && (strings.HasPrefix(name, "Get") || strings.HasPrefix(name, "List") ||
 		strings.Contains(name, "Consistency")):
-	case admin && slices.ContainsFunc([]config.Table{cfg.Source, cfg.Target, cfg.Control, cfg.Journal()}, is):
+	case admin && slices.ContainsFunc([]config.Table{source, cfg.Target, cfg.Control, cfg.Journal()}, is):
 		return status.Errorf(codes.FailedPrecondition, "btmigrate: %s is refused for table %q, which belongs to migration %q",
 			name, parts[5], cfg.Name)
-	case is(cfg.Source):
+	case is(source):
 		return errUnroutable(name+" through a view", e)
-	case parts[3] == cfg.Source.Instance && parts[5] == cfg.Source.Table && isAlias(parts[1], cfg.Source.Project):
+	case parts[3] == source.Instance && parts[5] == source.Table && isAlias(parts[1], source.Project):
 		return status.Errorf(codes.FailedPrecondition,
 			"btmigrate: the request names project %q, which may be another name for the %q of migration %q: use the latter",
-			parts[1], cfg.Source.Project, cfg.Name)
+			parts[1], source.Project, cfg.Name)
 	}
 	return nil
 }

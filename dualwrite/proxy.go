@@ -23,7 +23,7 @@ import (
 // Proxy serves one or more migrations. It is safe for concurrent use.
 type Proxy struct {
 	engines []*engine
-	byTable map[string]*engine // by the full name of the source
+	byTable map[string]*engine // by each full name that the application may use
 
 	writing atomic.Int64 // requests that may write
 	closed  atomic.Bool
@@ -63,7 +63,12 @@ func (p *Proxy) add(ctx context.Context, cfg config.Config) error {
 		return fmt.Errorf("open migration %q: %w", cfg.Name, err)
 	}
 	p.engines = append(p.engines, e)
-	p.byTable[cfg.Source.Name()] = e
+	for _, name := range e.names() {
+		if other := p.byTable[name]; other != nil && other != e {
+			return fmt.Errorf("%w: migrations %q and %q both serve %s", config.ErrInvalid, other.cfg.Name, cfg.Name, name)
+		}
+		p.byTable[name] = e
+	}
 	return nil
 }
 
@@ -77,6 +82,9 @@ func (p *Proxy) Ready() error {
 	}
 	for _, e := range p.engines {
 		if _, err := e.look(); err != nil {
+			return err
+		}
+		if err := e.migration.Follower.Refusal(); err != nil {
 			return err
 		}
 		if err := e.tables.Misrouted(); bt.Refused(err) {

@@ -130,6 +130,9 @@ func (e *engine) rungsOf(state *log.State, r row.Range) (o observe.Owner, rungs 
 
 // read starts a ReadRows request.
 func (e *engine) read(ctx context.Context, req *pb.ReadRowsRequest) (replies, error) {
+	if err := e.migration.Follower.AdmitRead(ctx); err != nil {
+		return nil, err
+	}
 	look, err := e.look()
 	if err != nil {
 		return nil, err

@@ -41,6 +41,7 @@ type Member struct {
 	id      string
 	role    tenants.Role
 	view    atomic.Pointer[View]
+	keeps   func() bool // see [Member.KeepsExpired]
 	running context.Context
 	stop    context.CancelFunc
 	done    chan struct{}

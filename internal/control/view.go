@@ -80,6 +80,15 @@ func (m *Member) Look() (Look, error) { return m.view.Load().look(time.Now()) }
 // View returns the latest view, however old it is.
 func (m *Member) View() *View { return m.view.Load() }
 
+// KeepsExpired reports whether a write must leave expired cells in place, as a GC rule may have been relaxed
+// without this member hearing of it.
+func (m *Member) KeepsExpired() bool {
+	return m.View().Lapsed(time.Now()) || (m.keeps != nil && m.keeps())
+}
+
+// KeepExpiredWhile gives [Member.KeepsExpired] a further reason. Call it before any write.
+func (m *Member) KeepExpiredWhile(keeps func() bool) { m.keeps = keeps }
+
 // Holds reports whether no tenant can have been rolled back by more than one rung since v was
 // current. If so, whatever the target has answered under v was true when it answered: the driver
 // cannot take a second step down before this member has seen the first, or has lost its lease.

@@ -11,17 +11,20 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync"
 
 	"github.com/btmigrate/btmigrate/config"
 	"github.com/btmigrate/btmigrate/internal/control"
 	"github.com/btmigrate/btmigrate/internal/control/log"
 	"github.com/btmigrate/btmigrate/internal/protocol/compare"
+	"github.com/btmigrate/btmigrate/internal/protocol/follow"
 	"github.com/btmigrate/btmigrate/internal/protocol/journal"
 	"github.com/btmigrate/btmigrate/internal/protocol/mapper"
 	"github.com/btmigrate/btmigrate/internal/protocol/marks"
 	"github.com/btmigrate/btmigrate/internal/protocol/reader"
 	"github.com/btmigrate/btmigrate/internal/protocol/rowsync"
 	"github.com/btmigrate/btmigrate/internal/protocol/tables"
+	"github.com/btmigrate/btmigrate/internal/protocol/translator"
 	"github.com/btmigrate/btmigrate/tenants"
 )
 
@@ -35,8 +38,15 @@ type Migration struct {
 	Journal  *journal.Journal
 	Pairing  *marks.Pairing
 	Marks    *marks.Store
+	Follower *follow.Follower
 
 	lease *control.Member // to give up on closing
+
+	// See source.go. source is nil for a plain table.
+	adopting       sync.Once
+	source         *translator.Conn
+	formerly       []string
+	forApplication bool
 }
 
 // Member holds the parts that only a registered process has: nobody else may sync.
@@ -64,15 +74,20 @@ func Open(ctx context.Context, cfg config.Config, traffic tables.Traffic) (*Migr
 	if err != nil {
 		return nil, err
 	}
-	return &Migration{
-		Config: cfg, Tables: t, Mapper: m, Reader: reader.New(t, m), Comparer: compare.New(t, m),
-		Journal: journal.New(t), Pairing: marks.NewPairing(t), Marks: marks.NewStore(t, m.Tenants),
-	}, nil
+	return assemble(t, m), nil
 }
 
-// ErrTranslator is the error for anything but a proxy that is given a translator's configuration.
-var ErrTranslator = fmt.Errorf("%w: the configuration says `finished: true`, which only a proxy can run with",
-	config.ErrInvalid)
+func assemble(t *tables.Tables, m *mapper.Mapper) *Migration {
+	return &Migration{
+		Config: t.Config, Tables: t, Mapper: m, Reader: reader.New(t, m), Comparer: compare.New(t, m),
+		Journal: journal.New(t), Pairing: marks.NewPairing(t), Marks: marks.NewStore(t, m.Tenants),
+		Follower: follow.New(t, m),
+	}
+}
+
+// ErrTranslator is the error for what needs a migration under way, and is given a translator's configuration.
+var ErrTranslator = fmt.Errorf("%w: the configuration says `finished: true`, which only a proxy can run with, "+
+	"and the commands schema, status, inspect, doctor and init", config.ErrInvalid)
 
 // Load reads the log, for a process that is not a member.
 func (m *Migration) Load(ctx context.Context) (*log.State, error) {
@@ -83,7 +98,18 @@ func (m *Migration) Load(ctx context.Context) (*log.State, error) {
 	if err != nil {
 		return nil, err
 	}
-	return state, m.Mapper.Follow(state)
+	m.adoptSource(state.Identity)
+	if !state.Finished() || m.Mapper.Layout.Native() {
+		return state, m.Mapper.Follow(state)
+	}
+	// The log has no word of what became of the families since. Nothing but a row is read amiss without that.
+	prompt, cancel := m.Tables.Promptly(ctx)
+	defer cancel()
+	revised := *state
+	if definition, _ := marks.ReadDefinition(prompt, m.Tables.Target, nil); definition.Finished() {
+		revised.Families = definition.Revision.Families
+	}
+	return state, m.Mapper.Follow(&revised)
 }
 
 // Join makes this process a member under id, until m is closed. It fails if the target shows
@@ -102,8 +128,12 @@ func (m *Migration) Join(ctx context.Context, id string, role tenants.Role, hook
 	if err := m.Tables.ConfirmClusters(ctx, state); err != nil {
 		return nil, err
 	}
+	m.adoptSource(state.Identity)
 	hooks.OnState = func(state *log.State) error {
 		m.Tables.ExpectClusters(state)
+		if state.Finished() && role == tenants.Proxy { // from now on it is a translator like any other
+			return m.Follower.Begin(ctx, state, follow.ForApplication)
+		}
 		return m.Mapper.Follow(state)
 	}
 	hooks.BeforeRenew = m.Pairing.AskTarget
@@ -129,6 +159,7 @@ func (m *Migration) Alone(state *log.State) *Member {
 }
 
 func (m *Migration) member(lease *control.Member) *Member {
+	lease.KeepExpiredWhile(m.Follower.KeepsExpired)
 	return &Member{Lease: lease, Syncer: rowsync.New(m.Tables, m.Mapper, m.Marks, lease)}
 }
 
@@ -138,6 +169,10 @@ func (m *Migration) Close(ctx context.Context) error {
 	m.Tables.StopWatching()
 	if m.lease != nil {
 		err = m.lease.Leave(ctx)
+	}
+	m.Follower.Close(ctx)
+	if m.source != nil {
+		m.source.Close(ctx)
 	}
 	return errors.Join(err, m.Tables.Close())
 }

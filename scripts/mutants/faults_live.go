@@ -67,7 +67,7 @@ var liveFaults = []fault{
 			{"internal/setup/schema.go", "lt.lostCells(logged)", "(OLD && !ON)"},
 		}},
 	{name: "a lapsed proxy that collects", test: "TestALaggingProxyDestroysNothingUnderARelaxedRule", edits: []edit{
-		{"internal/protocol/writer/swap.go", "wr.lease.View().Lapsed(time.Now())", "OLD && !ON"},
+		{"internal/protocol/writer/swap.go", "wr.lease.KeepsExpired()", "OLD && !ON"},
 		{"internal/protocol/rowsync/copy.go", "s.lease.View().Lapsed(time.Now())", "OLD && !ON"},
 	}},
 	{name: "a write at home to a family that not all know",

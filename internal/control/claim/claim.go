@@ -37,6 +37,8 @@ type Claim struct {
 	Project   string `json:"project"`
 	Instance  string `json:"instance"`
 	Table     string `json:"table"`
+	// Names lists, with spaces between, the tables that the target has taken over from, once it is a plain table.
+	Names string `json:"names,omitempty"`
 }
 
 // Target returns the full name of the table that the data goes to.

@@ -111,15 +111,26 @@ func (p *Pairing) ReadSnapshot(ctx context.Context) (*Marker, *log.Snapshot, err
 	if err != nil || marker == nil || marker.Log.Seq == 0 {
 		return marker, nil, err
 	}
-	snapshot := log.Snapshot{Protocol: marker.Format}
-	if json.Unmarshal(marks[meta.SnapshotColumn], &snapshot) != nil {
-		return nil, nil, fmt.Errorf("read the target's snapshot: %w", meta.ErrMalformed)
+	snapshot, err := decodeSnapshot(marker, marks[meta.SnapshotColumn])
+	if err != nil {
+		return nil, nil, err
 	}
 	return marker, &snapshot, nil
 }
 
+func decodeSnapshot(marker *Marker, value []byte) (log.Snapshot, error) {
+	snapshot := log.Snapshot{Protocol: marker.Format}
+	if json.Unmarshal(value, &snapshot) != nil {
+		return snapshot, fmt.Errorf("read the target's snapshot: %w", meta.ErrMalformed)
+	}
+	return snapshot, nil
+}
+
 // SwapMarker replaces the marker old, which is nil for none, and reports whether old was still there.
 func (p *Pairing) SwapMarker(ctx context.Context, old *Marker, marker Marker, snapshot log.Snapshot) (bool, error) {
+	if old != nil && old.Finished() { // a revision may have shut earlier releases out
+		marker.Format = max(marker.Format, old.Format)
+	}
 	value, errMarker := json.Marshal(marker)
 	beside, errSnapshot := json.Marshal(snapshot)
 	if err := errors.Join(errMarker, errSnapshot); err != nil {

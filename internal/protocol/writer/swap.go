@@ -3,7 +3,6 @@ package writer
 import (
 	"context"
 	"slices"
-	"time"
 
 	pb "cloud.google.com/go/bigtable/apiv2/bigtablepb"
 
@@ -16,7 +15,7 @@ import (
 
 // lapsed reports whether a GC rule may have been relaxed without this member hearing of it. It then still
 // hides what has expired, but removes nothing.
-func (wr *Writer) lapsed() bool { return wr.lease.View().Lapsed(time.Now()) }
+func (wr *Writer) lapsed() bool { return wr.lease.KeepsExpired() }
 
 // swap applies writes under a layout whose cells Bigtable cannot see: it reads the slots, works out
 // the results here, and writes them back if the row is still clean and has not changed. A write of

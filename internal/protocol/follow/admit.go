@@ -1,0 +1,116 @@
+package follow
+
+import (
+	"context"
+	"time"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/btmigrate/btmigrate/internal/base/interval"
+	"github.com/btmigrate/btmigrate/internal/protocol/marks"
+)
+
+func errRetired(table, successor string) error {
+	return status.Errorf(codes.FailedPrecondition,
+		"btmigrate: %s is the source of migration %q, whose proxies alone may serve it: "+
+			"give this one that migration's configuration", table, successor)
+}
+
+var errUnsure = status.Error(codes.Unavailable,
+	"btmigrate: the write was not made, as this translator cannot tell whether the table's next migration has taken over")
+
+// lapsed uses both clocks: the monotonic one cannot be set back, and the wall clock goes on while a machine is
+// suspended.
+func (v *view) lapsed(now time.Time) bool {
+	return now.After(v.leaseEnd) || now.UnixNano() > v.leaseEnd.UnixNano()
+}
+
+func (v *view) change() *marks.Change {
+	if v == nil || v.definition == nil {
+		return nil
+	}
+	return v.definition.Revision.Change
+}
+
+// Lapsed reports whether the revision may have changed unseen.
+func (f *Follower) Lapsed() bool {
+	v := f.view.Load()
+	return v != nil && v.lapsed(time.Now())
+}
+
+// KeepsExpired reports whether a write must leave expired cells in place, as a rule may be about to keep them.
+func (f *Follower) KeepsExpired() bool {
+	v := f.view.Load()
+	if v == nil {
+		return false
+	}
+	now, change := time.Now(), v.change()
+	return v.lapsed(now) || now.Before(v.keepUntil) || (change != nil && change.Step == marks.StepHold)
+}
+
+// Unborn reports whether a family is being added, and some translator may not know it yet.
+func (f *Follower) Unborn(family string) bool {
+	change := f.view.Load().change()
+	return change != nil && change.Step == marks.StepHold &&
+		change.To.Family(family) != nil && change.From.Family(family) == nil
+}
+
+// Changing reports whether a change of families is under way.
+func (f *Follower) Changing() bool { return f.view.Load().change() != nil }
+
+// Refusal returns an error if the table is known to be its successor's.
+func (f *Follower) Refusal() error {
+	if v := f.view.Load(); v != nil {
+		return v.refusal
+	}
+	return nil
+}
+
+// AdmitRead precedes a read. A process that has been frozen catches up first.
+func (f *Follower) AdmitRead(ctx context.Context) error {
+	if v := f.view.Load(); v != nil && f.behind(v) {
+		f.catchUp(ctx)
+	}
+	return f.Refusal()
+}
+
+// AdmitWrite precedes a write, and returns the deadline that keeps it from landing after a successor has taken
+// over. That is zero if there is none to keep.
+func (f *Follower) AdmitWrite(ctx context.Context) (deadline time.Time, err error) {
+	if err := f.AdmitRead(ctx); err != nil {
+		return time.Time{}, err
+	}
+	v := f.view.Load()
+	switch {
+	case v == nil || v.definition == nil || f.role == ForOwner:
+		return time.Time{}, nil
+	case v.refusal != nil:
+		return time.Time{}, v.refusal
+	case !v.lapsed(time.Now()):
+		return v.leaseEnd.Add(f.cfg.LiveTiming().WriteTimeout), nil
+	case v.succeeded:
+		return time.Time{}, errUnsure
+	}
+	return time.Time{}, nil
+}
+
+// behind reports whether the lease has run out for want of trying. While reads of the revision fail, requests do
+// not wait for one.
+func (f *Follower) behind(v *view) bool {
+	now := time.Now()
+	return v.lapsed(now) && now.Round(0).Sub(v.failedAt) > 3*interval.RevisionPoll(f.timing(v))
+}
+
+func (f *Follower) catchUp(ctx context.Context) {
+	// A caller that gives up must not count as an outage, which would let the others go on unaware.
+	ctx, cancel := f.tables.Promptly(context.WithoutCancel(ctx))
+	defer cancel()
+	if f.takeTurn(ctx) != nil {
+		return
+	}
+	defer func() { <-f.turn }()
+	if f.behind(f.view.Load()) {
+		_ = f.refresh(ctx) // the view says that it failed
+	}
+}
