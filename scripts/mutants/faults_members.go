@@ -1,0 +1,32 @@
+package main
+
+// memberFaults take out the rules for members that leave, are pruned, or meet a change of timings.
+var memberFaults = []fault{
+	{name: "a member that leaves outright with a write in doubt", test: "TestRuleAMemberLeavesAsOfItsWritesInDoubt",
+		edits: []edit{{"internal/control/leave.go", "inDoubt > 0", "OLD && !ON"}}},
+	{name: "a member that leaves outright with a write running", test: "TestRuleAMemberLeavesAsOfItsRunningWrites",
+		edits: []edit{{"internal/control/view.go", "v.running.Load() > 0", "OLD && !ON"}}},
+	{name: "pruning that deletes a later heartbeat", test: "TestRulePruningSparesAMemberThatHasComeBack",
+		edits: []edit{{"internal/control/prune.go", "(m.Seen.UnixMilli()+1)*1000)",
+			"OLD; if ON { upToLast = bt.DeleteRow() }"}}},
+	{name: "pruning that forgets a lapse", test: "TestRuleAPrunedProxyIsStillNoBypass",
+		edits: []edit{{"internal/control/prune.go", "!pruned.Lapsed.IsZero()", "OLD && !ON"}}},
+	{name: "a proxy taken for cautious that has not read replicate", test: "TestRuleASilentProxyIsJudgedByItsOwnTimings",
+		edits: []edit{{"internal/control/fleet/fleet.go", "m.Read >= seq", "(OLD || ON)"}}},
+	{name: "a silent member judged by the log's timings", test: "TestRuleASilentProxyIsJudgedByItsOwnTimings",
+		edits: []edit{{"internal/control/members.go", "m.MaxStale = cmp.Or(m.MaxStale, first.MaxStale)",
+			"OLD; if ON { m.MaxStale = c.Timing().MaxStale }"}}},
+	{name: "longer timings used before a heartbeat has named them",
+		test: "TestRuleLongerTimingsAreUsedOnlyOnceAHeartbeatNamesThem",
+		edits: []edit{{"internal/control/member.go", "timing := m.within(state.Timings.Own())",
+			"OLD; if ON { timing = state.Timings.Own() }"}}},
+	{name: "a heartbeat that does not cover the writes in flight", test: "TestRuleAHeartbeatCoversTheWritesInFlight",
+		edits: []edit{{"internal/control/heartbeat.go", "!v.drained(now)", "OLD && !ON"}}},
+	{name: "the old timings forgotten when a change ends", test: "TestRuleASweepWaitsOutSyncsUnderTheOldTimings",
+		edits: []edit{{"internal/control/log/timings.go", "now.After(t.FormerUntil)", "OLD || ON"}}},
+	{name: "longer timings used before the target knows of them",
+		test:  "TestRuleTheTargetKnowsOfALongerLeaseBeforeItIsUsed",
+		edits: []edit{{"internal/setup/timings.go", "if err := mgr.m.Pairing.Record(ctx)", "if ON {\n} else OLD"}}},
+	{name: "a snapshot without the changed timings", test: "TestRuleARebuildWaitsOutALongerLease",
+		edits: []edit{{"internal/control/log/snapshot.go", "s.TimingSeq != 0", "OLD && !ON"}}},
+}
