@@ -6,30 +6,37 @@ import (
 	"fmt"
 
 	"github.com/btmigrate/btmigrate/internal/bigtable/bt"
-	"github.com/btmigrate/btmigrate/internal/job/keylist"
 	"github.com/btmigrate/btmigrate/row"
 )
 
 // pieceFunc is what a kind of job does with each piece.
 type pieceFunc = func(context.Context, *Piece) error
 
-// pieceReader returns a function that works through the shard's next piece.
-func (w *worker) pieceReader(side Side, do pieceFunc) func(context.Context) (finished bool, err error) {
+// pieceReader returns a function that works through the shard's next piece, and one to call after the last.
+func (w *worker) pieceReader(
+	side Side, do pieceFunc,
+) (next func(context.Context) (finished bool, err error), release func()) {
 	if side == list {
-		return func(ctx context.Context) (bool, error) { return w.nextOfList(ctx, do) }
+		keys := &listBuffer{list: w.job.list}
+		return func(ctx context.Context) (bool, error) { return w.nextOfList(ctx, keys, do) }, keys.close
 	}
 	sc := &scan{worker: w, do: do, skipper: skipper{job: w.job, side: side}}
-	return sc.next
+	return sc.next, func() {}
 }
 
-func (w *worker) nextOfList(ctx context.Context, do pieceFunc) (finished bool, err error) {
+func (w *worker) nextOfList(ctx context.Context, buffer *listBuffer, do pieceFunc) (finished bool, err error) {
 	sh := w.snapshot()
+	// Next.Key refers to the whole piece, so that never ends where a page happens to.
 	to := min(sh.Next.Index+listChunk, sh.End.Index)
-	ranges, err := w.job.readList(ctx, sh.Next.Index, to)
-	if err != nil {
-		return false, err
+	var keys []string
+	for from := sh.Next.Index; from < to; from = sh.Next.Index + int64(len(keys)) {
+		more, err := buffer.read(ctx, from, to-from, sh.End.Index)
+		if err != nil {
+			return false, err
+		}
+		keys = append(keys, more...)
 	}
-	ranges = row.Clip(ranges, row.Range{Start: string(sh.Next.Key)})
+	ranges := row.Clip(w.job.listed(keys), row.Range{Start: string(sh.Next.Key)})
 	if len(ranges) > 0 {
 		p := w.newPiece(Source, ranges)
 		p.Listed = true
@@ -41,23 +48,17 @@ func (w *worker) nextOfList(ctx context.Context, do pieceFunc) (finished bool, e
 	return to == sh.End.Index, nil
 }
 
-// readList returns the rows that a part of the key list stands for.
-func (j *Job) readList(ctx context.Context, from, to int64) (ranges []row.Range, err error) {
-	if from == to {
-		return nil, nil
-	}
+// listed returns the rows that keys of the list stand for.
+func (j *Job) listed(keys []string) []row.Range {
 	rangeOf := row.Point
 	if j.spec.KeysArePrefixes {
 		rangeOf = row.Prefix
 	}
-	err = j.list.Read(ctx, from, to, func(key string) error {
-		ranges = append(ranges, rangeOf(key))
-		return keylist.CheckKey(key)
-	})
-	if err != nil {
-		return nil, fmt.Errorf("read the key list: %w", err)
+	ranges := make([]row.Range, len(keys))
+	for i, key := range keys {
+		ranges[i] = rangeOf(key)
 	}
-	return row.Merge(ranges), nil
+	return row.Merge(ranges)
 }
 
 // retry takes the failed keys one at a time, so that none can spoil it for another.

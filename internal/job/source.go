@@ -98,15 +98,17 @@ const (
 	sampleBytes = 8 << 20
 )
 
-func (j *Job) validate(ctx context.Context) (err error) {
+func (j *Job) validate(ctx context.Context) error {
 	if j.spec.Validate == nil {
 		return nil
 	}
 	ranges := j.ranges[Source]
 	if j.list != nil {
-		if ranges, err = j.readList(ctx, 0, min(j.list.Len(), sampleRows)); err != nil {
-			return err
+		page := readPage(ctx, j.list, 0, min(j.list.Len(), sampleRows))
+		if page.err != nil {
+			return page.err
 		}
+		ranges = j.listed(page.keys)
 	}
 	var sample []row.Row
 	for _, reversed := range []bool{false, true} {

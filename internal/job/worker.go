@@ -155,7 +155,9 @@ func (w *worker) work(ctx context.Context) error {
 	if side == retries {
 		return w.retry(ctx, do)
 	}
-	for next := w.pieceReader(side, do); ; {
+	next, release := w.pieceReader(side, do)
+	defer release()
+	for {
 		finished, err := next(ctx)
 		if err != nil && !errors.Is(err, ErrYield) {
 			return err

@@ -75,6 +75,7 @@ func (t Task) Matches(s job.Status) bool {
 // Run starts, joins or resumes the job in this process.
 func Run(ctx context.Context, cfg config.Config, t Task) (jobs.Result, error) {
 	if t.Query.SQL != "" {
+		t.Query.Logger = cfg.Logger
 		t.Keys = bigquery.Query(t.Query)
 	}
 	switch t.Kind {

@@ -105,7 +105,7 @@ func TestWorkersShareOneQuery(t *testing.T) {
 func TestResumeAfterAFailedPage(t *testing.T) {
 	s, o := start(t)
 	r := open(t, o, nil)
-	golden, err := os.ReadFile("testdata/state.v1.json")
+	golden, err := os.ReadFile("testdata/state.v1-table.json")
 	if err != nil || string(r.State())+"\n" != string(golden) {
 		t.Fatalf("State = %s, want %s (%v)", r.State(), golden, err)
 	}
@@ -140,7 +140,7 @@ func TestResumeAfterAFailedPage(t *testing.T) {
 func TestExpiry(t *testing.T) {
 	s, o := start(t)
 	r := open(t, o, nil)
-	err := r.Read(t.Context(), 0, 25, func(string) error { s.Expire(); return nil })
+	err := r.Read(t.Context(), 0, 25, func(string) error { s.Age(bigquery.Lifetime); return nil })
 	if !errors.Is(err, jobs.ErrKeyListExpired) {
 		t.Errorf("Read: %v", err)
 	}
@@ -155,10 +155,16 @@ func TestExpiry(t *testing.T) {
 func TestLostReplyRunsTheQueryOnce(t *testing.T) {
 	t.Parallel()
 	s, o := start(t)
-	status := http.StatusServiceUnavailable
-	s.SetFault(func(bqtest.Call) int {
-		defer func() { status = 0 }()
-		return status
+	inserts := 0
+	s.SetFault(func(c bqtest.Call) int {
+		if c != bqtest.Insert {
+			return 0
+		}
+		inserts++
+		if inserts == 2 { // the first is the dry run
+			return http.StatusServiceUnavailable
+		}
+		return 0
 	})
 	wantKeys(t, open(t, o, nil), 0, 25, keysOf("acme"))
 	wantQueries(t, s, 1)

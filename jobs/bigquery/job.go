@@ -31,11 +31,9 @@ func DryRun(ctx context.Context, o Options) (bytes int64, err error) {
 		return 0, err
 	}
 	defer c.client.Close()
-	q := c.query()
-	q.DryRun = true
-	job, err := bounded(ctx, c, q.Run)
+	job, err := c.dryRun(ctx)
 	if err != nil {
-		return 0, fmt.Errorf("dry run of the BigQuery query: %w", err)
+		return 0, err
 	}
 	status := job.LastStatus()
 	if status == nil || status.Statistics == nil {
@@ -53,14 +51,41 @@ func DryRun(ctx context.Context, o Options) (bytes int64, err error) {
 	return bytes, nil
 }
 
+func (c *conn) dryRun(ctx context.Context) (*bq.Job, error) {
+	q := c.query()
+	q.DryRun = true
+	job, err := bounded(ctx, c, q.Run)
+	if err != nil {
+		return nil, fmt.Errorf("dry run of the BigQuery query: %w", err)
+	}
+	return job, nil
+}
+
 // run returns the query's result, and starts a job only if there is none to share. A job keeps its
 // id when it fails or expires, so ids end in an attempt number. Every process counts from zero and
 // passes the same dead jobs, which brings all of them to the same live one.
-func (c *conn) run(ctx context.Context) (*result, error) {
-	prefix := "btmigrate_" + digest(cmp.Or(c.JobKey, rand.Text()), c.id())
+//
+// With a dataset, each job writes to a table of its own name. Whoever finds that needs no sight of the job.
+func (c *conn) run(ctx context.Context, dataset *bq.Dataset) (*result, error) {
+	identity := []string{cmp.Or(c.JobKey, rand.Text()), c.id()}
+	if dataset != nil {
+		identity = append(identity, dataset.ProjectID, dataset.DatasetID)
+	}
+	prefix := "btmigrate_" + digest(identity...)
 	runs := 0
 	for attempt := range maxAttempts {
-		job, past, err := c.start(ctx, fmt.Sprintf("%s_%d", prefix, attempt))
+		id := fmt.Sprintf("%s_%d", prefix, attempt)
+		var table *bq.Table
+		if dataset != nil {
+			table = dataset.Table(id)
+			if res, err := c.tableResult(ctx, table); !errors.Is(err, jobs.ErrKeyListExpired) {
+				return res, err
+			}
+		}
+		job, past, err := c.start(ctx, id, table)
+		if errors.Is(err, errOthersJob) {
+			continue
+		}
 		if err != nil {
 			return nil, err
 		}
@@ -78,7 +103,7 @@ func (c *conn) run(ctx context.Context) (*result, error) {
 			}
 			return nil, fmt.Errorf("BigQuery job %s failed: %w", job.ID(), failure)
 		}
-		res, err := c.result(ctx, job)
+		res, err := c.resultOf(ctx, job, table)
 		if !past || !errors.Is(err, jobs.ErrKeyListExpired) {
 			return res, err
 		}
@@ -86,11 +111,21 @@ func (c *conn) run(ctx context.Context) (*result, error) {
 	return nil, fmt.Errorf("all %d BigQuery jobs %s_* have failed or expired: start a new job", maxAttempts, prefix)
 }
 
+func (c *conn) resultOf(ctx context.Context, job *bq.Job, table *bq.Table) (*result, error) {
+	if table != nil {
+		return c.tableResult(ctx, table)
+	}
+	return c.anonymousResult(ctx, job)
+}
+
+var errOthersJob = errors.New("the job is another account's")
+
 // start creates the job, or finds it if its id is taken: by another process, or by a request of our
 // own whose reply was lost. It reports whether the job was found already ended.
-func (c *conn) start(ctx context.Context, id string) (job *bq.Job, past bool, err error) {
+func (c *conn) start(ctx context.Context, id string, table *bq.Table) (job *bq.Job, past bool, err error) {
 	q := c.query()
 	q.JobID = id
+	q.Dst = table
 	job, err = bounded(ctx, c, q.Run)
 	if err == nil {
 		return job, false, nil
@@ -99,6 +134,9 @@ func (c *conn) start(ctx context.Context, id string) (job *bq.Job, past bool, er
 		return nil, false, fmt.Errorf("start the BigQuery query: %w", err)
 	}
 	job, err = c.find(ctx, id, c.Location)
+	if hasCode(err, http.StatusForbidden) {
+		return nil, false, errOthersJob
+	}
 	if hasCode(err, http.StatusNotFound) {
 		return nil, false, fmt.Errorf("BigQuery job %s exists in another location; give the location of the data: %w",
 			id, err)
@@ -159,16 +197,17 @@ func bounded[T any](ctx context.Context, c *conn, request func(context.Context) 
 	return value, err
 }
 
-var errUnavailable = errors.New("BigQuery is not answering")
+// ErrUnavailable means that a request was given up after RetryFor.
+var ErrUnavailable = errors.New("BigQuery is not answering")
 
 // watch cancels ctx if a request that runs under it takes longer than RetryFor. The error then
 // wraps no context error, so that callers do not take an outage for their own cancellation.
 func (c *conn) watch(ctx context.Context, cancel context.CancelCauseFunc, request func() error) error {
-	timer := time.AfterFunc(c.RetryFor, func() { cancel(errUnavailable) })
+	timer := time.AfterFunc(c.RetryFor, func() { cancel(ErrUnavailable) })
 	defer timer.Stop()
 	err := request()
-	if err != nil && errors.Is(context.Cause(ctx), errUnavailable) {
-		return fmt.Errorf("%w: gave up after %s: %s", errUnavailable, c.RetryFor, err.Error())
+	if err != nil && errors.Is(context.Cause(ctx), ErrUnavailable) {
+		return fmt.Errorf("%w: gave up after %s: %s", ErrUnavailable, c.RetryFor, err.Error())
 	}
 	return err
 }

@@ -1,8 +1,9 @@
 // Package bigquery takes key lists and tenant lists from BigQuery.
 //
 // A query runs once, as a job with a repeatable id. Its finished result is then read by index, from
-// any process, so a resumed job neither pays for the query again nor skips a key. BigQuery keeps
-// such a result for about 24 hours, and shows it only to the account that ran the query.
+// any process, so a resumed job neither pays for the query again nor skips a key. A key list goes to
+// a table that is named after the job and has an expiry. An anonymous result would last about 24
+// hours, hold 10 GB, and be shown only to the account that ran the query.
 //
 // The Storage Read API is not used, as it ignores the start index.
 package bigquery
@@ -13,6 +14,7 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
+	"log/slog"
 	"regexp"
 	"slices"
 	"strings"
@@ -38,6 +40,9 @@ type Options struct {
 	// JobKey makes job ids repeatable: all who use one key, query and tenant share one result for as
 	// long as BigQuery keeps it. Without a key, each use runs the query.
 	JobKey string
+	// Dataset holds the table of a key list, as DATASET or PROJECT.DATASET, and is created if it is missing.
+	// The default is btmigrate_keys_LOCATION in Project; if that is refused, the result is anonymous.
+	Dataset string
 	// MaxBytesBilled makes a larger query fail, free of charge. Zero means DefaultMaxBytesBilled.
 	MaxBytesBilled int64
 	// RetryFor bounds each request with its retries, not the query's running time. Zero means
@@ -46,6 +51,8 @@ type Options struct {
 	// Endpoint is the URL of a test server. With it, no credentials are looked up or sent.
 	Endpoint      string
 	ClientOptions []option.ClientOption
+	// Logger, if set, is warned when a key list may not last.
+	Logger *slog.Logger
 }
 
 // sqlToken matches parameters, and the comments and quoted text that can hold their look-alikes.
@@ -84,6 +91,8 @@ func (o Options) validate() error {
 		return errors.New("the BigQuery query is empty")
 	case o.Tenant == "" && UsesTenant(o.SQL):
 		return errors.New("the BigQuery query uses @tenant, but no tenant is given")
+	case o.Dataset != "" && !datasetSyntax.MatchString(o.Dataset):
+		return fmt.Errorf("%q is no BigQuery dataset: write DATASET or PROJECT.DATASET", o.Dataset)
 	case o.MaxBytesBilled < 0:
 		return fmt.Errorf("the cap on bytes billed is negative: %d", o.MaxBytesBilled)
 	case o.RetryFor < 0:
@@ -104,6 +113,7 @@ func connect(ctx context.Context, o Options) (*conn, error) {
 	}
 	o.MaxBytesBilled = cmp.Or(o.MaxBytesBilled, DefaultMaxBytesBilled)
 	o.RetryFor = cmp.Or(o.RetryFor, defaultRetryFor)
+	o.Logger = cmp.Or(o.Logger, slog.New(slog.DiscardHandler))
 	opts := slices.Clone(o.ClientOptions)
 	if o.Endpoint != "" {
 		opts = append(opts, option.WithEndpoint(o.Endpoint), option.WithoutAuthentication())

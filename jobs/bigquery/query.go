@@ -16,8 +16,8 @@ const stateVersion = 1
 
 // Query returns the list of the keys in a query's first column, which is STRING or BYTES.
 //
-// Opening it with a state never runs the query. Once BigQuery has dropped the result, that and any
-// read fail with [jobs.ErrKeyListExpired].
+// Opening it with a state never runs the query, and needs only the right to read the list's table. Once
+// BigQuery has dropped that, opening and reading fail with [jobs.ErrKeyListExpired].
 func Query(o Options) jobs.KeyList { return source{o} }
 
 type source struct{ options Options }
@@ -28,6 +28,10 @@ type state struct {
 	Job      string `json:"job"`
 	Location string `json:"location"`
 	Rows     int64  `json:"rows"`
+	// Project and Dataset say where the job's table is, unless its result is anonymous. A release that does
+	// not know them reads the same rows through the job.
+	Project string `json:"project,omitempty"`
+	Dataset string `json:"dataset,omitempty"`
 }
 
 func (s source) ID() string { return s.options.id() }
@@ -47,17 +51,28 @@ func (s source) Open(ctx context.Context, saved []byte) (jobs.KeyReader, error) 
 func (c *conn) open(ctx context.Context, saved []byte) (r *reader, err error) {
 	r = new(reader)
 	if len(saved) == 0 {
-		r.result, err = c.run(ctx)
+		r.result, err = c.begin(ctx)
 	} else {
 		r.result, err = c.resume(ctx, saved)
 	}
 	if err != nil {
 		return nil, err
 	}
-	r.state, err = json.Marshal(state{
-		Version: stateVersion, List: c.id(), Job: r.job.ID(), Location: r.job.Location(), Rows: r.rows,
-	})
+	s := state{Version: stateVersion, List: c.id(), Job: r.jobID, Location: r.location, Rows: r.rows}
+	if r.kept != nil {
+		s.Project = r.kept.table.ProjectID
+		s.Dataset = r.kept.table.DatasetID
+	}
+	r.state, err = json.Marshal(s)
 	return r, err
+}
+
+func (c *conn) begin(ctx context.Context) (*result, error) {
+	dataset, err := c.chooseDataset(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return c.run(ctx, dataset)
 }
 
 func (c *conn) resume(ctx context.Context, saved []byte) (*result, error) {
@@ -72,15 +87,22 @@ func (c *conn) resume(ctx context.Context, saved []byte) (*result, error) {
 	if s.List != c.id() {
 		return nil, keylist.ErrOtherList
 	}
-	job, err := c.find(ctx, s.Job, s.Location)
-	if err != nil {
-		return nil, readError(s.Job, err)
-	}
-	res, err := c.result(ctx, job)
+	res, err := c.saved(ctx, s)
 	if err != nil {
 		return nil, err
 	}
 	return res, checkUnchanged(s.Rows, res.rows)
+}
+
+func (c *conn) saved(ctx context.Context, s state) (*result, error) {
+	if s.Dataset != "" {
+		return c.tableResult(ctx, c.client.DatasetInProject(s.Project, s.Dataset).Table(s.Job))
+	}
+	job, err := c.find(ctx, s.Job, s.Location)
+	if err != nil {
+		return nil, jobError(s.Job, err)
+	}
+	return c.anonymousResult(ctx, job)
 }
 
 type reader struct {

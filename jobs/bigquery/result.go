@@ -13,24 +13,28 @@ import (
 	"github.com/btmigrate/btmigrate/jobs"
 )
 
-const pageRows = 10_000
+// pageRows is how many rows a request asks for. BigQuery ends a page at about 10 MB.
+const pageRows = 100_000
 
 // result is the output of a finished job.
 type result struct {
-	conn *conn
+	conn            *conn
+	jobID, location string
+	rows            int64
+	// It is either kept in a table, or read through its job.
+	kept *keptTable
 	job  *bq.Job
-	rows int64
 }
 
-func (c *conn) result(ctx context.Context, job *bq.Job) (*result, error) {
+func (c *conn) anonymousResult(ctx context.Context, job *bq.Job) (*result, error) {
 	it, err := bounded(ctx, c, job.Read)
 	if err != nil {
-		return nil, readError(job.ID(), err)
+		return nil, jobError(job.ID(), err)
 	}
 	if err := checkSchema(it.Schema); err != nil {
 		return nil, err
 	}
-	return &result{conn: c, job: job, rows: int64(it.TotalRows)}, nil
+	return &result{conn: c, job: job, jobID: job.ID(), location: job.Location(), rows: int64(it.TotalRows)}, nil
 }
 
 func checkSchema(schema bq.Schema) error {
@@ -47,9 +51,16 @@ func checkSchema(schema bq.Schema) error {
 	return nil
 }
 
-func readError(job string, err error) error {
+func (r *result) readError(err error) error {
+	if r.kept != nil {
+		return r.kept.readError(err)
+	}
+	return jobError(r.jobID, err)
+}
+
+func jobError(job string, err error) error {
 	if hasCode(err, http.StatusNotFound) {
-		return fmt.Errorf("%w: BigQuery keeps a result for about 24 hours, and that of job %s is gone",
+		return fmt.Errorf("%w: BigQuery keeps an anonymous result for about 24 hours, and that of job %s is gone",
 			jobs.ErrKeyListExpired, job)
 	}
 	return fmt.Errorf("read the result of BigQuery job %s: %w", job, err)
@@ -65,20 +76,21 @@ func (r *result) each(
 	// The iterator keeps this context for every page, so it cannot carry a deadline.
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	var it *bq.RowIterator
-	err := r.conn.watch(ctx, cancel, func() (err error) {
-		it, err = r.job.Read(ctx)
-		return err
-	})
+	it, err := r.open(ctx, cancel)
 	if err != nil {
-		return readError(r.job.ID(), err)
+		return r.readError(err)
 	}
 	it.StartIndex = uint64(from)
 	for i := from; i < to; i++ {
-		it.PageInfo().MaxSize = int(min(pageRows, to-i))
 		var row []bq.Value
-		if err := r.conn.watch(ctx, cancel, func() error { return r.next(ctx, it, &row) }); err != nil {
-			return readError(r.job.ID(), err)
+		if it.PageInfo().Remaining() > 0 {
+			err = r.next(ctx, it, &row)
+		} else {
+			it.PageInfo().MaxSize = int(min(pageRows, to-i))
+			err = r.conn.watch(ctx, cancel, func() error { return r.next(ctx, it, &row) })
+		}
+		if err != nil {
+			return r.readError(err)
 		}
 		first, err := text(row[0])
 		if err != nil {
@@ -89,6 +101,17 @@ func (r *result) each(
 		}
 	}
 	return nil
+}
+
+func (r *result) open(ctx context.Context, cancel context.CancelCauseFunc) (it *bq.RowIterator, err error) {
+	if r.kept != nil {
+		return r.kept.read(ctx, r.conn), nil
+	}
+	err = r.conn.watch(ctx, cancel, func() (err error) {
+		it, err = r.job.Read(ctx)
+		return err
+	})
+	return it, err
 }
 
 func (r *result) next(ctx context.Context, it *bq.RowIterator, row *[]bq.Value) error {

@@ -24,7 +24,7 @@ func Tenants(ctx context.Context, o Options) ([]Tenant, error) {
 		return nil, err
 	}
 	defer c.client.Close()
-	res, err := c.run(ctx)
+	res, err := c.run(ctx, nil)
 	if err != nil {
 		return nil, err
 	}

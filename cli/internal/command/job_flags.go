@@ -56,6 +56,8 @@ func (r *jobRun) addQueryFlags(cmd *cobra.Command) {
 	flags.StringVar(&query.Location, "keys-location", "", "`LOCATION` of the data of --keys-query, such as europe-west1")
 	r.maxBilled = bigquery.DefaultMaxBytesBilled
 	flags.Var(&r.maxBilled, "keys-max-bytes", "refuse a query that would bill more than `SIZE`")
+	flags.StringVar(&query.Dataset, "keys-dataset", "",
+		"keep the result of --keys-query in `DATASET` or PROJECT.DATASET (default: btmigrate_keys_LOCATION)")
 	flags.StringVar(&query.Endpoint, "keys-endpoint", "",
 		"`URL` of a test server that stands in for BigQuery; no credentials are sent")
 	flags.BoolVar(&r.task.KeysArePrefixes, "key-prefixes", false,
@@ -104,7 +106,8 @@ func (r *jobRun) checkFlags(cmd *cobra.Command) error {
 		only(strings.TrimSpace(t.Query.SQL) != "", "is empty", "keys-query"),
 		only(r.out != "" && r.out != "-", "needs the name of a file", "out"),
 		only(given("keys-file"), "needs --keys-file", "keys-encoding"),
-		only(given("keys-query"), "needs --keys-query", "keys-project", "keys-location", "keys-max-bytes", "keys-endpoint"),
+		only(given("keys-query"), "needs --keys-query",
+			"keys-project", "keys-location", "keys-dataset", "keys-max-bytes", "keys-endpoint"),
 		only(given("keys-file") || given("keys-query"), "needs --keys-file or --keys-query", "key-prefixes"),
 		only(r.runner != localRunner, "needs --runner prism or dataflow; use --workers for this process", "max-workers"),
 		only(dataflow, "needs --runner dataflow", "project", "region", "staging", "worker-binary",

@@ -5,6 +5,7 @@ import (
 	"encoding/base64"
 	"fmt"
 	"strconv"
+	"strings"
 
 	api "google.golang.org/api/bigquery/v2"
 )
@@ -17,6 +18,7 @@ type job struct {
 	schema  *api.TableSchema
 	rows    [][]any
 	expired bool
+	account int // that ran it
 }
 
 func newJob(spec api.Job, rows [][]any, bytes int64) *job {
@@ -24,8 +26,13 @@ func newJob(spec api.Job, rows [][]any, bytes int64) *job {
 	spec.JobReference.Location = cmp.Or(spec.JobReference.Location, defaultLocation)
 	spec.Status = &api.JobStatus{State: "DONE"}
 	spec.Statistics = &api.JobStatistics{TotalBytesProcessed: bytes, Query: &api.JobStatistics2{Schema: schema}}
+	if isScript(spec.Configuration.Query.Query) {
+		spec.Statistics.Query = &api.JobStatistics2{StatementType: "SCRIPT"}
+	}
 	return &job{spec: spec, schema: schema, rows: rows}
 }
+
+func isScript(sql string) bool { return strings.HasPrefix(sql, "DECLARE ") }
 
 func (j *job) fail(reason string) {
 	j.spec.Status.ErrorResult = &api.ErrorProto{Reason: reason, Message: "The query failed."}

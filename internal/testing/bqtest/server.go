@@ -1,5 +1,5 @@
-// Package bqtest is a loopback stand-in for the part of BigQuery's REST API that package bq uses:
-// inserting a job, getting it, and paging through its result. It parses no SQL.
+// Package bqtest is a loopback stand-in for the part of BigQuery's REST API that package bigquery uses:
+// jobs, their results, and the datasets and tables that those go to. It parses no SQL.
 package bqtest
 
 import (
@@ -23,6 +23,8 @@ const (
 	Get     Call = "get"
 	Results Call = "results" // a result's schema and size
 	Page    Call = "page"    // a result's rows
+	Dataset Call = "dataset" // getting or creating one
+	Table   Call = "table"   // getting or changing one
 )
 
 // Server is a fake BigQuery. Its methods are safe for concurrent use.
@@ -31,23 +33,36 @@ type Server struct {
 
 	rows func(sql, tenant string) [][]any
 
-	mu       sync.Mutex
-	jobs     map[string]*job
-	queries  int
-	pageSize int
-	bytes    int64
-	failures []string
-	fault    func(Call) int
+	mu         sync.Mutex
+	jobs       map[string]*job
+	datasets   map[string]*api.Dataset
+	tables     map[string]*table
+	noDatasets bool
+	account    int
+	queries    int
+	pageSize   int
+	bytes      int64
+	failures   []string
+	fault      func(Call) int
 }
 
 // Start runs a server until the test ends. For each query it calls rows, which must not call the
 // Server, and whose values are string, []byte, int, int64, float64 or nil.
 func Start(t testing.TB, rows func(sql, tenant string) [][]any) *Server {
-	s := &Server{rows: rows, jobs: map[string]*job{}, pageSize: 1000, bytes: 10 << 20}
+	s := &Server{
+		rows: rows, pageSize: 1000, bytes: 10 << 20,
+		jobs: map[string]*job{}, datasets: map[string]*api.Dataset{}, tables: map[string]*table{},
+	}
 	mux := http.NewServeMux()
 	mux.HandleFunc("POST /projects/{project}/jobs", s.handle(Insert, s.insert))
 	mux.HandleFunc("GET /projects/{project}/jobs/{job}", s.handle(Get, s.get))
 	mux.HandleFunc("GET /projects/{project}/queries/{job}", s.handle(Page, s.results))
+	const dataset, oneTable = "/projects/{project}/datasets", "/{dataset}/tables/{table}"
+	mux.HandleFunc("POST "+dataset, s.handle(Dataset, s.insertDataset))
+	mux.HandleFunc("GET "+dataset+"/{dataset}", s.handle(Dataset, s.getDataset))
+	mux.HandleFunc("GET "+dataset+oneTable, s.handle(Table, s.onTable((*table).get)))
+	mux.HandleFunc("PATCH "+dataset+oneTable, s.handle(Table, s.onTable((*table).patch)))
+	mux.HandleFunc("GET "+dataset+oneTable+"/data", s.handle(Page, s.onTable(s.tableData)))
 	server := httptest.NewServer(mux)
 	t.Cleanup(server.Close)
 	s.URL = server.URL
@@ -73,11 +88,14 @@ func (s *Server) FailJobs(reasons ...string) { s.locked(func() { s.failures = re
 // it returns an HTTP status other than zero, the request takes effect but that error is its reply.
 func (s *Server) SetFault(hook func(Call) (status int)) { s.locked(func() { s.fault = hook }) }
 
-// Expire drops the results of all jobs so far, as BigQuery does after a day.
+// SwitchAccount makes later requests come from another account, which sees the tables but not the jobs so far.
+func (s *Server) SwitchAccount() { s.locked(func() { s.account++ }) }
+
+// Expire drops the anonymous results of all jobs so far, as BigQuery does after a day.
 func (s *Server) Expire() {
 	s.locked(func() {
 		for _, j := range s.jobs {
-			j.expired = true
+			j.expired = j.spec.Configuration.Query.DestinationTable == nil
 		}
 	})
 }
@@ -130,7 +148,10 @@ func (s *Server) insert(r *http.Request) (int, any) {
 		s.failures = s.failures[1:]
 	} else if query.MaximumBytesBilled > 0 && s.bytes > query.MaximumBytesBilled {
 		j.fail("bytesBilledLimitExceeded")
+	} else if query.DestinationTable != nil {
+		s.store(j, query.DestinationTable)
 	}
+	j.account = s.account
 	s.jobs[spec.JobReference.JobId] = j
 	s.queries++
 	running := j.spec
@@ -139,33 +160,49 @@ func (s *Server) insert(r *http.Request) (int, any) {
 }
 
 // find needs a job's location unless that is a multi-region, as BigQuery does.
-func (s *Server) find(r *http.Request) *job {
-	j := s.jobs[r.PathValue("job")]
-	if j == nil || j.spec.JobReference.Location != cmp.Or(r.FormValue("location"), defaultLocation) {
-		return nil
+func (s *Server) find(r *http.Request) (*job, int) {
+	switch j := s.jobs[r.PathValue("job")]; {
+	case j == nil || j.spec.JobReference.Location != cmp.Or(r.FormValue("location"), defaultLocation):
+		return nil, http.StatusNotFound
+	case j.account != s.account:
+		return nil, http.StatusForbidden
+	default:
+		return j, http.StatusOK
 	}
-	return j
 }
 
 func (s *Server) get(r *http.Request) (int, any) {
-	if j := s.find(r); j != nil {
-		return http.StatusOK, j.spec
+	j, status := s.find(r)
+	if j == nil {
+		return status, nil
 	}
-	return http.StatusNotFound, nil
+	return status, j.spec
 }
 
 func (s *Server) results(r *http.Request) (int, any) {
-	j := s.find(r)
-	if j == nil || j.expired {
+	j, status := s.find(r)
+	if j == nil {
+		return status, nil
+	}
+	if j.expired {
 		return http.StatusNotFound, nil
 	}
-	from, err := strconv.Atoi(cmp.Or(r.FormValue("pageToken"), r.FormValue("startIndex"), "0"))
-	if err != nil || from < 0 || j.spec.Status.ErrorResult != nil {
+	page, ok := s.page(j, r)
+	if !ok || j.spec.Status.ErrorResult != nil {
 		return http.StatusBadRequest, nil
+	}
+	return http.StatusOK, page
+}
+
+// page returns the rows of a job that a request asks for.
+func (s *Server) page(j *job, r *http.Request) (_ *api.GetQueryResultsResponse, ok bool) {
+	from, err := strconv.Atoi(cmp.Or(r.FormValue("pageToken"), r.FormValue("startIndex"), "0"))
+	if err != nil || from < 0 {
+		return nil, false
 	}
 	size := s.pageSize
 	if asked, err := strconv.Atoi(r.FormValue("maxResults")); err == nil {
 		size = min(size, asked)
 	}
-	return http.StatusOK, j.page(from, size)
+	return j.page(from, size), true
 }
