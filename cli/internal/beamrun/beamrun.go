@@ -1,7 +1,7 @@
 // Package beamrun runs a job's workers through Apache Beam, on Prism or on Dataflow.
 //
-// Beam only provides the processes. The pipeline has one element for each worker, and each element
-// runs the job just as a local migratectl would. Shards, checkpoints and brakes stay in the control
+// Beam only provides the processes. Each element of the pipeline runs the job just as a local
+// migratectl would, until it ends. Shards, checkpoints and brakes stay in the control
 // table, so a job can move between runners, or use several at once, and a retried element resumes.
 //
 // The launcher and its workers talk through the control table too: see [ticket].
@@ -43,8 +43,8 @@ func Serve() {
 	beam.Init()
 }
 
-// submit runs a pipeline, and returns when it has ended. Once ctx has ended, the workers have been
-// told to stop, and it need not wait for them.
+// submit runs a pipeline, and returns when it has ended. Once ctx has ended, the job is over or the
+// workers have been told to stop, and the pipeline is of no more use.
 type submit func(ctx context.Context, o order) error
 
 // launch has workers run t, and reports their progress.
@@ -76,14 +76,24 @@ func launch(ctx context.Context, cfg config.Config, t task.Task, run submit) (_ 
 	var watcher sync.WaitGroup
 	sofar := jobs.Result{}
 	watcher.Go(func() { sofar = watch(watching, c, o, t) })
-	err = run(ctx, o)
+	running, finished := context.WithCancel(ctx)
+	defer finished()
+	watcher.Go(func() {
+		defer finished()
+		awaitEnd(watching, c, o)
+	})
+	err = run(running, o)
 	stop()
 	watcher.Wait()
 
 	if ctx.Err() != nil {
 		return sofar, ctx.Err()
 	}
-	tk, _, readErr := readTicket(ctx, c, o.Ticket)
+	var tk ticket
+	readErr := throughOutages(ctx, cfg, func() (err error) {
+		tk, _, err = readTicket(ctx, c, o.Ticket)
+		return err
+	})
 	switch {
 	case tk.End != nil:
 		return tk.End.Outcome.result(t.Kind), tk.End.err()
@@ -91,6 +101,15 @@ func launch(ctx context.Context, cfg config.Config, t task.Task, run submit) (_ 
 		err = errors.New("the pipeline ended before the job did")
 	}
 	return sofar, errors.Join(err, readErr)
+}
+
+// awaitEnd returns when a worker has written on the ticket how the job ended, or ctx has ended.
+func awaitEnd(ctx context.Context, c *control.Control, o order) {
+	for bt.Sleep(ctx, interval.BeamLook(c.Config().LiveTiming())) == nil {
+		if tk, _, err := readTicket(ctx, c, o.Ticket); err == nil && tk.End != nil {
+			return
+		}
+	}
 }
 
 // rehearse runs t over no rows, writing nothing.

@@ -8,7 +8,6 @@ import (
 	"os"
 	"regexp"
 	"strings"
-	"time"
 
 	"github.com/apache/beam/sdks/v2/go/pkg/beam"
 	"github.com/apache/beam/sdks/v2/go/pkg/beam/core"
@@ -16,10 +15,8 @@ import (
 	"github.com/apache/beam/sdks/v2/go/pkg/beam/core/util/hooks"
 	pipepb "github.com/apache/beam/sdks/v2/go/pkg/beam/model/pipeline_v1"
 	"github.com/apache/beam/sdks/v2/go/pkg/beam/runners/dataflow/dataflowlib"
-	df "google.golang.org/api/dataflow/v1b3"
 
 	"github.com/btmigrate/btmigrate/config"
-	"github.com/btmigrate/btmigrate/internal/bigtable/bt"
 	"github.com/btmigrate/btmigrate/internal/task"
 	"github.com/btmigrate/btmigrate/jobs"
 )
@@ -28,10 +25,9 @@ const (
 	defaultImage = "gcr.io/cloud-dataflow/v1beta3/beam_go_sdk:" + core.SdkVersion
 	// maxDataflowWorkers is the service's limit for one job.
 	maxDataflowWorkers = 2000
-
-	dataflowPoll = 30 * time.Second
-	// maxPollFailures is how many looks in a row may fail before the launcher gives the job up.
-	maxPollFailures = 20
+	// elementsEach is how many elements there are for each machine. Dataflow deals them out at random, and a
+	// machine that got none would stand idle. Each takes one, and the rest find that the job has ended.
+	elementsEach = 32
 )
 
 var (
@@ -102,7 +98,7 @@ type dataflowJob struct {
 
 func newDataflowJob(ctx context.Context, migration string, o order, on task.Cluster) (dataflowJob, error) {
 	image := cmp.Or(on.Image, defaultImage)
-	pipeline, err := model(ctx, o, on.MaxWorkers, graphx.URNEnvDocker, image)
+	graph, err := model(ctx, o, elementsEach*on.MaxWorkers, graphx.URNEnvDocker, image)
 	if err != nil {
 		return dataflowJob{}, err
 	}
@@ -122,7 +118,7 @@ func newDataflowJob(ctx context.Context, migration string, o order, on task.Clus
 		Options:     beam.PipelineOptions.Export(),
 	}
 	return dataflowJob{
-		pipeline: pipeline, workerURL: folder + "/worker", modelURL: folder + "/model", options: options,
+		pipeline: graph, workerURL: folder + "/worker", modelURL: folder + "/model", options: options,
 	}, nil
 }
 
@@ -142,31 +138,5 @@ func submitToDataflow(ctx context.Context, cfg config.Config, o order, on task.C
 	}
 	cfg.Logger.InfoContext(ctx, "submitted to Dataflow", "name", j.options.Name,
 		"id", submitted.JobID(), "project", on.Project, "region", on.Region)
-	return awaitDataflow(ctx, func() (*df.Job, error) {
-		ctx, cancel := context.WithTimeout(ctx, dataflowPoll)
-		defer cancel()
-		return client.Projects.Locations.Jobs.Get(on.Project, on.Region, submitted.JobID()).Context(ctx).Do()
-	})
-}
-
-func awaitDataflow(ctx context.Context, get func() (*df.Job, error)) error {
-	for failures := 0; ; {
-		if err := bt.Sleep(ctx, dataflowPoll); err != nil {
-			return err
-		}
-		j, err := get()
-		if err != nil {
-			failures++
-			if failures == maxPollFailures {
-				return err
-			}
-			continue
-		}
-		switch failures = 0; j.CurrentState {
-		case "JOB_STATE_DONE":
-			return nil
-		case "JOB_STATE_FAILED", "JOB_STATE_CANCELLED", "JOB_STATE_DRAINED", "JOB_STATE_UPDATED":
-			return fmt.Errorf("job %s has ended as %s; its logs in Dataflow say why", j.Id, j.CurrentState)
-		}
-	}
+	return pipeline{client.Projects.Locations.Jobs, on.Project, on.Region, submitted.JobID()}.follow(ctx, cfg)
 }

@@ -54,11 +54,11 @@ func submitToPrism(ctx context.Context, o order, workers int, pool string) error
 	if err != nil {
 		return err
 	}
-	pipeline, err := model(ctx, o, workers, graphx.URNEnvExternal, pool)
+	graph, err := model(ctx, o, workers, graphx.URNEnvExternal, pool)
 	if err != nil {
 		return err
 	}
-	id, _, token, err := runnerlib.Prepare(ctx, client, pipeline,
+	id, _, token, err := runnerlib.Prepare(ctx, client, graph,
 		&runnerlib.JobOptions{Name: string(o.Task.Kind), Loopback: true})
 	if err != nil {
 		return err

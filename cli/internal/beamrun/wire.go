@@ -32,6 +32,7 @@ type wireQuery struct {
 	Endpoint string `json:"endpoint,omitempty"`
 	MaxBytes int64  `json:"max_bytes,omitempty"`
 	JobKey   string `json:"job_key,omitempty"`
+	Dataset  string `json:"dataset,omitempty"`
 }
 
 func wireTaskOf(t task.Task) wireTask {
@@ -39,7 +40,7 @@ func wireTaskOf(t task.Task) wireTask {
 	return wireTask{
 		Kind: t.Kind, Tenants: t.Tenants, Workers: t.Workers, BatchRows: t.BatchRows, BatchBytes: t.BatchBytes,
 		Rate: t.Rate, Prefixes: t.KeysArePrefixes, Sample: t.Sample, NoRepair: t.NoRepair, DryRun: t.DryRun,
-		Query: wireQuery{q.SQL, q.Project, q.Location, q.Endpoint, q.MaxBytesBilled, q.JobKey},
+		Query: wireQuery{q.SQL, q.Project, q.Location, q.Endpoint, q.MaxBytesBilled, q.JobKey, q.Dataset},
 	}
 }
 
@@ -53,7 +54,7 @@ func (w wireTask) task() task.Task {
 		},
 		Query: bigquery.Options{
 			SQL: q.SQL, Project: q.Project, Location: q.Location, Endpoint: q.Endpoint,
-			MaxBytesBilled: q.MaxBytes, JobKey: q.JobKey,
+			MaxBytesBilled: q.MaxBytes, JobKey: q.JobKey, Dataset: q.Dataset,
 		},
 	}
 	if len(w.Tenants) > 0 {

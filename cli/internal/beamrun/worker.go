@@ -25,23 +25,23 @@ import (
 	"github.com/btmigrate/btmigrate/jobs"
 )
 
-// A worker must know the DoFn before Beam takes its process over.
-func init() { register.DoFn2x1[context.Context, int, error](&workFn{}) }
+// A worker must know the DoFns before Beam takes its process over.
+func init() {
+	register.DoFn2x0[[]byte, func(int)](&countFn{})
+	register.Emitter1[int]()
+	register.DoFn2x1[context.Context, int, error](&workFn{})
+}
 
-// model returns the pipeline of n workers, for an environment of Beam's.
+// model returns the pipeline of n elements, for an environment of Beam's.
 func model(ctx context.Context, o order, n int, urn, settings string) (*pipepb.Pipeline, error) {
 	text, err := json.Marshal(o)
 	if err != nil {
 		return nil, err
 	}
 	p, scope := beam.NewPipelineWithRoot()
-	numbers := make([]int, n)
-	for i := range numbers {
-		numbers[i] = i + 1
-	}
+	numbers := beam.ParDo(scope, &countFn{N: n}, beam.Impulse(scope))
 	// Without the shuffle the elements would be fused into one bundle, and run one after another.
-	beam.ParDo0(scope.Scope(string(o.Task.Kind)), &workFn{Order: text},
-		beam.Reshuffle(scope, beam.CreateList(scope, numbers)))
+	beam.ParDo0(scope.Scope(string(o.Task.Kind)), &workFn{Order: text}, beam.Reshuffle(scope, numbers))
 	edges, _, err := p.Build()
 	if err != nil {
 		return nil, fmt.Errorf("build the pipeline: %w", err)
@@ -53,17 +53,33 @@ func model(ctx context.Context, o order, n int, urn, settings string) (*pipepb.P
 	return graphx.Marshal(edges, &graphx.Options{Environment: env})
 }
 
+// countFn makes the elements, so that their number does not add to the pipeline's size.
+type countFn struct {
+	N int `json:"n"`
+}
+
+// ProcessElement emits 1 to N.
+func (f *countFn) ProcessElement(_ []byte, emit func(int)) {
+	for i := range f.N {
+		emit(i + 1)
+	}
+}
+
 // workFn is one worker for each element.
 type workFn struct {
 	// Order is JSON, as Beam wants a schema for each field's type.
 	Order []byte `json:"order"`
 }
 
-// ProcessElement returns an error only if it is worth another attempt, which Dataflow then makes.
+// ProcessElement outlasts outages, and leaves the job's own errors on the ticket. It returns only those that
+// may be this machine's, for Dataflow to try the element elsewhere.
 func (f *workFn) ProcessElement(ctx context.Context, number int) (err error) {
 	var o order
 	if err := json.Unmarshal(f.Order, &o); err != nil {
 		return fmt.Errorf("read the launcher's order: %w", err)
+	}
+	if _, over := spent.Load(o.Ticket); over {
+		return nil
 	}
 	cfg, err := o.config()
 	if err != nil {
@@ -80,16 +96,41 @@ func (f *workFn) ProcessElement(ctx context.Context, number int) (err error) {
 		return err
 	}
 	defer func() { err = errors.Join(err, c.Close()) }()
-	return o.work(ctx, c, t)
+	if err := o.work(ctx, c, t); err != nil {
+		return err
+	}
+	spent.Store(o.Ticket, nil)
+	return nil
 }
+
+// spent holds the tickets that this process has seen the end of, so that its other elements ask nothing.
+var spent sync.Map
 
 // work runs t, which is the order's task with whatever a launcher in this process has lent it.
 func (o order) work(ctx context.Context, c *control.Control, t task.Task) error {
-	cfg := c.Config()
-	rec, wanted, err := o.wanted(ctx, c)
-	if !wanted {
+	var rec control.Record
+	var end *ending
+	err := throughOutages(ctx, c.Config(), func() (err error) {
+		var wanted bool
+		if rec, wanted, err = o.wanted(ctx, c); wanted {
+			end, err = o.attempt(ctx, c, t)
+		}
+		return err
+	})
+	if end == nil {
 		return err
 	}
+	return throughOutages(ctx, c.Config(), func() error {
+		if err := writeTicket(ctx, c, rec, end); !errors.Is(err, control.ErrConflict) {
+			return err
+		}
+		return nil
+	})
+}
+
+// attempt runs t once, and returns how the job ended. It returns nothing if the ticket was withdrawn.
+func (o order) attempt(ctx context.Context, c *control.Control, t task.Task) (*ending, error) {
+	cfg := c.Config()
 	working, stop := context.WithCancel(ctx)
 	var watcher sync.WaitGroup
 	watcher.Go(func() {
@@ -105,16 +146,13 @@ func (o order) work(ctx context.Context, c *control.Control, t task.Task) error 
 	withdrawn := working.Err() != nil && ctx.Err() == nil
 	stop()
 	watcher.Wait()
-	end := endingOf(outcome, err)
 	if withdrawn {
-		return nil
-	} else if end == nil {
-		return err
+		return nil, nil
 	}
-	if err := writeTicket(ctx, c, rec, end); !errors.Is(err, control.ErrConflict) {
-		return err
+	if end := endingOf(outcome, err); end != nil {
+		return end, nil
 	}
-	return nil
+	return nil, err
 }
 
 // wanted returns the ticket's record, and whether there is still work to do. If a sweep ended a
