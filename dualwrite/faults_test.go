@@ -20,6 +20,7 @@ import (
 
 	"github.com/btmigrate/btmigrate/cutover"
 	"github.com/btmigrate/btmigrate/emulator"
+	"github.com/btmigrate/btmigrate/internal/protocol/meta"
 	"github.com/btmigrate/btmigrate/internal/testing/testbed"
 	"github.com/btmigrate/btmigrate/tenants"
 )
@@ -160,7 +161,11 @@ func TestAStalledSyncDoesNotBringBackADeletedRow(t *testing.T) {
 		first, second := b.App("first"), b.App("second")
 		b.Advance(tenants.Replicate, "acme")
 		b.Backfill("acme")
-		stalled := b.Server.Hold(emulator.Match{Table: testbed.Target, Method: "CheckAndMutateRow", Caller: "first"})
+		copies := func(req proto.Message) bool { // under copy by a blind replay, and otherwise by a sync
+			write, single := req.(interface{ GetRowKey() []byte })
+			return single && !meta.IsMarker(string(write.GetRowKey()))
+		}
+		stalled := b.Server.Hold(emulator.Match{Table: testbed.Target, Caller: "first", When: copies})
 		b.Set(first, key, "doomed")
 		<-stalled.Arrived()
 		// It lands as late as the assumptions allow, and its proxy never tries again.
@@ -349,7 +354,7 @@ func TestTheIntentOfACrashedProxyIsWaitedOutOnce(t *testing.T) {
 		b.Migrate(tenants.SwitchRead, "acme")
 		b.Sweep("acme")
 		b.Server.Inject(emulator.Fault{
-			Match: emulator.Match{Table: testbed.Target, Method: "ReadRows", Caller: "doomed"}, Hang: true,
+			Match: emulator.Match{Table: testbed.Target, Method: "CheckAndMutateRow", Caller: "doomed"}, Hang: true,
 		})
 		increment(b, doomed, key)
 		doomed.Crash()

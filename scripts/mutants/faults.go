@@ -37,10 +37,10 @@ var rowFaults = []fault{
 			"OLD; if ON { write.Predicate, write.Else, applied = bt.BlockAll, muts, false }"},
 	}},
 	{name: "a sync that clears an unsettled intent", edits: []edit{
-		{"internal/protocol/rowsync/sync.go", "!in.Expired(&s.cfg)", "OLD && !ON"},
+		{"internal/protocol/rowsync/round.go", "!in.Expired(&s.cfg)", "OLD && !ON"},
 	}},
 	{name: "a sync that ignores the row's home", edits: []edit{
-		{"internal/protocol/rowsync/sync.go", "rowMeta.Home(slot.Key)", "(OLD && !ON)"},
+		{"internal/protocol/rowsync/round.go", "rowMeta.Home(slot.Key)", "(OLD && !ON)"},
 	}},
 	{name: "a first write at the target that keeps the token", edits: []edit{
 		{"internal/protocol/writer/home.go", "move := []*pb.Mutation{meta.SetSeal, meta.SetToken()}",
@@ -83,7 +83,7 @@ var rowFaults = []fault{
 		{"cutover/gates_fleet.go", `.Unheard(t.ReplicateSeq, "replicate") == nil`, "OLD || ON"},
 	}},
 	{name: "a partial sync that clears an intent it does not cover", edits: []edit{
-		{"internal/protocol/rowsync/sync.go", "Change{Key: in.Key, ", "OLD Scope: map[bool]mapper.Scope{true: " +
+		{"internal/protocol/rowsync/round.go", "Change{Key: in.Key, ", "OLD Scope: map[bool]mapper.Scope{true: " +
 			"mapper.Nothing}[ON], "},
 	}},
 	{name: "a read at rung 4 that ignores a rollback", edits: []edit{

@@ -45,7 +45,7 @@ var liveFaults = []fault{
 
 	// Rows that one write cannot carry.
 	{name: "parts that leave no mark for finish", edits: []edit{
-		{"internal/protocol/rowsync/parts.go", "!r.dirty", "OLD && !ON"},
+		{"internal/protocol/rowsync/parts.go", "if !r.dirty", "OLD && !ON"},
 	}},
 	{name: "parts without the demand", test: "TestARowThatIsHalfCopiedIsNeverRead", edits: []edit{
 		{"internal/protocol/rowsync/parts.go", "rest := append(first, muts...)", "if ON { first = nil }; OLD"},

@@ -102,6 +102,9 @@ func transportOptions() []grpc.DialOption {
 		grpc.WithDefaultCallOptions(grpc.MaxCallSendMsgSize(MaxMessage), grpc.MaxCallRecvMsgSize(MaxMessage)),
 		grpc.WithStaticStreamWindowSize(StreamWindow), grpc.WithStaticConnWindowSize(ConnWindow),
 		grpc.WithReadBufferSize(SocketBuffer), grpc.WithWriteBufferSize(SocketBuffer),
+		// A retry policy from the resolver could send a write twice, and report one success. gRPC still sends again
+		// what no server has seen.
+		grpc.WithDisableRetry(),
 	}
 }
 

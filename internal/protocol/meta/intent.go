@@ -35,6 +35,11 @@ func NewIntent(key string, deadline time.Time) Intent {
 	return in
 }
 
+// intentsFrom returns the least qualifier of the intents whose deadline is t or later.
+func intentsFrom(t time.Time) string {
+	return string(binary.BigEndian.AppendUint64([]byte(intentPrefix), uint64(max(0, t.UnixMilli()))))
+}
+
 // NewDemand returns an intent that has already expired, which only a sync of the whole row clears.
 func NewDemand(key string) Intent { return NewIntent(key, time.UnixMilli(0)) }
 
@@ -73,20 +78,20 @@ type Placed struct {
 	Row string
 }
 
-// Place makes one attempt to put intents on the target, in one request. It leaves tokens alone, or a
-// hot row would starve its syncs. No row may be sealed yet.
+// Place makes one attempt to put intents on the target, in bulk. It leaves tokens alone, or a hot row
+// would starve its syncs. No row may be sealed yet.
 func Place(ctx context.Context, target *bt.Table, intents []Placed) []bt.Result {
 	writes := make([]bt.Write, len(intents))
 	for i, in := range intents {
 		writes[i] = bt.Write{Key: in.Row, Mutations: []*pb.Mutation{in.Set(Family)}}
 	}
-	return target.ApplyAll(ctx, writes)
+	return target.ApplyMany(ctx, writes)
 }
 
-// PlaceUnlessSealed makes one attempt to put an intent on a row that may be sealed.
-func PlaceUnlessSealed(ctx context.Context, target *bt.Table, in Placed) (sealed bool, err error) {
-	res := target.Apply(ctx, bt.Write{
-		Kind: bt.Conditional, Key: in.Row, Predicate: AnySeal, Else: []*pb.Mutation{in.Set(Family)},
-	})
+// PlaceUnlessSealed makes one attempt to put an intent, and a row claim unless that is zero, on a row that may be
+// sealed. The claim must be new.
+func PlaceUnlessSealed(ctx context.Context, target *bt.Table, in Placed, claim Claim) (sealed bool, err error) {
+	muts := claim.appendTo([]*pb.Mutation{in.Set(Family)})
+	res := target.Apply(ctx, bt.Write{Kind: bt.Conditional, Key: in.Row, Predicate: AnySeal, Else: muts})
 	return res.Matched, res.Err
 }

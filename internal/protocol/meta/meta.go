@@ -1,4 +1,4 @@
-// Package meta is the stored form of the target's hidden family: each row's token, intents and seal.
+// Package meta is the stored form of the target's hidden family: each row's token, intents, row claim and seal.
 package meta
 
 import (
@@ -24,6 +24,7 @@ const Family = "_btm"
 const (
 	AheadPrefix    = "a" // then a family
 	intentPrefix   = "i" // then the deadline and a random id; see Intent
+	claimColumn    = "k" // IfClaim needs it to sort after the intents
 	MarkerColumn   = "m"
 	SnapshotColumn = "n"
 	sealColumn     = "s"
@@ -33,7 +34,7 @@ const (
 	StrayColumn    = "x"
 )
 
-// Format is the first byte of every token, seal and intent.
+// Format is the first byte of every token, row claim, seal and intent.
 const Format = 1
 
 // Filters that pass parts of a target row, and the mutation that seals it.

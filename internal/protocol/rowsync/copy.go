@@ -7,6 +7,8 @@ import (
 	"sync"
 	"time"
 
+	pb "cloud.google.com/go/bigtable/apiv2/bigtablepb"
+
 	"github.com/btmigrate/btmigrate/internal/bigtable/bt"
 	"github.com/btmigrate/btmigrate/internal/protocol/mapper"
 	"github.com/btmigrate/btmigrate/internal/protocol/meta"
@@ -92,7 +94,7 @@ func (s *Syncer) copyRows(ctx context.Context, rows []*rowSync) error {
 	return nil
 }
 
-// stage adds one slot to its row'slot write, and reports whether the write is complete.
+// stage adds one slot to its row's write, and reports whether the write is complete.
 func (s *Syncer) stage(ctx context.Context, w want, source row.Row) bool {
 	r := w.row
 	if r.settled {
@@ -112,21 +114,31 @@ func (s *Syncer) stage(ctx context.Context, w want, source row.Row) bool {
 	return r.unread == 0
 }
 
-// writeRow writes a row'slot slots under a new token, if its token is unchanged. Otherwise it leaves the
-// row unsettled, for another round.
+// fitsOneWrite reports whether some mutations, and the token after them, need no parts.
+func fitsOneWrite(mutations, size int) bool {
+	return mutations+meta.TokenMutations <= mapper.PartMutations() && size <= mapper.PartBytes
+}
+
+// writeRow writes a row's slots under a new token, if its token is unchanged or its row claim stands. Otherwise it
+// leaves the row unsettled, for another round.
 func (s *Syncer) writeRow(ctx context.Context, r *rowSync) {
-	muts := r.muts
+	muts := r.appendClears(r.muts)
 	r.muts = nil
-	for _, slot := range r.slots {
-		for _, in := range slot.Intents {
-			muts = append(muts, in.Clear(meta.Family))
-		}
-	}
-	if len(muts) >= mapper.PartMutations() || r.size > mapper.PartBytes {
+	fits := fitsOneWrite(len(muts), r.size)
+	claimed := !r.shortcut.Claim.IsZero()
+	switch {
+	case claimed && fits:
+		s.writeClaimed(ctx, r, muts)
+	case claimed: // parts need the token, which the next round reads
+	case fits:
+		s.writeIfToken(ctx, r, muts)
+	default:
 		s.writeParts(ctx, r, muts)
-		return
 	}
-	muts = append(muts, meta.SetToken())
+}
+
+func (s *Syncer) writeIfToken(ctx context.Context, r *rowSync, muts []*pb.Mutation) {
+	muts = meta.AppendToken(muts, meta.NewToken())
 	write, applied := meta.IfToken(r.key, r.token, muts)
 	if res := s.tables.Target.Apply(ctx, write); res.Err != nil || res.Matched == applied {
 		r.finish(res.Err)

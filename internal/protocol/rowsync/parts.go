@@ -7,13 +7,15 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/btmigrate/btmigrate/internal/bigtable/bt"
-	"github.com/btmigrate/btmigrate/internal/protocol/mapper"
 	"github.com/btmigrate/btmigrate/internal/protocol/meta"
 )
 
 // writeParts is writeRow for mutations that one write cannot hold. The first part makes the row dirty
 // with an intent that has already expired, and the last clears that, so nobody reads a row that is half
 // written and whoever meets one syncs it whole. Each part sets a token, which the next is conditional on.
+//
+// A bulk write seals rows without a new token, and writes blind to those that are then clean. So the first part
+// leaves a clean row alone once it is sealed.
 func (s *Syncer) writeParts(ctx context.Context, r *rowSync, muts []*pb.Mutation) {
 	var first []*pb.Mutation
 	for _, slot := range r.slots {
@@ -24,12 +26,16 @@ func (s *Syncer) writeParts(ctx context.Context, r *rowSync, muts []*pb.Mutation
 	rest := append(first, muts...)
 	send := func(ctx context.Context) (applied bool, err error) {
 		n, size := 0, 0
-		for n < len(rest) && (n < len(first) || n+1 < mapper.PartMutations()) && size <= mapper.PartBytes {
+		for n < len(rest) && (n < len(first) || fitsOneWrite(n+1, size)) {
 			size += proto.Size(rest[n])
 			n++
 		}
+		condition := meta.IfToken
+		if first != nil && !r.dirty {
+			condition = meta.IfTokenAndUnsealed
+		}
 		token := meta.NewToken()
-		write, matched := meta.IfToken(r.key, r.token, append(rest[:n:n], meta.SetTokenTo(token)))
+		write, matched := condition(r.key, r.token, meta.AppendToken(rest[:n:n], token))
 		res := s.tables.Target.Apply(ctx, write)
 		r.token = string(token)
 		rest = rest[n:]
@@ -70,10 +76,11 @@ func (s *Syncer) sendFirstPart(
 	return applied, err
 }
 
-// sendLaterPart needs neither the sync'slot deadline nor its caller. It applies only while the row is still
+// sendLaterPart needs neither the sync's deadline nor its caller. It applies only while the row is still
 // dirty, and a row that is given up halfway would have to be read and written all over again.
 func (s *Syncer) sendLaterPart(ctx context.Context, send func(context.Context) (bool, error)) (bool, error) {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), s.cfg.LiveTiming().WriteTimeout)
 	defer cancel()
+	defer context.AfterFunc(s.lease.Running(), cancel)()
 	return send(ctx)
 }

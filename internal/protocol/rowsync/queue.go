@@ -19,6 +19,8 @@ const (
 	// maxQueuedBytes bounds the memory of waiting syncs. Past it they are dropped, which is safe:
 	// the row stays dirty, or in the journal, until somebody meets its intent.
 	maxQueuedBytes = 32 << 20
+	// maxReplayingBytes is how much may be queued before changes give up their replays, which are most of their size.
+	maxReplayingBytes = maxQueuedBytes / 2
 )
 
 // Queue runs a proxy's background syncs. Changes to one target row are merged while they wait,
@@ -34,6 +36,7 @@ type Queue struct {
 	tasks    map[string]*task // by target row: waiting, running or both
 	queue    []*task          // waiting and not running, oldest first
 	later    []delayed
+	hot      hotRows
 	bytes    int
 	draining bool
 	// gatherUntil is when a batch that is not full may next start. One worker waits for that, and
@@ -59,19 +62,25 @@ type delayed struct {
 
 // NewQueue returns a queue whose syncs wait until [Queue.Run].
 func NewQueue(cfg *config.Config, observer *observe.Observer) *Queue {
-	return &Queue{cfg: cfg, observer: observer, wake: make(chan struct{}, 1), tasks: map[string]*task{}}
+	return &Queue{
+		cfg: cfg, observer: observer, wake: make(chan struct{}, 1), tasks: map[string]*task{},
+		hot: hotRows{},
+	}
 }
 
 // weight estimates the memory that a change holds.
 func weight(c *Change) int {
-	return 256 + 2*len(c.Key) + 48*(len(c.Intents)+len(c.Journal)) + c.Scope.Size()
+	return 256 + 2*len(c.Key) + 48*(len(c.Intents)+len(c.Journal)) + c.Scope.Size() + c.Shortcut.size()
 }
 
-// Add queues a change of a source row whose target row is row. It never waits.
-func (q *Queue) Add(row string, c Change) {
+// Add queues changes of source rows whose target row is row. It never waits.
+func (q *Queue) Add(row string, changes ...Change) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	q.insert(row, c, time.Now())
+	now := time.Now()
+	for _, c := range changes {
+		q.insert(row, c, now)
+	}
 	if !q.gathering || len(q.queue) >= BatchSize {
 		q.signal()
 	}
@@ -85,6 +94,9 @@ func (q *Queue) signal() {
 }
 
 func (q *Queue) insert(row string, c Change, since time.Time) {
+	if q.bytes+weight(&c) > maxReplayingBytes {
+		c.Shortcut.Replay = nil
+	}
 	grown := weight(&c)
 	if q.bytes+grown > maxQueuedBytes {
 		q.observer.SyncDropped()
@@ -96,7 +108,7 @@ func (q *Queue) insert(row string, c Change, since time.Time) {
 		q.tasks[row] = t
 	}
 	if len(t.changes) == 0 && !t.running {
-		q.queue = append(q.queue, t)
+		q.enqueue(t)
 	}
 	if len(t.changes) == 0 || since.Before(t.since) {
 		t.since = since
@@ -110,6 +122,21 @@ func (q *Queue) insert(row string, c Change, since time.Time) {
 	}
 	t.bytes += grown
 	q.bytes += grown
+}
+
+// enqueue puts a task in line: at once, or if its row is hot, after that row's pause.
+func (q *Queue) enqueue(t *task) {
+	wait := q.hot.wait(t.row)
+	if wait <= 0 {
+		q.queue = append(q.queue, t)
+		return
+	}
+	time.AfterFunc(wait, func() {
+		q.mu.Lock()
+		defer q.mu.Unlock()
+		q.queue = append(q.queue, t)
+		q.signal()
+	})
 }
 
 // AddLater queues a change once due has passed.
@@ -134,6 +161,7 @@ func (q *Queue) Release(now time.Time) {
 		}
 		return now.After(d.due)
 	})
+	q.hot.forget(now.Add(-interval.HotRowMemory(q.cfg.LiveTiming())))
 	q.mu.Unlock()
 	q.signal()
 }
@@ -162,8 +190,11 @@ func (q *Queue) take(gathered bool) (from []started, changes []Change, wait time
 	for len(q.queue) > 0 && len(changes) < BatchSize {
 		t := q.queue[0]
 		q.queue[0], q.queue = nil, q.queue[1:]
-		for range t.changes {
+		for i := range t.changes {
 			from = append(from, started{t, t.since})
+			if q.hot.has(t.row) {
+				t.changes[i].Shortcut = Shortcut{}
+			}
 		}
 		changes = append(changes, t.changes...)
 		q.bytes -= t.bytes
@@ -185,18 +216,22 @@ func (q *Queue) finish(from []started, changes []Change, errs []error) {
 		switch {
 		case err == nil:
 		case bt.Transient(err) && (!q.draining || err == ErrContended): //nolint:errorlint // never wrapped
+			changes[i].Shortcut = Shortcut{}
 			q.insert(from[i].task.row, changes[i], from[i].since)
 		default:
 			q.observer.SyncDropped()
 		}
 	}
-	for _, f := range from {
-		switch t := f.task; {
-		case !t.running:
-		case len(t.changes) > 0:
-			t.running, q.queue = false, append(q.queue, t)
-		default:
-			t.running = false
+	for i, f := range from {
+		t := f.task
+		if !t.running {
+			continue
+		}
+		t.running = false
+		q.noteRace(t.row, changes[i].Key, errs[i])
+		if len(t.changes) > 0 {
+			q.enqueue(t)
+		} else {
 			delete(q.tasks, t.row)
 		}
 	}
@@ -239,7 +274,8 @@ func (q *Queue) work(ctx context.Context) {
 
 func isOutage(err error) bool { return bt.Transient(err) && !errors.Is(err, ErrContended) }
 
-// sync leaves out tenants that have been rolled back to pending, whose target no longer matters.
+// sync leaves out tenants that have been rolled back to pending, whose target no longer matters. It makes one
+// round: a row that loses comes back after its pause, and holds up no other meanwhile.
 func (q *Queue) sync(ctx context.Context, changes []Change) []error {
 	view, errs := q.syncer.lease.View(), make([]error, len(changes))
 	var wanted []Change
@@ -250,7 +286,7 @@ func (q *Queue) sync(ctx context.Context, changes []Change) []error {
 			at = append(at, i)
 		}
 	}
-	for j, err := range q.syncer.Sync(ctx, wanted) {
+	for j, err := range q.syncer.syncWithin(ctx, wanted, 1) {
 		errs[at[j]] = err
 		if Stuck(err) {
 			q.observer.Stuck(view.State, wanted[j].Key, err)
@@ -262,19 +298,23 @@ func (q *Queue) sync(ctx context.Context, changes []Change) []error {
 	return errs
 }
 
-// Drain waits until nothing is queued or running. From now on a sync that fails is dropped.
+// Drain waits until nothing is queued or running, or ctx ends. From now on a sync that fails is dropped. It does not
+// wait for writes in doubt, which keep their intents.
 func (q *Queue) Drain(ctx context.Context) {
-	timing := q.cfg.LiveTiming()
-	ctx, cancel := context.WithTimeout(ctx, timing.Settle()+timing.WriteTimeout)
-	defer cancel()
 	q.mu.Lock()
 	q.draining = true
 	q.mu.Unlock()
-	for pause := bt.NewBackoff(interval.RowBackoff(timing)); q.Queued() > 0; {
+	for pause := bt.NewBackoff(interval.RowBackoff(q.cfg.LiveTiming())); q.busy(); {
 		if bt.Sleep(ctx, pause.NextBackOff()) != nil {
 			return
 		}
 	}
+}
+
+func (q *Queue) busy() bool {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	return len(q.tasks) > 0
 }
 
 // Queued counts the rows that wait or are being synced.

@@ -73,7 +73,7 @@ func (s *Syncer) placeDemand(ctx context.Context, demand meta.Placed) error {
 	}
 	ctx, cancel := context.WithDeadline(ctx, flight.Deadline)
 	defer cancel()
-	sealed, err := meta.PlaceUnlessSealed(ctx, s.tables.Target, demand)
+	sealed, err := meta.PlaceUnlessSealed(ctx, s.tables.Target, demand, meta.Claim{})
 	if !bt.Definite(err) {
 		flight.Unknown(flight.Deadline)
 	}

@@ -3,7 +3,7 @@
 // A sync copies a row's state, not an operation, on condition that the row's token is the one that it saw
 // before reading the source. So of two overlapping syncs one starts again, and an old state never replaces
 // a newer one. It clears only intents whose writes had settled before that read. Hence a row without
-// intents equals its source.
+// intents equals its source. The proxy that made a write can often do without the reads: see [Shortcut].
 package rowsync
 
 import (
@@ -18,7 +18,6 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/btmigrate/btmigrate/config"
-	"github.com/btmigrate/btmigrate/internal/base/interval"
 	"github.com/btmigrate/btmigrate/internal/bigtable/bt"
 	"github.com/btmigrate/btmigrate/internal/control"
 	"github.com/btmigrate/btmigrate/internal/protocol/journal"
@@ -27,7 +26,6 @@ import (
 	"github.com/btmigrate/btmigrate/internal/protocol/meta"
 	"github.com/btmigrate/btmigrate/internal/protocol/tables"
 	"github.com/btmigrate/btmigrate/layout"
-	"github.com/btmigrate/btmigrate/row"
 	"github.com/btmigrate/btmigrate/tenants"
 )
 
@@ -51,9 +49,9 @@ func New(t *tables.Tables, m *mapper.Mapper, store *marks.Store, lease *control.
 }
 
 const (
-	// SyncBatch is how many rows it pays to sync in one call.
+	// BatchSize is how many rows it pays to sync in one call.
 	BatchSize = 32
-	// maxSyncBytes bounds the source data that all of a process'slot syncs are writing at once.
+	// maxSyncBytes bounds the source data that all of a process's syncs are writing at once.
 	maxSyncBytes = 64 << 20
 	syncRounds   = 5
 )
@@ -65,7 +63,7 @@ var (
 	errClosed = status.Error(codes.FailedPrecondition,
 		"btmigrate: the migration is being finished, so rows are no longer synced")
 	// ErrLapsed stops a job worker whose lease has run out.
-	ErrLapsed = status.Error(codes.Unavailable, "btmigrate: this worker'slot lease has run out")
+	ErrLapsed = status.Error(codes.Unavailable, "btmigrate: this worker's lease has run out")
 )
 
 // Change asks for a source row to be synced.
@@ -74,11 +72,13 @@ type Change struct {
 	Scope mapper.Scope
 	// Intents and Journal are cleared by the sync. Each must be settled, and its write inside Scope.
 	Intents, Journal []meta.Intent
+	Shortcut         Shortcut
 }
 
 // Merge adds another change of the same row. Intents past a bound are left to expire.
 func (c *Change) Merge(o Change) {
 	c.Scope = c.Scope.Union(o.Scope)
+	c.Shortcut = c.Shortcut.merge(o.Shortcut)
 	c.Intents = append(c.Intents, o.Intents[:min(len(o.Intents), max(0, meta.MaxCleared-len(c.Intents)))]...)
 	c.Journal = append(c.Journal, o.Journal[:min(len(o.Journal), max(0, meta.MaxCleared-len(c.Journal)))]...)
 }
@@ -94,11 +94,12 @@ type rowSync struct {
 	settled bool // done, or failed for good
 
 	// Of the current round.
-	token  string
-	dirty  bool
-	muts   []*pb.Mutation
-	size   int
-	unread int // slots still to come from the source
+	shortcut Shortcut
+	token    string
+	dirty    bool
+	muts     []*pb.Mutation
+	size     int
+	unread   int // slots still to come from the source
 }
 
 type slotSync struct {
@@ -116,6 +117,16 @@ func (r *rowSync) add(c Change, slot layout.Slot) {
 	r.slots = append(r.slots, slotSync{Change: c, slot: slot})
 }
 
+// appendClears appends the mutations that clear the slots' intents.
+func (r *rowSync) appendClears(muts []*pb.Mutation) []*pb.Mutation {
+	for _, slot := range r.slots {
+		for _, in := range slot.Intents {
+			muts = append(muts, in.Clear(meta.Family))
+		}
+	}
+	return muts
+}
+
 func (r *rowSync) finish(err error) {
 	r.err = err
 	r.settled = true
@@ -124,6 +135,11 @@ func (r *rowSync) finish(err error) {
 // Sync makes the target hold what the source holds, for each change, and returns an error for each.
 // The rows share their reads. All of it runs under one deadline.
 func (s *Syncer) Sync(ctx context.Context, changes []Change) []error {
+	return s.syncWithin(ctx, changes, syncRounds)
+}
+
+// syncWithin is [Syncer.Sync] with a number of rounds, after which a row that is left gets [ErrContended].
+func (s *Syncer) syncWithin(ctx context.Context, changes []Change, rounds int) []error {
 	errs := make([]error, len(changes))
 	if len(changes) == 0 {
 		return errs
@@ -138,7 +154,7 @@ func (s *Syncer) Sync(ctx context.Context, changes []Change) []error {
 		return errs
 	}
 	rows := s.groupChanges(ctx, changes, errs)
-	s.syncRows(ctx, rows)
+	s.syncRows(ctx, rows, rounds)
 	for _, r := range rows {
 		for _, i := range r.asked {
 			errs[i] = r.err
@@ -147,15 +163,29 @@ func (s *Syncer) Sync(ctx context.Context, changes []Change) []error {
 			s.syncApart(ctx, r, changes, errs)
 		}
 	}
-	for i := range changes {
-		switch {
-		case errs[i] == nil:
-			errs[i] = s.journal.Clear(ctx, changes[i].Key, changes[i].Journal)
-		case bt.RowFault(errs[i]) && !errors.Is(errs[i], errClosed):
-			errs[i] = stuckError{errs[i]}
+	for i, err := range errs {
+		if bt.RowFault(err) && !errors.Is(err, errClosed) {
+			errs[i] = stuckError{err}
 		}
 	}
+	s.clearJournal(ctx, changes, errs)
 	return errs
+}
+
+// clearJournal clears the journal entries of the changes that have been synced. If it cannot, they get its error.
+func (s *Syncer) clearJournal(ctx context.Context, changes []Change, errs []error) {
+	var rows []journal.Row
+	var at []int
+	for i, c := range changes {
+		if errs[i] == nil && len(c.Journal) > 0 {
+			rows = append(rows, journal.Row{Key: c.Key, Intents: c.Journal})
+			at = append(at, i)
+		}
+	}
+	err := s.journal.ClearAll(ctx, rows)
+	for _, i := range at {
+		errs[i] = err
+	}
 }
 
 // syncApart syncs the slots of a target row one at a time, so that one that is stuck holds up no other.
@@ -166,7 +196,7 @@ func (s *Syncer) syncApart(ctx context.Context, r *rowSync, changes []Change, er
 			continue
 		}
 		one := &rowSync{key: r.key, slots: []slotSync{slot}, alone: true}
-		s.syncRows(ctx, []*rowSync{one})
+		s.syncRows(ctx, []*rowSync{one}, syncRounds)
 		for _, i := range asked {
 			errs[i] = one.err
 		}
@@ -224,92 +254,4 @@ func (s *Syncer) syncSlotless(ctx context.Context, key string, cause error) erro
 		return bt.Refusal(cause)
 	}
 	return err
-}
-
-// syncRows settles every row.
-func (s *Syncer) syncRows(ctx context.Context, rows []*rowSync) {
-	pause := bt.NewBackoff(interval.ConflictBackoff(s.cfg.LiveTiming()))
-	err := ErrContended
-	for round := 0; round < syncRounds && len(rows) > 0; round++ {
-		if round > 0 && bt.Sleep(ctx, pause.NextBackOff()) != nil {
-			break
-		}
-		failed := s.syncRound(ctx, rows)
-		rows = slices.DeleteFunc(slices.Clone(rows), func(r *rowSync) bool { return r.settled })
-		if failed == nil {
-			continue
-		}
-		err = failed
-		if len(rows) > 1 && !bt.Transient(err) && ctx.Err() == nil {
-			for i := range rows { // one row, perhaps too large to read, must not fail the others
-				s.syncRows(ctx, rows[i:i+1])
-			}
-			return
-		}
-		break
-	}
-	for _, r := range rows {
-		r.finish(err)
-	}
-}
-
-// syncRound makes one attempt at each row. It returns the error of a read that they share.
-func (s *Syncer) syncRound(ctx context.Context, rows []*rowSync) error {
-	if err := s.readTokens(ctx, rows); err != nil {
-		return err
-	}
-	return s.copyRows(ctx, rows)
-}
-
-// readTokens notes each row'slot token and takes on its expired intents, before the source is read. It
-// leaves out slots that are at home in the target.
-func (s *Syncer) readTokens(ctx context.Context, rows []*rowSync) error {
-	keys := make([]string, len(rows))
-	byKey := make(map[string]*rowSync, len(rows))
-	for i, r := range rows {
-		keys[i] = r.key
-		byKey[r.key] = r
-		r.token = ""
-		r.dirty = false
-		r.muts = nil
-		r.size = 0
-	}
-	return s.tables.Target.Each(ctx, bt.Read{Ranges: bt.Points(keys), Filter: meta.Any}, func(found row.Row) error {
-		r := byKey[found.Key]
-		if r == nil {
-			return nil
-		}
-		rowMeta, _, err := meta.Split(found.Cells)
-		if err == nil {
-			err = s.takeOn(r, &rowMeta)
-		}
-		if err != nil || len(r.slots) == 0 {
-			r.finish(err)
-		}
-		return nil
-	})
-}
-
-func (s *Syncer) takeOn(r *rowSync, rowMeta *meta.Row) error {
-	r.token = rowMeta.Token
-	r.dirty = len(rowMeta.Intents) > 0
-	r.slots = slices.DeleteFunc(r.slots, func(slot slotSync) bool { return rowMeta.Home(slot.Key) })
-	only := ""
-	if r.alone && len(r.slots) > 0 {
-		only = r.slots[0].Key
-	}
-	for _, in := range rowMeta.Intents[:min(len(rowMeta.Intents), meta.MaxCleared)] {
-		if !in.Expired(&s.cfg) {
-			break
-		}
-		if r.alone && in.Key != only {
-			continue
-		}
-		slot, err := s.mapper.Layout.Locate(in.Key)
-		if err != nil || slot.Row != r.key {
-			return meta.ErrMalformed
-		}
-		r.add(Change{Key: in.Key, Intents: []meta.Intent{in}}, slot)
-	}
-	return nil
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/btmigrate/btmigrate/internal/base/interval"
 	"github.com/btmigrate/btmigrate/internal/bigtable/bt"
+	"github.com/btmigrate/btmigrate/internal/control/log"
 	"github.com/btmigrate/btmigrate/internal/protocol/meta"
 	"github.com/btmigrate/btmigrate/internal/protocol/observe"
 	"github.com/btmigrate/btmigrate/internal/protocol/routing"
@@ -115,6 +116,9 @@ func (b *batch) placeOrJournal(ctx context.Context, writes []*Request) (failed [
 	return failed
 }
 
+// claimsRows reports whether intents carry row claims. A member of an earlier release would not erase one.
+func (b *batch) claimsRows() bool { return b.flight.Protocol >= log.Protocol3 }
+
 // place makes one attempt to put the writes' intents on the target, and returns those that failed,
 // with the error in their Result.
 func (b *batch) place(ctx context.Context, writes []*Request) (failed []*Request) {
@@ -128,8 +132,18 @@ func (b *batch) place(ctx context.Context, writes []*Request) (failed []*Request
 			failed = append(failed, w)
 		}
 	}
+	var results []bt.Result
+	if b.claimsRows() {
+		var claims []meta.Claim
+		results, claims = meta.PlaceClaiming(ctx, b.writer.tables.Target, intents)
+		for i, claim := range claims {
+			placing[i].claim = claim
+		}
+	} else {
+		results = meta.Place(ctx, b.writer.tables.Target, intents)
+	}
 	healthy := false
-	for i, res := range meta.Place(ctx, b.writer.tables.Target, intents) {
+	for i, res := range results {
 		healthy = healthy || res.Err == nil
 		if !b.placed(ctx, placing[i], res.Err) {
 			failed = append(failed, placing[i])
@@ -155,14 +169,21 @@ func (b *batch) placed(ctx context.Context, w *Request, err error) bool {
 
 func (b *batch) placeUnlessSealed(ctx context.Context, writes []*Request) (failed []*Request) {
 	eachAtOnce(writes, func(w *Request) {
-		sealed, err := meta.PlaceUnlessSealed(ctx, b.writer.tables.Target, meta.Placed{Intent: w.intent, Row: w.slot.Row})
+		var claim meta.Claim
+		if b.claimsRows() {
+			claim = meta.NewClaim()
+		}
+		intent := meta.Placed{Intent: w.intent, Row: w.slot.Row}
+		sealed, err := meta.PlaceUnlessSealed(ctx, b.writer.tables.Target, intent, claim)
 		if sealed {
 			b.abandon(w) // an earlier attempt may have landed
 			w.route = routing.WriteHome
 			w.Result.Err = nil
 			return
 		}
-		b.placed(ctx, w, err)
+		if b.placed(ctx, w, err) {
+			w.claim = claim
+		}
 	})
 	for _, w := range writes {
 		if w.Result.Err != nil {

@@ -85,8 +85,11 @@ func (w *Request) sourceBound() bool { return !w.answered && w.route < routing.W
 // send makes the one attempt at the source that each write gets.
 func (b *batch) send(ctx context.Context, source *bt.Table) {
 	if w := &b.writes[0]; len(b.writes) == 1 {
-		if w.sourceBound() {
-			b.sent(w, source.Apply(ctx, b.forSource(w)))
+		if !w.sourceBound() {
+			return
+		}
+		if change, due := b.sent(w, source.Apply(ctx, b.forSource(w))); due {
+			b.writer.queue.Add(w.slot.Row, change)
 		}
 		return
 	}
@@ -98,29 +101,52 @@ func (b *batch) send(ctx context.Context, source *bt.Table) {
 			requests = append(requests, w.Write)
 		}
 	}
+	// The changes of one target row are queued together, so that they share one sync and its row claim.
+	var rows []string
+	changes := map[string][]rowsync.Change{}
 	for i, res := range source.ApplyAll(ctx, requests) {
-		b.sent(bound[i], res)
+		change, due := b.sent(bound[i], res)
+		if !due {
+			continue
+		}
+		row := bound[i].slot.Row
+		if changes[row] == nil {
+			rows = append(rows, row)
+		}
+		changes[row] = append(changes[row], change)
+	}
+	for _, row := range rows {
+		b.writer.queue.Add(row, changes[row]...)
 	}
 }
 
-// sent answers a write and has its row synced: at once if the outcome is definite, and otherwise
-// when the write can no longer land.
-func (b *batch) sent(w *Request, res bt.Result) {
+// sent answers a write, and returns its change if that is due to be synced now. If the outcome is not definite,
+// it has the row synced when the write can no longer land.
+func (b *batch) sent(w *Request, res bt.Result) (change rowsync.Change, due bool) {
 	w.answer(res)
 	definite := bt.Definite(res.Err)
 	if !definite {
 		b.flight.Unknown(b.deadline)
 	}
 	if w.route == routing.WriteSource || (w.slotless && !w.journalled) {
-		return
+		return change, false
 	}
-	change := w.change(b.writer.mapper.ScopeOf(&w.Write, res, b.began))
-	switch {
-	case !definite:
+	change = w.change(b.writer.mapper.ScopeOf(&w.Write, res, b.began))
+	if !definite {
 		b.writer.queue.AddLater(w.slot.Row, change, b.deadline.Add(b.writer.cfg.LiveTiming().Grace))
-	case w.onTarget || w.journalled || res.Err == nil:
-		b.writer.queue.Add(w.slot.Row, change)
+		return change, false
 	}
+	change.Shortcut = b.shortcut(w)
+	return change, w.onTarget || w.journalled || res.Err == nil
+}
+
+// shortcut returns what the sync of a write with a definite result need not read.
+func (b *batch) shortcut(w *Request) rowsync.Shortcut {
+	s := rowsync.Shortcut{Claim: w.claim, Blind: w.route == routing.WriteThenSync, Until: b.flight.Deadline}
+	if s.Blind || !s.Claim.IsZero() {
+		s.Replay = b.writer.mapper.ReplayOf(&w.Write, w.Result)
+	}
+	return s
 }
 
 func (w *Request) change(scope mapper.Scope) rowsync.Change {

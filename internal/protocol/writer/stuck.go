@@ -87,6 +87,9 @@ func (wr *Writer) tryStuck(ctx context.Context, writes []*Request, cause error) 
 	if err != nil {
 		return fail(writes, err)
 	}
+	if len(rowMeta.Intents) == 0 && !wr.mapper.Layout.Native() { // others may be writing it without the token
+		return wr.swap(ctx, writes, false)
+	}
 	own := slices.DeleteFunc(slices.Clone(rowMeta.Intents), func(in meta.Intent) bool { return in.Key != w.Key })
 	if !rowMeta.Sealed || slices.ContainsFunc(own, func(in meta.Intent) bool { return !in.Expired(&wr.cfg) }) {
 		return wr.block(ctx, writes, &rowMeta)
@@ -119,7 +122,7 @@ func (wr *Writer) tryStuck(ctx context.Context, writes []*Request, cause error) 
 	for _, in := range own {
 		muts = append(muts, in.Clear(meta.Family))
 	}
-	return wr.writeUnless(ctx, writes, meta.TokenChanged(rowMeta.Token), append(muts, meta.SetToken()))
+	return wr.writeUnless(ctx, writes, meta.TokenChanged(rowMeta.Token), meta.AppendToken(muts, meta.NewToken()))
 }
 
 func (wr *Writer) readStuck(ctx context.Context, writes []*Request) (meta.Row, []row.Cell, error) {

@@ -23,46 +23,43 @@ func (wr *Writer) writeTarget(ctx context.Context, writes []*Request) {
 		wr.writeFinishedBulk(ctx, writes)
 		return
 	}
-	// Entries for one target row go together where one compare-and-set can carry them all.
-	var groups [][]*Request
-	var byRow map[string]int
-	if len(writes) > 1 && !wr.mapper.Layout.Native() {
-		byRow = map[string]int{}
+	if wr.sealsInBulk(writes) {
+		writes = wr.writeBulk(ctx, writes)
 	}
+	if wr.mapper.Layout.Native() {
+		eachAtOnce(writes, func(w *Request) {
+			if err := wr.writeRow(ctx, []*Request{w}); err != nil {
+				w.Result = bt.Result{Err: err}
+			}
+		})
+		return
+	}
+	eachAtOnce(byTargetRow(writes), func(group []*Request) { wr.writeEntity(ctx, group) })
+}
+
+// byTargetRow groups writes by their target row, keeping their order.
+func byTargetRow(writes []*Request) (groups [][]*Request) {
+	if len(writes) == 1 {
+		return [][]*Request{writes}
+	}
+	index := map[string]int{}
 	for _, w := range writes {
-		i, ok := byRow[w.slot.Row]
+		i, ok := index[w.slot.Row]
 		if !ok {
 			i = len(groups)
+			index[w.slot.Row] = i
 			groups = append(groups, nil)
-			if byRow != nil {
-				byRow[w.slot.Row] = i
-			}
 		}
 		groups[i] = append(groups[i], w)
 	}
-	eachAtOnce(groups, func(group []*Request) {
-		if err := wr.writeRow(ctx, group); err != nil {
-			for _, w := range group {
-				w.Result = bt.Result{Err: err}
-			}
-		}
-	})
+	return groups
 }
 
-// writeRow tries until the row's intents have cleared and no other writer is in the way. Waiting is
-// not a write in flight: each attempt takes its own view and deadline. If it returns an error,
-// nothing was applied.
+// writeRow tries a write under copy until its row's intents have cleared. Waiting is not a write in flight: each
+// attempt takes its own view and deadline. If it returns an error, nothing was applied.
 func (wr *Writer) writeRow(ctx context.Context, writes []*Request) error {
 	row := writes[0].slot.Row
 	try := func() (outcome, error) { return wr.attemptHome(ctx, writes) }
-	if !wr.mapper.Layout.Native() {
-		t := &turn{ctx: ctx, writes: writes}
-		if lead, err := wr.rowQueues.wait(row, t); !lead {
-			return bt.Status(err)
-		}
-		defer wr.rowQueues.leave(row)
-		try = func() (outcome, error) { return wr.attemptShared(row, t) }
-	}
 	err := wr.persist(ctx, try, func() error { return wr.settle(ctx, row) })
 	if rowsync.Stuck(err) {
 		return wr.writeStuck(ctx, writes, err)
@@ -148,21 +145,4 @@ func (wr *Writer) inFlight(
 		}
 	}
 	return attempt, nil
-}
-
-// writeFinishedBulk sends a bulk write on as one, now that no row needs sealing.
-func (wr *Writer) writeFinishedBulk(ctx context.Context, writes []*Request) {
-	var sent []*Request
-	var requests []bt.Write
-	for _, w := range writes {
-		lowered, _, err := wr.lower(w, true)
-		w.Result.Err = err
-		if err == nil && len(lowered.Mutations) > 0 {
-			sent = append(sent, w)
-			requests = append(requests, lowered)
-		}
-	}
-	for i, res := range wr.tables.Target.ApplyAll(ctx, requests) {
-		sent[i].Result = res
-	}
 }

@@ -5,7 +5,7 @@
 //  3. For a row at home in the source, intent.go marks the target row as dirty, and source.go sends the
 //     write and queues the row's sync.
 //  4. For a row at home in the target, target.go waits for the row to be clean, and home.go or swap.go
-//     seals it and writes there.
+//     seals it and writes there. bulk.go does so for many rows at once.
 package writer
 
 import (
@@ -84,6 +84,8 @@ type Request struct {
 
 	intent               meta.Intent
 	onTarget, journalled bool // where the intent may be
+	// claim is the row claim of the attempt at the intent that succeeded, if it had one.
+	claim meta.Claim
 }
 
 func (w *Request) answer(res bt.Result) {

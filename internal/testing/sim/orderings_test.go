@@ -2,10 +2,12 @@ package sim
 
 import (
 	"errors"
+	"slices"
 	"testing"
 	"time"
 
 	"cloud.google.com/go/bigtable"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/btmigrate/btmigrate/emulator"
 	"github.com/btmigrate/btmigrate/internal/testing/testbed"
@@ -78,7 +80,7 @@ func TestRuleAnOlderSyncLosesToANewer(t *testing.T) {
 
 func TestRuleASyncLeavesAnUnsettledIntent(t *testing.T) {
 	play(t, tenants.SwitchRead, func(s *stage) {
-		s.deny(calls(testbed.Target, "ReadRows")) // its own sync fails
+		s.deny(calls(testbed.Target, "CheckAndMutateRow")) // its own sync fails
 		release := s.hold(calls(testbed.Source, "MutateRow"), func() {
 			s.check(s.unlucky.Apply(s.Ctx, key, testbed.SetValue("third")))
 		})
@@ -91,7 +93,7 @@ func TestRuleASyncLeavesAnUnsettledIntent(t *testing.T) {
 
 // leaveDirty writes the row through a proxy that then fails to sync it.
 func (s *stage) leaveDirty(value string) {
-	s.deny(calls(testbed.Target, "ReadRows"))
+	s.deny(calls(testbed.Target, "CheckAndMutateRow"))
 	s.Set(s.unlucky, key, value)
 }
 
@@ -161,7 +163,9 @@ func TestRuleAnIntentInDoubtHoldsUpTheAcknowledgement(t *testing.T) {
 func TestRuleASweepWaitsOutOlderSyncs(t *testing.T) {
 	play(t, tenants.Replicate, func(s *stage) {
 		s.Backfill(tenants.Everyone)
-		s.Server.Inject(emulator.Fault{Match: calls(testbed.Target, "CheckAndMutateRow"), Late: s.nearlyTooLate(), Times: 1})
+		copies := calls(testbed.Target, "") // under copy by a blind replay, and otherwise by a sync
+		copies.When = func(req proto.Message) bool { return slices.Contains(written(req), s.targetRow()) }
+		s.Server.Inject(emulator.Fault{Match: copies, Late: s.nearlyTooLate(), Times: 1})
 		s.Set(s.unlucky, key, "second")
 		time.Sleep(time.Millisecond)
 		s.deny(calls(testbed.Target, "")) // from here on its syncs are dropped
