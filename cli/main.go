@@ -8,14 +8,12 @@
 package cli
 
 import (
-	"context"
 	"os"
-	"os/signal"
-	"syscall"
 	_ "time/tzdata" // a rollout's working hours name a zone, and slim images have no zone files
 
 	"github.com/btmigrate/btmigrate/cli/internal/beamrun"
 	"github.com/btmigrate/btmigrate/cli/internal/command"
+	"github.com/btmigrate/btmigrate/cli/internal/process"
 )
 
 // Main runs the command that the process's arguments name, and exits with its code. The first
@@ -27,11 +25,9 @@ func Main() {
 		beamrun.Serve()
 		return
 	}
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	context.AfterFunc(ctx, stop)
 	env := command.Env{
 		Stdin: os.Stdin, Stdout: os.Stdout, Stderr: os.Stderr, Getenv: os.Getenv,
 		Runners: beamrun.Runners(),
 	}
-	os.Exit(command.Run(ctx, os.Args[1:], env))
+	os.Exit(command.Run(process.UntilSignal(), os.Args[1:], env))
 }

@@ -33,6 +33,9 @@ type Move struct {
 	// Unattended refuses tenants that were rolled back and have not been released, which only a move
 	// that names them may take up again. Set it in anything that runs or retries by itself.
 	Unattended bool
+	// Wait makes Advance wait for gates that may open by themselves, such as the soak, until its context ends.
+	// It implies Unattended.
+	Wait bool
 	// AllowUnknown takes names that nothing knows as they are. Without it they are a warning on the
 	// way up, and an [tenants.UnknownError] on the way down.
 	AllowUnknown bool
@@ -85,6 +88,9 @@ func (d *Driver) start(move Move) (r *mover, err error) {
 // Advance moves tenants up through the gates, and returns when the members have acknowledged. A
 // tenant that is already there, or past it, stays. It returns the rungs taken, also beside an error.
 func (d *Driver) Advance(ctx context.Context, move Move) ([]Moved, error) {
+	if move.Wait && !move.DryRun {
+		return d.advanceWhenOpen(ctx, move)
+	}
 	if err := d.control.MayStepUp(); err != nil {
 		return nil, err
 	}

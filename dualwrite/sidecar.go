@@ -27,12 +27,18 @@ type Sidecar struct {
 	// TLS must require and verify client certificates. Without it only loopback and Unix sockets are
 	// allowed, as whoever connects uses the sidecar's credentials.
 	TLS *tls.Config
+	// ShutdownDelay is how long it goes on serving once it has been told to stop, for an application that is told
+	// at the same moment.
+	ShutdownDelay time.Duration
+	// SharePort lets several sidecars that all have it listen on one TCP port. Start the new one before you stop
+	// the old, and clients move over without a failed request.
+	SharePort bool
 	// OnListen, if set, is called once the sidecar is serving.
 	OnListen func(*Proxy, net.Addr)
 }
 
 // RunSidecar serves the migrations over gRPC until ctx ends. The port opens only once the proxy can
-// serve. When ctx ends it shuts down as [Proxy.Close] does, in under five seconds.
+// serve. Once ctx has ended and the delay has passed, it shuts down as [Proxy.Close] does, in under five seconds.
 func RunSidecar(ctx context.Context, s Sidecar, cfg config.Config, more ...config.Config) (err error) {
 	if err := s.check(append([]config.Config{cfg}, more...)); err != nil {
 		return fmt.Errorf("%w: %w", config.ErrInvalid, err)
@@ -64,6 +70,7 @@ func RunSidecar(ctx context.Context, s Sidecar, cfg config.Config, more ...confi
 		return err
 	case <-ctx.Done():
 	}
+	time.Sleep(s.ShutdownDelay)
 	stopping = time.Now()
 	defer time.AfterFunc(interval.RequestsEnd, server.Stop).Stop() // clients resume a scan that is cut
 	server.GracefulStop()
@@ -84,7 +91,13 @@ func (s Sidecar) check(cfgs []config.Config) error {
 	if s.TLS != nil && (s.TLS.ClientAuth != tls.RequireAndVerifyClientCert || s.TLS.ClientCAs == nil) {
 		return errors.New("the sidecar's TLS must require client certificates, and name their authority")
 	}
-	if _, ok := s.socket(); ok {
+	_, isSocket := s.socket()
+	switch {
+	case s.ShutdownDelay < 0:
+		return fmt.Errorf("the shutdown delay is negative: %v", s.ShutdownDelay)
+	case isSocket && s.SharePort:
+		return errors.New("a Unix socket cannot be shared: listen on 127.0.0.1:PORT")
+	case isSocket:
 		return nil
 	}
 	host, port, err := net.SplitHostPort(s.Listen)
@@ -109,6 +122,9 @@ func (s Sidecar) check(cfgs []config.Config) error {
 
 func (s Sidecar) listen(ctx context.Context) (net.Listener, error) {
 	var lc net.ListenConfig
+	if s.SharePort {
+		lc.Control = sharePort
+	}
 	path, ok := s.socket()
 	if !ok {
 		return lc.Listen(ctx, "tcp", s.Listen)

@@ -1,5 +1,5 @@
 // Package metrics is the interface through which btmigrate reports figures, and the names that it
-// reports. Package datadog implements it; a service can plug in any other system.
+// reports. Packages datadog and otel implement it; a service can plug in any other system.
 //
 // No row key or cell value ever reaches a Sink.
 package metrics
@@ -29,6 +29,9 @@ const (
 	TagKind      = "kind"
 	TagJob       = "job" // backfill or sweep
 )
+
+// TenantTagLife is how long after its last count a series with [TagTenant] still takes up a place.
+const TenantTagLife = 10 * time.Minute
 
 // Names of what a proxy reports, with the kind of measurement and its tags.
 const (

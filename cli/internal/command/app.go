@@ -13,12 +13,12 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/btmigrate/btmigrate/cli/internal/process"
 	"github.com/btmigrate/btmigrate/config"
 	"github.com/btmigrate/btmigrate/cutover"
-	"github.com/btmigrate/btmigrate/metrics/datadog"
 )
 
-const defaultFile = "migration.yaml"
+const defaultFile = process.DefaultFile
 
 // app is one run of migratectl: its global flags, and what its commands share.
 type app struct {
@@ -33,14 +33,17 @@ type app struct {
 	logFormat string
 	verbose   bool
 	timeout   time.Duration
+	// detailedCodes is --detailed-exit-codes, and metricsListen --metrics-listen.
+	detailedCodes bool
+	metricsListen string
 
-	running bool // the command line was accepted
-	printed bool // a JSON result is on stdout
-	partial any  // what a command that failed had done, for its JSON error
-	loaded  *config.Config
-	opened  *cutover.Driver
-	sink    *datadog.Sink
-	closers []func()
+	running   bool // the command line was accepted
+	printed   bool // a JSON result is on stdout
+	partial   any  // what a command that failed had done, for its JSON error
+	loaded    *config.Config
+	opened    *cutover.Driver
+	telemetry *process.Telemetry
+	closers   []func()
 }
 
 func newApp(env Env, args []string) *app {
@@ -54,19 +57,30 @@ func newApp(env Env, args []string) *app {
 	if end := slices.Index(args, "--"); end >= 0 {
 		args = args[:end]
 	}
-	asJSON := slices.Contains(args, "--json")
-	return &app{env: env, stderr: &lockedWriter{w: env.Stderr}, log: slog.New(slog.DiscardHandler), json: asJSON}
+	return &app{
+		env: env, stderr: &lockedWriter{w: env.Stderr}, log: slog.New(slog.DiscardHandler),
+		json: slices.Contains(args, "--json"), detailedCodes: slices.Contains(args, "--"+detailedCodesFlag),
+	}
 }
 
 func (a *app) addGlobalFlags(root *cobra.Command) {
-	flags, asked := root.PersistentFlags(), a.json
-	flags.StringArrayVarP(&a.files, "file", "f", nil, "read the migration from `FILE` (default "+defaultFile+")")
-	flags.BoolVar(&a.json, "json", false, "print the result, or the error, as JSON")
-	a.json = asked
-	flags.StringVar(&a.logFormat, "log-format", "text", "`FORMAT` of the logs on stderr: text or json")
-	flags.BoolVar(&a.verbose, "verbose", false, "log details too")
+	asJSON := a.json
+	detailed := a.detailedCodes
+	process.AddSharedFlags(root, &a.files, &a.json, &a.logFormat, &a.verbose)
+	root.PersistentFlags().BoolVar(&a.detailedCodes, detailedCodesFlag, false,
+		"exit with 64 for bad usage and 65 for rows that a job failed, so that 1 and 2 are worth a retry")
+	a.json = asJSON
+	a.detailedCodes = detailed
 	_ = root.MarkPersistentFlagFilename("file", "yaml", "yml") // fails only for an unknown flag
 	completeWith(root, "log-format", "text", "json")
+}
+
+func (a *app) startLogging() error {
+	log, err := process.NewLogger(a.stderr, a.logFormat, a.verbose)
+	if err == nil {
+		a.log = log
+	}
+	return err
 }
 
 // completeWith has the shell offer fixed values for one of cmd's flags.
@@ -130,7 +144,7 @@ func (a *app) load(path string) (config.Config, error) {
 	if err != nil {
 		return cfg, err
 	}
-	return a.equip(cfg), nil
+	return a.equip(cfg)
 }
 
 // brakeConfig is config, but passes over a timing section that is not valid, since a driver takes its
@@ -145,33 +159,24 @@ func (a *app) brakeConfig() (config.Config, error) {
 		return cfg, err
 	}
 	a.log.Warn("the file's timings are not valid, so the migration's are used instead", "problem", err)
-	return a.equip(untimed), nil
+	return a.equip(untimed)
 }
 
 // equip gives cfg the logger and the metrics of this run.
-func (a *app) equip(cfg config.Config) config.Config {
-	cfg.Logger = a.log
-	if len(a.files) == 1 && a.file() != defaultFile {
-		cfg.File = a.file()
-	}
-	if cfg.Version == "" {
-		cfg.Version = buildVersion().Version
-	}
-	if a.sink == nil && datadog.Configured() {
-		var err error
-		a.sink, err = datadog.New(datadog.Options{})
-		if err != nil {
-			// Monitoring must not stand between an operator and a rollback.
-			a.log.Warn("metrics are off", "error", err)
+func (a *app) equip(cfg config.Config) (_ config.Config, err error) {
+	if a.telemetry == nil {
+		if a.telemetry, err = process.StartTelemetry(context.Background(), a.log, a.metricsListen); err != nil {
+			return cfg, err
 		}
 	}
-	if a.sink != nil {
-		cfg.Metrics = a.sink
+	a.telemetry.Equip(&cfg)
+	if a.file() != defaultFile {
+		cfg.File = a.file()
 	}
 	if a.env.Configure != nil {
 		a.env.Configure(&cfg)
 	}
-	return cfg
+	return cfg, nil
 }
 
 // steppingDriver is driver, for a command that takes the migration forward or runs a job. It refuses
@@ -197,7 +202,7 @@ func (a *app) driver(ctx context.Context) (*cutover.Driver, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := reachEmulator(ctx, cfg); err != nil {
+	if err := process.ReachEmulator(ctx, cfg); err != nil {
 		return nil, err
 	}
 	a.opened, err = cutover.Open(ctx, cfg)
@@ -215,8 +220,8 @@ func (a *app) close() {
 	for _, f := range slices.Backward(a.closers) {
 		f()
 	}
-	if a.sink != nil {
-		_ = a.sink.Close() // delivery is best effort
+	if a.telemetry != nil {
+		a.telemetry.Close()
 	}
 }
 

@@ -1,22 +1,15 @@
 package command
 
 import (
-	"errors"
 	"fmt"
 	"io"
-	"os"
 
 	"github.com/spf13/cobra"
 
+	"github.com/btmigrate/btmigrate/cli/internal/process"
+	"github.com/btmigrate/btmigrate/cli/internal/proxy"
 	"github.com/btmigrate/btmigrate/emulator"
 )
-
-// serving is what a server prints once it accepts requests.
-type serving struct {
-	Address    string   `json:"address"`
-	Health     string   `json:"health,omitempty"`
-	Migrations []string `json:"migrations,omitempty"`
-}
 
 func emulatorCommand(a *app) *cobra.Command {
 	var opts emulator.Options
@@ -30,10 +23,10 @@ so it listens on loopback only. Port 0 picks a free port.`,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			server, err := emulator.Start(opts)
 			if err != nil {
-				return listenError(err)
+				return process.ListenError(err)
 			}
 			defer server.Close()
-			err = a.print(serving{Address: server.Addr()}, func(w io.Writer) {
+			err = a.print(proxy.Serving{Address: server.Addr()}, func(w io.Writer) {
 				fmt.Fprintln(w, "Emulator listening on", server.Addr())
 			})
 			if err == nil {
@@ -44,13 +37,4 @@ so it listens on loopback only. Port 0 picks a free port.`,
 	}
 	cmd.Flags().StringVar(&opts.Listen, "listen", "127.0.0.1:8086", "loopback `ADDR` to listen on")
 	return cmd
-}
-
-// listenError makes a bad address a usage error. One that the system refuses, such as a port in use,
-// stays a failure.
-func listenError(err error) error {
-	if _, refused := errors.AsType[*os.SyscallError](err); refused {
-		return err
-	}
-	return usageError{err}
 }

@@ -3,42 +3,43 @@ package command
 import (
 	"context"
 	"errors"
-	"fmt"
 
 	"github.com/spf13/cobra"
 
 	"github.com/btmigrate/btmigrate/cli/internal/output"
-	"github.com/btmigrate/btmigrate/config"
+	"github.com/btmigrate/btmigrate/cli/internal/process"
 	"github.com/btmigrate/btmigrate/internal/base/text"
 	"github.com/btmigrate/btmigrate/internal/control"
+	"github.com/btmigrate/btmigrate/jobs"
 	"github.com/btmigrate/btmigrate/tenants"
 	"github.com/btmigrate/btmigrate/verify"
 )
 
 // The exit codes. Scripts rely on them.
 const (
-	exitDone = iota
-	exitFailed
-	exitUsage
-	exitRefused
-	exitDifferences
-	exitTimedOut
+	exitDone        = process.ExitDone
+	exitFailed      = process.ExitFailed
+	exitUsage       = process.ExitUsage
+	exitRefused     = 3
+	exitDifferences = 4
+	exitTimedOut    = 5
+
+	// With --detailed-exit-codes, these two part what a retry cannot mend from what it may: a crash, which Go ends
+	// with code 2, and other failures.
+	exitDetailedUsage      = 64
+	exitDetailedFailedKeys = 65
 )
+
+const detailedCodesFlag = "detailed-exit-codes"
 
 // errTimedOut means that a wait which the operator bounded ran out. A request that Bigtable did not
 // answer in time is a failure instead.
 var errTimedOut = errors.New("timed out")
 
-// usageError is a mistake on the command line.
-type usageError struct{ error }
-
-func (u usageError) Unwrap() error { return u.error }
-
 // usagef returns an error with exit code 2.
-func usagef(format string, args ...any) error { return usageError{fmt.Errorf(format, args...)} }
+func usagef(format string, args ...any) error { return process.Usagef(format, args...) }
 
 func exitCode(err error) int {
-	_, usage := errors.AsType[usageError](err)
 	_, refused := errors.AsType[*tenants.Refusal](err)
 	switch {
 	case errors.Is(err, errTimedOut):
@@ -47,10 +48,21 @@ func exitCode(err error) int {
 		return exitRefused
 	case errors.Is(err, verify.ErrDifferences):
 		return exitDifferences
-	case usage, errors.Is(err, config.ErrInvalid), errors.Is(err, control.ErrNoLog):
+	case process.IsUsage(err):
 		return exitUsage
 	}
 	return exitFailed
+}
+
+func detailedExitCode(err error) int {
+	switch code := exitCode(err); {
+	case code == exitUsage:
+		return exitDetailedUsage
+	case code == exitFailed && errors.Is(err, jobs.ErrFailedKeys):
+		return exitDetailedFailedKeys
+	default:
+		return code
+	}
 }
 
 // failure is an error as --json prints it. Gate, Tenants, Figure and Next describe a refusal, and
@@ -71,6 +83,9 @@ func (a *app) fail(ctx context.Context, cmd *cobra.Command, err error) int {
 		err = usagef("%w\nSee `%s --help`.", err, cmd.CommandPath())
 	}
 	f := failure{Error: err.Error(), Code: exitCode(err), Result: a.partial}
+	if a.detailedCodes {
+		f.Code = detailedExitCode(err)
+	}
 	if ctx.Err() != nil && f.Code == exitFailed {
 		f.Error = "interrupted: " + f.Error
 	}

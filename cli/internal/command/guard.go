@@ -12,6 +12,7 @@ import (
 	"github.com/btmigrate/btmigrate/catalog"
 	"github.com/btmigrate/btmigrate/cli/internal/alert"
 	"github.com/btmigrate/btmigrate/cli/internal/output"
+	"github.com/btmigrate/btmigrate/cli/internal/process"
 	"github.com/btmigrate/btmigrate/internal/base/text"
 	"github.com/btmigrate/btmigrate/rollout"
 )
@@ -32,6 +33,7 @@ migration has finished. Run it for as long as any tenant is at switch-read.`,
 	}
 	sel := a.addSelection(cmd)
 	addDryRun(cmd, &opts.DryRun)
+	process.AddMetricsFlag(cmd, &a.metricsListen)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		d, err := a.driver(cmd.Context())
 		if err != nil {
@@ -62,7 +64,7 @@ type guardEvent struct {
 func (a *app) alertSender() (func(context.Context, rollout.Alert) error, error) {
 	notifier, err := alert.FromEnv(a.env.Getenv)
 	if err != nil {
-		return nil, usageError{err}
+		return nil, usagef("%w", err)
 	}
 	return func(ctx context.Context, news rollout.Alert) error {
 		return notifier.Send(ctx, alert.Alert{

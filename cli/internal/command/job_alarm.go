@@ -11,6 +11,7 @@ import (
 	"github.com/cespare/xxhash/v2"
 
 	"github.com/btmigrate/btmigrate/cli/internal/alert"
+	"github.com/btmigrate/btmigrate/cli/internal/process"
 	"github.com/btmigrate/btmigrate/config"
 	"github.com/btmigrate/btmigrate/internal/base/text"
 	"github.com/btmigrate/btmigrate/internal/task"
@@ -63,7 +64,7 @@ type alarm struct {
 func newAlarm(a *app, cfg config.Config, dryRun bool) (*alarm, error) {
 	notifier, err := alert.FromEnv(a.env.Getenv)
 	if err != nil {
-		return nil, usageError{err}
+		return nil, usagef("%w", err)
 	}
 	al := &alarm{notifier: notifier, log: a.log, cfg: cfg, etas: make(chan time.Duration, 1)}
 	if dryRun {
@@ -144,7 +145,7 @@ func (al *alarm) raise(ctx context.Context, t task.Task, about string, severity 
 	summary := fmt.Sprintf("migration %s: the %s of %s %s", al.cfg.Name, t.Kind, text.Some(t.Tenants), news)
 	level := slog.LevelWarn
 	if severity == alert.Critical {
-		level = levelPage
+		level = process.LevelPage
 	}
 	al.log.Log(ctx, level, "alert", "about", about, "summary", summary)
 	al.delivered(al.notifier.Send(context.WithoutCancel(ctx), alert.Alert{

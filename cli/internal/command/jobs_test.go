@@ -178,6 +178,8 @@ func TestFailedKeysAreListedAndRetried(t *testing.T) {
 	withBackfillDue(t, testbed.Options{}, func(t *testing.T, b *testbed.Bed, h *harness) {
 		mend := refuseRow(b, "acme#u0003#p01")
 		h.run("backfill", "acme").exits(exitFailed).prints("99 copied, 1 failed", "acme#u0003#p01", "too many cells")
+		h.run("backfill", "acme", "--detailed-exit-codes").exits(65)
+		h.run("backfill", "--typo", "--detailed-exit-codes").exits(64)
 		if out := jobOutputOf(h.run("backfill", "acme", "--json").exits(exitFailed)); len(out.FailedKeys) != 1 ||
 			len(out.Achieved) != 0 {
 			t.Errorf("got %+v", out)

@@ -64,6 +64,8 @@ when named here, or after a release. In a script, and anything else that may be 
 	completeWith(cmd, "override", string(tenants.GateSoak), string(tenants.GateMatchRate), string(tenants.GateLatency))
 	cmd.Flags().BoolVar(&m.Unattended, "unattended", false,
 		"refuse tenants that were rolled back, even by name; for scripts")
+	cmd.Flags().BoolVar(&m.Wait, "wait", false,
+		"wait for gates that may open by themselves, such as the soak; implies --unattended")
 	addConfirm(cmd, &m.Confirm)
 	return cmd
 }

@@ -2,10 +2,8 @@ package command
 
 import (
 	"cmp"
-	"encoding/json"
 	"fmt"
 	"io"
-	"strings"
 
 	"github.com/btmigrate/btmigrate/cli/internal/output"
 )
@@ -19,10 +17,7 @@ func (a *app) print(result any, render func(w io.Writer)) error {
 	if a.json {
 		return a.printJSON(result)
 	}
-	var b strings.Builder
-	render(&b)
-	_, err := io.WriteString(a.env.Stdout, output.Escape(b.String()))
-	return err
+	return output.Rendered(a.env.Stdout, render)
 }
 
 // conclude ends a command that has something to show whether or not it failed. Under --json the
@@ -38,9 +33,7 @@ func (a *app) conclude(err error, result any, render func(w io.Writer)) error {
 // printJSON writes v to stdout on one line.
 func (a *app) printJSON(v any) error {
 	a.printed = true
-	enc := json.NewEncoder(output.JSON(a.env.Stdout))
-	enc.SetEscapeHTML(false)
-	return enc.Encode(v)
+	return output.Line(a.env.Stdout, v)
 }
 
 // notef writes a line for the operator to stderr.

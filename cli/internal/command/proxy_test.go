@@ -22,12 +22,14 @@ import (
 	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/credentials/insecure"
 
+	"github.com/btmigrate/btmigrate/cli/internal/proxy"
 	"github.com/btmigrate/btmigrate/emulator"
 	"github.com/btmigrate/btmigrate/internal/testing/testbed"
+	"github.com/btmigrate/btmigrate/tenants"
 )
 
 // awaitServing returns what a server that was started with --json prints once it serves.
-func awaitServing(t *testing.T, s *started) (res serving) {
+func awaitServing(t *testing.T, s *started) (res proxy.Serving) {
 	t.Helper()
 	for s.stdout.String() == "" {
 		select {
@@ -189,4 +191,61 @@ func TestProxyWithTLSWantsAClientCertificate(t *testing.T) {
 	bed.Must(err)
 	client.Certificates = []tls.Certificate{pair}
 	bed.Must(writeVia(t, addr, credentials.NewTLS(client), testbed.Source))
+}
+
+func TestProxyFollowsItsTLSFiles(t *testing.T) {
+	bed := testbed.Listen(t, testbed.Options{})
+	h := onBed(t, bed)
+	certFile, keyFile := h.write("tls.crt", ""), h.write("tls.key", "")
+	issue := func() credentials.TransportCredentials {
+		cert, key := selfSigned(t)
+		bed.Must(os.WriteFile(certFile, cert, 0o600))
+		bed.Must(os.WriteFile(keyFile, key, 0o600))
+		pair, err := tls.X509KeyPair(cert, key)
+		bed.Must(err)
+		client := &tls.Config{RootCAs: x509.NewCertPool(), Certificates: []tls.Certificate{pair}}
+		client.RootCAs.AppendCertsFromPEM(cert)
+		return credentials.NewTLS(client)
+	}
+	old := issue()
+	addr := awaitServing(t, h.start("proxy", "--json", "--listen", "127.0.0.1:0",
+		"--tls-cert", certFile, "--tls-key", keyFile, "--tls-client-ca", certFile)).Address
+	bed.Must(writeVia(t, addr, old, testbed.Source))
+
+	renewed := issue()
+	bed.Must(writeVia(t, addr, renewed, testbed.Source))
+	if writeVia(t, addr, old, testbed.Source) == nil {
+		t.Error("a client of the old authority was served")
+	}
+	bed.Must(os.WriteFile(keyFile, []byte("half written"), 0o600))
+	bed.Must(writeVia(t, addr, renewed, testbed.Source))
+}
+
+func TestPrometheusCanScrapeTheProxy(t *testing.T) {
+	bed := testbed.Listen(t, testbed.Options{})
+	bed.Advance(tenants.Replicate, "acme")
+	h := newHarness(t)
+	file := h.write("users.yaml", migrationAt(bed.Server.Addr(), "users"))
+	h.run("proxy", "-f", file, "--listen", "127.0.0.1:0", "--metrics-listen", "nonsense").
+		exits(exitUsage).says("--metrics-listen")
+	sidecar := h.start("proxy", "-f", file, "--json", "--listen", "127.0.0.1:0", "--metrics-listen", "127.0.0.1:0")
+	at := awaitServing(t, sidecar)
+	for range 3 {
+		bed.Must(writeVia(t, at.Address, insecure.NewCredentials(), testbed.Source))
+	}
+	awaitMetric(t, at.Metrics, `btmigrate_requests_total{migration="users",op="write",route="both",stage="replicate"} 3`)
+	awaitMetric(t, at.Metrics, "# TYPE btmigrate_member_cautious gauge")
+}
+
+func awaitMetric(t *testing.T, addr, line string) {
+	t.Helper()
+	for limit := time.Now().Add(time.Minute); ; time.Sleep(10 * time.Millisecond) {
+		page := probe(t, addr, "/metrics")
+		if strings.Contains(page, line) {
+			return
+		}
+		if time.Now().After(limit) {
+			t.Fatalf("the metrics lack %s:\n%s", line, page)
+		}
+	}
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/btmigrate/btmigrate/cli/internal/process"
 	"github.com/btmigrate/btmigrate/config"
 	"github.com/btmigrate/btmigrate/internal/task"
 )
@@ -67,7 +68,7 @@ func (a *app) root() *cobra.Command {
 		Short:         "Migrate a live Bigtable table",
 		Long:          rootHelp,
 		Example:       rootExample,
-		Version:       buildVersion().String(),
+		Version:       process.ThisBuild().String(),
 		SilenceErrors: true,
 		SilenceUsage:  true,
 	}

@@ -15,6 +15,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/btmigrate/btmigrate/cli/internal/process"
 	"github.com/btmigrate/btmigrate/config"
 	"github.com/btmigrate/btmigrate/internal/control"
 	"github.com/btmigrate/btmigrate/internal/testing/testbed"
@@ -201,9 +202,10 @@ func TestLogs(t *testing.T) {
 		t.Fatal(err)
 	}
 	a.log.Debug("hidden without --verbose")
-	a.log.Log(t.Context(), levelPage, "stalled")
-	var line struct{ Level, Msg string }
-	if err := json.Unmarshal([]byte(stderr.String()), &line); err != nil || line.Level != "PAGE" || line.Msg != "stalled" {
+	a.log.Log(t.Context(), process.LevelPage, "stalled")
+	type entry struct{ Level, Severity, Msg string }
+	var line entry
+	if err := json.Unmarshal([]byte(stderr.String()), &line); err != nil || line != (entry{"PAGE", "ALERT", "stalled"}) {
 		t.Errorf("logged %q (%v)", stderr.String(), err)
 	}
 }

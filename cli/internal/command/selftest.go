@@ -8,6 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/btmigrate/btmigrate/cli/internal/process"
 	"github.com/btmigrate/btmigrate/cli/internal/terminal"
 	"github.com/btmigrate/btmigrate/config"
 	"github.com/btmigrate/btmigrate/internal/base/text"
@@ -93,7 +94,7 @@ func (a *app) selftest(ctx context.Context, f selftestFlags) error {
 	if err := a.agreeToSelftest(ctx, plan, f.yes); err != nil {
 		return err
 	}
-	if err := reachEmulator(ctx, config.Config{Control: selftestInstance(f.opts)}); err != nil {
+	if err := process.ReachEmulator(ctx, config.Config{Control: selftestInstance(f.opts)}); err != nil {
 		return err
 	}
 	report, err := a.runSelftest(ctx, test)

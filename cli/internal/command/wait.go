@@ -53,7 +53,7 @@ skipped, 4 differences remain, 5 timed out.`,
 		switch {
 		case flags.Changed("stage"):
 			if _, err := tenants.ParseStage(stage); err != nil {
-				return usageError{err}
+				return usagef("%w", err)
 			}
 			goal = catalog.AtStage(res.Stage)
 		case finalSoak:

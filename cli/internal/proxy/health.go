@@ -1,14 +1,9 @@
-package command
+package proxy
 
 import (
-	"context"
 	"fmt"
-	"log/slog"
-	"net"
 	"net/http"
-	"sync"
 	"sync/atomic"
-	"time"
 
 	"github.com/btmigrate/btmigrate/dualwrite"
 )
@@ -43,24 +38,4 @@ func (h *healthChecks) handler() http.Handler {
 		fmt.Fprintln(w, "ready")
 	})
 	return mux
-}
-
-// serveHealth serves the checks until the command has ended, and returns their address.
-func (a *app) serveHealth(ctx context.Context, addr string, h *healthChecks) (string, error) {
-	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", addr)
-	if err != nil {
-		return "", err
-	}
-	const limit = 10 * time.Second
-	server := &http.Server{
-		Handler: h.handler(), ReadTimeout: limit, WriteTimeout: limit,
-		ErrorLog: slog.NewLogLogger(a.log.Handler(), slog.LevelWarn),
-	}
-	var running sync.WaitGroup
-	running.Go(func() { _ = server.Serve(listener) }) // it ends with Close
-	a.onExit(func() {
-		_ = server.Close() // a probe that is cut short is repeated
-		running.Wait()
-	})
-	return listener.Addr().String(), nil
 }
