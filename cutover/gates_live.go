@@ -9,6 +9,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/btmigrate/btmigrate/internal/base/suggest"
+	"github.com/btmigrate/btmigrate/internal/bigtable/seek"
 	"github.com/btmigrate/btmigrate/internal/control/log"
 	"github.com/btmigrate/btmigrate/internal/overview"
 	"github.com/btmigrate/btmigrate/internal/protocol/compare"
@@ -69,7 +70,11 @@ func (d *Driver) sample(ctx context.Context, state *log.State, names []string) (
 	if _, err := d.m.Load(ctx); err != nil {
 		return nil, err
 	}
-	keys, err := d.m.Comparer.Sample(ctx, d.m.Mapper.Tenants.Ranges(names), func(tenant string) bool {
+	ranges, err := seek.New(d.m.Config.Key, names).Whole(ctx, d.m.Tables.Source, d.m.Tables.Patient())
+	if err != nil {
+		return nil, err
+	}
+	keys, err := d.m.Comparer.Sample(ctx, ranges, func(tenant string) bool {
 		_, moving := nameOf(tenant)
 		return moving
 	})

@@ -69,6 +69,7 @@ type Group struct {
 type Table struct {
 	// Size is that of the whole source. Its bytes are Bigtable's own count.
 	Size
+	whole   bool // the keys have no tenant
 	leads   bool // the tenant leads the key
 	density seek.Density
 }
@@ -114,7 +115,8 @@ func survey(ctx context.Context, m *protocol.Migration, samples []bt.Sample) (t 
 	}
 	t.Rows = t.Bytes * weighed.Rows / max(weighed.Bytes, 1)
 	seeker := seek.New(m.Config.Key, nil)
-	t.leads = !seeker.Seeks() && !m.Mapper.Tenants.Whole()
+	t.whole = m.Mapper.Tenants.Whole()
+	t.leads = !seeker.Seeks() && !t.whole
 	if seeker.Seeks() {
 		t.density, err = seeker.Survey(ctx, m.Tables.Source, m.Tables.Patient(), places)
 	}
@@ -161,7 +163,10 @@ func (t Table) Wave(g Group) Cost {
 
 // named returns the cost of one job of so many tenants, whose rows are own.
 func (t Table) named(own Size, count int, rate jobs.Rate) Cost {
-	if t.leads {
+	switch {
+	case t.whole:
+		return t.pass(ByScan, t.Size, rate)
+	case t.leads:
 		return t.pass(ByRange, own, rate)
 	}
 	share := t.density.Scanned(t.Rows, count)

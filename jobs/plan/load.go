@@ -29,17 +29,29 @@ func leastHours(pass float64, gates config.Gates) float64 {
 }
 
 // forecast adds the times and the load that follow from the sizes.
-func (p *Plan) forecast(cfg config.Config, opts Options) {
+func (p *Plan) forecast(cfg config.Config, table Table, opts Options) {
 	p.Rate = cmp.Or(opts.Rate, DefaultRate())
 	p.Load = addedLoad(opts.Writes, opts.Reads, cfg.Shadow.Sample)
 	for _, l := range p.Load {
 		p.Total.AddedOps = max(p.Total.AddedOps, l.Reads+l.Writes)
 	}
-	p.Total.Hours = p.Total.Scanned.hours(p.Rate)
+	pass := table.pass(ByScan, table.Size, p.Rate)
+	if len(opts.Tenants) > 0 {
+		pass = table.named(p.Total.Size, len(opts.Tenants), p.Rate)
+	} else { // everyone's rows are the whole table, however they are reached
+		pass.Access = table.named(Size{}, 1, p.Rate).Access
+	}
+	for range WavePasses {
+		p.Wave.Add(pass)
+	}
+	p.Total.Scanned = pass.Size
+	p.Total.Hours = pass.Hours
 	p.LeastHours = leastHours(p.Total.Hours, cfg.Gates)
 	for i := range p.Tenants {
 		e := &p.Tenants[i]
-		e.Hours = e.Scanned.hours(p.Rate)
+		alone := table.named(e.Size, 1, p.Rate)
+		e.Scanned = alone.Size
+		e.Hours = alone.Hours
 		e.AddedOps = p.Total.AddedOps * e.Rows / max(p.Total.Rows, 1)
 	}
 }

@@ -39,7 +39,7 @@ const parallel = 8
 type Options struct {
 	// Tenants defaults to all that the sample meets. "*" means the same.
 	Tenants []string
-	// Tablets is how many are sampled: of each tenant if it leads the key, and otherwise of the table.
+	// Tablets is how many are sampled: of each tenant whose rows can be sought, and otherwise of the table.
 	Tablets int
 	// Rows is roughly how many are sampled in each tablet.
 	Rows int
@@ -63,7 +63,7 @@ type Estimate struct {
 	Size
 	// TargetBytes is what the exclusions and the layout leave of Bytes.
 	TargetBytes float64
-	// Scanned is what a job must read: the whole table, unless the tenant leads the key.
+	// Scanned is what one job must read in the source: see [Access].
 	Scanned Size
 	// Hours is how long a backfill or a sweep takes to read that, at the plan's rate.
 	Hours float64
@@ -82,6 +82,8 @@ type Plan struct {
 	Total   Estimate
 	// Rate is the rate that the times assume.
 	Rate jobs.Rate
+	// Wave is what the tenants, moved together, make Bigtable scan from replicate to stop-write.
+	Wave Cost
 	// LeastHours is the least time that the tenants take, together, from replicate to stop-write.
 	LeastHours float64
 	// Load is the most that dual writing adds at each stage, on both tables together.
@@ -125,20 +127,33 @@ func Make(ctx context.Context, cfg config.Config, opts Options) (_ Plan, err err
 	if err != nil {
 		return Plan{}, fmt.Errorf("read %s: %w", m.Tables.Source.Name, err)
 	}
-	groups := make([][]*probe, len(ranges))
+	table, err := survey(ctx, m, samples)
+	if err != nil {
+		return Plan{}, err
+	}
+	groups, err := seekProbes(ctx, m, samples, opts)
+	if err != nil {
+		return Plan{}, err
+	}
+	sampledWhole := groups == nil && ranges[0] == row.Range{}
+	if groups == nil {
+		for _, r := range ranges {
+			groups = append(groups, choose(samples, r, opts.Tablets))
+		}
+	}
 	reads, readCtx := errgroup.WithContext(ctx)
 	reads.SetLimit(parallel)
-	for i, r := range ranges {
-		groups[i] = choose(samples, r, opts.Tablets)
-		for _, p := range groups[i] {
-			reads.Go(func() error { return p.read(readCtx, m, opts) })
-		}
+	for _, p := range slices.Concat(groups...) {
+		reads.Go(func() error { return p.read(readCtx, m, opts) })
 	}
 	if err := reads.Wait(); err != nil {
 		return Plan{}, fmt.Errorf("sample %s: %w", m.Tables.Source.Name, err)
 	}
 	plan := sum(groups, opts.Tenants, narrow)
-	plan.forecast(m.Config, opts)
+	if sampledWhole { // that is in the same terms as the tenants' sizes, and Bigtable's own count is not
+		table.Size = plan.Total.Scanned
+	}
+	plan.forecast(m.Config, table, opts)
 	plan.Large, err = newSearch(m, opts.Tenants, serviceLimits).run(ctx, samples, ranges)
 	if bt.RowFault(err) {
 		plan.Unmeasured = err
@@ -206,10 +221,6 @@ func sum(groups [][]*probe, names []string, narrow bool) Plan {
 	for i, name := range names {
 		e := estimate(groups[min(i, len(groups)-1)], func(p *probe) tally { return p.tenants[name] })
 		e.Tenant = name
-		e.Scanned = plan.Total.Scanned
-		if narrow {
-			e.Scanned = e.Size
-		}
 		plan.Tenants = append(plan.Tenants, e)
 	}
 	return plan

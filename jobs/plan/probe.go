@@ -14,9 +14,9 @@ import (
 	"github.com/btmigrate/btmigrate/row"
 )
 
-// probe is one tablet, or the part of one that a tenant has.
+// probe is one tablet, the part of one that a tenant has, or all of a small tenant.
 type probe struct {
-	keys   row.Range
+	keys   []row.Range
 	stored float64 // the whole tablet's bytes, by Bigtable's count
 	weight float64 // how many like it it stands for
 
@@ -66,7 +66,7 @@ var errEnough = errors.New("enough rows")
 // read takes the first rows as they come, which is all of a small tenant, and samples the rest.
 func (p *probe) read(ctx context.Context, m *protocol.Migration, opts Options) error {
 	s := newScale(m, opts.Tenants)
-	read := bt.Read{Ranges: []row.Range{p.keys}}
+	read := bt.Read{Ranges: p.keys}
 	// A sparse sample is silent for long stretches.
 	read.Retry = true
 	read.Stall = 10 * m.Config.LiveTiming().Settle()

@@ -16,8 +16,8 @@ func choose(samples []bt.Sample, r row.Range, n int) (chosen []*probe) {
 	for _, s := range samples {
 		tablet := row.Range{Start: last.Key, End: s.Key}
 		if part := row.Clip([]row.Range{tablet}, r); len(part) > 0 {
-			p := &probe{keys: part[0], stored: float64(max(s.Offset-last.Offset, 1)), weight: 1}
-			if p.keys == tablet {
+			p := &probe{keys: part, stored: float64(max(s.Offset-last.Offset, 1)), weight: 1}
+			if part[0] == tablet {
 				inner = append(inner, p)
 			} else {
 				chosen = append(chosen, p)

@@ -26,13 +26,23 @@ type planResult struct {
 	Tenants []planLine `json:"tenants"`
 	Total   planLine   `json:"total"`
 	Rate    jobs.Rate  `json:"rate"`
-	// Narrow means that a job reads only its own tenants' rows.
+	// Narrow means that the tenant leads the key.
 	Narrow bool        `json:"tenant_leads_key"`
 	Unfit  int64       `json:"unfit_rows"`
 	Load   []plan.Load `json:"added_load"`
 	// LeastHours is the least time that the tenants take, together, from replicate to stop-write.
 	LeastHours float64       `json:"least_hours"`
+	Wave       planWave      `json:"wave"`
 	Large      []largeEntity `json:"large"`
+}
+
+// planWave is what the tenants, moved together, make Bigtable scan in the source.
+type planWave struct {
+	Access plan.Access `json:"access"`
+	Passes int         `json:"passes"`
+	Bytes  int64       `json:"scanned_bytes"`
+	Tables float64     `json:"tables"`
+	Hours  float64     `json:"hours"`
 }
 
 type largeEntity struct {
@@ -51,6 +61,8 @@ type planLine struct {
 	TargetBytes   int64       `json:"target_bytes"`
 	BackfillHours float64     `json:"backfill_hours"`
 	SweepHours    float64     `json:"sweep_hours"`
+	// ScannedBytes is what one job reads in the source.
+	ScannedBytes int64 `json:"scanned_bytes"`
 	// AddedOps is the most that any stage adds a second.
 	AddedOps float64 `json:"added_ops"`
 	Margin   float64 `json:"margin"`
@@ -108,13 +120,14 @@ func newPlanResult(p plan.Plan) planResult {
 	line := func(e plan.Estimate) planLine {
 		return planLine{
 			ID: output.Name(e.Tenant), Rows: whole(e.Rows), SourceBytes: whole(e.Bytes), TargetBytes: whole(e.TargetBytes),
-			BackfillHours: e.Hours, SweepHours: e.Hours, AddedOps: e.AddedOps,
+			BackfillHours: e.Hours, SweepHours: e.Hours, ScannedBytes: whole(e.Scanned.Bytes), AddedOps: e.AddedOps,
 			Margin: e.Margin, Exact: e.Exact, Sampled: e.Sampled, Refused: e.Refused,
 		}
 	}
 	res := planResult{
 		Tenants: []planLine{}, Total: line(p.Total), Rate: p.Rate, Narrow: p.Narrow, Unfit: whole(p.Unfit),
 		Load: p.Load, LeastHours: p.LeastHours, Large: []largeEntity{},
+		Wave: planWave{p.Wave.Access, p.Wave.Passes, whole(p.Wave.Bytes), p.Wave.Tables, p.Wave.Hours},
 	}
 	for _, e := range p.Large {
 		res.Large = append(res.Large, largeEntity{
@@ -181,6 +194,8 @@ func (res planResult) printNotes(w io.Writer, cfg config.Config) {
 	}
 	note(true, "\nTimes are for one pass at %s; a sweep reads as much again from the target, and repairs add to it.",
 		(*rateFlag)(&res.Rate))
+	note(true, "As one wave they take %d passes, which scan %s of the source (%.2f times the table) in %s.",
+		res.Wave.Passes, size(res.Wave.Bytes), res.Wave.Tables, showHours(res.Wave.Hours))
 	note(true, "Stop-write takes at least %s: the backfill, a sweep during the soak, the final soak, then a final sweep.",
 		showHours(res.LeastHours))
 	note(true, "Sizes are of keys and cells as Bigtable returns them, before its own compression.")
@@ -188,8 +203,10 @@ func (res planResult) printNotes(w io.Writer, cfg config.Config) {
 		"This is a rough estimate from %s. The margin is two standard errors of the row count. A few huge\n"+
 			"rows can put the bytes out by more, and a small tenant can be missed: name it, or raise --sample-tablets.",
 		text.Count(res.Total.Sampled, "sampled row"))
-	note(!res.Narrow, "The tenant does not lead the key, so each job scans the whole table. "+
-		"Run tenants together, or backfill from a key list.")
+	note(res.Wave.Access == plan.BySeek, "The fields before the tenant take few values, so jobs seek to their own rows.")
+	note(!res.Narrow && res.Wave.Access == plan.ByScan,
+		"The tenant does not lead the key, so each job scans the whole table. "+
+			"Run tenants together, or backfill from a key list.")
 	note(res.Total.AddedOps == 0, "Give --writes and --reads to see the load that dual writing adds.")
 	note(res.Unfit > 0, "Keys that fit no tenant, and would stay in the source: about %s.", humanize.Comma(res.Unfit))
 	note(res.Total.Refused > 0, "The layout cannot store %s; `%s` names such keys.",

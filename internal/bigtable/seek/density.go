@@ -18,7 +18,7 @@ const (
 	// rangesPerRow is how many more ranges in a request cost as much as one row.
 	rangesPerRow = 4
 
-	// surveyedKeys is how many keys a survey reads at each place.
+	// surveyedKeys is the most keys that a survey reads at each place.
 	surveyedKeys = 2000
 )
 
@@ -37,15 +37,16 @@ type Density []float64
 func (s *Seeker) Survey(ctx context.Context, table *bt.Table, opts bt.ReadOptions, places []string) (Density, error) {
 	var density Density
 	for _, start := range places {
-		found, err := firstKeys(ctx, table, opts, row.Clip(s.Bounds(), row.Range{Start: start}), surveyedKeys)
+		ranges := row.Clip(s.Bounds(), row.Range{Start: start})
+		found, sizes, err := s.readOn(ctx, table, opts, ranges, surveyedKeys, checkedPrefixes+1)
 		if err != nil {
 			return nil, err
 		}
-		switch prefixes := s.countPrefixes(found); {
-		case len(found) == surveyedKeys && prefixes <= 2: // neither need have been seen whole
+		switch whole := len(sizes) - 2; { // the first and the last may have been seen in part
+		case whole > 0:
+			density = append(density, float64(len(found)-sizes[0]-sizes[whole+1])/float64(whole))
+		case len(found) == surveyedKeys:
 			density = append(density, math.Inf(1))
-		case prefixes > 0:
-			density = append(density, float64(len(found))/float64(prefixes))
 		}
 	}
 	return density, nil

@@ -16,23 +16,32 @@ func (s *Seeker) Prefix(key string) (prefix string, ok bool) {
 	for i := 0; ok && i < len(s.before); i++ {
 		_, rest, ok = s.before[i].Cut(rest)
 	}
-	return key[:len(key)-len(rest)], ok
+	if !ok {
+		return "", false
+	}
+	return key[:len(key)-len(rest)], true
 }
 
-// Under returns the ranges of the tenants' keys that have a prefix, as [row.Merge] leaves them. They
+// Under returns the ranges of the tenants' keys that have one of prefixes, as [row.Merge] leaves them. They
 // include the keys that do not fit the template but lie among a tenant's.
-func (s *Seeker) Under(prefix string) []row.Range {
-	ranges := make([]row.Range, 0, len(s.tenants))
-	for _, tenant := range s.tenants {
-		switch start := prefix + tenant + s.field.After; {
-		case len(start) > keys.MaxKey:
-		case s.field.Open():
-			ranges = append(ranges, row.Point(start))
-		default:
-			ranges = append(ranges, row.Prefix(start))
+func (s *Seeker) Under(prefixes ...string) []row.Range {
+	ranges := make([]row.Range, 0, len(prefixes)*len(s.tenants))
+	for _, prefix := range prefixes {
+		for _, tenant := range s.tenants {
+			if len(prefix)+len(tenant)+len(s.field.After) <= keys.MaxKey {
+				ranges = append(ranges, s.Block(prefix, tenant))
+			}
 		}
 	}
 	return row.Merge(ranges)
+}
+
+// Block returns the range of one tenant's keys under one prefix.
+func (s *Seeker) Block(prefix, tenant string) row.Range {
+	if s.field.Open() {
+		return row.Point(prefix + tenant)
+	}
+	return row.Prefix(prefix + tenant + s.field.After)
 }
 
 // Bounds returns the part of the table that can hold the tenants' keys, as far as the template tells.
@@ -62,15 +71,16 @@ func (s *Seeker) Skips(r row.Range) bool {
 	return i == len(s.own) || s.own[i].Start >= end
 }
 
-// countPrefixes counts the prefixes of sorted keys, and one for each key that has none.
-func (s *Seeker) countPrefixes(sorted []string) (n int) {
+// prefixSizes counts sorted keys by their prefix. A key that has none counts by itself.
+func (s *Seeker) prefixSizes(sorted []string) (sizes []int) {
 	last := ""
 	for _, key := range sorted {
 		prefix, ok := s.Prefix(key)
 		if !ok || prefix != last {
-			n++
+			sizes = append(sizes, 0)
 		}
+		sizes[len(sizes)-1]++
 		last = prefix
 	}
-	return n
+	return sizes
 }

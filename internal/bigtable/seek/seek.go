@@ -28,6 +28,8 @@ const (
 	// A step ends after stepSeeks prefixes, or once it has stepRanges ranges.
 	stepSeeks  = 32
 	stepRanges = 1000
+	// wholeSteps bounds [Seeker.Whole], which somebody waits for.
+	wholeSteps = 8
 
 	// One seek in checkEvery reads on, to see whether checkedPrefixes prefixes in a row are too small
 	// to be worth a seek each.
@@ -74,6 +76,8 @@ type Step struct {
 	Crowded bool
 	// Seeks is how many reads the step made.
 	Seeks int
+
+	prefixes []string // that it passed
 }
 
 // Narrow takes one step into ranges, which must be as [row.Merge] leaves them.
@@ -103,6 +107,7 @@ func (s *Seeker) pass(step *Step, key string) {
 	kept, next := row.Range{}, ""
 	var own []row.Range
 	if prefix, ok := s.Prefix(key); ok {
+		step.prefixes = append(step.prefixes, prefix)
 		kept.End = prefix
 		own = s.Under(prefix)
 		next = row.Prefix(prefix).End
@@ -130,36 +135,59 @@ func (s *Seeker) seek(
 		return cmp.Or(found...), false, err
 	}
 	most := 1 + checkedPrefixes*leastRows(float64(seeks), len(s.tenants))
-	var found []string
-	for page := 1 + checkedPrefixes*seekRows; len(found) < most && !crowded; page *= 4 {
+	found, sizes, err := s.readOn(ctx, table, opts, ranges, most, checkedPrefixes)
+	crowded = len(sizes) > checkedPrefixes
+	s.wary.Store(crowded)
+	return cmp.Or(found...), crowded, err
+}
+
+// readOn reads the first keys in ranges, in growing pages, until it has most of them or more than so many
+// prefixes. sizes says how many keys each prefix had.
+func (s *Seeker) readOn(
+	ctx context.Context, table *bt.Table, opts bt.ReadOptions, ranges []row.Range, most, prefixes int,
+) (found []string, sizes []int, err error) {
+	for page := 1 + checkedPrefixes*seekRows; len(found) < most && len(sizes) <= prefixes; page *= 4 {
 		page = min(page, most-len(found))
 		more, err := firstKeys(ctx, table, opts, ranges, page)
 		if err != nil {
-			return "", false, err
+			return nil, nil, err
 		}
 		found = append(found, more...)
-		crowded = s.countPrefixes(found) > checkedPrefixes
+		sizes = s.prefixSizes(found)
 		if len(more) < page {
 			break
 		}
 		ranges = row.Clip(ranges, row.After(more[page-1], false))
 	}
-	s.wary.Store(crowded)
-	return cmp.Or(found...), crowded, nil
+	return found, sizes, nil
 }
 
-// Whole narrows the whole table with a bounded number of steps. What they do not reach is left as it is.
-func (s *Seeker) Whole(
-	ctx context.Context, table *bt.Table, opts bt.ReadOptions, steps int,
-) (ranges []row.Range, reachedEnd bool, err error) {
+// Whole narrows the whole table, as far as a few steps go. The rest is left as it is.
+func (s *Seeker) Whole(ctx context.Context, table *bt.Table, opts bt.ReadOptions) (ranges []row.Range, err error) {
 	step := Step{Rest: s.Bounds()}
-	for ; steps > 0 && len(step.Rest) > 0 && !step.Crowded; steps-- {
+	for i := 0; i < wholeSteps && len(step.Rest) > 0 && !step.Crowded; i++ {
 		if step, err = s.Narrow(ctx, table, opts, step.Rest); err != nil {
-			return nil, false, err
+			return nil, err
 		}
 		ranges = append(ranges, step.Ranges...)
 	}
-	return row.Merge(append(ranges, step.Rest...)), len(step.Rest) == 0, nil
+	return row.Merge(append(ranges, step.Rest...)), nil
+}
+
+// Prefixes returns the prefixes that the table has now, or none if they are many or small. Later ones
+// are not in the list, so it serves for estimates and not for proofs.
+func (s *Seeker) Prefixes(ctx context.Context, table *bt.Table, opts bt.ReadOptions) (all []string, err error) {
+	step := Step{Rest: s.Bounds()}
+	for seeks := 0; s.Seeks() && len(step.Rest) > 0; seeks += step.Seeks {
+		if step.Crowded || seeks > fewPrefixes {
+			return nil, nil
+		}
+		if step, err = s.Narrow(ctx, table, opts, step.Rest); err != nil {
+			return nil, err
+		}
+		all = append(all, step.prefixes...)
+	}
+	return all, nil
 }
 
 // firstKeys returns the first keys in ranges, at most n.

@@ -12,6 +12,7 @@ import (
 	"github.com/btmigrate/btmigrate/internal/base/keys"
 	"github.com/btmigrate/btmigrate/internal/base/suggest"
 	"github.com/btmigrate/btmigrate/internal/bigtable/bt"
+	"github.com/btmigrate/btmigrate/internal/bigtable/seek"
 	"github.com/btmigrate/btmigrate/internal/control"
 	"github.com/btmigrate/btmigrate/row"
 	"github.com/btmigrate/btmigrate/tenants"
@@ -35,8 +36,8 @@ type Options struct {
 	// measured in the table.
 	Listed []Tenant
 	Origin string
-	// Sample is the share of keys to read when the tenant does not lead the key. By default it is all
-	// of a table up to 64 GiB, and about as many keys of a larger one.
+	// Sample is the share of keys to read when the tenant does not lead the key. By default it is all of a table
+	// up to 64 GiB, and about as many keys of a larger one, unless the fields before the tenant take few values.
 	Sample float64
 
 	quick bool
@@ -46,6 +47,8 @@ type Options struct {
 type finder struct {
 	source   *bt.Table
 	resolver *tenants.Resolver
+	key      string // the template
+	seeker   *seek.Seeker
 	timing   config.Timing
 	tablets  tablets
 }
@@ -119,25 +122,24 @@ func search(
 	}
 	defer conn.Close()
 	source := bt.NewTable(conn, cfg.Source.Name(), cfg.Source.BatchAppProfile)
-	f := &finder{source: source, resolver: resolver, timing: cfg.LiveTiming()}
+	f := &finder{
+		source: source, resolver: resolver, seeker: seek.New(cfg.Key, nil), key: cfg.Key, timing: cfg.LiveTiming(),
+	}
 	samples, err := bt.Retry(ctx, cfg.LiveTiming().Settle(), f.source.Samples)
 	if err != nil {
 		return nil, err
 	}
 	f.tablets = tabletsOf(samples)
 
-	if template.Index("tenant") == 0 && !template.Parts()[0].Open() {
-		ranges := []row.Range{{}}
-		if len(only) > 0 {
-			ranges = make([]row.Range, len(only))
-			for i, t := range only {
-				ranges[i], _ = resolver.Range(t.Name)
-			}
-		}
-		list, err := f.skipScan(ctx, row.Merge(ranges))
+	total := f.tablets.total()
+	ranges, err := f.skippable(ctx, template, opts, only)
+	if err != nil {
+		return nil, err
+	}
+	if ranges != nil {
+		list, err := f.skipScan(ctx, ranges)
 		return newRoster(cfg.Now(), "a skip-scan of the table", list), err
 	}
-	total := f.tablets.total()
 	if opts.quick && total > quickBytes {
 		return nil, ErrCostly
 	}
@@ -151,6 +153,33 @@ func search(
 	}
 	list, err := f.scanKeys(ctx, share)
 	return newRoster(cfg.Now(), method, list), err
+}
+
+// skippable returns the ranges that a skip-scan must read, or nil if the keys had better be scanned.
+func (f *finder) skippable(
+	ctx context.Context, template *keys.Template, opts Options, only []*Tenant,
+) (_ []row.Range, err error) {
+	names := make([]string, len(only))
+	for i, t := range only {
+		names[i] = t.Name
+	}
+	prefixes := []string{template.Lead()}
+	switch {
+	case template.Parts()[template.Index("tenant")].Open():
+		return nil, nil
+	case !f.seeker.Seeks():
+	case opts.Sample > 0, len(only) == 0 && (opts.quick || f.tablets.total() <= quickBytes):
+		return nil, nil
+	default:
+		prefixes, err = f.seeker.Prefixes(ctx, f.source, bt.ReadOptions{Retry: true, Stall: f.timing.Settle()})
+		if err != nil || len(prefixes) == 0 {
+			return nil, err
+		}
+	}
+	if len(only) == 0 || len(prefixes)*len(only) > maxTenants {
+		return []row.Range{{}}, nil
+	}
+	return seek.New(f.key, names).Under(prefixes...), nil
 }
 
 // LoadOrDiscover returns the stored roster. If there is none it discovers one, which it does not

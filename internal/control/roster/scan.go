@@ -20,7 +20,7 @@ const (
 	bytesPerTenant = 256 << 10
 )
 
-// partialRead is what a skip-scan read of one tenant.
+// partialRead is what a skip-scan read of one tenant under one prefix.
 type partialRead struct {
 	Tenant
 	rows int
@@ -47,13 +47,12 @@ func inParts[T any](
 	return results, group.Wait()
 }
 
-// skipScan finds the tenants in ranges, where each tenant's rows lie together. Its cost grows with
-// the number of tenants, and not with their size.
+// skipScan finds the tenants in ranges, where each tenant's rows lie together under each prefix. Its
+// cost grows with the number of tenants and prefixes, and not with their size.
 func (f *finder) skipScan(ctx context.Context, ranges []row.Range) ([]Tenant, error) {
 	parts := f.tablets.parts(scanWorkers, func(key string) string {
 		if tenant, ok := f.resolver.OfPrefix(key); ok {
-			own, _ := f.resolver.Range(tenant)
-			return own.Start
+			return f.block(key, tenant).Start
 		}
 		return key
 	})
@@ -63,7 +62,21 @@ func (f *finder) skipScan(ctx context.Context, ranges []row.Range) ([]Tenant, er
 	if err != nil {
 		return nil, err
 	}
-	return f.tablets.estimate(slices.Concat(seen...)), nil
+	sizes := map[string]int64{}
+	for _, t := range f.tablets.estimate(slices.Concat(seen...)) {
+		sizes[t.Name] += t.Bytes
+	}
+	list := make([]Tenant, 0, len(sizes))
+	for name, bytes := range sizes {
+		list = append(list, Tenant{Name: name, Bytes: bytes})
+	}
+	return list, nil
+}
+
+// block returns the range that key and its tenant's other keys under the same prefix lie in.
+func (f *finder) block(key, tenant string) row.Range {
+	prefix, _ := f.seeker.Prefix(key)
+	return f.seeker.Block(prefix, tenant)
 }
 
 func (f *finder) skipThrough(ctx context.Context, ranges []row.Range) (seen []partialRead, err error) {
@@ -72,12 +85,11 @@ func (f *finder) skipThrough(ctx context.Context, ranges []row.Range) (seen []pa
 		if !fits {
 			return nil
 		}
-		if len(seen) == 0 || seen[len(seen)-1].Name != tenant {
+		if len(seen) == 0 || !seen[len(seen)-1].rest.Contains(r.Key) {
 			if len(seen) == maxTenants {
 				return errTooMany
 			}
-			own, _ := f.resolver.Range(tenant)
-			rest := row.Range{Start: strings.Clone(r.Key), End: own.End}
+			rest := row.Range{Start: strings.Clone(r.Key), End: f.block(r.Key, tenant).End}
 			seen = append(seen, partialRead{Tenant: Tenant{Name: strings.Clone(tenant)}, rest: rest})
 		}
 		s := &seen[len(seen)-1]
