@@ -50,7 +50,7 @@ func (d *Driver) Finish(ctx context.Context, opts FinishOptions) (res Finished, 
 	if opts.AcceptChanges && strings.TrimSpace(opts.Reason) == "" {
 		return res, fmt.Errorf("%w: accepting changes needs a reason", config.ErrInvalid)
 	}
-	if err := d.control.MayStepUp(); err != nil {
+	if err := d.mayStepUp(ctx); err != nil {
 		return res, err
 	}
 	state, err := d.control.State(ctx)

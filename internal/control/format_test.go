@@ -45,3 +45,19 @@ func TestAMemberOfProtocol2StillOpens(t *testing.T) {
 		t.Errorf("it reads back as %+v (%v)", got, err)
 	}
 }
+
+func TestAMemberThatIsLeavingStillOpens(t *testing.T) {
+	at := time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC)
+	want := tenants.Member{
+		ID: "id", Role: tenants.Proxy, Started: at, Seen: at.Add(time.Hour), Read: 8, Ack: 7, Protocol: 3,
+		Lease: time.Minute, WriteTimeout: time.Second, MaxStale: time.Hour, LeavesAt: at.Add(61 * time.Minute),
+	}
+	stored, err := json.Marshal(storedMember{Format: memberFormat, Member: want})
+	if err != nil {
+		t.Fatal(err)
+	}
+	if got, err := decodeMember(golden.Check(t, "member-protocol3.v1.json", stored)); err != nil ||
+		!reflect.DeepEqual(got, want) {
+		t.Errorf("it reads back as %+v (%v)", got, err)
+	}
+}
