@@ -35,14 +35,6 @@ func (j *Journal) Add(ctx context.Context, intents []meta.Intent) []bt.Result {
 	return j.tables.Journal.ApplyAll(ctx, writes)
 }
 
-// Clear removes intents from the row of a source key.
-func (j *Journal) Clear(ctx context.Context, key string, intents []meta.Intent) error {
-	if len(intents) == 0 {
-		return nil
-	}
-	return j.tables.Journal.Mutate(ctx, key, clearing(intents)...)
-}
-
 // Row is the intents of one source key, oldest first. Cells that cannot be understood are left out, so it may have
 // none. Nothing clears those, and the row goes on holding up its own tenant.
 type Row struct {

@@ -3,6 +3,7 @@ package load
 import (
 	"context"
 	"fmt"
+	"slices"
 	"sync"
 	"testing"
 	"time"
@@ -37,8 +38,10 @@ func journalKeys(b *testbed.Bed, keys ...string) {
 	for i, key := range keys {
 		intents[i] = meta.NewIntent(key, time.Now().Add(-time.Minute))
 	}
-	for _, res := range m.Journal.Add(b.Ctx, intents) {
-		b.Must(res.Err)
+	for some := range slices.Chunk(intents, 10000) {
+		for _, res := range m.Journal.Add(b.Ctx, some) {
+			b.Must(res.Err)
+		}
 	}
 }
 
