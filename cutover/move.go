@@ -91,7 +91,7 @@ func (d *Driver) Advance(ctx context.Context, move Move) ([]Moved, error) {
 	if move.Wait && !move.DryRun {
 		return d.advanceWhenOpen(ctx, move)
 	}
-	if err := d.control.MayStepUp(); err != nil {
+	if err := d.mayStepUp(ctx); err != nil {
 		return nil, err
 	}
 	r, err := d.start(move)
