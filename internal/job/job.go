@@ -217,8 +217,7 @@ func (j *Job) enter(ctx context.Context, h head) (err error) {
 	return err
 }
 
-// close waits out a write of unknown outcome unless the caller is in a hurry. The others then wait
-// it out instead.
+// close leaves the migration, and rides out an outage of the control table unless the caller is in a hurry.
 func (j *Job) close(ctx context.Context) {
 	patience := j.Config.LiveTiming().Settle() + j.Config.LiveTiming().WriteTimeout
 	if ctx.Err() != nil {
