@@ -1,7 +1,22 @@
-.PHONY: build demo test lint model mutants soak bench
+.PHONY: build release manifests demo test lint model mutants soak bench
 
 build:
 	go build -o bin/migratectl ./cmd/migratectl
+
+# Static, stripped programs in dist/OS-ARCH.
+VERSION ?= $(shell git describe --tags --always --dirty)
+PLATFORMS ?= linux-amd64 linux-arm64 darwin-arm64
+release:
+	rm -rf dist
+	set -e; for platform in $(PLATFORMS); do \
+		CGO_ENABLED=0 GOOS=$${platform%-*} GOARCH=$${platform#*-} go build -trimpath -o dist/$$platform/ \
+			-ldflags '-s -w -X github.com/btmigrate/btmigrate/cli/internal/process.release=$(VERSION)' ./cmd/...; \
+	done
+	cd dist && sha256sum */* >SHA256SUMS
+
+# Downloads the schemas of Kubernetes and Argo.
+manifests:
+	go run ./scripts/manifests examples/kubernetes/*.yaml examples/argo/*.yaml
 
 demo: build
 	bin/migratectl demo

@@ -2,12 +2,11 @@
 # stop-write, which cannot be undone. Every step is safe to repeat, and none takes up a tenant that a
 # person or the guard has rolled back, until it is released.
 #
-#   kubectl create configmap users-migration --from-file=migration.yaml
+#   kubectl apply -f role.yaml
 #   argo submit workflow.yaml -p tenant=acme
 #   argo submit workflow.yaml -p tenant=acme -p confirm=users
 #
-# Supply an image that holds migratectl, and a service account that may use the tables and create
-# Jobs. docs/workers.md has the details.
+# docs/kubernetes.md has the details.
 apiVersion: argoproj.io/v1alpha1
 kind: Workflow
 metadata:
@@ -44,6 +43,8 @@ spec:
         - - name: await-sweep
             template: await
             arguments: {parameters: [{name: job, value: verify}]}
+        - - name: guard
+            template: guard
         - - name: to-switch-read
             template: advance
             arguments: {parameters: [{name: stage, value: switch-read}]}
@@ -62,40 +63,41 @@ spec:
             template: advance
             arguments: {parameters: [{name: stage, value: stop-write}]}
 
+    # Days may pass in one step, so each goes on after a failure, a crash or the loss of its pod. The codes here
+    # end the workflow: a refusal, differences, a timeout, bad usage and rows that failed.
     - name: await-final-soak
+      retryStrategy: &resume
+        limit: "20"
+        retryPolicy: Always
+        expression: '!(lastRetry.exitCode in ["3", "4", "5", "64", "65"])'
+        backoff: {duration: 30s}
       container:
         image: "{{workflow.parameters.image}}"
         command: [migratectl]
-        args: [wait, --final-soak, --file=/etc/btmigrate/migration.yaml, --, "{{workflow.parameters.tenant}}"]
+        args: [wait, --final-soak, --detailed-exit-codes,
+               --file=/etc/btmigrate/migration.yaml, --, "{{workflow.parameters.tenant}}"]
         volumeMounts: [{name: migration, mountPath: /etc/btmigrate}]
 
-    # Exit code 1 is an interruption or a failure, after which the sweep resumes. Exit code 4 must end
-    # the workflow: something has written behind the proxy, and a person has to find out what.
+    # Exit code 4 means that something has written behind the proxy, and a person has to find out what.
     - name: final-sweep
-      retryStrategy:
-        limit: "12"
-        expression: lastRetry.exitCode == "1"
+      retryStrategy: *resume
       container:
         image: "{{workflow.parameters.image}}"
         command: [migratectl]
-        args: [verify, --rate=200MB, --sla=12h, --log-format=json,
+        args: [verify, --rate=200MB, --sla=12h, --log-format=json, --detailed-exit-codes,
                --file=/etc/btmigrate/migration.yaml, --, "{{workflow.parameters.tenant}}"]
-        envFrom: [{secretRef: {name: btmigrate-alert-env, optional: true}}]
+        envFrom: [{secretRef: {name: btmigrate-alerts, optional: true}}]
         volumeMounts: [{name: migration, mountPath: /etc/btmigrate}]
 
     - name: advance
       inputs: {parameters: [{name: stage}]}
-      # Exit code 3 is a gate that is still shut, such as the soak time. Without --unattended a retry
-      # would undo a rollback.
-      retryStrategy:
-        limit: "30"
-        expression: lastRetry.exitCode == "3"
-        backoff: {duration: 1m}
+      # --wait waits out a soak of any length, and never undoes a rollback.
+      retryStrategy: *resume
       container:
         image: "{{workflow.parameters.image}}"
         command: [migratectl]
-        args: [advance, "--to={{inputs.parameters.stage}}", --unattended, "--confirm={{workflow.parameters.confirm}}",
-               --file=/etc/btmigrate/migration.yaml, --, "{{workflow.parameters.tenant}}"]
+        args: [advance, "--to={{inputs.parameters.stage}}", --wait, "--confirm={{workflow.parameters.confirm}}",
+               --detailed-exit-codes, --file=/etc/btmigrate/migration.yaml, --, "{{workflow.parameters.tenant}}"]
         volumeMounts: [{name: migration, mountPath: /etc/btmigrate}]
 
     # The workers are a Job of their own, so that Kubernetes replaces them and they can be scaled.
@@ -112,6 +114,12 @@ spec:
           spec:
             parallelism: 4
             backoffLimit: 12
+            podFailurePolicy:
+              rules:
+                - action: Ignore
+                  onPodConditions: [{type: DisruptionTarget}]
+                - action: FailJob
+                  onExitCodes: {containerName: migratectl, operator: In, values: [3, 4, 5, 64, 65]}
             template:
               spec:
                 restartPolicy: Never
@@ -121,9 +129,9 @@ spec:
                   - name: migratectl
                     image: "{{workflow.parameters.image}}"
                     command: [migratectl]
-                    args: ["{{inputs.parameters.job}}", --rate=200MB, --sla=12h, --log-format=json,
+                    args: ["{{inputs.parameters.job}}", --rate=200MB, --sla=12h, --log-format=json, --detailed-exit-codes,
                            --file=/etc/btmigrate/migration.yaml, --, "{{workflow.parameters.tenant}}"]
-                    envFrom: [{secretRef: {name: btmigrate-alert-env, optional: true}}]
+                    envFrom: [{secretRef: {name: btmigrate-alerts, optional: true}}]
                     volumeMounts: [{name: migration, mountPath: /etc/btmigrate}]
                 volumes:
                   - name: migration
@@ -132,8 +140,41 @@ spec:
     # It fails if the job does, if the job is left with no worker, or if the tenant is rolled back.
     - name: await
       inputs: {parameters: [{name: job}]}
+      retryStrategy: *resume
       container:
         image: "{{workflow.parameters.image}}"
         command: [migratectl]
-        args: [wait, "--job={{inputs.parameters.job}}", --timeout=48h, --file=/etc/btmigrate/migration.yaml, --, "{{workflow.parameters.tenant}}"]
+        args: [wait, "--job={{inputs.parameters.job}}", --timeout=48h, --detailed-exit-codes,
+               --file=/etc/btmigrate/migration.yaml, --, "{{workflow.parameters.tenant}}"]
         volumeMounts: [{name: migration, mountPath: /etc/btmigrate}]
+
+    # One guard serves every tenant, and outlives the workflow, as the tenant may stay at switch-read. Delete it
+    # after finish.
+    - name: guard
+      resource:
+        action: apply
+        successCondition: status.readyReplicas > 0
+        manifest: |
+          apiVersion: apps/v1
+          kind: Deployment
+          metadata:
+            name: users-workflow-guard
+          spec:
+            replicas: 2
+            selector:
+              matchLabels: {app: users-workflow-guard}
+            template:
+              metadata:
+                labels: {app: users-workflow-guard}
+              spec:
+                serviceAccountName: btmigrate
+                containers:
+                  - name: migratectl
+                    image: "{{workflow.parameters.image}}"
+                    command: [migratectl]
+                    args: [guard, --log-format=json, --file=/etc/btmigrate/migration.yaml]
+                    envFrom: [{secretRef: {name: btmigrate-alerts, optional: true}}]
+                    volumeMounts: [{name: migration, mountPath: /etc/btmigrate}]
+                volumes:
+                  - name: migration
+                    configMap: {name: users-migration}

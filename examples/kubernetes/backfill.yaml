@@ -1,10 +1,5 @@
 # A backfill shared by four pods. For a sweep, replace "backfill" by "verify".
-#
-#   kubectl create configmap users-migration --from-file=migration.yaml
-#   kubectl apply -f backfill.yaml
-#
-# Supply an image that holds migratectl, and a service account that may use the tables.
-# docs/workers.md has the details.
+# docs/kubernetes.md has the details.
 apiVersion: batch/v1
 kind: Job
 metadata:
@@ -20,9 +15,10 @@ spec:
       - action: Ignore
         onPodConditions:
           - type: DisruptionTarget
-      # Bad usage, a refusal, differences and --timeout: another pod would do no better.
+      # A refusal, differences, --timeout, bad usage and rows that failed: another pod would do no better.
+      # Code 2 is not among them, as with --detailed-exit-codes it means a crash.
       - action: FailJob
-        onExitCodes: {containerName: migratectl, operator: In, values: [2, 3, 4, 5]}
+        onExitCodes: {containerName: migratectl, operator: In, values: [3, 4, 5, 64, 65]}
   template:
     spec:
       restartPolicy: Never
@@ -42,19 +38,21 @@ spec:
             - --sla=12h
             - --timeout=24h
             - --log-format=json
+            - --detailed-exit-codes
+          envFrom:
+            - secretRef: {name: btmigrate-alerts, optional: true}
           env:
-            - name: BTMIGRATE_SLACK_WEBHOOK
-              valueFrom:
-                secretKeyRef: {name: btmigrate-alerts, key: slack-webhook, optional: true}
-            - name: BTMIGRATE_PAGERDUTY_KEY
-              valueFrom:
-                secretKeyRef: {name: btmigrate-alerts, key: pagerduty-key, optional: true}
             - name: DD_AGENT_HOST
               valueFrom:
                 fieldRef: {fieldPath: status.hostIP}
           resources:
             requests: {cpu: "2", memory: 256Mi}
             limits: {memory: 1Gi} # room for very large rows
+          securityContext:
+            runAsNonRoot: true
+            allowPrivilegeEscalation: false
+            capabilities: {drop: [ALL]}
+            seccompProfile: {type: RuntimeDefault}
           volumeMounts:
             - {name: migration, mountPath: /etc/btmigrate, readOnly: true}
       volumes:

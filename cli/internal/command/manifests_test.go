@@ -1,6 +1,7 @@
 package command
 
 import (
+	"errors"
 	"io"
 	"os"
 	"slices"
@@ -12,20 +13,29 @@ import (
 
 // containerArgs returns the arguments of every container in a manifest, and in manifests within it.
 func containerArgs(t *testing.T, manifest string) (lines [][]string) {
-	var root yaml.Node
-	if err := yaml.Unmarshal([]byte(manifest), &root); err != nil {
-		t.Fatal(err)
+	var documents []*yaml.Node
+	for stream := yaml.NewDecoder(strings.NewReader(manifest)); ; {
+		document := new(yaml.Node)
+		if err := stream.Decode(document); errors.Is(err, io.EOF) {
+			break
+		} else if err != nil {
+			t.Fatal(err)
+		}
+		documents = append(documents, document)
 	}
-	for nodes := []*yaml.Node{&root}; len(nodes) > 0; nodes = append(nodes[1:], nodes[0].Content...) {
+	for nodes := documents; len(nodes) > 0; nodes = append(nodes[1:], nodes[0].Content...) {
 		var fields struct {
-			Args     []string
-			Manifest string
+			Command, Args []string
+			Manifest      string
 		}
 		if nodes[0].Kind != yaml.MappingNode {
 			continue
 		}
 		if err := nodes[0].Decode(&fields); err != nil {
 			t.Fatal(err)
+		}
+		if slices.Equal(fields.Command, []string{"btmigrate-proxy"}) {
+			fields.Args = append([]string{"proxy"}, fields.Args...)
 		}
 		if fields.Args != nil {
 			lines = append(lines, fields.Args)
@@ -35,10 +45,12 @@ func containerArgs(t *testing.T, manifest string) (lines [][]string) {
 	return lines
 }
 
-func TestJobExamplesUseRealFlags(t *testing.T) {
+func TestTheManifestsUseRealFlags(t *testing.T) {
 	for path, want := range map[string][]string{
 		"kubernetes/backfill.yaml": {"backfill"},
-		"argo/workflow.yaml":       {"advance", "backfill", "verify", "wait"},
+		"argo/workflow.yaml":       {"advance", "backfill", "guard", "verify", "wait"},
+		"kubernetes/guard.yaml":    {"guard"},
+		"kubernetes/sidecar.yaml":  {"proxy"},
 	} {
 		manifest, err := os.ReadFile("../../../examples/" + path)
 		if err != nil {
