@@ -26,6 +26,21 @@
 #ifndef LOSS
 #define LOSS    0   /* the log may be lost, once; needs OUTAGES 2 */
 #endif
+#ifndef CLAIMS
+#define CLAIMS  0   /* an intent brings a row claim */
+#endif
+#ifndef RETRY
+#define RETRY   0   /* an intent may be tried again while its first attempt can still land */
+#endif
+#ifndef BLIND
+#define BLIND   0   /* a write at rung 1 may be replayed blind */
+#endif
+#ifndef BULK
+#define BULK    0   /* a write may seal, look for intents and write, in three requests */
+#endif
+#ifndef EARLIER
+#define EARLIER 0   /* proxy 0 starts as an earlier release, which knows neither claims nor bulk seals */
+#endif
 
 /* Sets are bit masks: of columns, and of requests (an intent has its write's bit). */
 #define ROW    ((1 << COLUMNS) - 1)
@@ -41,6 +56,7 @@
 byte src, tgt = (FIRST == 2 || FIRST == 3);    /* a search that skips the backfill starts with a difference */
 byte intents, journal;
 bool sealed;
+bool claimed;           /* the claim cell holds the claim of "claimant" */
 bool recorded;          /* the target knows that the tenant has reached rung 5 */
 bool marked;            /* a sync has left a mark since the audit began */
 #define atHome (sealed && !intents)
@@ -61,6 +77,7 @@ bool audited;           /* finish has found the row clean */
 bool unmarked;          /* and, after the close, has found no mark */
 bool lost, rebuilt;     /* the log is gone or out of date; it has been started afresh */
 bool proven = (FIRST >= 4);
+bool upgraded = !EARLIER;   /* the log says that no earlier release is left */
 
 #define CAUTIOUS 8      /* views that are not rungs */
 #define STALE    9
@@ -83,22 +100,32 @@ byte touched[2];        /* per column, the writes that changed it */
 mtype = {
 	Idle, Over,
 	TryIntent, Journal, Intent, IntentUnlessSealed, Source, Seal, Target,   /* a write */
+	Sealed, Clean,                                                          /* a write in bulk */
+	Replay,                                                                 /* a claim's holder */
 	Mending,                                                                /* a write to a stuck row */
 	HasMeta, HasSource, FirstPart, LastPart,                                /* a sync */
 	Sweeping, HasTarget, Demanded,                                          /* the sweep */
 	AtFour, AtFive, IfClean, IfHome, Wrong, NotHome                         /* a read */
 };
 
-typedef SyncState { mtype at = Idle; byte cols, clears, value; bool wasClean };
+typedef SyncState { mtype at = Idle; byte cols, clears, value; bool wasClean, earlier };
 SyncState sync[3];      /* one for each proxy, and one for a write to a stuck row */
 byte mender;            /* that write */
 #define mend sync[2]
+byte claimant;          /* the write that placed the last claim; no earlier one can succeed */
+SyncState holder;       /* and its replay, or its sync without a read of the token */
+bool blind;             /* a blind replay can still land */
 mtype sweep = Idle, read = Idle;
 byte swept;             /* the side that the sweep read first */
 bool early;             /* the read began before the home moved */
 
+inline endClaim() {
+	claimed = false; claimant = 0; holder.at = Idle; holder.cols = 0; holder.clears = 0; holder.value = 0
+}
+
 /* Forget what can no longer matter, so that equivalent states are one state. */
 inline tidy() {
+	if :: claimant && !claimed && !(stray & claimant) -> endClaim() :: else fi;
 	old = old & inFlight; unleased = unleased & inFlight; unknown = unknown & busy;
 	touched[0] = touched[0] & (intents | journal | stray);
 	touched[1] = touched[1] & (intents | journal | stray)
@@ -106,6 +133,7 @@ inline tidy() {
 inline done(id)     { busy = busy & ~id; tidy() }
 inline endSync(i) {
 	sync[i].at = Idle; sync[i].cols = 0; sync[i].clears = 0; sync[i].value = 0; sync[i].wasClean = false;
+	sync[i].earlier = false;
 	if :: PARTS && i < 2 -> done(part(i)) :: else fi
 }
 inline endMend()    { endSync(2); mender = 0 }
@@ -142,27 +170,32 @@ active [2] proctype Sync() {
 #define my        sync[p]
 #define maySync   (view[p] != 0 && view[p] != STALE && !sawClose[p])
 #define demands   (DEMAND | HALF)
+#define replaced  (my.earlier && upgraded)
+#define spared    (my.wasClean && sealed && !my.earlier)   /* a first part leaves such a row alone */
 #define settled   ((intents | journal) & ~busy)
 #define clearable (my.cols == ROW -> settled : settled & of(p) & ~touched[2 - my.cols])
 	do
 	:: atomic { my.at == Idle && maySync && !atHome ->      /* read the meta */
 		my.at = HasMeta; my.wasClean = PARTS && !intents;
+		my.earlier = p == 0 && !upgraded;
 		if :: intents & demands -> my.cols = ROW; my.clears = intents & demands :: else -> someCols(my.cols) fi;
 		/* Any of these may be its own or have expired. */
 		if :: clearable & 1 -> my.clears = my.clears | 1 :: skip fi;
 		if :: clearable & 2 -> my.clears = my.clears | 2 :: skip fi;
 		if :: clearable & 4 -> my.clears = my.clears | 4 :: skip fi }
 	:: d_step { my.at == HasMeta -> my.at = HasSource; my.value = src & my.cols }
-	:: d_step { PARTS && my.at == HasSource && view[p] != STALE && !(sawClose[p]) ->
+	:: d_step { PARTS && my.at == HasSource && view[p] != STALE && !(sawClose[p]) && !replaced ->
 		my.at = FirstPart; begin(part(p));
 		marked = marked || (my.wasClean && view[p] == 6) }
-	:: d_step { my.at == FirstPart ->                       /* the token is unchanged; the rest is wrong */
+	:: d_step { my.at == FirstPart && !spared ->            /* the token is unchanged; the rest is wrong */
 		intents = intents | HALF; tgt = (tgt & ~my.cols) | (~my.value & my.cols);
+		claimed = claimed && my.earlier;
 		my.at = LastPart; my.clears = my.clears | HALF; my.wasClean = false;
 		endSync(1 - p); endMend(); done(part(p)) }
 	:: atomic { my.at == HasSource || my.at == LastPart ->  /* the token is unchanged */
 		tgt = (tgt & ~my.cols) | my.value;
 		intents = intents & ~my.clears; journal = journal & ~my.clears;
+		claimed = my.earlier && claimed;                    /* it erases the claim */
 		/* It may be the sweep's own, unless it is in parts and so may be older than the sweep. */
 		if :: sweep == Sweeping && my.cols == ROW && my.at == HasSource -> proven = true; endSweep() :: skip fi;
 		endSync(p); newToken(); noteHome(); tidy() }
@@ -175,10 +208,20 @@ active [2] proctype Sync() {
  * The table that takes it changes with the truth, so it is every other copy that flips.
  */
 inline outdate(i) { sync[i].value = sync[i].value ^ (sync[i].at == HasMeta -> 0 : cols & sync[i].cols) }
+/* A replay holds what a read of the source would give at this instant. A sync under pack takes the whole row. */
+inline tellHolder() {
+	holder.value = holder.value ^ (holder.at == Replay || holder.at == HasSource -> cols & holder.cols : 0);
+	if
+	:: claimant == me -> holder.at = Replay; holder.cols = cols
+	:: claimant == me -> holder.at = HasMeta; holder.cols = cols
+	:: claimant == me && cols != ROW -> holder.at = HasMeta; holder.cols = ROW
+	:: else
+	fi
+}
 inline apply(home, other) {
 	assert(home);                                           /* invariant 1 */
 	someCols(cols); other = other ^ cols;
-	outdate(0); outdate(1); outdate(2);
+	outdate(0); outdate(1); outdate(2); tellHolder();
 	swept = swept ^ (sweep == HasSource || sweep == HasTarget -> cols : 0);
 	touched[0] = touched[0] | (COLUMNS == 2 && cols & 1 -> me : 0);
 	touched[1] = touched[1] | (COLUMNS == 2 && cols & 2 -> me : 0);
@@ -186,12 +229,17 @@ inline apply(home, other) {
 }
 inline next(step) { if :: unknown & me -> at = Over; done(me) :: else -> at = step fi }
 
+/* Proxy 0 stands for a member that has yet to read the upgrade. */
+#define mayClaim (CLAIMS && (!EARLIER || (upgraded && p == 1)))
+inline claim() { if :: mayClaim -> endClaim(); claimed = true; claimant = me; holder.clears = me :: else fi }
+
 active [WRITES] proctype Write() {
 	byte me = 1 << (_pid - 4), cols;
 	mtype at = Idle;
 	do
 	:: d_step { at == Idle && view[p] != STALE ->           /* the routing table */
 		begin(me);
+		blind = blind || (BLIND && view[p] == 1);
 		if
 		:: view[p] <= 1                        -> at = Source
 		:: view[p] == 2                        -> at = TryIntent
@@ -201,10 +249,12 @@ active [WRITES] proctype Write() {
 		:: view[p] == 7                        -> at = Target
 		fi }
 	:: d_step { at == TryIntent || at == Intent || (at == IntentUnlessSealed && !sealed) ->
-		intents = intents | me; next(Source) }
+		intents = intents | me; claim(); next(Source) }
+	:: d_step { RETRY && at == Intent && !(stray & me) -> stray = stray | me }
 	:: d_step { at == TryIntent -> stray = stray | me; next(Journal) }
 	:: d_step { at == Journal -> journal = journal | me; next(Source) }
-	:: d_step { stray & me -> intents = intents | me; stray = stray & ~me; tidy() }
+	:: d_step { stray & me ->                               /* it brings a claim that nobody holds */
+		claimed = false; intents = intents | me; stray = stray & ~me; tidy() }
 	:: d_step { stray & me -> stray = stray & ~me; tidy() }
 	:: atomic { at == Source -> apply(!moved, tgt) }
 	:: d_step { at == IntentUnlessSealed && sealed -> next(Seal) }
@@ -215,11 +265,14 @@ active [WRITES] proctype Write() {
 		:: newToken(); apply(moved, src)                    /* a plain write */
 		:: newToken(); next(Target)                         /* a conditional write or an increment */
 		fi }
+	:: d_step { BULK && upgraded && at == Seal -> sealed = true; noteHome(); next(Sealed) }
+	:: d_step { at == Sealed -> next((intents -> Seal : Clean)) }
+	:: atomic { at == Clean -> newToken(); apply(moved, src) }
 	:: d_step { STUCK && at == Seal && sealed && intents && !(intents & busy) && !mender ->
 		at = Mending; mender = me; mend.at = HasMeta; mend.cols = ROW; mend.clears = intents }
 	:: d_step { at == Mending && mender == me && mend.at == HasMeta -> mend.at = HasSource; mend.value = src }
 	:: atomic { at == Mending && mender == me && mend.at == HasSource ->    /* the token is unchanged */
-		tgt = mend.value; intents = intents & ~mend.clears;
+		tgt = mend.value; intents = intents & ~mend.clears; claimed = false;
 		noteHome(); newToken(); apply(moved, src) }
 	:: d_step { at == Mending && mender != me -> next(Seal) }
 	:: atomic { at == Target -> apply(moved, src);
@@ -227,7 +280,21 @@ active [WRITES] proctype Write() {
 	:: d_step { UNKNOWN && busy & me & ~unknown -> unknown = unknown | me }
 	:: d_step { busy & me ->                                /* refused, or deadline + grace */
 		if :: mender == me -> endMend() :: else fi;
+		if :: claimant == me -> holder.at = Replay :: else fi;  /* of no columns */
 		at = Over; done(me) }
+	od
+}
+
+/* The code also gives way to an expired intent. That is for progress, so it is left out here. */
+active [CLAIMS] proctype Holder() {
+	do
+	:: atomic { holder.at == HasMeta ->                     /* it may take other settled writes along */
+		holder.at = HasSource; holder.value = src & holder.cols;
+		if :: holder.cols == ROW -> holder.clears = holder.clears | (intents & ~busy & 7) :: skip fi }
+	:: d_step { (holder.at == Replay || holder.at == HasSource) && claimed ->
+		tgt = (tgt & ~holder.cols) | holder.value; intents = intents & ~holder.clears;
+		endClaim(); newToken(); noteHome(); tidy() }
+	:: d_step { holder.at != Idle -> endClaim() }           /* deadline + grace */
 	od
 }
 
@@ -268,7 +335,8 @@ active [READS] proctype Read() {
 
 /* A wait outlasts a sync, but not the later parts of one, which have deadlines of their own. */
 #define outlasted(i) (sync[i].at == Idle || sync[i].at == LastPart)
-#define noSyncs     (outlasted(0) && outlasted(1))
+#define noReplays   (holder.at != Replay && !blind)
+#define noSyncs     (outlasted(0) && outlasted(1) && holder.at != HasSource && noReplays)
 /* Each has read the last entry or lost its lease. That is all that a step down waits for. */
 #define heard(i)    (!behind[i] || !leased[i])
 #define allRead     (heard(0) && heard(1))
@@ -296,6 +364,8 @@ active proctype Driver() {
 		append(rung - 1); newRollback = READS;
 		if :: rung < 2 -> proven = false; endSweep() :: else fi }
 	:: d_step { !lost && LOSS && rung == 5 && !recorded -> recorded = true }
+	/* The earlier process has gone, but the last write of its sync may still land. */
+	:: d_step { !upgraded && sync[0].at != HasMeta && !(busy & part(0)) -> upgraded = true }
 
 	/* Only parts make a clean row dirty at rung 6, so without them the audit and the close are one step. */
 	:: d_step { !lost && LAST == 7 && rung == 6 && !closed && !audited && strictly && !intents && noParts ->
@@ -318,11 +388,12 @@ active proctype Driver() {
 
 /* ---- Jobs ---- */
 
-/* A batch may have been read at any time, so it may hold anything. */
+/* A batch may have been read at any time, so it may hold anything. So may a blind replay, which holds up nothing. */
 active proctype Backfill() {
 	do
 	:: d_step { rung == 1 && !(busy & BATCH) -> busy = busy | BATCH }
 	:: atomic { busy & BATCH -> if :: tgt = 0 :: someCols(tgt) fi; done(BATCH) }
+	:: atomic { blind -> if :: tgt = 0 :: someCols(tgt) :: skip fi; blind = false }
 	od
 }
 

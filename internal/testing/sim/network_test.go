@@ -17,6 +17,7 @@ import (
 
 	"github.com/btmigrate/btmigrate/emulator"
 	"github.com/btmigrate/btmigrate/internal/bigtable/bt"
+	"github.com/btmigrate/btmigrate/internal/control/log"
 )
 
 // link is a process's connection to one table. Unlike the emulator's own faults, it lets a request
@@ -90,6 +91,9 @@ func (c *call) SendMsg(req any) error {
 		w.count("faults: command killed", 1)
 		w.storm.bury(p)
 	}
+	if p.earlier && w.log.Load().Protocol >= log.Protocol3 { // it could not read the log, and has been silent too long
+		w.storm.bury(p)
+	}
 	if err := c.interrupted(); err != nil {
 		return err
 	}
@@ -99,6 +103,9 @@ func (c *call) SendMsg(req any) error {
 	}
 	c.request, c.sent, c.answered = wire.Materialize(), w.now(), make(chan struct{})
 	wire.Free()
+	if p.earlier {
+		c.request = c.asEarlierRelease()
+	}
 	c.fate = w.fateOf(c)
 	c.travel()
 	return nil

@@ -103,19 +103,6 @@ func TestRuleAnAcknowledgementWaitsForTheEvidence(t *testing.T) {
 	})
 }
 
-// startAtFirstProtocol rewrites the log's first entry as the first release wrote it.
-func startAtFirstProtocol(b *testbed.Bed) {
-	rec, err := b.Control().Get(b.Ctx, "log/0000000000000001")
-	b.Must(err)
-	entry, err := log.DecodeEntry(rec.Value)
-	b.Must(err)
-	entry.Protocol = 0
-	value, err := entry.Encode()
-	b.Must(err)
-	_, err = b.Control().Swap(b.Ctx, rec, value)
-	b.Must(err)
-}
-
 // ageMembers rewrites each member's heartbeat as the first release wrote it.
 func ageMembers(b *testbed.Bed) {
 	members := control.ReportQuery{Keys: row.Prefix("member/")}
@@ -131,7 +118,7 @@ func ageMembers(b *testbed.Bed) {
 
 func TestRuleNoUpgradeWhileAnEarlierReleaseMayRun(t *testing.T) {
 	testbed.Run(t, testbed.Options{}, func(t *testing.T, b *testbed.Bed) {
-		startAtFirstProtocol(b)
+		b.Must(beginAtProtocol(b.Ctx, b.Control(), 0)) // the first release named none
 		b.App("old")
 		b.Server.Inject(emulator.Fault{Match: emulator.Match{Caller: "old"}, Err: errDenied})
 		ageMembers(b)

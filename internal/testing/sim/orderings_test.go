@@ -84,6 +84,8 @@ func TestRuleASyncLeavesAnUnsettledIntent(t *testing.T) {
 		release := s.hold(calls(testbed.Source, "MutateRow"), func() {
 			s.check(s.unlucky.Apply(s.Ctx, key, testbed.SetValue("third")))
 		})
+		lost := emulator.Match{Caller: "other", Table: testbed.Target, Method: "CheckAndMutateRow"}
+		s.Server.Inject(emulator.Fault{Match: lost, Err: errInjected, Times: 1}) // a replay would meet no intent
 		s.Set(s.other, key, "second")
 		s.pause()
 		release()

@@ -37,6 +37,7 @@ type process struct {
 	kill  context.CancelFunc
 
 	started time.Duration
+	earlier bool // it stands for a proxy of the earlier release
 
 	frozenUntil atomic.Int64 // since the run began
 	callsLeft   atomic.Int64 // if set, the process is killed when it runs out
@@ -79,6 +80,7 @@ func (p *process) thaw() {
 func (w *world) startProxy(s *seat) {
 	for !w.overdue() && !w.stopped.Load() {
 		p := w.newProcess(s)
+		p.earlier = w.startsEarlier(s)
 		var client *bigtable.Client
 		var err error
 		p.proxy, err = dualwrite.Open(p.alive, p.cfg)

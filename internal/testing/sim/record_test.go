@@ -101,6 +101,8 @@ var verbNames = [...]string{
 type step struct {
 	verb  verb
 	value int64
+	// stamped makes a write replace its columns at a timestamp of its own, so that it can be replayed.
+	stamped bool
 	// unknown marks a write that failed, and may or may not have been made.
 	unknown bool
 	// Of a read, saw is the row, or just its column a if narrow is set. Of an increment, it is the sum.

@@ -82,7 +82,8 @@ func (w *world) request(d dice, key string) {
 	case n < 13 && w.usesColumnX() && w.hasExtraFamily():
 		err = c.write(key, setX)
 	default:
-		err = c.write(key, pick(d, setA, setA, setB, setB, setBoth, deleteA, deleteRow, increment, increment, setBIfA))
+		v := pick(d, setA, setA, setB, setB, setBoth, deleteA, deleteRow, increment, increment, setBIfA)
+		err = c.apply(key, step{verb: v, stamped: w.watch.migration.Mapper.Layout.Native() && d.chance(0.6)})
 	}
 	w.count("requests", 1)
 	if err != nil {
@@ -98,23 +99,31 @@ func (w *world) writable(key string) bool {
 	return key != strayKey || w.log.Load().Rung(tenants.Everyone) < tenants.RungHandover
 }
 
-// mutation always sets a cell at server time. The stock client would retry any other write, and
-// then apply it twice on a single table too.
+// mutation sets a cell at server time unless it is stamped. The stock client would retry any other plain write,
+// and then apply it twice on a single table too.
 func (s step) mutation() *bigtable.Mutation {
 	m := bigtable.NewMutation()
 	if s.verb == setX {
 		m.Set(extraFamily, "x", bigtable.ServerTime, encode(s.value))
 		return m
 	}
+	set := func(column string) {
+		if !s.stamped {
+			m.Set("d", column, bigtable.ServerTime, encode(s.value))
+			return
+		}
+		m.DeleteCellsInColumn("d", column)
+		m.Set("d", column, 1000, encode(s.value))
+	}
 	if s.verb == setA { // keeps one version, where b piles them up
 		m.DeleteCellsInColumn("d", "a")
 	}
 	if s.verb != setB {
-		m.Set("d", "a", bigtable.ServerTime, encode(s.value))
+		set("a")
 	}
 	switch s.verb {
 	case setB, setBoth:
-		m.Set("d", "b", bigtable.ServerTime, encode(s.value))
+		set("b")
 	case deleteA:
 		m.DeleteCellsInColumn("d", "a")
 	case deleteRow:
@@ -123,19 +132,24 @@ func (s step) mutation() *bigtable.Mutation {
 	return m
 }
 
-func (c client) write(key string, v verb) (err error) {
-	s := step{verb: v, value: c.w.nextValue()}
-	switch v {
-	case increment:
+func (c client) write(key string, v verb) error { return c.apply(key, step{verb: v}) }
+
+func (c client) apply(key string, s step) (err error) {
+	s.value = c.w.nextValue()
+	switch {
+	case s.verb == increment:
 		rule := bigtable.NewReadModifyWrite()
 		rule.Increment("e", "n", s.value)
 		var r bigtable.Row
 		r, err = c.table.ApplyReadModifyWrite(c.ctx, key, rule)
 		s.saw = cellsOf(r)
-	case setBIfA:
+	case s.verb == setBIfA:
 		either := bigtable.NewCondMutation(bigtable.ColumnFilter("a"),
-			step{verb: setB, value: s.value}.mutation(), step{verb: setA, value: s.value}.mutation())
+			step{verb: setB, value: s.value, stamped: s.stamped}.mutation(),
+			step{verb: setA, value: s.value, stamped: s.stamped}.mutation())
 		err = c.table.Apply(c.ctx, key, either, bigtable.GetCondMutationResult(&s.matched))
+	case s.stamped: // a conditional write is never retried
+		err = c.table.Apply(c.ctx, key, bigtable.NewCondMutation(bigtable.PassAllFilter(), s.mutation(), s.mutation()))
 	default:
 		err = c.table.Apply(c.ctx, key, s.mutation())
 	}
@@ -149,16 +163,25 @@ func (c client) bulk(d dice, keys []string) error {
 		steps[i] = step{verb: pick(d, setA, setB, setBoth, deleteRow), value: c.w.nextValue()}
 		muts[i] = steps[i].mutation()
 	}
-	errs, whole := c.table.ApplyBulk(c.ctx, keys, muts)
-	last := whole
+	sent := slices.Clone(keys)
+	last := keys[len(keys)-1]
+	if c.w.log.Load().Rung(last[:1]) == tenants.RungStopWrite && c.w.watch.migration.Mapper.Layout.Native() {
+		// Deletes of a row that nobody writes make it large enough to seal its rows together.
+		for range pick(d, 0, largeBulk, largeBulk) {
+			sent = append(sent, last[:2]+"u9#p9")
+			muts = append(muts, step{verb: deleteRow}.mutation())
+		}
+	}
+	errs, whole := c.table.ApplyBulk(c.ctx, sent, muts)
+	failure := whole
 	for i, key := range keys {
 		err := whole
 		if errs != nil && errs[i] != nil {
-			err, last = errs[i], errs[i]
+			err, failure = errs[i], errs[i]
 		}
 		c.wrote(key, steps[i], err)
 	}
-	return last
+	return failure
 }
 
 // wrote holds a write that failed to what its error says: after a definite one it was not made.

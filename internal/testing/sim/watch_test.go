@@ -94,6 +94,7 @@ func (w *world) land(c *call) {
 
 func (w *world) counted(c *call) {
 	w.count("calls", 1)
+	w.countShortcuts(c)
 	if isPart(w.watch.request) {
 		w.count("writes of a row in parts", 1)
 	}

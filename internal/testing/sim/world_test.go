@@ -38,6 +38,7 @@ type world struct {
 	progress upsetState
 	schema   schemaState
 	retimed  retimingState
+	upgrade  upgradeState
 	backup   *backup
 	// stopped is set if the operators have given up, for a cause that the product named.
 	stopped atomic.Bool
@@ -93,6 +94,7 @@ func newWorld(t *testing.T, s scenario, r *record) *world {
 	must(w.fill(w.table(testbed.Source)))
 	_, err = cutover.Init(ctx, w.cfg)
 	must(err)
+	must(w.beginEarlier())
 	m, err := protocol.Open(ctx, w.cfg, tables.Serving)
 	must(err)
 	state, err := m.Load(ctx)
@@ -171,6 +173,7 @@ func (w *world) appended(e log.Entry) {
 	w.maybeBackUp(aside)
 	w.planUpset(e)
 	w.planRetiming(e)
+	w.planUpgrade(e)
 	if aside.chance(0.3) {
 		w.after(aside.upTo(w.timing.Poll), w.collect)
 	}
