@@ -9,6 +9,7 @@ import (
 	"github.com/btmigrate/btmigrate/internal/base/interval"
 	"github.com/btmigrate/btmigrate/internal/bigtable/bt"
 	"github.com/btmigrate/btmigrate/internal/control"
+	"github.com/btmigrate/btmigrate/internal/control/evidence"
 	"github.com/btmigrate/btmigrate/internal/control/log"
 	"github.com/btmigrate/btmigrate/internal/protocol"
 	"github.com/btmigrate/btmigrate/internal/protocol/rowsync"
@@ -20,6 +21,9 @@ import (
 // pass checks the gates of a step against state, and returns the overrides that it needed. The inputs
 // that cost most are gathered last, and only while every gate is open on those that are known.
 func (r *mover) pass(ctx context.Context, state *log.State, s step) ([]string, error) {
+	if !r.DryRun {
+		_, _ = evidence.CarryOver(ctx, r.control, state) // only a saving: what it leaves undone is read as before
+	}
 	readings, err := r.observer.Read(ctx, state, s.tenants)
 	if err != nil {
 		return nil, err

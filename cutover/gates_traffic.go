@@ -99,21 +99,29 @@ var (
 	)
 )
 
+// matchRate is open for a tenant with no read to judge, whose only evidence is then the sweep.
 func matchRate(countErrors bool) gate {
-	rate := func(t *overview.Tenant) float64 {
+	rate := func(t *overview.Tenant) (_ float64, known bool) {
 		counts := t.Evidence.Counts
 		if !countErrors {
 			counts.Errors = 0
 		}
-		return counts.MatchRate()
+		return counts.MatchRate(), counts.Compared()+counts.Errors > 0
 	}
 	return gate{
 		name: tenants.GateMatchRate,
-		open: func(in *gateInputs, t *overview.Tenant) bool { return rate(t) >= in.Config.Gates.MinMatchRate },
+		open: func(in *gateInputs, t *overview.Tenant) bool {
+			matching, known := rate(t)
+			return !known || matching >= in.Config.Gates.MinMatchRate
+		},
 		words: func(in *gateInputs, t *overview.Tenant) (string, string, string) {
-			c := t.Evidence.Counts
-			figure := fmt.Sprintf("%s (%d compared, %d mismatched, %d errors)",
-				overview.Percent(rate(t)), c.Compared(), c.Mismatched(), c.Errors)
+			c, figure := t.Evidence.Counts, "no read compared"
+			if matching, _ := rate(t); c.Compared() > 0 {
+				figure = fmt.Sprintf("%s (%d compared, %d mismatched, %d errors)",
+					overview.Percent(matching), c.Compared(), c.Mismatched(), c.Errors)
+			} else if c.Errors > 0 {
+				figure += ", and " + text.Count(c.Errors, "error")
+			}
 			return figure, overview.Percent(in.Config.Gates.MinMatchRate),
 				"find the cause, then " + suggest.Verify.For(in.Config, t.Names) + "; or " + in.overrideCommand(t, GateMatchRate)
 		},
@@ -129,18 +137,21 @@ var (
 
 var latencyGate = gate{
 	name: tenants.GateLatency,
-	open: func(in *gateInputs, t *overview.Tenant) bool {
-		return t.Evidence.LatencyRatio() <= in.Config.Gates.MaxLatencyRatio
-	},
+	open: func(_ *gateInputs, t *overview.Tenant) bool { return !t.Latency.Slow },
 	words: func(in *gateInputs, t *overview.Tenant) (string, string, string) {
-		c := t.Evidence.Counts
-		figure := fmt.Sprintf("%d reads timed", c.Target.Count())
-		if ratio, q := c.LatencyRatio(), c.LatencyQuantile(); ratio > 0 {
+		l, limit := t.Latency, in.Config.Gates.MaxLatencyRatio
+		figure := text.Count(l.Reads, "read") + " timed"
+		if l.Ratio() > 0 {
 			const precision = 10 * time.Microsecond
-			figure = fmt.Sprintf("%.2fx (p%.0f %v on the target, %v on the source)",
-				ratio, 100*q, c.Target.Quantile(q).Round(precision), c.Source.Quantile(q).Round(precision))
+			reads := ""
+			if l.Together {
+				reads = fmt.Sprintf(", over %d reads of quiet tenants together", l.Reads)
+			} else if !l.Slow && l.Ratio() > limit {
+				reads = fmt.Sprintf(", but over only %d reads", l.Reads)
+			}
+			figure = fmt.Sprintf("%.2fx (p%.0f %v on the target, %v on the source%s)",
+				l.Ratio(), 100*l.Quantile, l.Target.Round(precision), l.Source.Round(precision), reads)
 		}
-		return figure, fmt.Sprintf("at most %gx", in.Config.Gates.MaxLatencyRatio),
-			"add nodes to the target, or " + in.overrideCommand(t, GateLatency)
+		return figure, fmt.Sprintf("at most %gx", limit), "add nodes to the target, or " + in.overrideCommand(t, GateLatency)
 	},
 }

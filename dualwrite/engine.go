@@ -69,7 +69,7 @@ func openEngine(ctx context.Context, cfg config.Config) (*engine, error) {
 		e.member, err = m.Translate(ctx, follow.ForApplication)
 	} else {
 		e.member, err = m.Join(ctx, id, tenants.Proxy, control.Hooks{
-			BeforeAck: e.publish, Unreported: e.unreported, SyncLag: e.queue.Lag, Profiles: e.callerProfiles,
+			BeforeAck: e.beforeAck, Unreported: e.unreported, SyncLag: e.queue.Lag, Profiles: e.callerProfiles,
 		})
 	}
 	if err != nil {
@@ -125,16 +125,21 @@ func (e *engine) report() {
 	e.cfg.Metrics.Gauge(metrics.SyncQueued, float64(e.queue.Queued()), tags...)
 }
 
-// publish sends the evidence. No entry is acknowledged until it has, so that a gate checked after a
-// move has seen every request served before it.
-func (e *engine) publish(ctx context.Context) error {
+// publish sends the evidence that is due.
+func (e *engine) publish(ctx context.Context) error { return e.flush(ctx, e.recorder.Flush) }
+
+// beforeAck sends all that may shut a gate. No entry is acknowledged until it has, so that a gate checked
+// after a move has heard the bad news of every request served before it.
+func (e *engine) beforeAck(ctx context.Context) error { return e.flush(ctx, e.recorder.FlushBeforeAck) }
+
+func (e *engine) flush(ctx context.Context, send func(context.Context, *control.View) error) error {
 	if !e.started.Load() {
 		return nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, interval.PublishTimeout(e.cfg.LiveTiming()))
 	defer cancel()
 	e.shadow.Confirm(ctx)
-	return e.recorder.Flush(ctx)
+	return send(ctx, e.member.Lease.View())
 }
 
 func (e *engine) keepRecord(ctx context.Context) {

@@ -5,7 +5,7 @@ import (
 	"errors"
 	"slices"
 	"strings"
-	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -95,26 +95,16 @@ func TestHeartbeatsArePassedOnToCallersThatTakeThem(t *testing.T) {
 	}
 }
 
-func TestProxiesShareNoRowOfTheSeries(t *testing.T) {
+func TestProxiesSeldomWriteTheSeriesAndItMissesNothing(t *testing.T) {
 	testbed.Run(t, testbed.Options{}, func(t *testing.T, b *testbed.Bed) {
 		keys, one, two := b.Fill(1, 1, "acme"), b.App("one"), b.App("two")
 		b.Migrate(tenants.Verify, "acme")
 		b.Sweep("acme")
 		began := time.Now()
-		var mu sync.Mutex
-		writers, writes := map[string]string{}, 0
+		var writes atomic.Int64
 		b.Server.Intercept(func(c emulator.Call) emulator.Fault {
-			if req, ok := c.Request.(*pb.MutateRowRequest); ok && c.Table == testbed.Control {
-				mu.Lock()
-				defer mu.Unlock()
-				key := string(req.RowKey)
-				if other := writers[key]; other != "" && other != c.Caller {
-					t.Errorf("%s and %s both write %s", other, c.Caller, key)
-				}
-				writers[key] = c.Caller
-				if strings.HasPrefix(key, "trend/") {
-					writes++
-				}
+			if req, ok := c.Request.(*pb.MutateRowRequest); ok && strings.Contains(string(req.RowKey), "series/") {
+				writes.Add(1)
 			}
 			return emulator.Fault{}
 		})
@@ -125,8 +115,8 @@ func TestProxiesShareNoRowOfTheSeries(t *testing.T) {
 		}
 		b.Must(errors.Join(one.Proxy.Close(b.Ctx), two.Proxy.Close(b.Ctx)))
 		samples, err := b.Driver().Timeline(b.Ctx, began.Add(-time.Minute), 1)
-		if err != nil || len(samples) != 1 || samples[0].Compared != 360 || writes > 30 {
-			t.Errorf("%d writes gave the timeline %+v (%v)", writes, samples, err)
+		if err != nil || len(samples) != 1 || samples[0].Compared != 360 || writes.Load() > 8 {
+			t.Errorf("%d writes gave the timeline %+v (%v)", writes.Load(), samples, err)
 		}
 	})
 }

@@ -90,6 +90,7 @@ type guard struct {
 	opts     GuardOptions
 	onState  func(*log.State)
 	probe    *probe
+	feed     *evidence.Feed    // belongs to run's goroutine
 	tracks   map[string]*track // belongs to run's goroutine
 	began    int64             // the log's last entry at the first look; belongs to run's goroutine
 	failover int64             // the last that it has raised the alarm for; belongs to run's goroutine
@@ -104,7 +105,7 @@ type guard struct {
 
 func newGuard(s *session, opts GuardOptions) *guard {
 	return &guard{
-		session: s, opts: opts, onState: func(*log.State) {},
+		session: s, opts: opts, onState: func(*log.State) {}, feed: evidence.NewFeed(s.control),
 		busy: map[string]bool{}, reporting: make(chan struct{}, 1),
 	}
 }
@@ -120,6 +121,7 @@ func (g *guard) run(ctx context.Context) (err error) {
 	defer g.running.Wait()
 	defer cancel()
 	g.running.Go(func() { g.probe.run(ctx) })
+	g.running.Go(func() { g.carryOver(ctx) })
 
 	saw, blind := time.Now(), false
 	for {
@@ -228,36 +230,4 @@ func (g *guard) watched(state *log.State) (switched, halfway []string) {
 		}
 	}
 	return switched, halfway
-}
-
-// judge brings the tracks up to date with one read, whatever the traffic.
-func (g *guard) judge(ctx context.Context, state *log.State, switched []string) error {
-	if len(switched) == 0 {
-		g.tracks = nil
-		return nil
-	}
-	seen, err := evidence.Load(ctx, g.control, state, switched)
-	if err != nil {
-		return err
-	}
-	now := time.Now()
-	limits := limitsOf(g.cfg)
-	probed := g.probe.verdict()
-	tracks := make(map[string]*track, len(switched))
-	for _, name := range switched {
-		s, t := state.Of(name), g.tracks[name]
-		if t == nil || t.switchSeq != s.SwitchSeq {
-			t = &track{switchSeq: s.SwitchSeq}
-		}
-		t.observe(now, s.ShadowSeq, seen.Own(name), limits)
-		if state.FailoverSeq > s.SwitchSeq && !s.Swept && t.verdict.cause == "" {
-			t.verdict = verdict{Failover, "a table was reached in another cluster, so the target may lack writes"}
-		}
-		tracks[name] = t
-		if t.verdict.cause == "" {
-			t.verdict = t.judge(now, limits, probed)
-		}
-	}
-	g.tracks = tracks
-	return nil
 }

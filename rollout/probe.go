@@ -10,12 +10,11 @@ import (
 
 	"github.com/btmigrate/btmigrate/config"
 	"github.com/btmigrate/btmigrate/internal/bigtable/bt"
+	"github.com/btmigrate/btmigrate/internal/control/evidence"
 	"github.com/btmigrate/btmigrate/internal/protocol/tables"
 )
 
 const (
-	// noticeable is the least latency that a handful of reads can be condemned for.
-	noticeable = 100 * time.Millisecond
 	// probeTimeout is as long as a proxy waits for the target before it reads the source.
 	probeTimeout = time.Second
 	// sickAfter is how long every probe must have been bad.
@@ -124,7 +123,7 @@ func (p *probe) once(ctx context.Context, key string) verdict {
 	case err != nil: // such as a permission that only the guard lacks
 	case p.usual == 0:
 		p.usual = max(target, 1)
-	case target >= noticeable && float64(target) > burstLatencyFactor*bounds.MaxLatencyRatio*float64(norm):
+	case target >= evidence.Noticeable && float64(target) > burstLatencyFactor*bounds.MaxLatencyRatio*float64(norm):
 		const slow = "the guard's reads of the target have been slow for %v: %v against %v, and at most %gx is allowed"
 		return verdict{Latency, fmt.Sprintf(slow,
 			sickAfter, target.Round(time.Millisecond), norm.Round(10*time.Microsecond), bounds.MaxLatencyRatio)}

@@ -68,7 +68,7 @@ type Shadow struct {
 	Extra     int64 `json:"extra,omitempty"`
 	Different int64 `json:"different,omitempty"`
 	Unswept   int64 `json:"unswept,omitempty"`
-	// MatchRate counts errors against it.
+	// MatchRate counts errors against it, so it is zero if there have been nothing but errors.
 	MatchRate float64 `json:"match_rate"`
 	// SourceP95 and TargetP95 time the same reads on each side.
 	SourceP95 time.Duration `json:"source_p95_ns,omitempty"`

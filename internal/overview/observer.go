@@ -48,6 +48,7 @@ type Tenant struct {
 	Names       []string
 	JournalRows int
 	Evidence    evidence.Tally
+	Latency     evidence.Latency
 }
 
 // Tenant returns what was read of one tenant.
@@ -55,6 +56,7 @@ func (r *Readings) Tenant(name string) Tenant {
 	return Tenant{
 		Standing: r.State.Of(name), Names: []string{name},
 		JournalRows: r.Journal[r.State.LoggedAs(name)], Evidence: r.Evidence.Of(name),
+		Latency: r.Evidence.Latency(name, r.Config.Gates.MaxLatencyRatio),
 	}
 }
 

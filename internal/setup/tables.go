@@ -11,6 +11,7 @@ import (
 	"github.com/btmigrate/btmigrate/config"
 	"github.com/btmigrate/btmigrate/internal/bigtable/bt"
 	"github.com/btmigrate/btmigrate/internal/bigtable/eval"
+	"github.com/btmigrate/btmigrate/internal/control"
 	"github.com/btmigrate/btmigrate/internal/control/log"
 	"github.com/btmigrate/btmigrate/internal/protocol/meta"
 	"github.com/btmigrate/btmigrate/internal/protocol/tables"
@@ -24,6 +25,9 @@ const maxSplits = 100
 // tableActions returns what would make a table, which has the schema have, into want.
 func (lt *liveTables) tableActions(t config.Table, have *row.Schema, want row.Schema) (actions []action, err error) {
 	isTarget := t == lt.cfg.Target
+	if t == lt.cfg.Control && lt.needsSums() {
+		want.Families = append(want.Families, control.SumFamily())
+	}
 	change := func(what string, do func(context.Context, *bt.TableAdmin) error) {
 		actions = append(actions, action{what: what, do: func(ctx context.Context) error {
 			return lt.admin(ctx, t, func(a *bt.TableAdmin) error { return do(ctx, a) })
@@ -57,7 +61,8 @@ func (lt *liveTables) tableActions(t config.Table, have *row.Schema, want row.Sc
 			change(fmt.Sprintf("add family %s to %s", f.Name, t.Table), func(ctx context.Context, a *bt.TableAdmin) error {
 				return a.AddFamily(ctx, f)
 			})
-		case old.Aggregate != f.Aggregate || !slices.Equal(old.ValueType, f.ValueType):
+		// Bigtable fills in parts of a type, so only one that was read from it can be compared with another.
+		case old.Aggregate != f.Aggregate || (isTarget && !slices.Equal(old.ValueType, f.ValueType)):
 			return nil, unfit("has another value type for family %q", f.Name)
 		case reflect.DeepEqual(old.GC, f.GC):
 		case !isTarget && lt.state == nil && lt.marker == nil:

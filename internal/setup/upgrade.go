@@ -77,12 +77,19 @@ func (mgr *Manager) Upgrade(ctx context.Context, needs int, forWhat string) erro
 		}
 		entry := log.Entry{Kind: log.KindRequire, Protocol: log.Protocol}
 		if state.Required >= log.Protocol {
+			if err := mgr.addSums(ctx); err != nil {
+				return err
+			}
 			if entry, err = mgr.upgradeEntry(ctx, state); err != nil {
 				return err
 			}
 		}
-		if _, err := mgr.control.Append(ctx, state, entry); err != nil && !errors.Is(err, control.ErrConflict) {
+		next, err := mgr.control.Append(ctx, state, entry)
+		if err != nil && !errors.Is(err, control.ErrConflict) {
 			return err
+		}
+		if err == nil && entry.Kind == log.KindUpgrade {
+			mgr.carryOver(ctx, next)
 		}
 	}
 }

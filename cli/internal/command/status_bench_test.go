@@ -9,6 +9,7 @@ import (
 
 	"github.com/btmigrate/btmigrate/config"
 	"github.com/btmigrate/btmigrate/dualwrite"
+	"github.com/btmigrate/btmigrate/internal/control"
 	"github.com/btmigrate/btmigrate/internal/control/evidence"
 	"github.com/btmigrate/btmigrate/internal/control/log"
 	"github.com/btmigrate/btmigrate/internal/testing/testbed"
@@ -69,5 +70,6 @@ func takeWaveToSwitchRead(bed *testbed.Bed, wave []string) {
 			}
 		})
 	}
-	bed.Must(recorder.Flush(bed.Ctx))
+	recorder.End()
+	bed.Must(recorder.Flush(bed.Ctx, &control.View{State: state}))
 }

@@ -43,15 +43,26 @@ func (h Histogram) Count() (n int64) {
 
 // Quantile rounds its rank down, so that one outlier among a few samples does not decide it.
 func (h Histogram) Quantile(q float64) time.Duration {
-	rank := int64(q * float64(h.Count()-1))
+	if len(h) == 0 {
+		return 0
+	}
+	index := h.indexAt(int64(q * float64(h.Count()-1)))
+	return time.Duration(math.Exp2(float64(index)/8) * float64(time.Microsecond))
+}
+
+// indexAt returns the bucket of the duration that has rank shorter ones before it.
+func (h Histogram) indexAt(rank int64) int {
 	for _, b := range h {
 		rank -= b.count
 		if rank < 0 {
-			return time.Duration(math.Exp2(float64(b.index)/8) * float64(time.Microsecond))
+			return b.index
 		}
 	}
 	return 0
 }
+
+// indexByte returns a bucket's index as one byte, which reaches to an hour.
+func indexByte(index int) byte { return byte(min(index, math.MaxUint8)) }
 
 // plus returns a histogram that shares no memory with h or o.
 func (h Histogram) plus(o Histogram, sign int64) Histogram {
@@ -74,8 +85,7 @@ func (h Histogram) MarshalJSON() ([]byte, error) {
 	return fmt.Appendf(nil, "{%s}", bytes.TrimPrefix(fields, []byte(","))), nil
 }
 
-// UnmarshalJSON reads what MarshalJSON wrote. Going through a map makes a tally three times as slow to
-// read, and the guard reads every tenant's at each poll.
+// UnmarshalJSON reads what MarshalJSON wrote. Going through a map makes a tally three times as slow to read.
 func (h *Histogram) UnmarshalJSON(data []byte) error {
 	*h = make(Histogram, 0, bytes.Count(data, []byte(":")))
 	for rest := bytes.Trim(data, "{}"); len(rest) > 0; {

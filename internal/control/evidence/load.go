@@ -1,13 +1,9 @@
 package evidence
 
 import (
-	"cmp"
 	"context"
 	"fmt"
-	"maps"
-	"runtime"
 	"slices"
-	"strconv"
 	"strings"
 	"sync"
 	"time"
@@ -20,102 +16,175 @@ import (
 	"github.com/btmigrate/btmigrate/tenants"
 )
 
-// Each member has one row with a column per tenant, which outlives it, and a row for each interval of
-// the series. The first release kept one row for each interval, with a column for each member.
+// The names of subjects.
 const (
-	tallyPrefix        = "evidence/"
-	seriesPrefix       = "trend/"
-	sharedSeriesPrefix = "series/"
-	tenantColumn       = "t:" // then the tenant
+	tenantColumn = "t:" // then the tenant
 	// tableColumn holds what concerns no one tenant, such as a scan across several.
 	tableColumn = "table"
 )
 
 func columnOf(logged string) string { return tenantColumn + logged }
 
-func intervalKey(prefix string, t time.Time) string { return fmt.Sprintf("%s%012d", prefix, t.Unix()) }
-
-// excludedMemory is how long after its last use of excluded data a proxy's counts of that are shown.
+// excludedMemory is how long after the last use of excluded data the counts of that are shown.
 const excludedMemory = 24 * time.Hour
+
+// rowsAtOnce is how many rows of sums are read side by side.
+const rowsAtOnce = 8
 
 // Totals is the sum of all members' evidence at one state of the log.
 type Totals struct {
 	now     time.Time
 	state   *log.State
-	loading sync.Mutex // guards tallies, which do not change once Load has returned
-	tallies map[string]Tally
+	tallies map[string]Tally // by subject
+	// pools has the quiet tenants' reads, by the entry that took them to verify.
+	pools map[int64]*Pool
 }
 
-// Load gathers the evidence about the given tenants, or about all if there are none.
+func newTotals(c *control.Control, state *log.State) *Totals {
+	return &Totals{state: state, now: c.Config().Now(), tallies: map[string]Tally{}, pools: map[int64]*Pool{}}
+}
+
+// Load gathers the evidence about the given tenants and those that went to verify with them, or about all if
+// there are none.
 func Load(ctx context.Context, c *control.Control, state *log.State, names []string) (*Totals, error) {
-	q := control.ReportQuery{Keys: row.Prefix(tallyPrefix)}
-	if len(names) > 0 {
-		q.Columns = []string{tableColumn, columnOf(tenants.Everyone)}
-		seen := map[string]bool{tenants.Everyone: true}
-		for _, name := range names {
-			if logged := state.LoggedAs(name); !seen[logged] {
-				seen[logged] = true
-				q.Columns = append(q.Columns, columnOf(logged))
-			}
-		}
+	b := newTotals(c, state)
+	subjects := subjectsOf(state, withCohorts(state, names))
+	carried, err := carriedOver(ctx, c, state)
+	if err == nil && !carried {
+		err = b.readOwnRows(ctx, c, subjects)
 	}
-	b := &Totals{state: state, now: c.Config().Now(), tallies: map[string]Tally{}}
-	// Decoding takes far longer than reading, so it is spread over the cores.
-	var decoders errgroup.Group
-	decoders.SetLimit(runtime.GOMAXPROCS(0))
-	var batch []control.Report
-	start := func(reports []control.Report) { decoders.Go(func() error { return b.enter(reports) }) }
-	err := c.Reports(ctx, q, func(r control.Report) error {
-		batch = append(batch, r)
-		if len(batch) == perWrite {
-			start(batch)
-			batch = make([]control.Report, 0, perWrite)
-		}
-		return nil
-	})
-	start(batch)
-	if err := cmp.Or(err, decoders.Wait()); err != nil {
-		return nil, fmt.Errorf("read the proxies' evidence: %w", err)
+	if err == nil && state.Protocol >= log.Protocol3 {
+		err = b.readSums(ctx, c, subjects, carried)
 	}
+	if err != nil {
+		return nil, err
+	}
+	b.pool()
 	return b, nil
 }
 
-func (b *Totals) enter(reports []control.Report) error {
-	for _, r := range reports {
-		t, err := decode(r.Value)
-		if err != nil {
-			return fmt.Errorf("%s: %w", r.Key, err)
+// withCohorts adds to names the tenants whose latency is judged together with theirs.
+func withCohorts(state *log.State, names []string) []string {
+	cohorts := map[int64]bool{}
+	for _, name := range names {
+		if s := state.Of(name); s.Rung < tenants.RungSwitchRead && s.VerifySeq > 0 {
+			cohorts[s.VerifySeq] = true
 		}
-		if logged, ok := strings.CutPrefix(r.Column, tenantColumn); ok && t.Window != b.state.Of(logged).ShadowSeq {
-			t.Counts = Counts{}
+	}
+	if len(cohorts) == 0 {
+		return names
+	}
+	names = slices.Clone(names)
+	for name, s := range state.All() {
+		if cohorts[s.VerifySeq] {
+			names = append(names, name)
 		}
-		if b.now.Sub(t.ExcludedAt) > excludedMemory {
-			t.ExcludedReads = 0
-			t.ExcludedWrites = 0
+	}
+	return names
+}
+
+// subjectsOf returns the subjects whose evidence counts for names. For no names it is nil, which stands for all.
+func subjectsOf(state *log.State, names []string) []subject {
+	if len(names) == 0 {
+		return nil
+	}
+	subjects := []subject{subjectOf(tableColumn), subjectOf(columnOf(tenants.Everyone))}
+	seen := map[string]bool{tenants.Everyone: true}
+	for _, name := range names {
+		if logged := state.LoggedAs(name); !seen[logged] {
+			seen[logged] = true
+			subjects = append(subjects, subjectOf(columnOf(logged)))
 		}
-		b.loading.Lock()
-		if sum, ok := b.tallies[r.Column]; ok {
-			t = add(sum, t)
-		}
-		b.tallies[r.Column] = t
-		b.loading.Unlock()
+	}
+	return subjects
+}
+
+// readSums adds the sums of subjects, or of all if there are none. What was carried over counts only if carried
+// is set, as the members' own rows have been read otherwise.
+func (b *Totals) readSums(ctx context.Context, c *control.Control, subjects []subject, carried bool) error {
+	queries := map[int]control.SumQuery{}
+	for _, s := range subjects {
+		i := s.id.row()
+		columns := append(queries[i].Columns, row.Prefix(s.prefix()))
+		queries[i] = control.SumQuery{Keys: row.Point(sumsKey(i)), Columns: columns}
+	}
+	if len(subjects) == 0 {
+		queries[0] = control.SumQuery{Keys: row.Prefix(sumsPrefix), Columns: []row.Range{row.Prefix(tallyColumns)}}
+	}
+	var entering sync.Mutex
+	readers, ctx := errgroup.WithContext(ctx)
+	readers.SetLimit(rowsAtOnce)
+	for _, q := range queries {
+		readers.Go(func() error {
+			found, err := b.querySums(ctx, c, q, carried)
+			entering.Lock()
+			defer entering.Unlock()
+			for name, t := range found {
+				b.enter(name, *t)
+			}
+			return err
+		})
+	}
+	if err := readers.Wait(); err != nil {
+		return fmt.Errorf("read the proxies' evidence: %w", err)
 	}
 	return nil
 }
 
-func add(a, b Tally) Tally {
-	a.Counts = a.Plus(b.Counts, 1)
-	a.ExcludedReads += b.ExcludedReads
-	a.ExcludedWrites += b.ExcludedWrites
-	a.StopWrite = a.StopWrite.Plus(b.StopWrite)
-	if b.Unservable.Seq > a.Unservable.Seq {
-		a.Unservable = b.Unservable
+func (b *Totals) querySums(
+	ctx context.Context, c *control.Control, q control.SumQuery, carried bool,
+) (map[string]*Tally, error) {
+	found := map[string]*Tally{}
+	err := c.Sums(ctx, q, func(cell control.Sum) error {
+		if !strings.HasPrefix(cell.Column, tallyColumns) {
+			return nil
+		}
+		name, field, err := splitColumn(cell.Column)
+		if err != nil || (field[0] == carriedField && !carried) {
+			return inRow(cell.Key, err)
+		}
+		if found[name] == nil {
+			found[name] = &Tally{Window: b.window(name)}
+		}
+		return inRow(cell.Key, found[name].enter(field, cell))
+	})
+	return found, err
+}
+
+// window returns the window whose counts stand for a subject.
+func (b *Totals) window(name string) int64 {
+	if logged, isTenant := strings.CutPrefix(name, tenantColumn); isTenant {
+		return b.state.Of(logged).ShadowSeq
 	}
-	a.AddStuck(b.Stuck...)
-	if b.Stray.Seq > a.Stray.Seq {
-		a.Stray = b.Stray
+	return 0
+}
+
+// enter adds as much of a subject's tally as still counts.
+func (b *Totals) enter(name string, t Tally) {
+	t = t.in(b.window(name))
+	if b.now.Sub(t.ExcludedAt) > excludedMemory {
+		t.ExcludedReads = 0
+		t.ExcludedWrites = 0
 	}
-	return a
+	if sum, ok := b.tallies[name]; ok {
+		t = add(sum, t)
+	}
+	b.tallies[name] = t
+}
+
+func (b *Totals) pool() {
+	for name, s := range b.state.All() {
+		if b.pools[s.VerifySeq] == nil {
+			b.pools[s.VerifySeq] = &Pool{}
+		}
+		b.pools[s.VerifySeq].Add(b.tallies[columnOf(name)].Counts)
+	}
+}
+
+// Latency judges a tenant's timed reads. A quiet one's are judged together with those of the quiet tenants that
+// went to verify with it, so that the verdict does not depend on who is moved along with it now.
+func (b *Totals) Latency(tenant string, limit float64) Latency {
+	return b.pools[b.state.Of(tenant).VerifySeq].Judge(b.Of(tenant).Counts, limit)
 }
 
 // Table returns what was observed about no one tenant.
@@ -161,37 +230,4 @@ func (b *Totals) Of(tenant string) Tally {
 		t.Unswept = 0
 	}
 	return t
-}
-
-// Point is what all members observed about all tenants in one interval.
-type Point struct {
-	Time time.Time
-	Counts
-}
-
-// Series returns the intervals since a time, oldest first. An interval is 120 polls: by default a
-// minute.
-func Series(ctx context.Context, c *control.Control, since time.Time) ([]Point, error) {
-	sums := map[int64]Counts{}
-	for _, prefix := range []string{sharedSeriesPrefix, seriesPrefix} {
-		q := control.ReportQuery{Keys: row.Range{Start: intervalKey(prefix, since), End: row.Prefix(prefix).End}}
-		err := c.Reports(ctx, q, func(r control.Report) error {
-			digits, _, _ := strings.Cut(strings.TrimPrefix(r.Key, prefix), "/")
-			unix, errKey := strconv.ParseInt(digits, 10, 64)
-			t, errValue := decode(r.Value)
-			if err := cmp.Or(errKey, errValue); err != nil {
-				return fmt.Errorf("%s: %w", r.Key, err)
-			}
-			sums[unix] = sums[unix].Plus(t.Counts, 1)
-			return nil
-		})
-		if err != nil {
-			return nil, fmt.Errorf("read the proxies' evidence over time: %w", err)
-		}
-	}
-	var points []Point
-	for _, unix := range slices.Sorted(maps.Keys(sums)) {
-		points = append(points, Point{Time: time.Unix(unix, 0).UTC(), Counts: sums[unix]})
-	}
-	return points, nil
 }

@@ -1,5 +1,3 @@
-// Package evidence carries what proxies observe, such as match rates and latency, through the
-// control table to the gates, the guard and the reports.
 package evidence
 
 import (
@@ -29,7 +27,7 @@ type Tally struct {
 	ExcludedWrites int64     `json:"excluded_writes,omitempty"`
 	ExcludedAt     time.Time `json:"excluded_at,omitzero"`
 	// StopWrite is what the application has asked since the tenant's rows began to move home. No window voids it.
-	StopWrite Traffic `json:"stop_write,omitzero"`
+	StopWrite Traffic `json:"-"`
 }
 
 // Traffic counts requests, and those of them that the target failed.
@@ -59,9 +57,13 @@ type Counts struct {
 	Source Histogram `json:"source,omitempty"`
 	Target Histogram `json:"target,omitempty"`
 	// Requests counts the application's requests at switch-read, and Failures those that the target
-	// failed, whether or not the source then stood in.
+	// failed, whether or not the source then stood in. Only the guard's [Feed] is sure to have them.
 	Requests int64 `json:"requests,omitempty"`
 	Failures int64 `json:"failures,omitempty"`
+
+	// first counts the reads that were picked as being among the tenant's first, and switched the mismatches
+	// that were met at switch-read.
+	first, switched int64
 }
 
 // Incident is something that a proxy met while its view of the log was at Seq.
@@ -101,32 +103,12 @@ func (c Counts) Mismatched() int64 { return c.Missing + c.Extra + c.Different + 
 // Compared returns the shadow reads that got an answer from both sides.
 func (c Counts) Compared() int64 { return c.Matched + c.Mismatched() }
 
-// MatchRate counts errors against it. It is 1 when nothing has been compared.
+// MatchRate counts errors against it. It is 0 when nothing has been compared, which is no rate to show.
 func (c Counts) MatchRate() float64 {
 	if all := c.Compared() + c.Errors; all > 0 {
 		return float64(c.Matched) / float64(all)
 	}
-	return 1
-}
-
-// LatencyQuantile returns the quantile by which the two sides are compared: the p95, or the median
-// while there are too few reads to have one.
-func (c Counts) LatencyQuantile() float64 {
-	if c.Target.Count() < 20 {
-		return 0.5
-	}
-	return 0.95
-}
-
-// LatencyRatio returns the target's latency over the source's, or zero for fewer than three reads.
-// The source counts as taking at least a millisecond, below which only an emulator's noise would be
-// compared.
-func (c Counts) LatencyRatio() float64 {
-	if c.Target.Count() < 3 {
-		return 0
-	}
-	q := c.LatencyQuantile()
-	return float64(c.Target.Quantile(q)) / float64(max(c.Source.Quantile(q), time.Millisecond))
+	return 0
 }
 
 // Plus returns c + sign*o.
@@ -136,7 +118,70 @@ func (c Counts) Plus(o Counts, sign int64) Counts {
 		Different: c.Different + sign*o.Different, Errors: c.Errors + sign*o.Errors, Unswept: c.Unswept + sign*o.Unswept,
 		Source: c.Source.plus(o.Source, sign), Target: c.Target.plus(o.Target, sign),
 		Requests: c.Requests + sign*o.Requests, Failures: c.Failures + sign*o.Failures,
+		first: c.first + sign*o.first, switched: c.switched + sign*o.switched,
 	}
+}
+
+// add returns the sum of two tallies, whatever their windows.
+func add(a, b Tally) Tally {
+	a.Counts = a.Plus(b.Counts, 1)
+	a.ExcludedReads += b.ExcludedReads
+	a.ExcludedWrites += b.ExcludedWrites
+	if b.ExcludedAt.After(a.ExcludedAt) {
+		a.ExcludedAt = b.ExcludedAt
+	}
+	a.StopWrite = a.StopWrite.Plus(b.StopWrite)
+	if b.Unservable.Seq > a.Unservable.Seq {
+		a.Unservable = b.Unservable
+	}
+	a.AddStuck(b.Stuck...)
+	if b.Stray.Seq > a.Stray.Seq {
+		a.Stray = b.Stray
+	}
+	return a
+}
+
+// merge returns the sum of two tallies, with only the counts of the later window.
+func merge(a, b Tally) Tally {
+	window := max(a.Window, b.Window)
+	return add(a.in(window), b.in(window))
+}
+
+// in returns the tally as it stands in a window.
+func (t Tally) in(window int64) Tally {
+	if t.Window != window {
+		t.Window = window
+		t.Counts = Counts{}
+	}
+	return t
+}
+
+// hasFinding reports whether the tally holds something that must never be lost.
+func (t *Tally) hasFinding() bool {
+	return t.Mismatched() > 0 || t.Unservable.Seq > 0 || len(t.Stuck) > 0
+}
+
+// badKinds returns a bit for each kind of thing in the tally that may shut a gate.
+func (t *Tally) badKinds() (kinds uint8) {
+	counts := [...]int64{
+		t.Mismatched() - t.Unswept, t.Unswept, t.Errors, t.Unservable.Seq, t.Stray.Seq, int64(len(t.Stuck)),
+	}
+	for i, n := range counts {
+		if n > 0 {
+			kinds |= 1 << i
+		}
+	}
+	return kinds
+}
+
+// badNews returns the part of the tally that opens no gate by being counted twice.
+func (t Tally) badNews() Tally {
+	t.Counts = Counts{
+		Missing: t.Missing, Extra: t.Extra, Different: t.Different, Unswept: t.Unswept, Errors: t.Errors,
+		switched: t.switched,
+	}
+	t.StopWrite.Requests = 0
+	return t
 }
 
 const format = 1

@@ -64,7 +64,7 @@ func TestAFewSlowReadsDoNotDecideTheLatencyRatio(t *testing.T) {
 				c.Target.Observe(20 * time.Millisecond)
 			}
 		}
-		return c.LatencyRatio()
+		return c.latency().Ratio()
 	}
 	if ratio(0, 2) != 0 || ratio(5, 2) != 1 || ratio(1, 4) < 9 || ratio(90, 10) < 9 {
 		t.Errorf("the ratios are %v, %v, %v and %v", ratio(0, 2), ratio(5, 2), ratio(1, 4), ratio(90, 10))

@@ -123,7 +123,7 @@ func (o *Observer) Served(state *log.State, who Owner, op Op, rung tenants.Rung,
 	case rung == tenants.RungSwitchRead:
 		o.recorder.For(state, who.Tenant).Record(func(t *evidence.Tally) { t.Requests++ })
 	case countsStopWrite(state, rung):
-		o.recorder.For(state, who.Tenant).Record(func(t *evidence.Tally) { t.StopWrite.Requests++ })
+		o.recorder.Lasting(state, who.Tenant).ServedAtStopWrite()
 	}
 }
 
@@ -157,7 +157,7 @@ func (o *Observer) HomeFailed(state *log.State, who Owner, err error) {
 
 func (o *Observer) failedAtHome(state *log.State, who Owner) {
 	if who.Single && countsStopWrite(state, state.Rung(who.Tenant)) {
-		o.recorder.For(state, who.Tenant).Record(func(t *evidence.Tally) { t.StopWrite.Failures++ })
+		o.recorder.Lasting(state, who.Tenant).Record(func(t *evidence.Tally) { t.StopWrite.Failures++ })
 	}
 }
 

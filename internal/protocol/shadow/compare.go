@@ -170,9 +170,15 @@ func (s *Shadow) suspect(p mismatch) {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if len(s.pending) < maxPending {
-		s.pending = append(s.pending, p)
+	p.count = 1
+	for i := maxPending; i < len(s.pending); i++ {
+		if like := &s.pending[i]; like.tenant == p.tenant && like.verdict == p.verdict && like.standing == p.standing {
+			like.count++
+			like.at = p.at
+			return
+		}
 	}
+	s.pending = append(s.pending, p)
 }
 
 func (s *Shadow) record(state *log.State, tenant string, err error) {
@@ -187,9 +193,9 @@ func (s *Shadow) record(state *log.State, tenant string, err error) {
 		}
 	})
 	if err != nil {
-		s.count(metrics.ShadowErrors, state.LoggedAs(tenant))
+		s.count(metrics.ShadowErrors, 1, state.LoggedAs(tenant))
 	} else {
-		s.count(metrics.ShadowCompared, state.LoggedAs(tenant))
+		s.count(metrics.ShadowCompared, 1, state.LoggedAs(tenant))
 	}
 }
 

@@ -4,15 +4,14 @@ package shadow
 
 import (
 	"context"
-	"math/rand/v2"
 	"slices"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"google.golang.org/protobuf/proto"
 
 	"github.com/btmigrate/btmigrate/config"
+	"github.com/btmigrate/btmigrate/internal/base/interval"
 	"github.com/btmigrate/btmigrate/internal/bigtable/bt"
 	"github.com/btmigrate/btmigrate/internal/control"
 	"github.com/btmigrate/btmigrate/internal/control/evidence"
@@ -25,14 +24,10 @@ import (
 )
 
 const (
-	// firstReads are all compared, so that a quiet tenant gives all the evidence it has.
-	firstReads = 1000
-	queueSize  = 1024
-	workers    = 4
-	// maxPending bounds the mismatches that wait for the next poll.
+	queueSize = 1024
+	workers   = 4
+	// maxPending mismatches wait for the next poll each by itself. More are counted together with their like.
 	maxPending = 4096
-	// extraPerPoll bounds the reads that are compared beyond the sample.
-	extraPerPoll = 8
 )
 
 // Shadow is one proxy's shadow reader. It is safe for concurrent use.
@@ -44,11 +39,12 @@ type Shadow struct {
 	comparer *compare.Comparer
 	lease    *control.Member
 	recorder *evidence.Recorder
+	sampler  *Sampler
 	queue    chan request
 	stop     context.CancelFunc
 	running  sync.WaitGroup
-	// polls counts the calls of Confirm, and extra the overdue reads since the last.
-	polls, extra atomic.Int64
+
+	confirming sync.Mutex
 
 	mu      sync.Mutex
 	pending []mismatch
@@ -69,18 +65,23 @@ type mismatch struct {
 	verdict     compare.Verdict
 	standing    log.Standing // when the comparison began
 	at          time.Time
+	count       int64
 }
 
 // New returns a shadow reader that queues reads until it is started.
 func New(m *protocol.Migration, lease *control.Member, recorder *evidence.Recorder) *Shadow {
 	return &Shadow{
 		cfg: &m.Config, source: m.Tables.Source, tenants: m.Mapper.Tenants, reader: m.Reader, comparer: m.Comparer,
-		lease: lease, recorder: recorder, queue: make(chan request, queueSize),
+		lease: lease, recorder: recorder, sampler: NewSampler(m.Config.Shadow.Sample, recorder),
+		queue: make(chan request, queueSize),
 	}
 }
 
-// Start starts the workers. The caller must call Close.
+// Start learns which tenants have had their first reads, and starts the workers. The caller must call Close.
 func (s *Shadow) Start(ctx context.Context) {
+	asking, cancel := context.WithTimeout(ctx, interval.MarkerTimeout(s.cfg.LiveTiming()))
+	_ = s.recorder.TakeCensus(asking, s.lease.View().State) // without it, more reads are compared for a while
+	cancel()
 	ctx, s.stop = context.WithCancel(ctx)
 	for range workers {
 		s.running.Go(func() {
@@ -108,13 +109,7 @@ func Shadowed(r tenants.Rung) bool { return r >= tenants.RungVerify && r <= tena
 // Offer queues read if the sample picks it, and never waits. If single is set, the whole read lies
 // in tenant. Its Page is the application's limit on rows.
 func (s *Shadow) Offer(state *log.State, read bt.Read, tenant string, single bool) {
-	counter := s.recorder.Table()
-	if single {
-		counter = s.recorder.For(state, tenant)
-	}
-	picked := counter.Shadowed.Load() < firstReads || rand.Float64() < s.cfg.Shadow.Sample ||
-		(single && state.Rung(tenant) == tenants.RungSwitchRead && s.overdue(counter))
-	if !picked || len(s.queue) == queueSize {
+	if len(s.queue) == queueSize || !s.sampler.Pick(state, tenant, single) {
 		return
 	}
 	if n := len(read.Ranges) - maxRows; n > 0 && read.Reversed {
@@ -126,22 +121,16 @@ func (s *Shadow) Offer(state *log.State, read bt.Read, tenant string, single boo
 	read.Filter = proto.CloneOf(read.Filter)
 	select {
 	case s.queue <- request{Read: read, tenant: tenant, single: single}:
-		counter.Shadowed.Add(1)
-		counter.ShadowedAt.Store(s.polls.Load())
 	default:
 	}
 }
 
-// overdue picks a read of a tenant that the sample has passed over for two polls, so that the guard
-// soon hears of wrong answers however quiet the tenant is. It picks a few reads a poll at most.
-func (s *Shadow) overdue(c *evidence.Counter) bool {
-	return s.cfg.Shadow.Sample > 0 && s.polls.Load()-c.ShadowedAt.Load() >= 2 && s.extra.Add(1) <= extraPerPoll
-}
-
 // Confirm records the mismatches that the log has since borne out. Call it once a poll.
 func (s *Shadow) Confirm(ctx context.Context) {
-	s.polls.Add(1)
-	s.extra.Store(0)
+	s.sampler.Poll()
+	// An acknowledgement must not overtake the mismatches that another call has taken and not yet recorded.
+	s.confirming.Lock()
+	defer s.confirming.Unlock()
 	view := s.lease.View()
 	var due []mismatch
 	s.mu.Lock()
@@ -159,20 +148,20 @@ func (s *Shadow) Confirm(ctx context.Context) {
 		s.recorder.For(view.State, p.tenant).Report(func(t *evidence.Tally) {
 			switch {
 			case !p.standing.Swept:
-				t.Unswept++
+				t.Unswept += p.count
 			case p.verdict == compare.Missing:
-				t.Missing++
+				t.Missing += p.count
 			case p.verdict == compare.Extra:
-				t.Extra++
+				t.Extra += p.count
 			default:
-				t.Different++
+				t.Different += p.count
 			}
 		})
 		if !p.standing.Swept {
 			continue
 		}
-		s.count(metrics.ShadowCompared, view.LoggedAs(p.tenant))
-		s.count(metrics.ShadowMismatched, view.LoggedAs(p.tenant),
+		s.count(metrics.ShadowCompared, p.count, view.LoggedAs(p.tenant))
+		s.count(metrics.ShadowMismatched, p.count, view.LoggedAs(p.tenant),
 			metrics.Tag{Key: metrics.TagKind, Value: p.verdict.String()})
 		if i < 3 { // a few keys a poll are enough to inspect
 			s.cfg.Logger.ErrorContext(ctx, "a shadow read found a mismatch",
@@ -181,7 +170,7 @@ func (s *Shadow) Confirm(ctx context.Context) {
 	}
 }
 
-func (s *Shadow) count(name, tenant string, tags ...metrics.Tag) {
-	s.cfg.Metrics.Count(name, 1, append(tags,
+func (s *Shadow) count(name string, n int64, tenant string, tags ...metrics.Tag) {
+	s.cfg.Metrics.Count(name, n, append(tags,
 		metrics.Tag{Key: metrics.TagMigration, Value: s.cfg.Name}, metrics.Tag{Key: metrics.TagTenant, Value: tenant})...)
 }

@@ -83,7 +83,7 @@ type Shadow struct {
 	Compared   int64   `json:"compared"`
 	Mismatched int64   `json:"mismatched"`
 	Errors     int64   `json:"errors"`
-	MatchRate  float64 `json:"match_rate"`
+	MatchRate  float64 `json:"match_rate,omitzero"`
 }
 
 // demo is one run.
