@@ -71,6 +71,16 @@ func dial(ctx context.Context, cfg config.Config) (*Driver, error) {
 	return d, nil
 }
 
+// dialLeniently is dial for a command that deals with a changed key, layout, exclusion or target itself.
+func dialLeniently(ctx context.Context, cfg config.Config) (*Driver, error) {
+	d, err := dial(ctx, cfg)
+	if err != nil {
+		return nil, err
+	}
+	d.control.Accept(control.AnyDefinition)
+	return d, nil
+}
+
 // Close hangs up.
 func (d *Driver) Close() error {
 	return errors.Join(d.m.Close(context.Background()), d.setup.Close())

@@ -38,14 +38,18 @@ func (e *engine) readRow(ctx context.Context, p readPlan, read bt.Read) (row.Row
 			query.Stall = routing.Patience(ctx, e.cfg.LiveTiming(), routing.ReadPatience)
 		}
 		found, err := e.reader.Lookup(ctx, keys, query)
+		outlived := e.outlived(&p)
 		switch {
+		case outlived:
 		case err != nil && (!e.readFailed(ctx, &p, err) || route != routing.ReadSwitched):
 			return row.Row{}, err
 		case err != nil:
 			return e.sourceRow(ctx, p.via, keys[0], &read, rung)
 		}
-		p.via.health.Record(true)
-		if e.holds(&p) {
+		if err == nil {
+			p.via.health.Record(true)
+		}
+		if !outlived && e.holds(&p) {
 			return e.resolve(ctx, &p, &found[0], &read, route, rung)
 		}
 		look, err := e.look()

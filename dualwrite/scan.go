@@ -113,11 +113,17 @@ func (s *scan) recover(err error) error {
 	if !ok {
 		return err
 	}
+	if s.e.outlived(&s.plan) {
+		return s.restart(false)
+	}
 	if !s.e.readFailed(s.ctx, &s.plan, failure.Err) || !s.plan.routes[routing.ReadSwitched] {
 		return failure.Err
 	}
 	return s.restart(true)
 }
+
+// outlived reports whether an amendment or an abort has come since p, and may have cleared the target.
+func (e *engine) outlived(p *readPlan) bool { return e.member.Lease.View().StopSeq != p.look.StopSeq }
 
 func (s *scan) restart(spareTarget bool) error {
 	s.Close()
@@ -143,7 +149,7 @@ func (s *scan) Next() (row.Row, error) {
 		switch {
 		case err != nil && !errors.Is(err, io.EOF):
 			err = s.recover(err)
-		case !s.e.holds(&s.plan): // even the target's silence about a row may be out of date
+		case !s.e.holds(&s.plan) || s.e.outlived(&s.plan): // even the target's silence about a row may be out of date
 			err = s.restart(false)
 		case err == nil:
 			s.last = key

@@ -28,5 +28,6 @@ const (
 	GateStage   = "stage"   // the tenant is at the wrong stage for this
 	GateConfirm = "confirm" // it cannot be undone, and needs the migration's name
 	GateClosed  = "closed"  // the migration is being finished
+	GateStopped = "stopped" // the migration is being amended, or was aborted
 	GateGuard   = "guard"   // the guard has rolled tenants back
 )

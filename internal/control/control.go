@@ -54,6 +54,7 @@ type Control struct {
 	table    *bt.Table
 	identity log.Identity // what cfg asks for, without an id
 	layout   *layout.Mapping
+	leniency Leniency
 	head     atomic.Pointer[head]
 	expected atomic.Pointer[Stamp] // see [Control.Expect]
 }
@@ -119,9 +120,12 @@ func Identify(cfg config.Config) (log.Identity, int, error) {
 	}, mapping.Version(), nil
 }
 
-// CheckLayout returns an error if the log asks for another version of the layout than this
+// CheckLayout returns an error if the log asks for another definition, or another version of the layout, than this
 // program has.
 func (c *Control) CheckLayout(state *log.State) error {
+	if err := c.checkDefinition(state); err != nil {
+		return err
+	}
 	switch version := c.layout.Version(); {
 	case c.layout.Supports(state.LayoutVersion):
 		return nil

@@ -33,7 +33,14 @@ type head struct {
 // State reads the log to its end, retrying transient errors. It fails with [ErrNoLog] before init,
 // with [config.ErrInvalid] if the log belongs to another configuration, and with [ErrOldLog].
 func (c *Control) State(ctx context.Context) (*log.State, error) {
-	return c.refresh(ctx, true)
+	state, err := c.refresh(ctx, true)
+	if err != nil {
+		return nil, err
+	}
+	if err := c.admit(state); err != nil {
+		return nil, err
+	}
+	return state, nil
 }
 
 // refresh costs one small read when nothing has been appended, however long the log is.
@@ -47,7 +54,8 @@ func (c *Control) refresh(ctx context.Context, retry bool) (*log.State, error) {
 		return nil, err
 	}
 	if h.state.Seq == 0 {
-		if err := next.state.Identity.Agree(c.identity); err != nil {
+		logged := next.state.Identity
+		if err := logged.Agree(c.identity.With(logged.Definition())); err != nil {
 			return nil, fmt.Errorf("%w: %w", config.ErrInvalid, err)
 		}
 	}
@@ -142,6 +150,9 @@ func (c *Control) History(ctx context.Context) ([]log.Entry, error) {
 // [ErrConflict] if another entry got there first, so whatever was checked against after holds for e.
 func (c *Control) Append(ctx context.Context, after *log.State, e log.Entry) (*log.State, error) {
 	if err := c.MayStepUp(); err != nil && stepsUp(after, e) {
+		return nil, err
+	}
+	if err := c.mayAppend(after, e); err != nil {
 		return nil, err
 	}
 	e.Seq = after.Seq + 1

@@ -64,7 +64,7 @@ func (c *Control) Join(ctx context.Context, id string, role tenants.Role, hooks 
 	// A first look keeps a process that is going to be refused from leaving a registration behind.
 	state, err := c.State(ctx)
 	if err == nil {
-		err = c.CheckLayout(state)
+		err = c.mayJoin(state)
 	}
 	if err != nil {
 		return nil, err
@@ -75,9 +75,12 @@ func (c *Control) Join(ctx context.Context, id string, role tenants.Role, hooks 
 	}
 	m.info = tenants.Member{
 		ID: id, Role: role, Service: c.cfg.Service, Version: c.cfg.Version, Host: hostname(),
-		Protocol: log.Protocol, Started: c.cfg.Now().UTC(), Read: state.Seq, Ack: state.Seq,
+		Protocol: log.Protocol, Started: c.cfg.Now().UTC(), Read: state.Seq, Ack: c.firstAck(state),
 	}
-	if err := c.retry(ctx, m.poll); err != nil {
+	if err = c.retry(ctx, m.poll); err == nil {
+		err = c.mayJoin(m.View().State)
+	}
+	if err != nil {
 		ctx, cancel := outlast.Until(ctx, interval.RequestsEnd, time.Now().Add(c.Timing().WriteTimeout))
 		defer cancel()
 		_ = m.deregister(ctx) // best effort: the first error is the one to report
@@ -107,7 +110,7 @@ func (m *Member) run(ctx context.Context) {
 	for next := time.Now().Add(m.View().timing.Poll); ; {
 		timing := m.View().timing
 		wait := time.Until(next)
-		if m.info.Ack < m.View().Seq && !failing { // look again soon: writes drain in milliseconds
+		if v := m.View(); m.info.Ack < v.Seq && !v.Outdated && !failing { // look again soon: writes drain in milliseconds
 			wait = min(wait, interval.DrainCheck(timing))
 		}
 		select {
@@ -165,6 +168,9 @@ func (m *Member) poll(ctx context.Context) error {
 	state, err := m.control.refresh(ctx, false)
 	if err == nil && !renewing && m.renewalDue(began) { // the lease has just been shortened
 		return m.poll(ctx)
+	}
+	if v := m.View(); err == nil && m.role == tenants.Proxy && (v == nil || v.Lapsed(time.Now())) {
+		state, err = m.control.announce(ctx, state, m.id)
 	}
 	if errors.Is(err, ErrOldLog) || errors.Is(err, ErrNoLog) {
 		m.info.Astray = true

@@ -125,12 +125,16 @@ func (m *Migration) Join(ctx context.Context, id string, role tenants.Role, hook
 	if err != nil {
 		return nil, err
 	}
-	if err := m.Tables.ConfirmClusters(ctx, state); err != nil {
+	if err := m.Tables.ConfirmClusters(ctx, m.ownRoutes(state)); err != nil {
 		return nil, err
 	}
 	m.adoptSource(state.Identity)
 	hooks.OnState = func(state *log.State) error {
-		m.Tables.ExpectClusters(state)
+		m.Tables.ExpectClusters(m.ownRoutes(state))
+		m.Marks.Follow(state)
+		if m.Tables.Control.Redefines(state) { // it maps no row, and its layout may not take the log's families
+			return nil
+		}
 		if state.Finished() && role == tenants.Proxy { // from now on it is a translator like any other
 			return m.Follower.Begin(ctx, state, follow.ForApplication)
 		}
@@ -151,6 +155,17 @@ func (m *Migration) Join(ctx context.Context, id string, role tenants.Role, hook
 	m.lease = lease
 	m.Tables.WatchClusters(ctx)
 	return m.member(lease), nil
+}
+
+// ownRoutes returns state without its routes if those are of another definition: a process with an earlier target
+// would take that one's cluster for a failover.
+func (m *Migration) ownRoutes(state *log.State) *log.State {
+	if !m.Tables.Control.Redefines(state) {
+		return state
+	}
+	unrouted := *state
+	unrouted.Routes = nil
+	return &unrouted
 }
 
 // Alone returns a member that nobody else knows of, and for which the log stays at state.

@@ -12,6 +12,7 @@ import (
 	"github.com/btmigrate/btmigrate/config"
 	"github.com/btmigrate/btmigrate/internal/base/keys"
 	"github.com/btmigrate/btmigrate/internal/bigtable/bt"
+	"github.com/btmigrate/btmigrate/internal/control"
 	"github.com/btmigrate/btmigrate/internal/control/log"
 	"github.com/btmigrate/btmigrate/internal/protocol/follow"
 	"github.com/btmigrate/btmigrate/internal/protocol/mapper"
@@ -49,6 +50,7 @@ func (m *Migration) ServeApplication(ctx context.Context) error {
 	if m.Tables.Control == nil {
 		return nil
 	}
+	m.Tables.Control.Accept(control.AlsoFormer)
 	state, err := m.Tables.Control.State(ctx)
 	if err != nil {
 		return err

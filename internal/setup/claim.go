@@ -15,7 +15,7 @@ import (
 // claimActions claims the source, or refuses one that another migration has claimed: that one's target may
 // have taken writes and deletes which the source never saw.
 func (lt *liveTables) claimActions(ctx context.Context) ([]action, error) {
-	claims := claim.Claims{Config: lt.cfg}
+	claims := lt.claims()
 	own, other, err := claims.Check(ctx)
 	switch {
 	case err != nil:
@@ -25,7 +25,7 @@ func (lt *liveTables) claimActions(ctx context.Context) ([]action, error) {
 	case own:
 		return nil, nil
 	}
-	isNew := lt.state == nil && lt.marker == nil
+	isNew := (lt.state == nil || lt.state.Amending) && lt.marker == nil
 	stake := func(ctx context.Context) error {
 		other, err := claims.Stake(ctx)
 		switch {
@@ -40,19 +40,32 @@ func (lt *liveTables) claimActions(ctx context.Context) ([]action, error) {
 	return []action{{what: what, do: stake}}, nil
 }
 
+// claims counts the claim for a target that an amendment gives up as this migration's.
+func (lt *liveTables) claims() claim.Claims {
+	claims := claim.Claims{Config: lt.cfg}
+	switch {
+	case lt.state == nil:
+	case lt.state.Leftover != nil:
+		claims.Former = lt.state.Leftover.Table
+	case !lt.state.Stopped():
+		claims.Former = lt.state.Identity.Target
+	}
+	return claims
+}
+
 func (lt *liveTables) taken(other *claim.Claim) error {
 	return &tenants.Refusal{
 		Gate: "claim",
 		Reason: fmt.Sprintf("%s may be out of date, as migration %q has moved its data, or is moving it, to %s",
 			lt.cfg.Source.Name(), other.Migration, text.Show(other.Target())),
 		Next: "finish that migration and use its target as the source; " +
-			"or, if none of its tenants has reached stop-write, abandon it",
+			"or, if none of its tenants has reached stop-write, abort it",
 	}
 }
 
 func (lt *liveTables) checkClaim(ctx context.Context) status.Check {
 	const name = "claim"
-	own, other, err := claim.Claims{Config: lt.cfg}.Check(ctx)
+	own, other, err := lt.claims().Check(ctx)
 	switch {
 	case other != nil:
 		return failed(name, "%v", lt.taken(other))

@@ -70,6 +70,9 @@ func (mgr *Manager) initActions(ctx context.Context, opts InitOptions) ([]action
 	if err != nil {
 		return nil, err
 	}
+	if lt.amends() {
+		return lt.amendActions(ctx, opts)
+	}
 	actions, err := lt.requiredActions()
 	if err != nil {
 		return nil, err
@@ -111,7 +114,8 @@ func (lt *liveTables) confirmed(actions []action, opts InitOptions) error {
 // requiredActions returns what would make the tables and the log agree. No tenant may step up until that is done.
 func (lt *liveTables) requiredActions() ([]action, error) {
 	if lt.state != nil && lt.state.Finished() {
-		return nil, nil
+		_, err := lt.layoutActions() // refuses another version
+		return nil, err
 	}
 	if err := lt.pairing(); err != nil {
 		return nil, err
@@ -143,8 +147,9 @@ func (lt *liveTables) controlTableActions() ([]action, error) {
 				"the journal table is gone, and may have held writes that the target lacks")
 		}
 	}
-	forControl, errControl := lt.tableActions(lt.cfg.Control, lt.controlSchema, control.Schema())
-	forJournal, errJournal := lt.tableActions(lt.cfg.Journal(), lt.journal, journal.Schema())
+	forControl, errControl := lt.tableActions(lt.cfg.Control, lt.controlSchema,
+		lt.asMade(lt.controlSchema, control.Schema()))
+	forJournal, errJournal := lt.tableActions(lt.cfg.Journal(), lt.journal, lt.asMade(lt.journal, journal.Schema()))
 	return append(forControl, forJournal...), cmp.Or(errControl, errJournal)
 }
 
@@ -160,6 +165,9 @@ func (lt *liveTables) startActions() ([]action, error) {
 		if err != nil {
 			return err
 		}
+		if entry.Footprint, err = lt.keepDraft(ctx); err != nil {
+			return err
+		}
 		identity.ID = rand.Text()
 		entry.Identity = &identity
 		entry.Schema = &lt.shape.Source
@@ -170,7 +178,9 @@ func (lt *liveTables) startActions() ([]action, error) {
 		}
 		return err
 	}
-	return append(actions, action{what: "start the log", do: start}, lt.markTarget()), err
+	actions = append(actions, action{what: "start the log", do: start}, lt.markTarget())
+	actions[0] = lt.afterDraft(actions[0])
+	return actions, err
 }
 
 func (lt *liveTables) changeActions() ([]action, error) {

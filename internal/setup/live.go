@@ -68,6 +68,9 @@ func (mgr *Manager) readTables(ctx context.Context) (lt *liveTables, err error) 
 	if err := lt.readSource(ctx); err != nil {
 		return nil, err
 	}
+	if lt.amends() { // the log's routes are those of another target
+		return lt, nil
+	}
 	return lt, lt.readRoutes(ctx)
 }
 
@@ -206,6 +209,9 @@ func (lt *liveTables) pairing() error {
 
 // drift returns how the tables differ from what the log takes them to be, or nil.
 func (lt *liveTables) drift() *tenants.Refusal {
+	if lt.amends() {
+		return lt.amendmentDrift()
+	}
 	actions, err := lt.requiredActions()
 	if refusal, ok := errors.AsType[*tenants.Refusal](err); ok {
 		return refusal

@@ -22,12 +22,12 @@ func (a *app) confirm(ctx context.Context, warning string) (string, error) {
 	if !a.canAsk() {
 		return "", nil
 	}
-	d, err := a.driver(ctx)
+	cfg, err := a.brakeConfig()
 	if err != nil {
 		return "", err
 	}
 	a.notef("%s", warning)
-	question := fmt.Sprintf("Type the migration's name (%s) to go on: ", text.Show(d.Config().Name))
+	question := fmt.Sprintf("Type the migration's name (%s) to go on: ", text.Show(cfg.Name))
 	return terminal.Ask(ctx, a.env.Stdin, a.stderr, question)
 }
 
@@ -46,7 +46,11 @@ func (a *app) confirming(ctx context.Context, name *string, warning string, step
 	if !refused || refusal.Gate != tenants.GateConfirm || *name != "" {
 		return err
 	}
-	warning = cmp.Or(warning, fmt.Sprintf("%s: %s.", text.Some(refusal.Tenants), refusal.Reason))
+	reason := refusal.Reason + "."
+	if len(refusal.Tenants) > 0 {
+		reason = text.Some(refusal.Tenants) + ": " + reason
+	}
+	warning = cmp.Or(warning, reason)
 	typed, promptErr := a.confirm(ctx, warning)
 	if typed == "" {
 		return cmp.Or(promptErr, err)

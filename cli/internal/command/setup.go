@@ -18,6 +18,7 @@ import (
 func setupCommands(a *app) []*cobra.Command {
 	return []*cobra.Command{
 		demoCommand(a), selftestCommand(a), emulatorCommand(a), initCommand(a), doctorCommand(a), proxyCommand(a),
+		abortCommand(a),
 	}
 }
 
@@ -36,8 +37,10 @@ migration's log. No tenant moves.
 
 It is safe to repeat. Run it again when the source's families or a layout's version have changed,
 after upgrading every proxy, and to rebuild a control table that was lost or restored from a backup.
-Once a tenant is past switch-read, a change that removes data from the target needs the migration's
-name, typed or given with --confirm.`,
+While no tenant is past replicate it also takes on another key, layout, exclusion or target, which
+clears the target and voids every backfill; --dry-run says what would go. That, and any change that
+removes data once a tenant is past switch-read, needs the migration's name, typed or given with
+--confirm.`,
 		Example: "  migratectl init --dry-run\n  migratectl init -f users.yaml",
 		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
@@ -88,8 +91,8 @@ func doctorCommand(a *app) *cobra.Command {
 		Short: "Check the configuration and the assumptions against the real tables",
 		Long: `Check the configuration, and the assumptions that can be checked, against the real tables:
 that they agree with the file, that sampled rows fit the key template and survive the layout,
-that the app profiles route to one cluster, that clocks agree, and that no sampled target row is
-near Bigtable's limits.
+that the template is plausible, that the app profiles route to one cluster, that clocks agree, and
+that no sampled target row is near Bigtable's limits.
 
 A failed check exits 3, and keeps tenants from entering replicate. A warning does neither.`,
 		Example: "  migratectl doctor\n  migratectl doctor --json | jq '.checks[] | select(.status != \"ok\")'",

@@ -14,6 +14,7 @@ type Verb string
 
 // The commands that take a migration's file.
 const (
+	Abort    Verb = "abort"
 	Advance  Verb = "advance"
 	Backfill Verb = "backfill"
 	Doctor   Verb = "doctor"

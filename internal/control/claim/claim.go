@@ -47,7 +47,11 @@ func (c Claim) Target() string {
 }
 
 // Claims reads and writes claims on behalf of one migration.
-type Claims struct{ Config config.Config }
+type Claims struct {
+	Config config.Config
+	// Former is the full name of a target that the migration is giving up. The claim for that is no other's.
+	Former string
+}
 
 // Own returns the migration's claim.
 func (c Claims) Own() Claim {
@@ -62,7 +66,7 @@ func (c Claims) Check(ctx context.Context) (own bool, other *Claim, err error) {
 	for _, claim := range claims {
 		if claim.Target() == c.Config.Target.Name() {
 			own = true
-		} else if other == nil && err == nil {
+		} else if other == nil && err == nil && claim.Target() != c.Former {
 			other, err = c.holder(ctx, claim, longestChain)
 		}
 	}
@@ -112,10 +116,7 @@ func (c Claims) reach(claim Claim) config.Table {
 // Stake claims the source. If another migration has too, it takes its claim back and returns that one's.
 func (c Claims) Stake(ctx context.Context) (other *Claim, err error) {
 	source := c.Config.Source
-	err = c.admin(ctx, beside(source), func(a *bt.TableAdmin) error {
-		return a.Create(ctx, row.Schema{Families: []row.Family{{Name: family}}}, nil)
-	})
-	if err != nil {
+	if err := c.createTable(ctx); err != nil {
 		return nil, err
 	}
 	value, err := json.Marshal(c.Own())

@@ -44,6 +44,16 @@ const (
 	KindRebuild    Kind = "rebuild" // starts the log afresh, from the target's Snapshot
 )
 
+// The kinds of entry that change a migration's [Course].
+const (
+	KindAmend     Kind = "amend"     // stops the migration, and gives it another Definition
+	KindAbort     Kind = "abort"     // stops the migration, until an amendment begins it again
+	KindCleared   Kind = "cleared"   // the Leftover of either is gone
+	KindAmended   Kind = "amended"   // the target is ready, and Tenants return to replicate
+	KindDismantle Kind = "dismantle" // the control table of an aborted migration is being removed
+	KindOutdated  Kind = "outdated"  // an outdated proxy has registered, so a driver must list the members again
+)
+
 // The versions of the protocol. A new migration starts at the latest, and an earlier one is upgraded to it
 // once all its members speak it.
 const (
@@ -86,6 +96,11 @@ type Entry struct {
 	// when no process can be using the old ones any more.
 	Timing *Timing   `json:"timing,omitempty"`
 	Until  time.Time `json:"until,omitzero"`
+
+	Footprint *Footprint `json:"footprint,omitempty"`
+	Leftover  *Leftover  `json:"leftover,omitempty"`
+	// Renames marks an amendment whose key reads other tenants. Tenants then lists those that stay held.
+	Renames bool `json:"renames,omitempty"`
 
 	Protocol int          `json:"protocol,omitempty"`
 	Snapshot *Snapshot    `json:"snapshot,omitempty"`

@@ -20,6 +20,9 @@ type Snapshot struct {
 	Routes        Routes   `json:"routes,omitempty"`
 	// Timings is set once they have been changed.
 	Timings *Timings `json:"timings,omitempty"`
+	// Footprint and Former are those of the [Course].
+	Footprint Footprint    `json:"footprint,omitzero"`
+	Former    []Definition `json:"former,omitempty"`
 	// Stopped lists the tenants that are past the point of no return. If [tenants.Everyone] is among them,
 	// Behind lists those that are not.
 	Stopped text.List `json:"stopped,omitempty"`
@@ -34,7 +37,7 @@ type Snapshot struct {
 func (s *State) Snapshot() Snapshot {
 	snap := Snapshot{
 		Protocol: s.Protocol, Identity: s.Identity, LayoutVersion: s.LayoutVersion, Families: s.Families,
-		Routes: s.Routes, Finished: s.Finished(),
+		Routes: s.Routes, Footprint: s.Footprint, Former: s.Former, Finished: s.Finished(),
 	}
 	if s.TimingSeq != 0 {
 		snap.Timings = new(s.Timings)
@@ -63,7 +66,7 @@ func (s *State) rebuild(e *Entry) (*State, error) {
 	switch {
 	case snap == nil:
 		return nil, errors.New("it has no snapshot")
-	case s.Seq > 0 && s.Identity != snap.Identity:
+	case s.Seq > 0 && s.Identity.ID != snap.Identity.ID:
 		return nil, errors.New("it belongs to another migration")
 	}
 	next := &State{
@@ -71,6 +74,7 @@ func (s *State) rebuild(e *Entry) (*State, error) {
 		Protocol: e.Protocol, Required: e.Protocol, SchemaSeq: e.Seq,
 		RollbackSeq: e.Seq, RebuildSeq: e.Seq, RebuiltAt: e.Time,
 		Routes: snap.Routes, AuditAt: snap.AuditAt, named: map[string]*Standing{},
+		Course: Course{Footprint: snap.Footprint, Former: snap.Former},
 	}
 	next.Timings = snap.AllTimings()
 	if snap.Timings != nil {

@@ -135,6 +135,8 @@ func (s Standing) apply(e *Entry) (Standing, error) {
 			s.Backfilled = false
 			s.ReplicateSeq = e.Seq
 		}
+	case KindAmended:
+		s.resume(e)
 	case KindFinish:
 		s.Rung = tenants.RungFinished
 		s.MoveSeq = e.Seq

@@ -44,6 +44,8 @@ type State struct {
 	// AuditAt is when the check of the rows began that the close rests on.
 	AuditAt time.Time
 
+	Course
+
 	// Lost means that the log has been found older than the target.
 	Lost bool
 	// RebuildSeq is the entry that last started the log afresh, at RebuiltAt.
@@ -152,6 +154,9 @@ func (s *State) apply(e *Entry) error {
 	if (e.Kind == KindInit) != (e.Seq == 1) {
 		return errors.New("the first entry, and no other, must be an init")
 	}
+	if s.Forbids(e.Kind) {
+		return fmt.Errorf("an entry of kind %q cannot follow an amendment or an abort that has not ended", e.Kind)
+	}
 	s.Seq = e.Seq
 	s.At = e.Time
 	switch e.Kind {
@@ -166,6 +171,9 @@ func (s *State) apply(e *Entry) error {
 		s.Protocol = max(1, e.Protocol)
 		s.Required = s.Protocol
 		s.Routes = e.Routes
+		if e.Footprint != nil {
+			s.Footprint = *e.Footprint
+		}
 		s.Order.Created = familyNames(s.Schema)
 		s.learnOrder(e)
 	case KindRequire:
@@ -219,7 +227,9 @@ func (s *State) apply(e *Entry) error {
 		s.reopen()
 	case KindJob:
 		s.JobSeq = e.Seq
-	case KindReset:
+	case KindAmend, KindAbort, KindCleared, KindAmended, KindDismantle:
+		return s.steer(e)
+	case KindReset, KindOutdated:
 	default:
 		return fmt.Errorf("its kind %q is unknown: upgrade btmigrate", e.Kind)
 	}

@@ -79,6 +79,7 @@ func TestMarksAreStoredAsPinned(t *testing.T) {
 
 		state := *b.Append(log.Entry{Kind: log.KindFinish})
 		state.Protocol = log.Protocol2
+		state.Footprint = log.Footprint{} // which that protocol never recorded
 		state.Identity.ID = "ID"
 		state.At = time.Unix(1e9, 0).UTC()
 		old, err := m.Pairing.ReadMarker(b.Ctx, m.Tables.Target)

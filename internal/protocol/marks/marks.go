@@ -7,11 +7,13 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/btmigrate/btmigrate/config"
 	"github.com/btmigrate/btmigrate/internal/bigtable/bt"
 	"github.com/btmigrate/btmigrate/internal/control"
+	"github.com/btmigrate/btmigrate/internal/control/log"
 	"github.com/btmigrate/btmigrate/internal/protocol/meta"
 	"github.com/btmigrate/btmigrate/internal/protocol/tables"
 	"github.com/btmigrate/btmigrate/row"
@@ -23,13 +25,30 @@ type Store struct {
 	cfg     *config.Config
 	tables  *tables.Tables
 	tenants *tenants.Resolver
-	strays  sync.Map // tenants that are known to be marked
-	leads   sync.Map // by family, the lead that the target is known to have been told of
+	known   atomic.Pointer[known]
+}
+
+// known is what the target is known to hold, since the entry that last had it cleared.
+type known struct {
+	stopSeq int64
+	stopped bool
+	strays  sync.Map // tenants that are marked
+	leads   sync.Map // by family, the lead that it has been told of
 }
 
 // NewStore returns the marks of a migration's target.
 func NewStore(t *tables.Tables, r *tenants.Resolver) *Store {
-	return &Store{cfg: &t.Config, tables: t, tenants: r}
+	s := &Store{cfg: &t.Config, tables: t, tenants: r}
+	s.known.Store(&known{})
+	return s
+}
+
+// Follow forgets the marks when an amendment or an abort begins, and again when it ends: a request from before
+// may have come upon one that was yet to be cleared.
+func (s *Store) Follow(state *log.State) {
+	if k := s.known.Load(); k.stopSeq != state.StopSeq || k.stopped != state.Stopped() {
+		s.known.Store(&known{stopSeq: state.StopSeq, stopped: state.Stopped()})
+	}
 }
 
 // MarkStray makes one attempt to mark the tenant, if any, among whose rows key lies.
@@ -48,16 +67,17 @@ func (s *Store) MarkStrayOnce(ctx context.Context, key string) error {
 	if s.KnownStrays(tenant) {
 		return nil
 	}
+	k := s.known.Load()
 	err := s.MarkStray(ctx, key)
 	if err == nil {
-		s.strays.Store(tenant, true)
+		k.strays.Store(tenant, true)
 	}
 	return err
 }
 
 // KnownStrays reports whether this process knows that a tenant is marked.
 func (s *Store) KnownStrays(tenant string) bool {
-	_, marked := s.strays.Load(tenant)
+	_, marked := s.known.Load().strays.Load(tenant)
 	return marked
 }
 
@@ -70,9 +90,10 @@ func (s *Store) HasStrays(
 	}
 	read := bt.Read{Ranges: []row.Range{row.Point(meta.StrayKey(tenant))}, Filter: bt.Column(meta.Family,
 		meta.StrayColumn), ReadOptions: opts}
+	k := s.known.Load()
 	err = via.Each(ctx, read, func(row.Row) error {
 		has = true
-		s.strays.Store(tenant, true)
+		k.strays.Store(tenant, true)
 		return nil
 	})
 	return has, err
@@ -146,6 +167,7 @@ const leadsKey = meta.MarkerKey + "/leads"
 func (s *Store) NoteLeads(ctx context.Context, cells []row.Cell) error {
 	now := s.cfg.Now().UnixMicro()
 	grace := s.cfg.LiveTiming().Grace.Microseconds()
+	k := s.known.Load()
 	for i := range cells {
 		c := &cells[i]
 		if c.Timestamp <= now+grace {
@@ -153,13 +175,13 @@ func (s *Store) NoteLeads(ctx context.Context, cells []row.Cell) error {
 		}
 		// Rounding up to a power of two, of at most 139 years, keeps the writes few.
 		lead := int64(1000) << min(bits.Len64(uint64(c.Timestamp-now)/1000), 42)
-		if known, ok := s.leads.Load(c.Family); ok && known.(int64) >= lead {
+		if told, ok := k.leads.Load(c.Family); ok && told.(int64) >= lead {
 			continue
 		}
 		if err := s.raise(ctx, leadsKey, meta.AheadPrefix+c.Family, lead, ""); err != nil {
 			return err
 		}
-		s.leads.Store(c.Family, lead)
+		k.leads.Store(c.Family, lead)
 	}
 	return nil
 }

@@ -16,6 +16,7 @@ import (
 	"github.com/btmigrate/btmigrate/internal/control/log"
 	"github.com/btmigrate/btmigrate/internal/protocol/meta"
 	"github.com/btmigrate/btmigrate/internal/protocol/tables"
+	"github.com/btmigrate/btmigrate/row"
 	"github.com/btmigrate/btmigrate/tenants"
 )
 
@@ -90,10 +91,26 @@ func (p *Pairing) Record(ctx context.Context) error {
 // KeepRecord does what a member still owes the target. A rollback does not wait for the target, so the
 // members tell it afterwards; and one that could not ask it about the log asks again.
 func (p *Pairing) KeepRecord(ctx context.Context, view *log.State) error {
-	if view.Finished() || (view.RollbackSeq <= p.recorded.Load() && !p.unasked.Load()) {
+	if view.Finished() || p.unused(view) || (view.RollbackSeq <= p.recorded.Load() && !p.unasked.Load()) {
 		return nil
 	}
 	return p.Record(ctx)
+}
+
+// unused reports whether the migration makes no use of this process's target, which may be gone or cleared.
+func (p *Pairing) unused(state *log.State) bool {
+	return state.Stopped() || p.tables.Control.Redefines(state)
+}
+
+// FirstFamily returns the family of the first cell that the target holds beside its marks, or "" if there is none.
+func (p *Pairing) FirstFamily(ctx context.Context) (string, error) {
+	marks := row.Prefix(meta.MarkerKey)
+	for _, keys := range []row.Range{{End: marks.Start}, {Start: marks.End}} {
+		if family, err := p.tables.Target.FirstFamily(ctx, keys, p.tables.Patient()); family != "" || err != nil {
+			return family, err
+		}
+	}
+	return "", nil
 }
 
 // AskTarget precedes the renewal of a lease that was lost: the table may have been restored meanwhile.
@@ -139,6 +156,23 @@ func (p *Pairing) ConfirmLog(ctx context.Context) error {
 	return nil
 }
 
+func (p *Pairing) errFinished() error {
+	return fmt.Errorf("%w: the migration to %s has finished, so use that table, or give proxies `finished: true`",
+		control.ErrOldLog, p.tables.Target.Name)
+}
+
+// confirmCleared tells a target that was cleared from a finished copy, as neither has the meta family.
+func (p *Pairing) confirmCleared(ctx context.Context, state *log.State) error {
+	first, err := p.FirstFamily(ctx)
+	switch {
+	case status.Code(err) == codes.NotFound:
+		return nil
+	case err == nil && state.Schema.Family(first) != nil:
+		return p.errFinished()
+	}
+	return err
+}
+
 // doWithoutMarker lets a process start beside a target that was emptied or deleted, as long as no tenant
 // is read from it. One that lacks the meta family has been finished, whatever the log says.
 func (p *Pairing) doWithoutMarker(ctx context.Context, exists bool) error {
@@ -152,9 +186,10 @@ func (p *Pairing) doWithoutMarker(ctx context.Context, exists bool) error {
 	switch {
 	case err != nil || state.Finished():
 		return err
+	case status.Code(probe) == codes.NotFound && p.unused(state):
+		return p.confirmCleared(ctx, state)
 	case status.Code(probe) == codes.NotFound:
-		return fmt.Errorf("%w: the migration to %s has finished, so use that table, or give proxies `finished: true`",
-			control.ErrOldLog, p.tables.Target.Name)
+		return p.errFinished()
 	case probe != nil:
 		return fmt.Errorf("write to %s: %w", p.tables.Target.Name, probe)
 	}

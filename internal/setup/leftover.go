@@ -1,0 +1,297 @@
+package setup
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"google.golang.org/grpc/codes"
+	grpcstatus "google.golang.org/grpc/status"
+
+	"github.com/btmigrate/btmigrate/config"
+	"github.com/btmigrate/btmigrate/internal/base/suggest"
+	"github.com/btmigrate/btmigrate/internal/bigtable/bt"
+	"github.com/btmigrate/btmigrate/internal/control"
+	"github.com/btmigrate/btmigrate/internal/control/log"
+	"github.com/btmigrate/btmigrate/internal/protocol"
+	"github.com/btmigrate/btmigrate/internal/protocol/marks"
+	"github.com/btmigrate/btmigrate/internal/protocol/meta"
+	"github.com/btmigrate/btmigrate/internal/protocol/tables"
+	"github.com/btmigrate/btmigrate/row"
+	"github.com/btmigrate/btmigrate/tenants"
+)
+
+// A target is cleared by dropping the families that the migration writes, which takes no scan and leaves all
+// others alone. The meta family goes last: until then the table shows whose it is.
+
+// oldTarget is one reading of the target that an amendment or an abort gives up, which the configuration need not
+// name any more.
+type oldTarget struct {
+	log.Leftover
+	place config.Table
+	// schema is nil if the table is gone.
+	schema    *row.Schema
+	protected bool
+	marker    *marks.Marker
+	// hasRows leaves the marks out.
+	hasRows bool
+	// foreign means that the table of this name is not the one that the log's tenants were copied to.
+	foreign bool
+}
+
+// placeOf returns the table of a full name, reached as the configuration reaches its instance.
+func (mgr *Manager) placeOf(name, profile string) (config.Table, error) {
+	if name == mgr.cfg.Target.Name() {
+		return mgr.cfg.Target, nil
+	}
+	parts := strings.Split(name, "/")
+	if len(parts) != 6 {
+		return config.Table{}, fmt.Errorf("the log names the target %q, which is no table", name)
+	}
+	t := config.Table{Project: parts[1], Instance: parts[3], Table: parts[5], Endpoint: mgr.cfg.Source.Endpoint}
+	for _, known := range []config.Table{mgr.cfg.Source, mgr.cfg.Target} {
+		if known.InstanceName() == t.InstanceName() {
+			t.Endpoint = known.Endpoint
+			t.AppProfile = known.AppProfile
+		}
+	}
+	t.AppProfile = cmp.Or(profile, t.AppProfile)
+	t.BatchAppProfile = t.AppProfile
+	return t, nil
+}
+
+// withTarget calls do with a manager that differs from mgr only in its target.
+func (mgr *Manager) withTarget(ctx context.Context, target config.Table, do func(*Manager) error) error {
+	if target == mgr.cfg.Target {
+		return do(mgr)
+	}
+	cfg := mgr.cfg
+	cfg.Target = target
+	m, err := protocol.Open(ctx, cfg, tables.Serving)
+	if err != nil {
+		return err
+	}
+	m.Tables.Control.Accept(control.AnyDefinition)
+	other := NewManager(m.Config, m)
+	return errors.Join(do(other), other.Close(), m.Close(ctx))
+}
+
+// readOldTarget reads the target that has yet to be cleared, or else the one in use. It fails if that shows the log
+// to be out of date.
+func (mgr *Manager) readOldTarget(ctx context.Context, state *log.State) (*oldTarget, error) {
+	left := log.Leftover{Table: state.Identity.Target, Profile: state.Routes[tenants.TargetTable].Profile}
+	if state.Leftover != nil {
+		left = *state.Leftover
+	}
+	old, err := mgr.readLeftover(ctx, left)
+	if err != nil {
+		return nil, err
+	}
+	if state.Leftover == nil {
+		old.plan(state.Footprint, state)
+	}
+	if old.marker == nil {
+		return old, nil
+	}
+	old.foreign = old.marker.Identity.ID != state.Identity.ID
+	if old.foreign {
+		return old, nil
+	}
+	mgr.control.Expect(old.marker.Log)
+	if state, err = mgr.control.State(ctx); err == nil && old.marker.Finished() && !state.Finished() {
+		err = fmt.Errorf("%w: the migration to %s has finished", control.ErrOldLog, old.Table)
+	}
+	return old, err
+}
+
+func (mgr *Manager) readLeftover(ctx context.Context, left log.Leftover) (old *oldTarget, err error) {
+	old = &oldTarget{Leftover: left}
+	if old.place, err = mgr.placeOf(left.Table, left.Profile); err != nil {
+		return nil, err
+	}
+	table, err := mgr.describe(ctx, old.place)
+	if err != nil || table == nil {
+		return old, err
+	}
+	old.protected = table.DeletionProtection
+	if old.schema, err = schemaOf(table); err != nil {
+		return nil, err
+	}
+	err = mgr.withTarget(ctx, old.place, func(at *Manager) (err error) {
+		if old.marker, err = at.m.Pairing.ReadMarker(ctx, at.m.Tables.Target); err != nil {
+			return err
+		}
+		first, err := at.m.Pairing.FirstFamily(ctx)
+		old.hasRows = first != ""
+		return err
+	})
+	if grpcstatus.Code(err) == codes.NotFound { // another process has just deleted it
+		old.schema = nil
+		return old, nil
+	}
+	old.foreign = old.marker != nil || (old.hasRows && old.schema.Family(meta.Family) == nil)
+	return old, err
+}
+
+// plan works out what in the table is the migration's.
+func (old *oldTarget) plan(footprint log.Footprint, state *log.State) {
+	var live row.Schema
+	if old.schema != nil {
+		live = *old.schema
+	}
+	written := slices.Concat(absent(state.Schema, row.Schema{}), state.Dropped)
+	written = slices.DeleteFunc(written, func(name string) bool { return slices.Contains(footprint.Spared, name) })
+	written = slices.Concat(written, footprint.Written, []string{meta.Family})
+	if footprint.Written == nil { // begun by an earlier release, so only the layout's kind tells
+		switch kind, _, _ := strings.Cut(state.Identity.Layout, " "); {
+		case kind == "copy", kind == "pack" && state.LayoutVersion > 1:
+		case kind == "pack":
+			written = []string{"p", meta.Family}
+		default:
+			written = append(absent(live, row.Schema{}), meta.Family)
+		}
+	}
+	slices.Sort(written)
+	old.Written = slices.Compact(written)
+	old.Protected = old.protected
+	old.Origin = footprint.Target
+	if !old.Origin.Known() {
+		old.Origin.Families = slices.DeleteFunc(slices.Clone(live.Families), func(f row.Family) bool {
+			return f.Name == meta.Family
+		})
+	}
+}
+
+// refuseIfFinished refuses a target that may be the only copy of its rows, whatever the log says.
+func (old *oldTarget) refuseIfFinished() error {
+	if !old.foreign || old.marker != nil {
+		return nil
+	}
+	return refusePairing("if this migration has finished, use that table; if the table is somebody else's, move it away",
+		"the target %s holds rows and is part of no migration, so the control table may be out of date", old.Table)
+}
+
+// others lists the families that somebody else has given the table.
+func (old *oldTarget) others() []string {
+	if old.schema == nil {
+		return nil
+	}
+	return slices.DeleteFunc(absent(*old.schema, row.Schema{}), func(name string) bool {
+		return slices.Contains(old.Written, name)
+	})
+}
+
+// deletable reports whether the whole table is the migration's.
+func (old *oldTarget) deletable() bool {
+	return old.Origin.Made && !old.foreign && len(old.others()) == 0
+}
+
+// clearing says in words how the table is cleared, and why it stays if it does. reused means that it is still
+// the target.
+func (old *oldTarget) clearing(reused bool) (what, stays string) {
+	what = "remove the migration's cells from " + old.Table
+	switch {
+	case old.schema == nil:
+		return "find that " + old.Table + " is already gone", ""
+	case old.foreign:
+		return "leave " + old.Table + " alone", "it is no longer the table that this migration wrote to"
+	case reused:
+		return what, ""
+	case old.deletable():
+		return "delete table " + old.Table, ""
+	case old.Origin.Made:
+		return what, "somebody has given it the family " + strings.Join(old.others(), ", ")
+	case old.Origin.Existed:
+		return what, "it existed before the migration"
+	}
+	return what, unrecorded
+}
+
+const unrecorded = "an earlier release began the migration, and did not record whether it created the table; " +
+	"delete it yourself if it did"
+
+// clearer takes the migration out of tables.
+type clearer struct {
+	*Manager
+	// still precedes each change, and returns an error if the tables may be in use again.
+	still func(context.Context) error
+}
+
+// change makes one change to a table.
+func (c clearer) change(ctx context.Context, t config.Table, do func(*bt.TableAdmin, context.Context) error) error {
+	if t.Name() == c.cfg.Source.Name() {
+		return fmt.Errorf("%s is the source, which is never cleared", t.Name())
+	}
+	if err := c.still(ctx); err != nil {
+		return err
+	}
+	return c.admin(ctx, t, func(a *bt.TableAdmin) error { return do(a, ctx) })
+}
+
+// protect changes a table's deletion protection from is to want.
+func (c clearer) protect(ctx context.Context, t config.Table, is, want bool) error {
+	if is == want {
+		return nil
+	}
+	return c.change(ctx, t, func(a *bt.TableAdmin, ctx context.Context) error { return a.Protect(ctx, want) })
+}
+
+func (c clearer) dropFamily(ctx context.Context, t config.Table, name string) error {
+	return c.change(ctx, t, func(a *bt.TableAdmin, ctx context.Context) error { return a.DropFamily(ctx, name) })
+}
+
+// clearTarget deletes the table if that is the migration's and not reused, and otherwise leaves it as init found it.
+// order lists families as they are to be created.
+func (c clearer) clearTarget(ctx context.Context, old *oldTarget, reused bool, order []string) error {
+	switch {
+	case old.schema == nil, old.foreign && old.marker != nil:
+		return nil
+	case old.foreign: // it may be cleared of all but the rows of others, and lack only its protection
+		return c.protect(ctx, old.place, old.protected, old.protected || old.Protected)
+	}
+	if err := c.protect(ctx, old.place, old.protected, false); err != nil {
+		return err
+	}
+	if old.deletable() && !reused {
+		return c.change(ctx, old.place, (*bt.TableAdmin).Delete)
+	}
+	for _, name := range presentIn(old.schema, old.Written) {
+		if name == meta.Family {
+			continue
+		}
+		if err := c.dropFamily(ctx, old.place, name); err != nil {
+			return err
+		}
+	}
+	for _, f := range inOrder(old.Origin.Families, order) {
+		if !slices.Contains(old.Written, f.Name) || f.Name == meta.Family || (reused && !old.Origin.Known()) {
+			continue
+		}
+		add := func(a *bt.TableAdmin, ctx context.Context) error { return a.AddFamily(ctx, f) }
+		if err := c.change(ctx, old.place, add); err != nil {
+			return err
+		}
+	}
+	if err := c.dropFamily(ctx, old.place, meta.Family); err != nil {
+		return err
+	}
+	return c.protect(ctx, old.place, false, old.Protected)
+}
+
+// inOrder returns families sorted by their place in order. Those that have none come first.
+func inOrder(families []row.Family, order []string) []row.Family {
+	return slices.SortedStableFunc(slices.Values(families), func(a, b row.Family) int {
+		return slices.Index(order, a.Name) - slices.Index(order, b.Name)
+	})
+}
+
+// overtakenAt is the outcome of a command whose amendment or abort another has taken further.
+func (mgr *Manager) overtakenAt(verb suggest.Verb) error {
+	return &tenants.Refusal{
+		Gate: tenants.GateStopped, Reason: "another init or abort is changing the migration",
+		Next: verb.Line(mgr.cfg) + ", once that has ended",
+	}
+}
