@@ -130,12 +130,12 @@ type Guard struct {
 	MinRequests int `yaml:"min_requests"`
 }
 
-// Mapping builds the layout that c describes.
+// Mapping builds the layout that c describes, at the version that a new migration gets.
 func (c Config) Mapping() (*layout.Mapping, error) {
 	l := c.resolvedLayout()
 	m, err := layout.New(layout.Spec{Kind: l.Kind, SourceKey: c.Key, TargetKey: l.Key, Options: l.Options})
 	if err != nil {
 		return nil, &problem{path: "layout", err: err}
 	}
-	return m, nil
+	return m.Newest(), nil
 }

@@ -30,6 +30,15 @@ func eachLayout(t *testing.T, opts testbed.Options, test func(*testing.T, *testb
 	}
 }
 
+// eachFormat is eachLayout, and version 1 of pack as well.
+func eachFormat(t *testing.T, opts testbed.Options, test func(*testing.T, *testbed.Bed)) {
+	eachLayout(t, opts, test)
+	opts.Layout = testbed.PackV1
+	t.Run("pack-v1", func(t *testing.T) { testbed.Run(t, opts, test) })
+}
+
+func isPackV1(b *testbed.Bed) bool { return b.Config.Layout.Options["version"] == "1" }
+
 func isPack(b *testbed.Bed) bool { return b.Config.Layout.Kind == "pack" }
 
 func withRule(rule bigtable.GCPolicy) testbed.Options {

@@ -113,12 +113,12 @@ func TestAChangeMadeToTheTargetItselfVoidsTheProofs(t *testing.T) {
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			eachLayout(t, testbed.Options{}, func(t *testing.T, b *testbed.Bed) {
+			eachFormat(t, testbed.Options{}, func(t *testing.T, b *testbed.Bed) {
 				b.Fill(2, 2, "acme")
 				app := b.App("app")
 				b.Migrate(tenants.Verify, "acme")
 				b.Sweep("acme")
-				b.Must(change(b, map[bool]string{false: "d", true: "p"}[isPack(b)]))
+				b.Must(change(b, map[bool]string{false: "d", true: "p"}[isPackV1(b)]))
 				b.Server.Collect()
 				refusedBy(t, b.TryAdvance(tenants.SwitchRead, "acme"), "tables", "migratectl init")
 				mustInit(b, "")
@@ -208,7 +208,7 @@ func TestADroppedFamilyIsGoneForGood(t *testing.T) {
 
 func TestAFamilyThatIsCreatedAgainStartsEmpty(t *testing.T) {
 	for _, at := range []tenants.Stage{tenants.Verify, tenants.StopWrite} {
-		eachLayout(t, testbed.Options{}, func(t *testing.T, b *testbed.Bed) {
+		eachFormat(t, testbed.Options{}, func(t *testing.T, b *testbed.Bed) {
 			app := b.App("app")
 			b.Must(set(b, app, key, "d", 1000, "kept"))
 			b.Must(set(b, app, key, "e", 1000, "dropped"))
@@ -219,7 +219,7 @@ func TestAFamilyThatIsCreatedAgainStartsEmpty(t *testing.T) {
 			_, err := cutover.InitWith(ctx, b.Config, cutover.InitOptions{Confirm: "users"})
 			wantError(t, err, "deadline")
 			b.Must(b.Admin.CreateColumnFamily(b.Ctx, testbed.Source, "e"))
-			if isPack(b) && at == tenants.StopWrite {
+			if isPackV1(b) && at == tenants.StopWrite {
 				_, err := cutover.InitWith(b.Ctx, b.Config, cutover.InitOptions{Confirm: "users"})
 				refusedBy(t, err, "schema", "another name")
 			} else {

@@ -86,8 +86,38 @@ func TestServerTimeWritesTakeTurns(t *testing.T) {
 	})
 }
 
+func TestServerTimeWritesToOtherRowsShareACompareAndSet(t *testing.T) {
+	busyRow(t, testbed.PackV1, func(t *testing.T, b *testbed.Bed, app *testbed.App, release func()) {
+		mut := bigtable.NewMutation()
+		mut.Set("d", "c", bigtable.ServerTime, nil)
+		one, two, before := queued(b.Ctx, app, "acme#u1#p2", mut), queued(b.Ctx, app, "acme#u1#p3", mut), swaps(b)
+		release()
+		b.Must(errors.Join(<-one, <-two))
+		if swaps(b) != before+1 {
+			t.Errorf("they took %d writes", swaps(b)-before)
+		}
+	})
+}
+
+func TestAWriteIsNotInTheWayOfAnotherRowOfItsEntity(t *testing.T) {
+	testbed.Run(t, testbed.Options{Layout: testbed.Pack}, func(t *testing.T, b *testbed.Bed) {
+		app := b.App("app")
+		b.Migrate(tenants.StopWrite, "acme")
+		b.Set(app, key, "moves the entity")
+		before := swaps(b)
+		hold := b.Server.Hold(packedWrite)
+		first := queued(b.Ctx, app, key, testbed.SetValue("first"))
+		b.Set(app, "acme#u1#p2", "second")
+		hold.Release()
+		b.Must(<-first)
+		if got := b.Dump(app, bigtable.PrefixRange("acme#")); len(got) != 2 || swaps(b) != before+2 {
+			t.Errorf("the table holds %q, after %d writes", got, swaps(b)-before)
+		}
+	})
+}
+
 func TestAWriterThatGivesUpHarmsNoOther(t *testing.T) {
-	busyRow(t, testbed.Pack, func(t *testing.T, b *testbed.Bed, app *testbed.App, release func()) {
+	busyRow(t, testbed.PackV1, func(t *testing.T, b *testbed.Bed, app *testbed.App, release func()) {
 		b.Server.Inject(emulator.Fault{Match: emulator.Match{Table: testbed.Target}, Latency: 10 * time.Millisecond})
 		early, cancelEarly := context.WithCancel(b.Ctx)
 		late, cancelLate := context.WithCancel(b.Ctx)
@@ -113,7 +143,7 @@ func TestAWriterThatGivesUpHarmsNoOther(t *testing.T) {
 }
 
 func TestRidersSurviveALostCompareAndSet(t *testing.T) {
-	busyRow(t, testbed.Pack, func(t *testing.T, b *testbed.Bed, app *testbed.App, release func()) {
+	busyRow(t, testbed.PackV1, func(t *testing.T, b *testbed.Bed, app *testbed.App, release func()) {
 		leader := queued(b.Ctx, app, "acme#u1#p2", testbed.SetValue("leader"))
 		rider := queued(b.Ctx, app, "acme#u1#p3", testbed.SetValue("rider"))
 		shared := b.Server.Hold(packedWrite)

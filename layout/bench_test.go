@@ -28,7 +28,7 @@ func eventRows(n int) []row.Row {
 }
 
 func BenchmarkPack(b *testing.B) {
-	m := newMapping(b, packSpec)
+	m := newMapping(b, packSpec).Newest()
 	for _, n := range []int{2, 10, 50} {
 		rows, slot := eventRows(n), layout.Slot{Column: "2026-01"}
 		var stored, dst []row.Cell

@@ -26,7 +26,7 @@ func skipRung(rung string) []edit {
 	}
 }
 
-var faults = slices.Concat(rowFaults, liveFaults, serviceFaults, claimFaults, memberFaults)
+var faults = slices.Concat(rowFaults, liveFaults, serviceFaults, claimFaults, memberFaults, slotFaults)
 
 // rowFaults take out the rules that keep one row linearizable.
 var rowFaults = []fault{

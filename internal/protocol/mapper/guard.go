@@ -56,16 +56,16 @@ func (g *Guard) Add(slot layout.Slot, families []string, stored []row.Cell) {
 	g.slots = append(g.slots, s)
 }
 
+// Empty reports whether there is no column to guard.
+func (g *Guard) Empty() bool { return len(g.slots) == 0 }
+
 // AllAbsent reports whether none of the columns had a cell. [Guard.Appeared] is then the condition, and otherwise
 // [Guard.Unchanged].
 func (g *Guard) AllAbsent() bool { return g.present == 0 }
 
-// Appeared is a predicate that matches once any of the columns has a cell. It is nil if there are no columns.
-// data is all that was read of the row, with [Mapper.SlotsFilter].
+// Appeared is a predicate that matches once any of the columns has a cell. data is all that was read of the
+// row, with [Mapper.SlotsFilter].
 func (g *Guard) Appeared(data []row.Cell) *pb.RowFilter {
-	if len(g.slots) == 0 {
-		return nil
-	}
 	// So many slots were read as one range. If that was empty, it makes a short predicate.
 	if len(g.slots) >= maxSpans && len(data) == 0 {
 		return g.between()

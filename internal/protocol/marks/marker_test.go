@@ -35,7 +35,7 @@ func TestStoredMarkersStillStartATranslator(t *testing.T) {
 		"1": {"m": "marker.v1.json"},
 		"2": {"m": "marker.v2.json", "n": "snapshot.v2.json"},
 	} {
-		testbed.Run(t, testbed.Options{Layout: testbed.Pack}, func(t *testing.T, b *testbed.Bed) {
+		testbed.Run(t, testbed.Options{Layout: testbed.PackV1}, func(t *testing.T, b *testbed.Bed) {
 			mut := bigtable.NewMutation()
 			mut.DeleteRow()
 			for column, file := range columns {
@@ -58,7 +58,7 @@ func TestStoredMarkersStillStartATranslator(t *testing.T) {
 }
 
 func TestMarksAreStoredAsPinned(t *testing.T) {
-	testbed.Run(t, testbed.Options{Layout: testbed.Pack}, func(t *testing.T, b *testbed.Bed) {
+	testbed.Run(t, testbed.Options{Layout: testbed.PackV1}, func(t *testing.T, b *testbed.Bed) {
 		m, err := protocol.Open(b.Ctx, b.Config, tables.Serving)
 		b.Must(err)
 		defer m.Close(b.Ctx)

@@ -131,14 +131,14 @@ func (wr *Writer) writeUnless(
 	ctx context.Context, writes []*Request, spoilt *pb.RowFilter, muts []*pb.Mutation,
 ) outcome {
 	write := bt.Write{Kind: bt.Conditional, Key: writes[0].slot.Row, Predicate: spoilt, Else: muts}
-	if tooLarge(writes, &write) {
-		return fail(writes, errTooLarge)
-	}
 	return wr.send(ctx, writes, write, false)
 }
 
 // send makes the write that stores the results of writes. applied is the value of Matched that says that it did.
 func (wr *Writer) send(ctx context.Context, writes []*Request, write bt.Write, applied bool) outcome {
+	if tooLarge(writes, &write) {
+		return fail(writes, errTooLarge)
+	}
 	switch res := wr.tables.Target.Apply(ctx, write); {
 	case res.Err != nil:
 		return fail(writes, res.Err)

@@ -10,80 +10,55 @@ import (
 	"github.com/btmigrate/btmigrate/internal/protocol/meta"
 )
 
-// slotSwap is a compare-and-set that is conditional on the packed columns that it read, not on the row's token.
-// So writers of an entity's other rows, or of a row's other families, are never in its way, and it leaves nothing
-// in the row that Bigtable would not collect with the data.
+// Where a row is stored by family, a write at home is conditional on the packed columns that it read, not on the
+// row's token. So writers of an entity's other rows, or of a row's other families, are never in its way, and it
+// leaves nothing in the row that Bigtable would not collect with the data.
 //
-// The token also shuts out syncs. So a row must first have moved (see meta.Move), unless the migration has
-// finished and no sync is left.
-type slotSwap struct {
-	writes []*Request
-	guard  mapper.Guard
-	muts   []*pb.Mutation
-	moved  bool
-}
+// The token is what shuts out syncs, though. So the row must first have moved (see meta.Move), unless the migration
+// has finished and no sync is left.
 
-// swapSlots stores muts, which were worked out from what was read, on condition that it still holds.
+// swapSlots stores muts, which were worked out from what was read, on condition that this still holds.
 func (wr *Writer) swapSlots(
 	ctx context.Context, writes []*Request, read *slotsRead, muts []*pb.Mutation, finished bool,
 ) outcome {
-	s := slotSwap{writes: writes, muts: muts, moved: finished || read.meta.Moved()}
+	if !finished && !read.meta.Moved() {
+		return wr.move(ctx, writes, read, muts)
+	}
+	var guard mapper.Guard
 	for _, same := range byKey(writes) {
 		slot := same[0].slot
-		s.guard.Add(slot, familiesNeeded(read.shape, same), read.of(slot))
+		guard.Add(slot, familiesNeeded(read.shape, same), read.of(slot))
 	}
-	if s.guard.AllAbsent() {
-		return wr.swapAbsent(ctx, &s, s.guard.Appeared(read.data))
+	row := writes[0].slot.Row
+	switch {
+	case guard.Empty():
+		return wr.send(ctx, writes, bt.Write{Kind: bt.Plain, Key: row, Mutations: muts}, false)
+	case guard.AllAbsent():
+		return wr.writeUnless(ctx, writes, guard.Appeared(read.data), muts)
 	}
-	return wr.swapPresent(ctx, &s)
-}
-
-// swapAbsent takes one call, as the move has a condition of the same kind: that something is not there.
-func (wr *Writer) swapAbsent(ctx context.Context, s *slotSwap, spoilt *pb.RowFilter) outcome {
-	if !s.moved {
-		s.muts = append(s.muts, meta.Move()...)
-		spoilt = either(meta.AnyIntent, spoilt)
-	}
-	write := bt.Write{Kind: bt.Conditional, Key: s.writes[0].slot.Row, Predicate: spoilt, Else: s.muts}
-	if spoilt == nil {
-		write = bt.Write{Kind: bt.Plain, Key: write.Key, Mutations: s.muts}
-	}
-	if tooLarge(s.writes, &write) {
-		return fail(s.writes, errTooLarge)
-	}
-	return wr.send(ctx, s.writes, write, false)
-}
-
-func either(a, b *pb.RowFilter) *pb.RowFilter {
-	if b == nil {
-		return a
-	}
-	return bt.Interleave(a, b)
-}
-
-func (wr *Writer) swapPresent(ctx context.Context, s *slotSwap) outcome {
-	muts := append(s.guard.Cleanup(), s.muts...)
-	write := bt.Write{Kind: bt.Conditional, Key: s.writes[0].slot.Row, Predicate: s.guard.Unchanged(), Mutations: muts}
-	if tooLarge(s.writes, &write) {
-		return fail(s.writes, errTooLarge)
-	}
-	if prepare, needed := s.preparation(); needed {
-		switch res := wr.tables.Target.Apply(ctx, prepare); {
-		case res.Err != nil:
-			return fail(s.writes, res.Err)
-		case res.Matched:
-			return lost
+	muts = append(guard.Cleanup(), muts...)
+	write := bt.Write{Kind: bt.Conditional, Key: row, Predicate: guard.Unchanged(), Mutations: muts}
+	if placeholders := guard.Placeholders(); len(placeholders) > 0 && !tooLarge(writes, &write) {
+		if err := wr.tables.Target.Mutate(ctx, row, placeholders...); err != nil {
+			return fail(writes, err)
 		}
 	}
-	return wr.send(ctx, s.writes, write, true)
+	return wr.send(ctx, writes, write, true)
 }
 
-// preparation returns what must go before a swap of columns that are present. It changes no row's cells.
-func (s *slotSwap) preparation() (_ bt.Write, needed bool) {
-	row := s.writes[0].slot.Row
-	muts := s.guard.Placeholders()
-	if s.moved {
-		return bt.Write{Kind: bt.Plain, Key: row, Mutations: muts}, len(muts) > 0
+// move makes the first write at a row's home. Until the row has moved, whatever changes it changes its token, so
+// that is condition enough.
+//
+// But writes at the last rung leave the token alone, and may begin once every member has acknowledged the close.
+// From the close on, the row therefore moves by itself, and the write is tried again.
+func (wr *Writer) move(ctx context.Context, writes []*Request, read *slotsRead, muts []*pb.Mutation) outcome {
+	if view := wr.lease.View(); view.CloseSeq == 0 && !view.Finished() {
+		spoilt := bt.Interleave(meta.AnyIntent, meta.TokenChanged(read.meta.Token))
+		return wr.writeUnless(ctx, writes, spoilt, append(muts, meta.Move()...))
 	}
-	return bt.Write{Kind: bt.Conditional, Key: row, Predicate: meta.AnyIntent, Else: append(muts, meta.Move()...)}, true
+	alone := bt.Write{Kind: bt.Conditional, Key: writes[0].slot.Row, Predicate: meta.AnyIntent, Else: meta.Move()}
+	if res := wr.tables.Target.Apply(ctx, alone); res.Err != nil {
+		return fail(writes, res.Err)
+	}
+	return lost
 }

@@ -63,6 +63,8 @@ var scenarios = []scenario{
 	{name: "copy", layout: testbed.Copy, aggregates: true},
 	{name: "salted", layout: testbed.Salted, aggregates: true},
 	{name: "pack", layout: testbed.Pack},
+	{name: "pack-v1", layout: testbed.PackV1},
+	{name: "pack-alone", layout: config.Layout{Kind: "pack", Key: "{tenant}#{user}#{period}"}},
 	{name: "salted-pack", layout: config.Layout{Kind: "pack", Key: "{tenant}#{hash(user)%3}#{user}#"}},
 	{name: "pack-across", layout: config.Layout{Kind: "pack", Key: "{tenant}#{period}"}},
 	{name: "reordered", layout: testbed.Reordered},
@@ -80,6 +82,7 @@ var scenarios = []scenario{
 	{name: "jsonproto", layout: config.Layout{Kind: jsonproto.Kind, Options: profileColumn}},
 	{name: "gc-copy", layout: testbed.Copy, gc: true},
 	{name: "gc-pack", layout: testbed.Pack, gc: true},
+	{name: "gc-pack-v1", layout: testbed.PackV1, gc: true},
 	{name: "exclude-copy", layout: testbed.Copy, excludes: true},
 	{name: "exclude-pack", layout: testbed.Pack, excludes: true},
 }

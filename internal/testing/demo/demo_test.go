@@ -47,7 +47,8 @@ func TestRunNoticesALostRow(t *testing.T) {
 		lose := func(s Step, direct *bigtable.Client) {
 			if strings.HasSuffix(s.Command, "stop-write") {
 				mut := bigtable.NewMutation()
-				mut.DeleteCellsInFamily("p")
+				mut.DeleteCellsInFamily(Events)
+				mut.DeleteCellsInFamily(Stats)
 				if err := direct.Open(targetTable).Apply(t.Context(), Prefix("acme", 2), mut); err != nil {
 					t.Error(err)
 				}

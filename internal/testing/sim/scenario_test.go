@@ -38,6 +38,7 @@ var brisk = config.Timing{Poll: 2 * time.Second, Lease: 8 * time.Second, WriteTi
 type scenario struct {
 	seed    uint64
 	layout  string
+	packV1  bool // under pack, the table has version 1 of the format
 	timing  config.Timing
 	proxies int
 	// stray adds a row whose key fits no tenant but lies among one's rows.
@@ -120,12 +121,17 @@ func (s *scenario) chooseFeatures(d dice) {
 	if d.chance(0.2) {
 		s.finalSoak = s.timing.Settle() + d.upTo(2*s.timing.Settle())
 	}
+	s.packV1 = s.layout == "pack" && roll(s.seed, "pack", 0).chance(0.3)
 }
 
 func (s scenario) String() string {
+	layout := s.layout
+	if s.packV1 {
+		layout += " version 1"
+	}
 	return fmt.Sprintf("%s, %d proxies, poll %v, skew %v, noise %v, faults from rung %d, fault-free %v, "+
 		"GC rules %v, parts of %d, final soak %v, upset %q at rung %d",
-		s.layout, s.proxies, s.timing.Poll, s.skew, s.noise, s.focus, s.faultFree,
+		layout, s.proxies, s.timing.Poll, s.skew, s.noise, s.focus, s.faultFree,
 		s.ruled, s.partSize, s.finalSoak, s.upset, s.upsetRung)
 }
 
@@ -149,6 +155,9 @@ func (s scenario) keys() []string {
 
 func (s scenario) configure(cfg *config.Config) {
 	cfg.Name, cfg.Key, cfg.Layout, cfg.Timing = "users", "{tenant}#{user}#{period}", testbed.Ordered[s.layout], s.timing
+	if s.packV1 {
+		cfg.Layout = testbed.PackV1
+	}
 	cfg.Source = testbed.Place(testbed.Source)
 	cfg.Target = testbed.Place(testbed.Target)
 	cfg.Gates.Soak, cfg.Gates.FinalSoak, cfg.Gates.MaxLatencyRatio = 0, s.finalSoak, 1e9

@@ -27,16 +27,20 @@ type stage struct {
 	unlucky, other *testbed.App
 }
 
-// play runs test under copy and pack, with everyone taken to a stage and as far proven as it allows.
+// play runs test under copy and both versions of pack, with everyone taken to a stage and as far proven as it allows.
 func play(t *testing.T, at tenants.Stage, test func(*stage)) {
-	for _, layout := range []string{"copy", "pack"} {
+	for _, layout := range []string{"copy", "pack", "pack-v1"} {
 		playUnder(t, layout, at, test)
 	}
 }
 
 func playUnder(t *testing.T, layout string, at tenants.Stage, test func(*stage)) {
+	opts := testbed.Options{Layout: testbed.Ordered[layout]}
+	if layout == "pack-v1" {
+		opts.Layout = testbed.PackV1
+	}
 	t.Run(layout, func(t *testing.T) {
-		testbed.Run(t, testbed.Options{Layout: testbed.Ordered[layout]}, func(t *testing.T, b *testbed.Bed) {
+		testbed.Run(t, opts, func(t *testing.T, b *testbed.Bed) {
 			s := &stage{Bed: b, t: t, unlucky: b.App("unlucky"), other: b.App("other")}
 			s.Set(s.other, key, "first")
 			if at != tenants.Pending {

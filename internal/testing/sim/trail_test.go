@@ -70,8 +70,8 @@ func (w *world) recordWrites() {
 	for _, wr := range w.writes {
 		l, landed := wr.trail[wr.key]
 		allowed, likely := span{wr.began, wr.ended}, span{l.landed, l.landed}
-		// A write that asks for no server time may go with another's swap, also after a call of its own.
-		mayRide := w.layout == "pack" && wr.step.verb == increment
+		// A write may go with another's swap, also after a call of its own.
+		mayRide := w.layout == "pack"
 		switch {
 		case wr.step.unknown && !landed:
 			allowed, landed = w.carried(wr)
