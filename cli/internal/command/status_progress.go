@@ -72,7 +72,7 @@ func (phrases) saving(s *status.Saving) string {
 	case percent < 0:
 		return fmt.Sprintf("none, the target is %.0f%% larger: %s", -percent, words)
 	case s.ProjectedBytes > 0:
-		return fmt.Sprintf("%.0f%%: %s; about %s in all", percent, words, size(s.ProjectedBytes))
+		return fmt.Sprintf("%.0f%%: %s; about %s saved in all", percent, words, size(s.ProjectedBytes))
 	default:
 		return fmt.Sprintf("%.0f%%: %s", percent, words)
 	}

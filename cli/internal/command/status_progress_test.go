@@ -37,7 +37,7 @@ func TestStatusAndReportShowProgress(t *testing.T) {
 		bed.Config.Gates.FinalSoak = 24 * time.Hour
 		parts := []string{
 			"25 TB pending, 2.0 TB replicate, 3.0 TB stop-write", "3 of 30 tenants (10%), 3.0 TB of 30 TB (10%)",
-			"backfilled as", "TB in all", "for stop-write, if the rollout runs",
+			"backfilled as", "TB saved in all", "for stop-write, if the rollout runs",
 			"not counting 1 held", "25 pending, 2 replicate",
 		}
 		h.ok("status").prints(parts...)
