@@ -113,7 +113,18 @@ func decodeInt(b []byte) int64 { return int64(binary.BigEndian.Uint64(b)) }
 
 // resolveAggregations turns each aggregation into a set of its result.
 func (t *table) resolveAggregations(key []byte, muts []*btpb.Mutation) ([]*btpb.Mutation, error) {
-	r, err := t.load(key)
+	var aggregations []aggregation
+	for _, m := range muts {
+		if !isAggregation(m) {
+			continue
+		}
+		a, err := t.parseAggregation(m)
+		if err != nil {
+			return nil, err
+		}
+		aggregations = append(aggregations, a)
+	}
+	r, err := t.cellsFor(key, aggregations)
 	if err != nil {
 		return nil, err
 	}
@@ -126,11 +137,8 @@ func (t *table) resolveAggregations(key []byte, muts []*btpb.Mutation) ([]*btpb.
 			resolved = append(resolved, m)
 			continue
 		}
-		a, err := t.parseAggregation(m)
-		if err != nil {
-			return nil, err
-		}
-		result, changed := a.applyTo(&r)
+		result, changed := aggregations[0].applyTo(&r)
+		aggregations = aggregations[1:]
 		if changed {
 			resolved = append(resolved, setCell(result))
 		}

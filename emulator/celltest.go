@@ -27,10 +27,6 @@ func compileCellTest(f *btpb.RowFilter) (func(cell) bool, error) {
 	case *btpb.RowFilter_ValueRegexFilter:
 		re, err := compileRegexp("value_regex_filter", kind.ValueRegexFilter)
 		return func(c cell) bool { return re.Match(c.value) }, err
-	case *btpb.RowFilter_ColumnRangeFilter:
-		family := kind.ColumnRangeFilter.GetFamilyName()
-		qualifiers := qualifierInterval(kind.ColumnRangeFilter)
-		return func(c cell) bool { return c.family == family && qualifiers.contains(c.qualifier) }, nil
 	case *btpb.RowFilter_ValueRangeFilter:
 		values := valueInterval(kind.ValueRangeFilter)
 		return func(c cell) bool { return values.contains(c.value) }, nil

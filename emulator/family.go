@@ -136,6 +136,7 @@ func (t *table) storeFamilies(mods []*modification) error {
 			req.Modifications = append(req.Modifications, bareCreation(mod.Id))
 		}
 	}
+	t.kept = nil
 	if _, err := t.store.ModifyColumnFamilies(context.Background(), req); err != nil {
 		return err
 	}

@@ -1,10 +1,12 @@
 package emulator
 
 import (
+	"bytes"
 	"cmp"
 	"math/rand/v2"
 	"regexp"
 	"slices"
+	"sort"
 
 	btpb "cloud.google.com/go/bigtable/apiv2/bigtablepb"
 	"google.golang.org/protobuf/proto"
@@ -87,6 +89,8 @@ func (c *compiler) compile(f *btpb.RowFilter) (filter, error) {
 		p := kind.RowSampleFilter
 		return keepRows(func([]byte) bool { return rand.Float64() < p }),
 			require(p > 0 && p < 1, "row_sample_filter must be between 0 and 1")
+	case *btpb.RowFilter_ColumnRangeFilter:
+		return keepColumns(kind.ColumnRangeFilter.GetFamilyName(), qualifierInterval(kind.ColumnRangeFilter)), nil
 	case *btpb.RowFilter_CellsPerRowOffsetFilter:
 		n := int(kind.CellsPerRowOffsetFilter)
 		return func(r row, _ *[]cell) []cell { return r.cells[min(n, len(r.cells)):] },
@@ -181,6 +185,23 @@ func keepRows(keep func(key []byte) bool) filter {
 	return func(r row, _ *[]cell) []cell {
 		if keep(r.key) {
 			return r.cells
+		}
+		return nil
+	}
+}
+
+// keepColumns searches for its cells, which lie together, so that a few columns of a wide row cost little.
+func keepColumns(family string, qualifiers interval) filter {
+	return func(r row, _ *[]cell) []cell {
+		for cells := r.cells; len(cells) > 0; {
+			end := sort.Search(len(cells), func(i int) bool { return cells[i].family != cells[0].family })
+			if cells[0].family != family {
+				cells = cells[end:]
+				continue
+			}
+			first := sort.Search(end, func(i int) bool { return bytes.Compare(cells[i].qualifier, qualifiers.start) >= 0 })
+			cells = cells[first:end]
+			return cells[:sort.Search(len(cells), func(i int) bool { return !qualifiers.contains(cells[i].qualifier) })]
 		}
 		return nil
 	}

@@ -113,8 +113,8 @@ func (r row) size() int {
 	return size
 }
 
-// loadRows returns those of the given rows that exist, in key order.
-func (t *table) loadRows(keys [][]byte) ([]row, error) {
+// loadStored returns those of the given rows that the store has, in key order.
+func (t *table) loadStored(keys [][]byte) ([]row, error) {
 	if len(keys) == 0 {
 		return nil, nil // bttest would read the whole table
 	}

@@ -63,6 +63,7 @@ type table struct {
 	splits [][]byte             // sorted; like a tablet boundary, a split stays
 	tokens tokenLog
 	cache  map[cacheKey]cachedRow
+	kept   map[string]*keptRow // by key
 }
 
 // shared is what the replicas of a table have in common.
@@ -149,7 +150,10 @@ func (t *table) now() int64 {
 
 // load returns a row, which has no cells if it does not exist.
 func (t *table) load(key []byte) (row, error) {
-	rows, err := t.loadRows([][]byte{key})
+	if kept := t.kept[string(key)]; kept != nil {
+		return row{key: key, cells: slices.Clone(kept.cells)}, nil
+	}
+	rows, err := t.loadStored([][]byte{key})
 	if len(rows) == 0 {
 		return row{key: key}, err
 	}
@@ -222,6 +226,9 @@ func (t *table) replace(r row) error {
 func (t *table) put(key []byte, muts []*btpb.Mutation) error {
 	req := &btpb.MutateRowRequest{TableName: t.storedAs, RowKey: key, Mutations: muts}
 	_, err := t.store.MutateRow(context.Background(), req)
+	if err == nil {
+		t.keepUp(key, muts)
+	}
 	return err
 }
 
@@ -262,10 +269,12 @@ func (t *table) dropPrefix(prefix []byte) error {
 	if len(prefix) == 0 {
 		req.Target = &adminpb.DropRowRangeRequest_DeleteAllDataFromTable{DeleteAllDataFromTable: true}
 		t.index = newIndex()
+		t.kept = nil
 	} else {
 		req.Target = &adminpb.DropRowRangeRequest_RowKeyPrefix{RowKeyPrefix: prefix}
 		for _, key := range t.keysWithPrefix(prefix, -1) {
 			t.index.Delete(entry{key: key})
+			delete(t.kept, string(key))
 		}
 	}
 	_, err := t.store.DropRowRange(context.Background(), req)
