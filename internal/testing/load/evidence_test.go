@@ -56,11 +56,15 @@ func TestEvidenceOfALargeFleet(t *testing.T) {
 	}
 }
 
-// switchAll takes the tenants to switch-read, and has a pod that then leaves compare their first thousand reads.
 func (f *evidenceFleet) switchAll() {
 	f.Force(tenants.RungVerify, f.names...)
 	f.Append(log.Entry{Kind: log.KindProven, Tenants: f.names, Under: f.State().Seq})
 	f.Force(tenants.RungSwitchRead, f.names...)
+	f.compareFirstReads()
+}
+
+// compareFirstReads has a pod that then leaves compare each tenant's first thousand reads.
+func (f *evidenceFleet) compareFirstReads() {
 	state, recorder := f.State(), evidence.NewRecorder(f.Control(), "first")
 	var times evidence.Histogram
 	for i := range 1000 {
@@ -79,11 +83,11 @@ func (f *evidenceFleet) switchAll() {
 	f.Must(recorder.Flush(f.Ctx, &control.View{State: state}))
 }
 
-func (f *evidenceFleet) startGuard() {
+func (f *evidenceFleet) startGuard() (stop func()) {
 	var cfg config.Config
 	cfg, f.guardRead = pods.Metered(f.Bed, "guard")
 	f.rollbacks = make(chan rollout.Rollback, len(f.names))
-	ctx, stop := context.WithCancel(f.Ctx)
+	ctx, cancel := context.WithCancel(f.Ctx)
 	var running sync.WaitGroup
 	running.Go(func() {
 		opts := rollout.GuardOptions{OnRollback: func(r rollout.Rollback) { f.rollbacks <- r }}
@@ -91,8 +95,10 @@ func (f *evidenceFleet) startGuard() {
 			f.t.Errorf("the guard ended with %v", err)
 		}
 	})
-	f.t.Cleanup(func() { stop(); running.Wait() })
+	stop = func() { cancel(); running.Wait() }
+	f.t.Cleanup(stop)
 	time.Sleep(f.Config.Timing.Poll / 2)
+	return stop
 }
 
 // largestLook waits, and returns the most kilobytes that the guard has read in the time of one look.
