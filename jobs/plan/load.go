@@ -31,7 +31,9 @@ func leastHours(pass float64, gates config.Gates) float64 {
 // forecast adds the times and the load that follow from the sizes.
 func (p *Plan) forecast(cfg config.Config, table Table, opts Options) {
 	p.Rate = cmp.Or(opts.Rate, DefaultRate())
-	p.Load = addedLoad(opts.Writes, opts.Reads, cfg.Shadow.Sample)
+	mapping, err := cfg.Mapping()
+	replays := err == nil && mapping.Native()
+	p.Load = addedLoad(opts.Writes, opts.Reads, cfg.Shadow.Sample, replays)
 	for _, l := range p.Load {
 		p.Total.AddedOps = max(p.Total.AddedOps, l.Reads+l.Writes)
 	}
@@ -61,19 +63,27 @@ type Load struct {
 	Stage  tenants.Stage `json:"stage"`
 	Reads  float64       `json:"reads"`
 	Writes float64       `json:"writes"`
+	// LeastReads is Reads if no write asks for server time or adds to an aggregate. Under copy, such writes are
+	// replayed on the target and need no read.
+	LeastReads float64 `json:"least_reads"`
 }
 
-// addedLoad returns the most that dual writing adds, on both tables together, to an application's
-// writes and reads a second, when a share of those reads is shadowed.
+// addedLoad returns what dual writing adds, on both tables together, to an application's writes and reads a second,
+// when a share of those reads is shadowed. It takes each write to be alone on its row.
 //
-// A write's sync reads both tables and makes one conditional write; writes to one row that come
-// close together share a sync. From verify on a write also leaves an intent, and a shadow read
-// reads both tables.
-func addedLoad(writes, reads, shadowed float64) []Load {
-	verifying := 2*writes + 2*reads*shadowed
-	return []Load{
+// At replicate a write's sync reads both tables, and writes the target. From verify on a write also leaves an intent,
+// whose row claim spares the read of the target, and a shadow read reads both tables.
+func addedLoad(writes, reads, shadowed float64, replays bool) []Load {
+	shadows := 2 * reads * shadowed
+	loads := []Load{
 		{Stage: tenants.Replicate, Reads: 2 * writes, Writes: writes},
-		{Stage: tenants.Verify, Reads: verifying, Writes: 2 * writes},
-		{Stage: tenants.SwitchRead, Reads: verifying, Writes: 2 * writes},
+		{Stage: tenants.Verify, Reads: writes + shadows, LeastReads: shadows, Writes: 2 * writes},
+		{Stage: tenants.SwitchRead, Reads: writes + shadows, LeastReads: shadows, Writes: 2 * writes},
 	}
+	if !replays {
+		for i := range loads {
+			loads[i].LeastReads = loads[i].Reads
+		}
+	}
+	return loads
 }

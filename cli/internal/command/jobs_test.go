@@ -293,13 +293,14 @@ func TestPlanBeforeInit(t *testing.T) {
 				Ops   float64 `json:"added_ops"`
 			}
 		}
-		// 100 writes add 200 reads and 200 writes, and 1% of 1,000 reads add 20.
+		// 100 writes add 100 reads and 200 writes, and 1% of 1,000 reads add 20.
 		h.ok("plan", "--rate", "0.0125", "--writes", "100", "--reads", "1000", "--json").decode(&res)
-		if got := fmt.Sprint(res.Tenants); got != "[{acme 90 2 315} {globex 30 0.6666666666666666 105}]" {
+		if got := fmt.Sprint(res.Tenants); got != "[{acme 90 2 240} {globex 30 0.6666666666666666 80}]" {
 			t.Errorf("got %s", got)
 		}
 		h.ok("plan", "acme").prints("exact", "100 MB/s", "Give --writes and --reads")
-		h.ok("plan", "--sample-rows", "20", "--writes", "100").prints("±", "rough estimate", "replicate    200      100")
+		h.ok("plan", "--sample-rows", "20", "--writes", "100").prints("±", "rough estimate").
+			prints("replicate    200      100       0\n", "verify       100      200       0\n")
 	})
 }
 

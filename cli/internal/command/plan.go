@@ -170,10 +170,10 @@ func (res planResult) printTable(w io.Writer, most int) {
 	}
 	if res.Total.AddedOps > 0 {
 		fmt.Fprintln(w,
-			"\nDual writing adds at most this, on both tables together. Above, it is split among the tenants by their rows.")
-		t = output.NewTable(w, "STAGE", "READS/S", "WRITES/S")
+			"\nDual writing adds this, on both tables together. Above, it is split among the tenants by their rows.")
+		t = output.NewTable(w, "STAGE", "READS/S", "WRITES/S", "READS/S WITHOUT SERVER TIME OR AGGREGATES")
 		for _, l := range res.Load {
-			t.Row(l.Stage, humanize.Comma(whole(l.Reads)), humanize.Comma(whole(l.Writes)))
+			t.Row(l.Stage, humanize.Comma(whole(l.Reads)), humanize.Comma(whole(l.Writes)), humanize.Comma(whole(l.LeastReads)))
 		}
 		t.Flush()
 	}

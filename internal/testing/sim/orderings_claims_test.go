@@ -110,6 +110,7 @@ func TestRuleAStuckWriteErasesTheClaim(t *testing.T) {
 		time.Sleep(time.Second / 4)
 		elsewhere := bigtable.NewMutation()
 		elsewhere.Set("e", "c", 1000, nil)
+		s.deny(calls(testbed.Target, "ReadRows")) // no sync follows the replay
 		replay := s.hold(calls(testbed.Target, "CheckAndMutateRow"), func() {
 			s.check(s.unlucky.Apply(hurried, key, elsewhere))
 		})
