@@ -25,7 +25,8 @@ type ownTable struct {
 }
 
 func (mgr *Manager) controlTable(f log.Footprint) ownTable {
-	return ownTable{place: mgr.cfg.Control, origin: f.Control, families: control.Schema().Families, protects: true}
+	families := append([]row.Family{control.SumFamily()}, control.Schema().Families...) // the log's goes last
+	return ownTable{place: mgr.cfg.Control, origin: f.Control, families: families, protects: true}
 }
 
 func (mgr *Manager) journalTable(f log.Footprint) ownTable {
