@@ -26,7 +26,9 @@ func skipRung(rung string) []edit {
 	}
 }
 
-var faults = slices.Concat(rowFaults, liveFaults, serviceFaults, claimFaults, memberFaults, slotFaults)
+var faults = slices.Concat(
+	rowFaults, liveFaults, serviceFaults, claimFaults, memberFaults, slotFaults, evidenceFaults,
+)
 
 // rowFaults take out the rules that keep one row linearizable.
 var rowFaults = []fault{
