@@ -169,8 +169,8 @@ func (m *Member) poll(ctx context.Context) error {
 	if err == nil && !renewing && m.renewalDue(began) { // the lease has just been shortened
 		return m.poll(ctx)
 	}
-	if v := m.View(); err == nil && m.role == tenants.Proxy && (v == nil || v.Lapsed(time.Now())) {
-		state, err = m.control.announce(ctx, state, m.id)
+	if err == nil {
+		state, err = m.enter(ctx, state)
 	}
 	if errors.Is(err, ErrOldLog) || errors.Is(err, ErrNoLog) {
 		m.info.Astray = true

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/btmigrate/btmigrate/config"
 	"github.com/btmigrate/btmigrate/internal/control/log"
@@ -32,6 +33,19 @@ func (c *Control) firstAck(state *log.State) int64 {
 		return 0
 	}
 	return state.Seq
+}
+
+// enter precedes a member's use of state, and returns the log as it then stands. It matters only for a proxy that
+// a list of the members may just have left out: one that is starting, or has been silent.
+func (m *Member) enter(ctx context.Context, state *log.State) (*log.State, error) {
+	v, now := m.View(), time.Now()
+	switch {
+	case m.role != tenants.Proxy || (v != nil && !v.Lapsed(now)):
+		return state, nil
+	case v != nil && past(now, v.staleAt) && state.Dismantling:
+		return nil, m.control.mayJoin(state)
+	}
+	return m.control.announce(ctx, state, m.id)
 }
 
 // announce makes sure that no driver overlooks an outdated proxy that has just registered, and returns the log as

@@ -48,10 +48,14 @@ func (lt *liveTables) routeActions() ([]action, error) {
 	gone := slices.ContainsFunc(slices.Collect(maps.Keys(lt.logged)), func(t tenants.Table) bool {
 		return lt.logged[t].Cluster == "" && lt.routes[t].Cluster != ""
 	})
-	if !entry.Voids && !gone {
+	sameProfile := func(a, b log.Route) bool { return a.Profile == b.Profile }
+	if !entry.Voids && !gone && maps.EqualFunc(lt.routes, lt.state.Routes, sameProfile) {
 		return nil, nil
 	}
-	what := "record the configuration's app profiles, as the log's do not answer"
+	what := "record the configuration's app profiles, by which members tell a failover"
+	if gone {
+		what = "record the configuration's app profiles, as the log's do not answer"
+	}
 	if entry.Voids {
 		what = "record a failover, which voids every sweep (" + entry.Reason + ")"
 	}

@@ -27,7 +27,7 @@ func skipRung(rung string) []edit {
 }
 
 var faults = slices.Concat(
-	rowFaults, liveFaults, serviceFaults, claimFaults, memberFaults, slotFaults, evidenceFaults,
+	rowFaults, liveFaults, serviceFaults, claimFaults, memberFaults, slotFaults, evidenceFaults, courseFaults,
 )
 
 // rowFaults take out the rules that keep one row linearizable.
