@@ -54,13 +54,17 @@ func (l *lab) replicating(ctx context.Context, s setup) (*migration, error) {
 	return m, m.reach(ctx, tenants.Replicate)
 }
 
+func (l *lab) checkAndDrop(ctx context.Context, target string, layout config.Layout, want digest) error {
+	return errors.Join(l.checkHolds(ctx, target, layout, want), l.admin.DeleteTable(ctx, target))
+}
+
 // backfills returns the cost of our backfill and of the stock one. Every turn fills a new table.
 func (l *lab) backfills(ctx context.Context, w workload) (ours, stock cost, err error) {
 	checkAndDrop := func(target string, layout config.Layout, err error) error {
 		if err != nil {
 			return err
 		}
-		return errors.Join(l.checkHolds(ctx, target, layout, w.holds), l.admin.DeleteTable(ctx, target))
+		return l.checkAndDrop(ctx, target, layout, w.holds)
 	}
 	costs, err := l.medianCosts(func() (cost, error) {
 		m, err := l.replicating(ctx, w.setup)
@@ -207,6 +211,16 @@ func scaling(ctx context.Context, l *lab) error {
 	if err == nil {
 		l.judge("backfill, 20 ms, 16 workers, batches of 20",
 			amount(rates[2], "rows/s"), amount(16*rates[0], "rows/s").of("linear"), atLeast(0.9))
+	}
+	return err
+}
+
+// scalingDefault is long enough to meet the ramp. It needs a machine that the emulator leaves CPU time on.
+func scalingDefault(ctx context.Context, l *lab) error {
+	rates, err := l.scaleOut(ctx, []int{1, 2, 4, 8}, l.scaled(60_000), 0)
+	if err == nil {
+		l.judge("backfill, 20 ms, 8 workers, default batches",
+			amount(rates[3], "rows/s"), amount(8*rates[0], "rows/s").of("linear"), atLeast(0.9))
 	}
 	return err
 }

@@ -48,9 +48,16 @@ func (l *lab) open(ctx context.Context) (err error) {
 	if l.emulator, err = l.spawn(ctx); err != nil {
 		return err
 	}
-	if err := l.emulator.Call("Child.StartEmulator", true, &l.addr); err != nil {
+	var addr string
+	if err := l.emulator.Call("Child.StartEmulator", true, &addr); err != nil {
 		return err
 	}
+	return l.reachAt(ctx, addr)
+}
+
+// reachAt makes the lab use the emulator at addr.
+func (l *lab) reachAt(ctx context.Context, addr string) (err error) {
+	l.addr = addr
 	if l.client, err = l.connect(ctx, l.addr); err != nil {
 		return err
 	}

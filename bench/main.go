@@ -26,8 +26,10 @@ type line struct {
 var targets = []line{
 	{"backfill-copy", backfillCopy},
 	{"backfill-pack", backfillPack},
+	{"backfill-process", backfillProcess},
 	{"sweep", sweep},
 	{"scaling", scaling},
+	{"scaling-default", scalingDefault},
 	{"pending", pending},
 	{"dual-write", dualWrite},
 	{"shadow", shadowedRead},
@@ -43,7 +45,6 @@ var survey = []line{
 	{"requests-copy", surveyRequests(copyLayout)},
 	{"requests-pack", surveyRequests(packLayout)},
 	{"jobs", surveyJobs},
-	{"workers", surveyWorkers},
 	{"commands", surveyCommands},
 }
 
@@ -73,7 +74,7 @@ func start() error {
 	flag.TextVar(opts.cases, "cases", opts.cases, "run the survey's cases whose names match this `regexp`")
 	flag.Float64Var(&opts.scale, "scale", 1, "multiply the numbers of rows and requests by this")
 	flag.IntVar(&opts.rounds, "rounds", 3, "how many turns each side gets at a job")
-	flag.StringVar(&opts.migratectl, "migratectl", "", "the `binary` whose commands the survey times")
+	flag.StringVar(&opts.migratectl, "migratectl", "", "the `binary` to time (default: one that is built now)")
 	wide := flag.Bool("survey", false, "run the wide survey in place of the targets")
 	list := flag.Bool("list", false, "list the lines")
 	profile := flag.String("cpuprofile", "", "write a profile to `file`, with each side's samples labelled")

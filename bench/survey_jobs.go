@@ -53,18 +53,11 @@ func surveyJobs(ctx context.Context, l *lab) error {
 	return nil
 }
 
-// surveyWorkers is the line about scaling with the default batches.
-func surveyWorkers(ctx context.Context, l *lab) error {
-	_, err := l.scaleOut(ctx, []int{1, 2, 4, 8}, l.scaled(60_000), 0)
-	return err
-}
-
 // surveyCommands times a whole migration through the binary, for one tenant and for many. Each has
 // a proxy, so a move takes a poll for each rung.
 func surveyCommands(ctx context.Context, l *lab) error {
-	if l.migratectl == "" {
-		l.note("skipped: give -migratectl")
-		return nil
+	if err := l.buildMigratectl(ctx); err != nil {
+		return err
 	}
 	commands := []string{
 		"version", "init", "doctor", "plan ALL", "advance ALL --to replicate",
