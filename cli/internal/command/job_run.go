@@ -51,6 +51,7 @@ func newJobRun(a *app, cmd *cobra.Command, kind jobs.Kind) *jobRun {
 }
 
 func (r *jobRun) run(cmd *cobra.Command, args []string) (err error) {
+	raiseHeapFloor()
 	ctx, began := cmd.Context(), time.Now()
 	if err := r.checkFlags(cmd); err != nil {
 		return err

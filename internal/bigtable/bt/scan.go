@@ -62,7 +62,7 @@ type Scanner struct {
 	page   *page
 	unhook func() bool // set for a held stream; true if that has yet to be given back
 	cancel context.CancelFunc
-	stall  *time.Timer
+	stall  *stallWatch
 	asked  int   // how many of read.Ranges it names
 	limit  int64 // its rows_limit
 	got    int64 // rows that it has returned
@@ -126,7 +126,7 @@ func (s *Scanner) Close() {
 		s.cancel()
 	}
 	if s.stall != nil {
-		s.stall.Stop()
+		s.stall.stop()
 	}
 	if s.page != nil {
 		<-s.page.done
@@ -196,8 +196,8 @@ func (s *Scanner) open() (err error) {
 	s.parser.inRow = false
 	s.parser.inCell = false
 	if s.read.Stall > 0 {
-		s.stall = time.AfterFunc(s.read.Stall, s.cancel)
-		defer s.stall.Stop()
+		s.stall = watchStall(s.read.Stall, s.cancel)
+		defer s.stall.end()
 	}
 	s.link = s.table.pool.pick()
 	if !s.brief {
@@ -238,8 +238,8 @@ func (s *Scanner) receive() (err error) {
 		s.buf.Bytes = nil
 	}
 	if s.stall != nil {
-		s.stall.Reset(s.read.Stall)
-		defer s.stall.Stop()
+		s.stall.begin()
+		defer s.stall.end()
 	}
 	if s.page != nil {
 		err = s.page.receive(&s.buf)

@@ -14,6 +14,7 @@ import (
 	"github.com/btmigrate/btmigrate/jobs"
 	"github.com/btmigrate/btmigrate/jobs/plan"
 	"github.com/btmigrate/btmigrate/tenants"
+	"github.com/btmigrate/btmigrate/verify"
 )
 
 // hashedTable is a source whose keys start with one of so many values, made from the user.
@@ -137,4 +138,17 @@ func TestASmallTenantBehindASaltReadsItsOwnRows(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestASampleReportsTheRowsThatItPassedOver(t *testing.T) {
+	table := hashedTable{values: 1 << 32, tenants: 2, users: 2000}
+	testbed.Run(t, table.options(), func(t *testing.T, b *testbed.Bed) {
+		b.Force(tenants.RungVerify, table.names()...)
+		sampling := scanOf(t, b, func() jobs.Result {
+			res, err := verify.Sweep(b.Ctx, b.Config, verify.Options{Tenants: table.names(), Sample: 0.01})
+			b.Must(err)
+			return res
+		})
+		atLeast(t, "A sweep of 1% of the rows, passes over the source", float64(sampling.source)/float64(table.rows()), 1)
+	})
 }
