@@ -35,6 +35,8 @@ type Tenant struct {
 
 	// Stuck lists the latest few of its rows that proxies could not copy to the target.
 	Stuck []FailedKey `json:"stuck,omitempty"`
+	// HotRow is a row of its that is written so often that, under this layout, writes may fail from stop-write on.
+	HotRow string `json:"hot_row,omitempty"`
 
 	// BlockedBy names the gate to see to: the first that is shut, but the soak only if no other is.
 	BlockedBy tenants.Gate `json:"blocked_by,omitempty"`

@@ -52,7 +52,7 @@ func tenantStatus(name string, s *Tenant) status.Tenant {
 		ID: name, Stage: s.Stage(), Since: s.MovedAt, MovingTo: movingTo(s.Standing),
 		FollowsEveryone: s.NamedSeq == 0 && name != tenants.Everyone,
 		Held:            s.Held, RolledBack: s.RolledBack, Skipped: s.Skipped, Note: s.Note,
-		Shadow: shadowOf(s.Evidence.Counts), Stuck: stuck,
+		Shadow: shadowOf(s.Evidence.Counts), Stuck: stuck, HotRow: string(s.Evidence.Crowded.What),
 		ExcludedReads: s.Evidence.ExcludedReads, ExcludedWrites: s.Evidence.ExcludedWrites,
 	}
 }

@@ -225,6 +225,10 @@ func (b *Totals) Of(tenant string) Tally {
 	t.Stuck = slices.DeleteFunc(slices.Clone(t.Stuck), func(r StuckRow) bool {
 		return standing.VerifySeq == 0 || r.Seq < max(standing.VerifySeq, standing.SweptUnder)
 	})
+	// A row that is still crowded is soon noted again.
+	if t.Crowded.Seq < max(standing.VerifySeq, standing.SweptUnder) {
+		t.Crowded = Incident{}
+	}
 	t.Window = standing.ShadowSeq
 	if standing.Swept {
 		t.Unswept = 0

@@ -34,6 +34,7 @@ const (
 	stuckField      = 'K' // and a slot, chosen by the row's key
 	unservableField = 'U'
 	strayField      = 'Y'
+	crowdedField    = 'H'
 	excludedField   = 'X' // its version is ExcludedAt, in milliseconds
 	carriedField    = 'C' // the sum of the members' own rows; see [CarryOver]
 
@@ -131,6 +132,7 @@ func putTally(w cellWriter, prefix string, t *Tally) {
 	}
 	w.Note(column(unservableField), t.Unservable.Seq, []byte(t.Unservable.What))
 	w.Note(column(strayField), t.Stray.Seq, []byte(t.Stray.What))
+	w.Note(column(crowdedField), t.Crowded.Seq, []byte(t.Crowded.What))
 	w.Note(column(excludedField), t.ExcludedAt.UnixMilli(), nil)
 }
 
@@ -151,6 +153,8 @@ func (t *Tally) enter(field string, cell control.Sum) error {
 		*t = add(*t, Tally{Unservable: Incident{Seq: cell.Version, What: text.Bytes(cell.Value)}})
 	case strayField:
 		*t = add(*t, Tally{Stray: Incident{Seq: cell.Version, What: text.Bytes(cell.Value)}})
+	case crowdedField:
+		*t = add(*t, Tally{Crowded: Incident{Seq: cell.Version, What: text.Bytes(cell.Value)}})
 	case excludedField:
 		*t = add(*t, Tally{ExcludedAt: time.UnixMilli(cell.Version).UTC()})
 	case stuckField, carriedField:

@@ -20,6 +20,8 @@ type Tally struct {
 	// the latest write of a key that fits no tenant.
 	Unservable Incident `json:"unservable,omitzero"`
 	Stray      Incident `json:"stray,omitzero"`
+	// Crowded is the latest row that was seen to be written too often for its layout.
+	Crowded Incident `json:"crowded,omitzero"`
 	// Stuck lists the latest few rows that could not be synced, latest first.
 	Stuck []StuckRow `json:"stuck,omitempty"`
 	// ExcludedReads and ExcludedWrites count requests that touched excluded data, last at ExcludedAt.
@@ -135,6 +137,9 @@ func add(a, b Tally) Tally {
 		a.Unservable = b.Unservable
 	}
 	a.AddStuck(b.Stuck...)
+	if b.Crowded.Seq > a.Crowded.Seq {
+		a.Crowded = b.Crowded
+	}
 	if b.Stray.Seq > a.Stray.Seq {
 		a.Stray = b.Stray
 	}

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/btmigrate/btmigrate/config"
@@ -31,6 +32,8 @@ type Queue struct {
 	syncer   *Syncer // set by Run
 	observer *observe.Observer
 	wake     chan struct{}
+	// nextCrowdCheck is in Unix nanoseconds.
+	nextCrowdCheck atomic.Int64
 
 	mu       sync.Mutex
 	tasks    map[string]*task // by target row: waiting, running or both
@@ -288,6 +291,9 @@ func (q *Queue) sync(ctx context.Context, changes []Change) []error {
 	}
 	for j, err := range q.syncer.syncWithin(ctx, wanted, 1) {
 		errs[at[j]] = err
+		if errors.Is(err, ErrContended) {
+			q.checkCrowd(ctx, wanted[j].Key)
+		}
 		if Stuck(err) {
 			q.observer.Stuck(view.State, wanted[j].Key, err)
 		}
