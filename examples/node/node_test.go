@@ -67,9 +67,9 @@ func TestNodeAcrossAMigration(t *testing.T) {
 
 func TestNodeReadsThePackFormat(t *testing.T) {
 	t.Parallel()
-	for _, name := range []string{"pack-v1-sample.golden", "pack-v1-large.golden"} {
-		path := filepath.Join("..", "..", "layout", "testdata", name)
-		cmd := node(t, "unpack.js", path)
+	for _, name := range []string{"v1-sample", "v1-large", "v2-plain", "v2-micros", "v2-large", "v2-linked"} {
+		path := filepath.Join("..", "..", "layout", "testdata", "pack-"+name+".golden")
+		cmd := node(t, "unpack.js", path, "d")
 		cmd.Stderr = t.Output()
 		out, err := cmd.Output()
 		if err != nil {
@@ -83,7 +83,8 @@ func TestNodeReadsThePackFormat(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		if want, err := layout.Unpack(nil, value); err != nil || !row.Equal(got, want) {
+		want, err := layout.UnpackCell(nil, row.Cell{Family: "d", Value: value})
+		if err != nil || !row.Equal(got, want) {
 			t.Errorf("%s: Node read %d cells that are not Go's %d: %v", name, len(got), len(want), err)
 		}
 	}
