@@ -125,6 +125,7 @@ linters:
           list-mode: lax
           files:
             - "${base-path}/cutover/**"
+            - "${base-path}/finished/**"
             - "${base-path}/status/**"
             - "${base-path}/catalog/**"
             - "${base-path}/internal/setup/**"
@@ -148,6 +149,7 @@ linters:
             - github.com/btmigrate/btmigrate/backfill
             - github.com/btmigrate/btmigrate/verify
             - github.com/btmigrate/btmigrate/cutover
+            - github.com/btmigrate/btmigrate/finished
             - github.com/btmigrate/btmigrate/status
             - github.com/btmigrate/btmigrate/catalog
             - github.com/btmigrate/btmigrate/internal/setup
@@ -177,6 +179,7 @@ linters:
             - github.com/btmigrate/btmigrate/backfill
             - github.com/btmigrate/btmigrate/verify
             - github.com/btmigrate/btmigrate/cutover
+            - github.com/btmigrate/btmigrate/finished
             - github.com/btmigrate/btmigrate/status
             - github.com/btmigrate/btmigrate/catalog
             - github.com/btmigrate/btmigrate/internal/setup

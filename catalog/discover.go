@@ -12,6 +12,7 @@ import (
 	"github.com/btmigrate/btmigrate/internal/control/log"
 	"github.com/btmigrate/btmigrate/internal/control/roster"
 	"github.com/btmigrate/btmigrate/internal/job/keylist"
+	"github.com/btmigrate/btmigrate/internal/protocol"
 	"github.com/btmigrate/btmigrate/jobs/bigquery"
 )
 
@@ -84,7 +85,7 @@ func Discover(ctx context.Context, cfg config.Config, opts DiscoverOptions) (Lis
 }
 
 func find(ctx context.Context, cfg config.Config, opts DiscoverOptions) (*roster.Roster, error) {
-	search := roster.Options{Sample: opts.Sample}
+	search := roster.Options{Sample: opts.Sample, Open: protocol.OpenSource}
 	switch {
 	case len(opts.FromFile) > 0:
 		search.Origin = "a file"

@@ -13,6 +13,7 @@ import (
 	"github.com/btmigrate/btmigrate/internal/control"
 	"github.com/btmigrate/btmigrate/internal/control/log"
 	"github.com/btmigrate/btmigrate/internal/control/roster"
+	"github.com/btmigrate/btmigrate/internal/protocol"
 	"github.com/btmigrate/btmigrate/tenants"
 )
 
@@ -173,7 +174,7 @@ func (s *selecting) known(ctx context.Context) ([]string, error) {
 		s.notef("'*' is at %s and is not selected: name it to include the tenants that are not known.",
 			everyone.Stage())
 	}
-	list, _, err := roster.LoadOrDiscover(ctx, s.control)
+	list, _, err := roster.LoadOrDiscover(ctx, s.control, protocol.OpenSource)
 	if (errors.Is(err, roster.ErrCostly) && s.For.onlyLooks()) || (err != nil && s.For == ForRollback) {
 		s.notef("Only tenants that the log names are selected. To know them all, run %s.",
 			suggest.Tenants.Line(s.control.Config()))

@@ -44,6 +44,11 @@ func (r *mover) pass(ctx context.Context, state *log.State, s step) ([]string, e
 	if refusal != nil {
 		return nil, refusal
 	}
+	if s.to >= tenants.RungVerify {
+		if err := r.setup.RetireSource(ctx, state, r.DryRun); err != nil {
+			return nil, interruption(ctx, err)
+		}
+	}
 	if r.DryRun {
 		return used, nil
 	}

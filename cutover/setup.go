@@ -4,6 +4,7 @@ import (
 	"context"
 
 	"github.com/btmigrate/btmigrate/config"
+	"github.com/btmigrate/btmigrate/finished"
 	"github.com/btmigrate/btmigrate/internal/setup"
 	"github.com/btmigrate/btmigrate/status"
 )
@@ -31,6 +32,9 @@ func Init(ctx context.Context, cfg config.Config) ([]string, error) {
 
 // InitWith is [Init] with options.
 func InitWith(ctx context.Context, cfg config.Config, opts InitOptions) ([]string, error) {
+	if cfg.Finished {
+		return finished.Init(ctx, cfg, opts.DryRun)
+	}
 	d, err := dialLeniently(ctx, cfg)
 	if err != nil {
 		return nil, err
@@ -42,6 +46,9 @@ func InitWith(ctx context.Context, cfg config.Config, opts InitOptions) ([]strin
 // Doctor checks the configuration, and the assumptions that can be checked, against the real tables.
 // It can run before [Init]. It changes nothing but a scratch cell of the control table.
 func Doctor(ctx context.Context, cfg config.Config) ([]status.Check, error) {
+	if cfg.Finished {
+		return finished.Doctor(ctx, cfg)
+	}
 	d, err := dialLeniently(ctx, cfg)
 	if err != nil {
 		return nil, err

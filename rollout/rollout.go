@@ -21,6 +21,7 @@ import (
 	"github.com/btmigrate/btmigrate/internal/base/text"
 	"github.com/btmigrate/btmigrate/internal/control/log"
 	"github.com/btmigrate/btmigrate/internal/control/roster"
+	"github.com/btmigrate/btmigrate/internal/protocol"
 	"github.com/btmigrate/btmigrate/internal/schedule"
 	"github.com/btmigrate/btmigrate/jobs"
 	"github.com/btmigrate/btmigrate/jobs/bigquery"
@@ -150,7 +151,7 @@ func (r *runner) load(ctx context.Context) (err error) {
 		return err
 	}
 	stored := false
-	r.known, stored, err = roster.LoadOrDiscover(ctx, r.control)
+	r.known, stored, err = roster.LoadOrDiscover(ctx, r.control, protocol.OpenSource)
 	if err != nil || stored || r.opts.DryRun || len(r.known.Tenants) == 0 {
 		return err
 	}

@@ -18,6 +18,7 @@ import (
 	"github.com/btmigrate/btmigrate/internal/protocol/mapper"
 	"github.com/btmigrate/btmigrate/internal/protocol/marks"
 	"github.com/btmigrate/btmigrate/internal/protocol/meta"
+	"github.com/btmigrate/btmigrate/internal/protocol/tables"
 	"github.com/btmigrate/btmigrate/internal/protocol/translator"
 	"github.com/btmigrate/btmigrate/metrics"
 	"github.com/btmigrate/btmigrate/row"
@@ -142,8 +143,8 @@ func (m *Migration) originOf(definition *marks.Definition) (*Origin, error) {
 }
 
 // DescribeSource returns what the application sees of the source, which the admin API has described as table. From
-// then on [Migration.Tables] reads it that way. state is nil if there is no log.
-func (m *Migration) DescribeSource(ctx context.Context, table *adminpb.Table, state *log.State) (Source, error) {
+// then on [Migration.Tables] reads it that way. id is nil before init.
+func (m *Migration) DescribeSource(ctx context.Context, table *adminpb.Table, id *log.Identity) (Source, error) {
 	stored, err := bt.SchemaOf(table)
 	if err != nil {
 		return Source{}, err
@@ -155,14 +156,14 @@ func (m *Migration) DescribeSource(ctx context.Context, table *adminpb.Table, st
 			return Source{}, err
 		}
 	}
-	if definition != nil || (state != nil && state.Identity.Through != "") {
-		if source, err = m.describeFinished(definition, stored, state); err != nil {
+	if definition != nil || (id != nil && id.Through != "") {
+		if source, err = m.describeFinished(definition, stored, id); err != nil {
 			return Source{}, err
 		}
 	}
 	switch {
-	case state != nil:
-		m.adoptSource(state.Identity)
+	case id != nil:
+		m.adoptSource(*id)
 	case source.Origin != nil:
 		m.adoptSource(log.Identity{Through: source.Origin.Config.Layout.Kind})
 	default:
@@ -171,7 +172,9 @@ func (m *Migration) DescribeSource(ctx context.Context, table *adminpb.Table, st
 	return source, nil
 }
 
-func (m *Migration) describeFinished(definition *marks.Definition, stored row.Schema, state *log.State) (Source, error) {
+func (m *Migration) describeFinished(
+	definition *marks.Definition, stored row.Schema, id *log.Identity,
+) (Source, error) {
 	origin, err := m.originOf(definition)
 	if err != nil {
 		return Source{}, err
@@ -184,8 +187,8 @@ func (m *Migration) describeFinished(definition *marks.Definition, stored row.Sc
 		return Source{Schema: definition.Revision.Families.Schema, Origin: origin}, nil
 	}
 	stored.Families = slices.DeleteFunc(stored.Families, func(f row.Family) bool { return f.Name == meta.Family })
-	through := state != nil && state.Identity.Through != ""
-	if state == nil {
+	through := id != nil && id.Through != ""
+	if id == nil {
 		if through, err = origin.usesApplicationKeys(m.Config); err != nil {
 			return Source{}, err
 		}
@@ -234,5 +237,31 @@ func (m *Migration) ReadSource(ctx context.Context) (_ Source, err error) {
 	if err != nil {
 		return Source{}, err
 	}
-	return m.DescribeSource(ctx, table, nil)
+	if table.ColumnFamilies[meta.Family] == nil || m.Tables.Control == nil {
+		return m.DescribeSource(ctx, table, nil)
+	}
+	state, err := m.Tables.Control.State(ctx)
+	switch {
+	case errors.Is(err, control.ErrNoLog):
+		return m.DescribeSource(ctx, table, nil)
+	case err != nil:
+		return Source{}, err
+	}
+	return m.DescribeSource(ctx, table, &state.Identity)
+}
+
+// OpenSource returns the source of cfg, which must be resolved, as a job reads it, and what hangs up.
+func OpenSource(ctx context.Context, cfg config.Config) (*bt.Table, func() error, error) {
+	m, err := Open(ctx, cfg, tables.Batch)
+	if err != nil {
+		return nil, nil, err
+	}
+	hangUp := func() error { return m.Close(context.WithoutCancel(ctx)) }
+	if _, err = m.Load(ctx); errors.Is(err, control.ErrNoLog) || errors.Is(err, ErrTranslator) {
+		_, err = m.ReadSource(ctx)
+	}
+	if err != nil {
+		return nil, nil, errors.Join(err, hangUp())
+	}
+	return m.Tables.Source, hangUp, nil
 }

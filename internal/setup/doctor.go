@@ -36,6 +36,9 @@ func (mgr *Manager) Examine(ctx context.Context) []status.Check {
 	}
 	checks := []status.Check{lt.checkDrift(), lt.checkClaim(ctx), lt.checkRows(ctx), lt.checkRanges()}
 	checks = append(checks, lt.examineProfiles(ctx), lt.checkBypasses(ctx), lt.checkParity(ctx))
+	if lt.origin != nil {
+		checks = append(checks, lt.checkOrigin(ctx))
+	}
 	if lt.state != nil {
 		checks = append(checks, lt.checkClocks(ctx))
 	}

@@ -84,13 +84,22 @@ func (mgr *Manager) initActions(ctx context.Context, opts InitOptions) ([]action
 	if err != nil {
 		return nil, err
 	}
+	origin, err := lt.originActions(ctx)
+	if err != nil {
+		return nil, err
+	}
 	if lt.state == nil && lt.marker == nil {
 		// The claim counts only while its target exists, and must stand before the log does.
-		return slices.Insert(actions, len(actions)-2, claim...), nil
+		return append(slices.Insert(actions, len(actions)-2, claim...), origin...), nil
+	}
+	if lt.state != nil && lt.state.Finished() {
+		if err := lt.RefuseChangedSource(ctx, lt.state.Schema); err != nil {
+			return nil, err
+		}
 	}
 	upgrade, err := lt.upgradeActions(ctx)
 	timings, errTimings := lt.timingActions(ctx)
-	return slices.Concat(upgrade, claim, timings, lt.protectionActions(), actions), cmp.Or(err, errTimings)
+	return slices.Concat(upgrade, claim, timings, lt.protectionActions(), actions, origin), cmp.Or(err, errTimings)
 }
 
 // confirmed refuses to remove, unasked, data that only the target may hold.
@@ -166,6 +175,9 @@ func (lt *liveTables) startActions() ([]action, error) {
 			return err
 		}
 		if entry.Footprint, err = lt.keepDraft(ctx); err != nil {
+			return err
+		}
+		if err := lt.inherit(ctx, &identity); err != nil {
 			return err
 		}
 		identity.ID = rand.Text()

@@ -19,6 +19,7 @@ import (
 	"github.com/btmigrate/btmigrate/internal/control"
 	"github.com/btmigrate/btmigrate/internal/control/log"
 	"github.com/btmigrate/btmigrate/internal/control/pick"
+	"github.com/btmigrate/btmigrate/internal/protocol"
 	"github.com/btmigrate/btmigrate/internal/protocol/mapper"
 	"github.com/btmigrate/btmigrate/internal/protocol/marks"
 	"github.com/btmigrate/btmigrate/internal/protocol/meta"
@@ -30,6 +31,8 @@ import (
 type liveTables struct {
 	*Manager
 	shape *mapper.Shape // from the source's schema as it is now
+	// origin is nil unless the source is read through the layout of a finished migration.
+	origin *protocol.Origin
 	// The schemas of the other tables, nil for one that does not exist.
 	target, controlSchema, journal *row.Schema
 	// described holds the settings of the tables that exist.
@@ -128,27 +131,22 @@ func (lt *liveTables) readLog(ctx context.Context) (err error) {
 }
 
 func (lt *liveTables) readSource(ctx context.Context) error {
-	source, err := schemaOf(lt.described[lt.cfg.Source])
+	table := lt.described[lt.cfg.Source]
+	if table == nil {
+		return fmt.Errorf("%w: the source table %s does not exist", config.ErrInvalid, lt.cfg.Source.Name())
+	}
+	source, err := lt.m.DescribeSource(ctx, table, lt.knownIdentity())
 	if err != nil {
 		return err
 	}
-	if source == nil {
-		return fmt.Errorf("%w: the source table %s does not exist", config.ErrInvalid, lt.cfg.Source.Name())
-	}
-	if source.Family(meta.Family) != nil {
-		earlier, err := lt.m.Pairing.ReadMarker(ctx, lt.m.Tables.Source)
-		if err != nil {
-			return err
-		}
-		if earlier != nil && earlier.Alone && strings.HasPrefix(earlier.Identity.Layout, "copy ") { // its cells are plain
-			isMeta := func(f row.Family) bool { return f.Name == meta.Family }
-			source.Families = slices.DeleteFunc(source.Families, isMeta)
-		}
+	lt.origin = source.Origin
+	if err := lt.checkInherited(); err != nil {
+		return err
 	}
 	lt.adoptVersion()
-	lt.shape, err = lt.m.Mapper.NewShape(*source)
+	lt.shape, err = lt.m.Mapper.NewShape(source.Schema)
 	if err == nil && lt.state == nil && lt.marker == nil { // later on, an excluded family may well be dropped
-		err = checkExclusions(lt.cfg.Exclude, *source)
+		err = checkExclusions(lt.cfg.Exclude, source.Schema)
 	}
 	if err != nil {
 		return fmt.Errorf("%w: %w", config.ErrInvalid, err)

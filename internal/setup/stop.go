@@ -103,6 +103,11 @@ func (mgr *Manager) clearLeftover(ctx context.Context, stopSeq int64, verb sugge
 	if err != nil {
 		return err
 	}
+	if state.Aborted && state.Identity.Through != "" {
+		if err := mgr.releaseSource(ctx); err != nil {
+			return err
+		}
+	}
 	reused := state.Amending && old.Table == state.Identity.Target
 	if !reused {
 		if err := c.withdrawClaim(ctx, old, state.Aborted); err != nil {

@@ -34,6 +34,11 @@ func (mgr *Manager) Tidy(ctx context.Context, state *log.State, direct bool) err
 	if mapping := mgr.m.Mapper.Layout.AtVersion(state.LayoutVersion); !mapping.Native() && !mapping.ByFamily() {
 		return mgr.m.Pairing.Record(ctx)
 	}
+	if direct {
+		if err := mgr.recordNames(ctx, state); err != nil {
+			return err
+		}
+	}
 	if marker != nil || direct {
 		err = mgr.admin(ctx, mgr.cfg.Target, func(a *bt.TableAdmin) error { return a.DropProtectedFamily(ctx, meta.Family) })
 	}

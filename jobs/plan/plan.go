@@ -188,17 +188,12 @@ func rangesOf(r *tenants.Resolver, names []string) (ranges []row.Range, narrow b
 }
 
 // describe gives m the source's schema, and returns its split points.
-func describe(ctx context.Context, m *protocol.Migration) (_ []bt.Sample, err error) {
-	admin, err := bt.OpenAdmin(ctx, m.Config, m.Config.Source)
+func describe(ctx context.Context, m *protocol.Migration) ([]bt.Sample, error) {
+	source, err := m.ReadSource(ctx)
 	if err != nil {
 		return nil, err
 	}
-	defer func() { err = errors.Join(err, admin.Close()) }()
-	schema, err := admin.Schema(ctx)
-	if err != nil {
-		return nil, err
-	}
-	if err := m.Mapper.Assume(schema); err != nil {
+	if err := m.Mapper.Assume(source.Schema); err != nil {
 		return nil, fmt.Errorf("%w: %w", config.ErrInvalid, err)
 	}
 	return bt.Retry(ctx, m.Config.LiveTiming().Settle(), m.Tables.Source.Samples)

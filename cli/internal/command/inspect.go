@@ -33,11 +33,7 @@ Cells are shown by their size. Their values appear only with --values.`,
 			if err != nil {
 				return usagef("cannot read the key as %s: %w", encoding, err)
 			}
-			driver, err := a.driver(cmd.Context())
-			if err != nil {
-				return err
-			}
-			found, err := driver.Inspect(cmd.Context(), key)
+			found, err := a.inspect(cmd.Context(), key)
 			if err != nil {
 				return err
 			}

@@ -85,6 +85,7 @@ func (a *app) root() *cobra.Command {
 		{"Set up:", setupCommands(a)},
 		{"Move tenants:", slices.Concat(moveCommands(a), rolloutCommands(a))},
 		{"Copy and prove:", jobCommands(a)},
+		{"After the finish:", []*cobra.Command{schemaCommand(a)}},
 		{"See what is happening:", slices.Concat(viewCommands(a), []*cobra.Command{historyCommand(a)})},
 	} {
 		root.AddGroup(&cobra.Group{ID: group.title, Title: group.title})

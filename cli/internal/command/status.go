@@ -10,6 +10,7 @@ import (
 
 	"github.com/btmigrate/btmigrate/catalog"
 	"github.com/btmigrate/btmigrate/cutover"
+	"github.com/btmigrate/btmigrate/finished"
 	"github.com/btmigrate/btmigrate/status"
 	"github.com/btmigrate/btmigrate/tenants"
 )
@@ -21,6 +22,7 @@ type statusQuery struct {
 	args      []string
 	// picked is resolved once, so that a watch follows the same tenants as they move.
 	picked *selected
+	table  *finished.Table // opened once, if the file says so
 }
 
 func statusCommand(a *app) *cobra.Command {
@@ -63,6 +65,9 @@ nothing, and exits with 0 whatever it finds.`,
 }
 
 func (q *statusQuery) read(ctx context.Context) (*cutover.Status, error) {
+	if q.a.isFinished() {
+		return q.readFinished(ctx)
+	}
 	driver, err := q.a.driver(ctx)
 	if err != nil {
 		return nil, err
@@ -109,6 +114,9 @@ func suggestSelectors(s *cutover.Status) {
 }
 
 func (q *statusQuery) view(s *cutover.Status, list bool) statusView {
+	if q.table != nil {
+		return statusView{Status: s, cfg: q.table.Config()}
+	}
 	return statusView{Status: s, picked: q.picked.Given, list: list, cfg: q.a.opened.Config()}
 }
 

@@ -44,6 +44,10 @@ type statusView struct {
 }
 
 func (v statusView) render(w io.Writer) {
+	if v.cfg.Finished {
+		v.renderFinished(w)
+		return
+	}
 	fmt.Fprintf(w, "%s: %s -> %s (%s), log entry %d, %s\n\n",
 		v.Migration, path.Base(v.Source), path.Base(v.Target), v.Layout, v.Seq, phrase.Time(v.Time))
 	v.summary(w)

@@ -108,7 +108,7 @@ func BeamLook(t config.Timing) time.Duration { return 4 * t.Poll }
 // A finished table.
 
 // RevisionPoll is how often a translator reads the table's revision. Three tries fit in its lease, and a
-// thousand translators make some 130 small reads a second.
+// thousand translators make no hot row of it.
 func RevisionPoll(t config.Timing) time.Duration { return t.Lease / 4 }
 
 // Followed is when every translator has read a revision or stopped relying on the one before, and what it began

@@ -39,8 +39,21 @@ type Options struct {
 	// Sample is the share of keys to read when the tenant does not lead the key. By default it is all of a table
 	// up to 64 GiB, and about as many keys of a larger one, unless the fields before the tenant take few values.
 	Sample float64
+	// Open reaches the source. Without it, that is taken for a plain table.
+	Open Opener
 
 	quick bool
+}
+
+// Opener returns the source with the application's keys, and what hangs up.
+type Opener func(context.Context, config.Config) (*bt.Table, func() error, error)
+
+func openPlain(ctx context.Context, cfg config.Config) (*bt.Table, func() error, error) {
+	conn, err := bt.Dial(ctx, cfg, cfg.Source, bt.Light)
+	if err != nil {
+		return nil, nil, err
+	}
+	return bt.NewTable(conn, cfg.Source.Name(), cfg.Source.BatchAppProfile), conn.Close, nil
 }
 
 // finder reads the source for its tenants.
@@ -116,12 +129,14 @@ func search(
 	if err != nil {
 		return nil, err
 	}
-	conn, err := bt.Dial(ctx, cfg, cfg.Source, bt.Light)
+	if opts.Open == nil {
+		opts.Open = openPlain
+	}
+	source, hangUp, err := opts.Open(ctx, cfg)
 	if err != nil {
 		return nil, err
 	}
-	defer conn.Close()
-	source := bt.NewTable(conn, cfg.Source.Name(), cfg.Source.BatchAppProfile)
+	defer hangUp()
 	f := &finder{
 		source: source, resolver: resolver, seeker: seek.New(cfg.Key, nil), key: cfg.Key, timing: cfg.LiveTiming(),
 	}
@@ -184,14 +199,14 @@ func (f *finder) skippable(
 
 // LoadOrDiscover returns the stored roster. If there is none it discovers one, which it does not
 // store, or fails with [ErrCostly] if that cannot be done in a few seconds.
-func LoadOrDiscover(ctx context.Context, c *control.Control) (r *Roster, stored bool, err error) {
+func LoadOrDiscover(ctx context.Context, c *control.Control, open Opener) (r *Roster, stored bool, err error) {
 	r, err = Load(ctx, c)
 	if err != nil || len(r.Tenants) > 0 {
 		return r, err == nil, err
 	}
 	quick, cancel := context.WithTimeout(ctx, quickTime)
 	defer cancel()
-	r, err = Discover(quick, c.Config(), Options{quick: true})
+	r, err = Discover(quick, c.Config(), Options{Open: open, quick: true})
 	if errors.Is(err, ErrCostly) || (err != nil && quick.Err() != nil && ctx.Err() == nil) {
 		err = fmt.Errorf("%w: run `%s`", ErrCostly, suggest.Tenants.Line(c.Config()))
 	}

@@ -126,7 +126,7 @@ func TestTenantInsideTheKey(t *testing.T) {
 func TestDiscoveryInPassing(t *testing.T) {
 	testbed.Run(t, testbed.Options{}, func(t *testing.T, b *testbed.Bed) {
 		b.Fill(1, 1, "acme")
-		r, stored, err := roster.LoadOrDiscover(b.Ctx, b.Control())
+		r, stored, err := roster.LoadOrDiscover(b.Ctx, b.Control(), nil)
 		b.Must(err)
 		if stored || len(r.Tenants) != 1 {
 			t.Fatalf("got %+v", r)
@@ -134,11 +134,11 @@ func TestDiscoveryInPassing(t *testing.T) {
 		b.Server.Inject(emulator.Fault{
 			Match: emulator.Match{Table: testbed.Source, Method: "ReadRows"}, Latency: 20 * time.Second,
 		})
-		if _, _, err := roster.LoadOrDiscover(b.Ctx, b.Control()); !errors.Is(err, roster.ErrCostly) {
+		if _, _, err := roster.LoadOrDiscover(b.Ctx, b.Control(), nil); !errors.Is(err, roster.ErrCostly) {
 			t.Errorf("got %v", err)
 		}
 		b.Must(roster.Save(b.Ctx, b.Control(), r))
-		_, stored, err = roster.LoadOrDiscover(b.Ctx, b.Control())
+		_, stored, err = roster.LoadOrDiscover(b.Ctx, b.Control(), nil)
 		if err != nil || !stored {
 			t.Errorf("stored: %v, error: %v", stored, err)
 		}

@@ -9,6 +9,7 @@ import (
 
 	"github.com/btmigrate/btmigrate/internal/base/interval"
 	"github.com/btmigrate/btmigrate/internal/protocol/marks"
+	"github.com/btmigrate/btmigrate/row"
 )
 
 func errRetired(table, successor string) error {
@@ -49,15 +50,18 @@ func (f *Follower) KeepsExpired() bool {
 	return v.lapsed(now) || now.Before(v.keepUntil) || (change != nil && change.Step == marks.StepHold)
 }
 
-// Unborn reports whether a family is being added, and some translator may not know it yet.
-func (f *Follower) Unborn(family string) bool {
-	change := f.view.Load().change()
-	return change != nil && change.Step == marks.StepHold &&
-		change.To.Family(family) != nil && change.From.Family(family) == nil
+// Writable returns the families that a write may name, or nil if Bigtable is to judge that. A family that is being
+// added is not among them: some translator would not carry its cells, or not delete them with their row.
+func (f *Follower) Writable() *row.Schema {
+	v := f.view.Load()
+	switch change := v.change(); {
+	case v == nil || v.definition == nil || f.mapper.Layout.Native():
+		return nil
+	case change != nil && change.Step == marks.StepHold:
+		return &change.From
+	}
+	return &v.definition.Revision.Families.Schema
 }
-
-// Changing reports whether a change of families is under way.
-func (f *Follower) Changing() bool { return f.view.Load().change() != nil }
 
 // Refusal returns an error if the table is known to be its successor's.
 func (f *Follower) Refusal() error {
@@ -113,4 +117,11 @@ func (f *Follower) catchUp(ctx context.Context) {
 	if f.behind(f.view.Load()) {
 		_ = f.refresh(ctx) // the view says that it failed
 	}
+}
+
+// Leased returns a function that reports whether the lease has held without a gap since.
+func (f *Follower) Leased(ctx context.Context) func() bool {
+	_ = f.AdmitRead(ctx) // it only refuses a proxy
+	v := f.view.Load()
+	return func() bool { return !v.lapsed(time.Now()) }
 }

@@ -73,7 +73,8 @@ type Change struct {
 
 // Successor is the migration that moves a finished table on.
 type Successor struct {
-	Name string `json:"name"`
+	Name  string    `json:"name"`
+	Since time.Time `json:"since"`
 	// Retired means that only that migration's proxies may serve the table.
 	Retired bool `json:"retired,omitempty"`
 	// Followed means that every translator has had the time to learn all of the above.

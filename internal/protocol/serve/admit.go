@@ -1,7 +1,9 @@
 package serve
 
 import (
+	"cmp"
 	"context"
+	"slices"
 
 	pb "cloud.google.com/go/bigtable/apiv2/bigtablepb"
 	"google.golang.org/grpc/codes"
@@ -10,6 +12,7 @@ import (
 	"github.com/btmigrate/btmigrate/internal/bigtable/bt"
 	"github.com/btmigrate/btmigrate/internal/protocol/follow"
 	"github.com/btmigrate/btmigrate/internal/protocol/writer"
+	"github.com/btmigrate/btmigrate/row"
 )
 
 // Admitted passes on to wr those of writes that the table's revision allows, and answers the others.
@@ -26,14 +29,17 @@ func Admitted(ctx context.Context, f *follow.Follower, wr *writer.Writer, writes
 		ctx, cancel = context.WithDeadline(ctx, deadline)
 		defer cancel()
 	}
-	if !f.Changing() {
+	schema := f.Writable()
+	refused := func(w writer.Request) bool { return check(&w.Write, schema) != nil }
+	if schema == nil || !slices.ContainsFunc(writes, refused) {
 		wr.Write(ctx, writes, own)
 		return
 	}
 	var allowed []writer.Request
 	var places []int
 	for i := range writes {
-		if writes[i].Result.Err = refuseUnborn(f, &writes[i].Write); writes[i].Result.Err == nil {
+		writes[i].Result.Err = check(&writes[i].Write, schema)
+		if writes[i].Result.Err == nil {
 			allowed = append(allowed, writes[i])
 			places = append(places, i)
 		}
@@ -46,21 +52,21 @@ func Admitted(ctx context.Context, f *follow.Follower, wr *writer.Writer, writes
 	}
 }
 
-// refuseUnborn keeps cells out of a family that some translator would not carry, or not delete with its row.
-func refuseUnborn(f *follow.Follower, w *bt.Write) error {
-	var families []string
+// check refuses a write that would rewrite a family which schema lacks. It comes before the row is read, as a
+// family that became known in between would be stored without its cells.
+func check(w *bt.Write, schema *row.Schema) (err error) {
+	named := func(family string) {
+		if err == nil && family != "" && schema.Family(family) == nil {
+			err = status.Errorf(codes.NotFound, "btmigrate: the table has no family %q", family)
+		}
+	}
 	for _, branch := range [][]*pb.Mutation{w.Mutations, w.Else} {
 		for _, mut := range branch {
-			families = append(families, mut.GetSetCell().GetFamilyName())
+			named(cmp.Or(mut.GetSetCell().GetFamilyName(), mut.GetDeleteFromColumn().GetFamilyName()))
 		}
 	}
 	for _, rule := range w.Rules {
-		families = append(families, rule.GetFamilyName())
+		named(rule.GetFamilyName())
 	}
-	for _, family := range families {
-		if f.Unborn(family) {
-			return status.Errorf(codes.NotFound, "btmigrate: the table has no family %q yet: it is being added", family)
-		}
-	}
-	return nil
+	return err
 }
