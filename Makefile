@@ -1,4 +1,4 @@
-.PHONY: build release manifests demo test lint model mutants soak bench
+.PHONY: build release manifests demo test lint model mutants soak bench load
 
 build:
 	go build -o bin/migratectl ./cmd/migratectl
@@ -45,5 +45,9 @@ soak:
 	seq $(BATCHES) | xargs -P "$$(getconf _NPROCESSORS_ONLN)" -I N \
 		sh -c 'bin/sim.test -test.run Seeds -test.timeout 0 -seeds $$((N * 500 - 499))-$$((N * 500))'
 
-bench:
+# The figures on virtual time, at full size.
+load:
+	go test ./internal/testing/load -count 1 -timeout 0 -v -full
+
+bench: load
 	cd bench && go run .
