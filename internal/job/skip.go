@@ -15,6 +15,9 @@ func (j *Job) findRanges() {
 		targetKey = ""
 	}
 	j.seekers = map[Side]*seek.Seeker{Source: seek.New(j.Config.Key, j.Names), Target: seek.New(targetKey, j.Names)}
+	if _, scans := j.TargetRanges(); scans > 0 && !j.seekers[Source].Seeks() {
+		j.seekers[Target] = seek.New("", nil) // the layout says where the tenants' own ranges lie
+	}
 	source, target := j.spec.Ranges(j)
 	j.ranges = map[Side][]row.Range{Source: source, Target: target}
 }
