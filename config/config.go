@@ -47,6 +47,8 @@ type Config struct {
 	Guard Guard `yaml:"guard"`
 	// Rollout declares the order in which tenants move.
 	Rollout Rollout `yaml:"rollout"`
+	// Monitoring bounds what metrics cost.
+	Monitoring Monitoring `yaml:"monitoring"`
 	// Finished makes a proxy a translator for a migration that has ended. It then needs neither the
 	// source nor the control table; Source still names the table that the application asks for.
 	Finished bool `yaml:"finished"`
@@ -68,7 +70,7 @@ type Config struct {
 	Now func() time.Time `yaml:"-"`
 
 	liveTiming func() Timing // see [Config.LiveTiming]
-	defaulted  bool          // a zero in Timing, Gates, Shadow or Guard is meant
+	defaulted  bool          // a zero in Timing, Gates, Shadow, Guard or Monitoring is meant
 }
 
 // Layout says how source rows are stored in the target.
@@ -114,6 +116,12 @@ type Gates struct {
 type Shadow struct {
 	// Sample is the share of reads compared, from 0 to 1.
 	Sample float64 `yaml:"sample"`
+}
+
+// Monitoring bounds what metrics cost.
+type Monitoring struct {
+	// TenantSeries is about the most time series that name a tenant, over all proxies together.
+	TenantSeries int `yaml:"tenant_series"`
 }
 
 // Guard holds the bounds past which a tenant is rolled back from switch-read.

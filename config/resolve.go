@@ -41,6 +41,7 @@ func (c Config) Resolved() (Config, error) {
 	err := cmp.Or(
 		c.validateTables(), c.validateReadProfiles(), c.validateLayout(), c.Exclude.validate(), c.Timing.validate(),
 		c.Gates.validate(), checkRate("shadow.sample", c.Shadow.Sample), c.Guard.validate(), c.Rollout.validate(),
+		checkCount("monitoring.tenant_series", c.Monitoring.TenantSeries),
 	)
 	if err != nil {
 		return Config{}, err
@@ -64,6 +65,7 @@ func (c *Config) fillNumbers() {
 	fill(&c.Guard.Window, 30*time.Second)
 	fill(&c.Guard.MaxErrorRate, 0.01)
 	fill(&c.Guard.MinRequests, 20)
+	fill(&c.Monitoring.TenantSeries, 2000)
 	c.defaulted = true
 }
 

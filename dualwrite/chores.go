@@ -39,3 +39,18 @@ func (e *engine) drainJournal(ctx context.Context) {
 		e.observer.Warn("cannot drain all of the journal", "error", err)
 	}
 }
+
+// shareSeries keeps the proxy's share of the series that name a tenant in step with the fleet's size.
+func (e *engine) shareSeries(ctx context.Context) {
+	for e.tables.Control != nil && e.sink.NamesTenants() {
+		counting, cancel := context.WithTimeout(ctx, e.cfg.LiveTiming().WriteTimeout)
+		proxies, err := e.tables.Control.FleetSize(counting)
+		cancel()
+		if err == nil {
+			e.sink.ShareAmong(proxies)
+		}
+		if bt.Sleep(ctx, interval.FleetCount(e.cfg.LiveTiming())) != nil {
+			return
+		}
+	}
+}

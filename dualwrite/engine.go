@@ -39,6 +39,7 @@ type engine struct {
 	queue    *rowsync.Queue
 	shadow   *shadow.Shadow
 	observer *observe.Observer
+	sink     *observe.Sink
 	recorder *evidence.Recorder
 	rungs    *routing.Index
 	health   routing.Health
@@ -50,6 +51,9 @@ type engine struct {
 }
 
 func openEngine(ctx context.Context, cfg config.Config) (*engine, error) {
+	id := control.NewMemberID()
+	sink := observe.NewSink(cfg.Metrics, id, cfg.Monitoring.TenantSeries)
+	cfg.Metrics = sink
 	m, err := protocol.Open(ctx, cfg, tables.Serving)
 	if err != nil {
 		return nil, err
@@ -57,8 +61,7 @@ func openEngine(ctx context.Context, cfg config.Config) (*engine, error) {
 	if err := m.ServeApplication(ctx); err != nil {
 		return nil, errors.Join(err, m.Close(ctx))
 	}
-	id := control.NewMemberID()
-	e := &engine{cfg: m.Config, migration: m, tables: m.Tables, mapper: m.Mapper, reader: m.Reader}
+	e := &engine{cfg: m.Config, sink: sink, migration: m, tables: m.Tables, mapper: m.Mapper, reader: m.Reader}
 	e.recorder = evidence.NewRecorder(m.Tables.Control, id)
 	e.observer = observe.New(&e.cfg, m.Mapper.Tenants, e.recorder)
 	e.queue = rowsync.NewQueue(&e.cfg, e.observer)
@@ -98,6 +101,7 @@ func (e *engine) start(ctx context.Context) {
 	e.everyPoll(ctx, e.keepRecord)
 	e.everyPoll(ctx, e.tick)
 	e.running.Go(func() { e.doChores(ctx) })
+	e.running.Go(func() { e.shareSeries(ctx) })
 }
 
 func (e *engine) everyPoll(ctx context.Context, step func(context.Context)) {

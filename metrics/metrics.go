@@ -22,6 +22,7 @@ type Tag struct{ Key, Value string }
 const (
 	TagMigration = "migration"
 	TagTenant    = "tenant" // only for tenants between replicate and switch-read
+	TagMember    = "member" // the id of the process, on gauges that each one sets
 	TagStage     = "stage"
 	TagRoute     = "route" // source, target or both
 	TagOp        = "op"    // read or write
@@ -31,7 +32,7 @@ const (
 )
 
 // TenantTagLife is how long after its last count a series with [TagTenant] still takes up a place.
-const TenantTagLife = 10 * time.Minute
+const TenantTagLife = time.Hour
 
 // Names of what a proxy reports, with the kind of measurement and its tags.
 const (
@@ -44,12 +45,12 @@ const (
 	ShadowMismatched = "btmigrate.shadow.mismatched" // count: tenant, kind (missing, extra, different)
 	ShadowErrors     = "btmigrate.shadow.errors"     // count: tenant
 	ShadowLatency    = "btmigrate.shadow.latency"    // timing: side
-	SyncLag          = "btmigrate.sync.lag"          // gauge: seconds that the oldest queued sync has waited
-	SyncQueued       = "btmigrate.sync.queued"       // gauge
+	SyncLag          = "btmigrate.sync.lag"          // gauge: seconds that the oldest queued sync has waited; member
+	SyncQueued       = "btmigrate.sync.queued"       // gauge: member
 	SyncDropped      = "btmigrate.sync.dropped"      // count
 	JournalWrites    = "btmigrate.journal.writes"    // count
-	JournalDepth     = "btmigrate.journal.depth"     // gauge: rows in the journal, counted up to a cap
-	Cautious         = "btmigrate.member.cautious"   // gauge: 1 while the proxy's lease has run out
+	JournalDepth     = "btmigrate.journal.depth"     // gauge: rows in the journal, counted up to a cap; member
+	Cautious         = "btmigrate.member.cautious"   // gauge: 1 while the proxy's lease has run out; member
 )
 
 // Names of what a job worker reports, each with the tag job.
@@ -59,6 +60,13 @@ const (
 	JobFailed    = "btmigrate.job.failed"    // count of keys
 	JobProgress  = "btmigrate.job.progress"  // gauge: 0 to 1
 	JobHeartbeat = "btmigrate.job.heartbeat" // gauge: always 1
+)
+
+// Names of what a guard reports.
+const (
+	GuardHeartbeat = "btmigrate.guard.heartbeat" // gauge: 1 after each look that succeeded
+	GuardWatched   = "btmigrate.guard.watched"   // gauge: its tenants at switch-read; member
+	GuardRollbacks = "btmigrate.guard.rollbacks" // count of tenants: kind (the cause)
 )
 
 // Discard is a Sink that drops everything.

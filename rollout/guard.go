@@ -11,6 +11,7 @@ import (
 	"github.com/btmigrate/btmigrate/internal/base/interval"
 	"github.com/btmigrate/btmigrate/internal/base/suggest"
 	"github.com/btmigrate/btmigrate/internal/bigtable/bt"
+	"github.com/btmigrate/btmigrate/internal/control"
 	"github.com/btmigrate/btmigrate/internal/control/evidence"
 	"github.com/btmigrate/btmigrate/internal/control/log"
 	"github.com/btmigrate/btmigrate/tenants"
@@ -28,6 +29,9 @@ type GuardOptions struct {
 	OnRollback func(Rollback)
 	// Alert is told of each rollback, and when the guard cannot do its work. It may be called concurrently.
 	Alert func(context.Context, Alert) error
+	// Resolve is given an alert's key once its problem is over, as when the tenants that were rolled back have been
+	// released. It may be given a key that another process raised, or that nobody did.
+	Resolve func(ctx context.Context, key string) error
 }
 
 // Rollback is the guard taking tenants from switch-read to verify.
@@ -49,7 +53,7 @@ func Guard(ctx context.Context, cfg config.Config, opts GuardOptions) error {
 	if err != nil {
 		return err
 	}
-	s, err := open(ctx, cfg, opts.Alert)
+	s, err := open(ctx, cfg, opts)
 	if err != nil {
 		return err
 	}
@@ -58,6 +62,7 @@ func Guard(ctx context.Context, cfg config.Config, opts GuardOptions) error {
 	if err := g.checkNames(ctx); err != nil {
 		return err
 	}
+	defer g.incidents.end(ctx, topicOf("unknown-tenants", opts.Tenants))
 	return g.run(ctx)
 }
 
@@ -75,25 +80,27 @@ func (g *guard) checkNames(ctx context.Context) error {
 	if len(unknown) == 0 {
 		return nil
 	}
-	problem := &tenants.UnknownError{Unknown: unknown}
+	slip := &tenants.UnknownError{Unknown: unknown}
 	given := slices.Compact(slices.Sorted(slices.Values(g.opts.Tenants)))
 	unchecked := slices.ContainsFunc(unknown, func(u tenants.UnknownTenant) bool { return u.Unchecked })
 	if len(unknown) == len(given) && !unchecked {
-		return problem
+		return slip
 	}
-	g.warn(ctx, "guard", "the guard was given an "+problem.Error(), nil)
+	g.warn(ctx, problem{topic: topicOf("unknown-tenants", g.opts.Tenants)}, "the guard was given an "+slip.Error(), nil)
 	return nil
 }
 
 type guard struct {
 	*session
 	opts     GuardOptions
+	id       string
 	onState  func(*log.State)
 	probe    *probe
 	feed     *evidence.Feed    // belongs to run's goroutine
 	tracks   map[string]*track // belongs to run's goroutine
 	began    int64             // the log's last entry at the first look; belongs to run's goroutine
 	failover int64             // the last that it has raised the alarm for; belongs to run's goroutine
+	beatAt   time.Time         // of its last heartbeat; belongs to run's goroutine
 	running  sync.WaitGroup
 
 	mu       sync.Mutex
@@ -105,7 +112,8 @@ type guard struct {
 
 func newGuard(s *session, opts GuardOptions) *guard {
 	return &guard{
-		session: s, opts: opts, onState: func(*log.State) {}, feed: evidence.NewFeed(s.control),
+		session: s, opts: opts, id: control.NewMemberID(),
+		onState: func(*log.State) {}, feed: evidence.NewFeed(s.control),
 		busy: map[string]bool{}, reporting: make(chan struct{}, 1),
 	}
 }
@@ -139,26 +147,18 @@ func (g *guard) run(ctx context.Context) (err error) {
 			}
 			blind = false
 		case !bt.Transient(err):
-			g.warn(ctx, "guard", "the guard has stopped: "+err.Error(), nil)
+			g.warn(ctx, problem{topic: topicStopped}, "the guard has stopped: "+err.Error(), nil)
 			return err
 		case !blind && time.Since(saw) >= g.cfg.LiveTiming().Lease:
 			blind = true
 			const summary = "the guard cannot read the control table, and guards nobody until it can: "
-			g.warn(ctx, "guard", summary+err.Error(), nil)
+			g.warn(ctx, problem{topic: topicBlind}, summary+err.Error(), nil)
 		}
 		// A slow read is followed by as long a rest, so that the guard never crowds out the proxies' polls.
-		took := time.Since(began)
-		if err := bt.Sleep(ctx, max(g.cfg.LiveTiming().Poll-took, min(took, interval.Look(g.cfg.LiveTiming())))); err != nil {
+		took, timing := time.Since(began), g.cfg.LiveTiming()
+		if err := bt.Sleep(ctx, max(timing.Poll-took, min(took, interval.Look(timing)))); err != nil {
 			return err
 		}
-	}
-}
-
-// warn logs and alerts, without holding up the caller.
-func (g *guard) warn(ctx context.Context, topic, summary string, details map[string]string) {
-	g.cfg.Logger.ErrorContext(ctx, summary)
-	if !g.opts.DryRun {
-		g.running.Go(func() { g.raise(ctx, topic, summary, details) })
 	}
 }
 
@@ -176,7 +176,7 @@ func (g *guard) look(ctx context.Context) (finished bool, err error) {
 	if state.FailoverSeq > max(g.failover, g.began) {
 		g.failover = state.FailoverSeq
 		details := map[string]string{"next": suggest.Status.Line(g.cfg)}
-		g.warn(ctx, "failover", "a table was reached in another cluster, so every sweep is void", details)
+		g.warn(ctx, failedOver(state.FailoverSeq), "a table was reached in another cluster, so every sweep is void", details)
 	}
 	switched, halfway := g.watched(state)
 	g.probe.wanted.Store(len(switched) > 0)
@@ -200,6 +200,9 @@ func (g *guard) look(ctx context.Context) (finished bool, err error) {
 	for key, names := range due {
 		g.start(ctx, state, key.cause, names)
 	}
+	if err == nil {
+		g.sawAll(ctx, state, len(switched))
+	}
 	return state.Finished(), err
 }
 
@@ -213,16 +216,11 @@ type batch struct {
 // watched returns the tenants at switch-read, and those whose rollback somebody left one rung short
 // of verify, where writes still need the target.
 func (g *guard) watched(state *log.State) (switched, halfway []string) {
-	only := map[string]bool{}
-	for _, name := range g.opts.Tenants {
-		only[state.LoggedAs(name)] = true
-	}
-	takesEveryone := slices.Contains(g.opts.Tenants, tenants.Everyone)
+	watches := control.GuardBeat{Tenants: g.opts.Tenants, Began: g.began}.Watches(state)
 	for name, s := range state.All() {
-		wasFollower := takesEveryone && s.NamedSeq > g.began
 		abandoned := s.RolledBack && g.cfg.Now().Sub(s.MovedAt) > interval.Abandoned(g.cfg.LiveTiming())
 		switch {
-		case len(only) > 0 && !only[name] && !wasFollower:
+		case !watches(name, s):
 		case s.Rung == tenants.RungSwitchRead:
 			switched = append(switched, name)
 		case s.Rung == tenants.RungStrict && abandoned && !g.opts.DryRun:

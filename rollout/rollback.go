@@ -13,6 +13,7 @@ import (
 	"github.com/btmigrate/btmigrate/internal/base/text"
 	"github.com/btmigrate/btmigrate/internal/bigtable/bt"
 	"github.com/btmigrate/btmigrate/internal/control/log"
+	"github.com/btmigrate/btmigrate/metrics"
 	"github.com/btmigrate/btmigrate/tenants"
 )
 
@@ -68,11 +69,20 @@ func (g *guard) rollBack(ctx context.Context, rb Rollback) {
 	}
 	_, err := g.driver.Rollback(moving, cutover.Move{Tenants: rb.Tenants, To: tenants.Verify, Reason: rb.Reason})
 	if err != nil {
-		g.warn(ctx, "guard", fmt.Sprintf("the guard could not roll %s back (%s): %v", who, rb.Reason, err), details)
+		summary := fmt.Sprintf("the guard could not roll %s back (%s): %v", who, rb.Reason, err)
+		g.warn(ctx, notRolledBack(rb.Tenants), summary, details)
 		_ = bt.Sleep(ctx, interval.Look(g.cfg.LiveTiming())) // before the next attempt
 		return
 	}
-	g.running.Go(func() { g.raise(ctx, "guard", fmt.Sprintf("%s rolled back to verify; %s", who, rb.Reason), details) })
+	done := problem{topic: topicOf("rolled-back", rb.Tenants)}
+	if state, err := g.lastLook(ctx); err == nil {
+		done = rolledBack(state.Of(rb.Tenants[0]).MoveSeq, rb.Tenants)
+	}
+	done.summary = fmt.Sprintf("%s rolled back to verify; %s", who, rb.Reason)
+	done.details = details
+	g.incidents.raise(ctx, done)
+	g.cfg.Metrics.Count(metrics.GuardRollbacks, int64(len(rb.Tenants)),
+		metrics.Tag{Key: metrics.TagMigration, Value: g.cfg.Name}, metrics.Tag{Key: metrics.TagKind, Value: string(rb.Cause)})
 	g.report(rb)
 }
 

@@ -51,9 +51,10 @@ type Options struct {
 	// sweep. They are not called concurrently, and must not block.
 	OnStep     func(Step)
 	OnProgress func(Step, jobs.Progress)
-	// OnRollback and Alert are as in [GuardOptions]. Alert is also told when the rollout halts.
+	// OnRollback, Alert and Resolve are as in [GuardOptions]. Alert is also told when the rollout halts.
 	OnRollback func(Rollback)
 	Alert      func(context.Context, Alert) error
+	Resolve    func(ctx context.Context, key string) error
 }
 
 // Run takes the waves of cfg.Rollout to switch-read, and then, if confirmed, to stop-write, with a
@@ -72,7 +73,7 @@ func Run(ctx context.Context, cfg config.Config, opts Options) (Report, error) {
 	if err != nil {
 		return Report{}, err
 	}
-	r.session, err = open(ctx, cfg, opts.Alert)
+	r.session, err = open(ctx, cfg, GuardOptions{Alert: opts.Alert, Resolve: opts.Resolve})
 	if err != nil {
 		return Report{}, err
 	}
@@ -87,7 +88,11 @@ func Run(ctx context.Context, cfg config.Config, opts Options) (Report, error) {
 		return r.dryRun(ctx)
 	}
 	r.canary = &canary{session: r.session}
+	r.incidents.adopt(problem{topic: topicHalted})
 	err = r.guarded(ctx)
+	if err == nil {
+		r.incidents.end(ctx, topicHalted)
+	}
 	return r.report(), err
 }
 
@@ -210,9 +215,9 @@ func (r *runner) halted(ctx context.Context, err error) error {
 	}
 	err = fmt.Errorf("the rollout halted: %w", err)
 	if !errors.Is(err, config.ErrInvalid) {
-		r.raise(ctx, "rollout", err.Error(), map[string]string{
+		r.incidents.raise(ctx, problem{topic: topicHalted, summary: err.Error(), details: map[string]string{
 			"wave": r.step.Wave, "step": string(r.step.Action), "tenants": text.Some(r.step.Tenants),
-		})
+		}})
 	}
 	return err
 }

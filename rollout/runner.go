@@ -97,6 +97,7 @@ func (r *runner) announce(step Step) {
 }
 
 func (r *runner) take(ctx context.Context, step Step) error {
+	r.incidents.end(ctx, topicHalted) // so that another halt pages again
 	if !step.Until.IsZero() {
 		// It wakes now and then, as a hold or a release may change what there is to wait for.
 		return bt.Sleep(ctx, min(step.Until.Sub(r.cfg.Now()), r.cfg.LiveTiming().Lease))

@@ -3,7 +3,6 @@ package rollout
 import (
 	"context"
 	"errors"
-	"fmt"
 	"time"
 
 	"github.com/btmigrate/btmigrate/config"
@@ -11,26 +10,17 @@ import (
 	"github.com/btmigrate/btmigrate/internal/base/interval"
 	"github.com/btmigrate/btmigrate/internal/control"
 	"github.com/btmigrate/btmigrate/internal/control/log"
-	"github.com/btmigrate/btmigrate/metrics"
 )
-
-// Alert is news that whoever is on call should look at now. Its texts may hold any bytes.
-type Alert struct {
-	// Key names the problem, so that alerts with one key can be folded into one incident.
-	Key     string
-	Summary string
-	Details map[string]string
-}
 
 // session is what a rollout and a guard share. It is safe for concurrent use.
 type session struct {
-	cfg     config.Config
-	driver  *cutover.Driver
-	control *control.Control
-	alert   func(context.Context, Alert) error
+	cfg       config.Config
+	driver    *cutover.Driver
+	control   *control.Control
+	incidents *incidents
 }
 
-func open(ctx context.Context, cfg config.Config, alert func(context.Context, Alert) error) (*session, error) {
+func open(ctx context.Context, cfg config.Config, opts GuardOptions) (*session, error) {
 	driver, err := cutover.Open(ctx, cfg)
 	if err != nil {
 		return nil, err
@@ -40,30 +30,12 @@ func open(ctx context.Context, cfg config.Config, alert func(context.Context, Al
 	if err != nil {
 		return nil, errors.Join(err, driver.Close())
 	}
-	return &session{cfg: cfg, driver: driver, control: c, alert: alert}, nil
+	return &session{cfg: cfg, driver: driver, control: c, incidents: newIncidents(cfg, opts)}, nil
 }
 
 func (s *session) close() {
+	s.incidents.delivering.Wait()
 	_ = errors.Join(s.driver.Close(), s.control.Close()) // hanging up cannot change the result
-}
-
-// raise sends an alert, even if ctx has ended. Failing to is only logged.
-func (s *session) raise(ctx context.Context, topic, summary string, details map[string]string) {
-	title := fmt.Sprintf("btmigrate %s: %s needs attention", s.cfg.Name, topic)
-	s.cfg.Metrics.Event(title, summary, metrics.Tag{Key: metrics.TagMigration, Value: s.cfg.Name})
-	if s.alert == nil {
-		return
-	}
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Minute)
-	defer cancel()
-	err := s.alert(ctx, Alert{
-		Key:     fmt.Sprintf("btmigrate/%s/%s", s.cfg.Name, topic),
-		Summary: fmt.Sprintf("btmigrate %s: %s", s.cfg.Name, summary),
-		Details: details,
-	})
-	if err != nil {
-		s.cfg.Logger.ErrorContext(ctx, "the alert was not delivered", "error", err)
-	}
 }
 
 // graceAfterInterrupt is how long work that must not be left half done goes on after an interrupt.

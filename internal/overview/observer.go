@@ -39,6 +39,8 @@ type Readings struct {
 	Journal map[string]int
 	// Drift is how the live tables differ from the log. It is nil if they do not, or if nobody has looked.
 	Drift *tenants.Refusal
+	// Unguarded lists the tenants at switch-read that no guard watches. Only a status reads it.
+	Unguarded []string
 }
 
 // Tenant is what the readings say of one tenant.

@@ -45,7 +45,9 @@ func (o *Observer) Status(
 	)
 	reads, readCtx := errgroup.WithContext(ctx)
 	reads.Go(func() (err error) {
-		r, err = o.Read(readCtx, state, names)
+		if r, err = o.Read(readCtx, state, names); err == nil {
+			r.Unguarded, err = o.control.Unguarded(readCtx, state)
+		}
 		return err
 	})
 	reads.Go(func() (err error) {

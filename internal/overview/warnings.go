@@ -100,6 +100,8 @@ func warnings(r *Readings, s *status.Migration, unchecked error) []string {
 		warn(true, "errors at stop-write have halted the rollout (%s); mend the cause, then %s",
 			strings.TrimPrefix(r.State.Of(failing[0]).Note, log.GuardNote), suggest.Release.For(r.Config, failing))
 	}
+	warn(len(r.Unguarded) > 0, "no guard is watching these tenants at switch-read: %s; run %s",
+		text.Some(r.Unguarded), suggest.Guard.Line(r.Config))
 	about(stuckKeys(s), "rows that cannot be copied to the target, to be mended or deleted: %s")
 	if r.State.Protocol < log.Protocol && !s.Finished {
 		old := fleet.OfEarlierRelease(r.Members)

@@ -107,6 +107,9 @@ func TestMonitors(t *testing.T) {
 			!strings.HasSuffix(m.Query, fmt.Sprint(" ", m.Options.Thresholds.Critical)) {
 			t.Errorf("%s: %+v", path, m)
 		}
+		if !strings.Contains(m.Query, " by {env,") && !strings.Contains(m.Query, "{env:") {
+			t.Errorf("%s mixes environments", path)
+		}
 		// A group exists only once it has reported, so a grouped monitor misses a job that never started.
 		if strings.Contains(m.Query, "heartbeat") &&
 			(m.Options.OnMissingData != "show_and_notify_no_data" || strings.Contains(m.Query, " by ")) {

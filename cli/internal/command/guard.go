@@ -60,21 +60,26 @@ type guardEvent struct {
 	Reason  string        `json:"reason"`
 }
 
-// alertSender returns a function that sends a guard's or a rollout's alerts to the configured channels.
-func (a *app) alertSender() (func(context.Context, rollout.Alert) error, error) {
+// alertSenders returns the functions that send a guard's or a rollout's alerts to the configured channels, and
+// resolve them.
+func (a *app) alertSenders() (
+	send func(context.Context, rollout.Alert) error, resolve func(context.Context, string) error, err error,
+) {
 	notifier, err := alert.FromEnv(a.env.Getenv)
 	if err != nil {
-		return nil, usagef("%w", err)
+		return nil, nil, usagef("%w", err)
 	}
-	return func(ctx context.Context, news rollout.Alert) error {
+	send = func(ctx context.Context, news rollout.Alert) error {
+		a.log.Log(ctx, process.LevelPage, "alert", "summary", news.Summary)
 		return notifier.Send(ctx, alert.Alert{
 			Key: news.Key, Summary: news.Summary, Severity: alert.Critical, Details: news.Details,
 		})
-	}, nil
+	}
+	return send, notifier.Resolve, nil
 }
 
-func (a *app) runGuard(ctx context.Context, opts rollout.GuardOptions) error {
-	send, err := a.alertSender()
+func (a *app) runGuard(ctx context.Context, opts rollout.GuardOptions) (err error) {
+	opts.Alert, opts.Resolve, err = a.alertSenders()
 	if err != nil {
 		return err
 	}
@@ -87,7 +92,6 @@ func (a *app) runGuard(ctx context.Context, opts rollout.GuardOptions) error {
 	if opts.DryRun {
 		verb = "would roll back"
 	}
-	opts.Alert = send
 	opts.OnRollback = func(r rollout.Rollback) {
 		event := guardEvent{r.Time.UTC(), opts.DryRun, output.Names(r.Tenants), r.Cause, r.Reason}
 		// A closed stdout is no reason to stop guarding.

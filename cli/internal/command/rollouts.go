@@ -68,7 +68,7 @@ by a guard, or errors at stop-write, only once you have decided about those tena
 }
 
 func (a *app) runRollout(ctx context.Context, opts rollout.Options, shared *jobRun) error {
-	send, err := a.alertSender()
+	send, resolve, err := a.alertSenders()
 	if err != nil {
 		return err
 	}
@@ -88,6 +88,7 @@ func (a *app) runRollout(ctx context.Context, opts rollout.Options, shared *jobR
 	opts.KeysQuery = shared.task.Query
 	opts.KeysArePrefixes = shared.task.KeysArePrefixes
 	opts.Alert = send
+	opts.Resolve = resolve
 	opts.OnStep = func(s rollout.Step) { a.log.InfoContext(ctx, stepInWords(s), "wave", s.Wave) }
 	report, err := rollout.Run(ctx, cfg, opts)
 	if report.Goal == "" {

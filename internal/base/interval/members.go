@@ -32,3 +32,6 @@ func JournalRest(t config.Timing) time.Duration { return JournalPass(t) / 2 }
 // JournalShare is how long a share of the journal is left to its drainer: one timeout to begin its syncs, and one
 // for the last of them to end.
 func JournalShare(t config.Timing) time.Duration { return 2 * t.WriteTimeout }
+
+// FleetCount is how often a proxy estimates the size of its fleet.
+func FleetCount(t config.Timing) time.Duration { return 10 * t.Lease }
