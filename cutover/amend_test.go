@@ -186,6 +186,7 @@ func TestInitRefusesAnAmendmentThatCannotEnd(t *testing.T) {
 			b.Migrate(stage, "*")
 			refusedBy(t, tryInit(packed, "users"), "stage", "finish this migration")
 		}
+		refusedBy(t, tryInit(b.Edited(func(c *config.Config) { c.Timing.Lease *= 2 }), ""), "closed", "put the timings back")
 		if b.State().StopSeq != 0 || b.Get(b.Table("orders"), "row") != "v" {
 			t.Error("a refused init changed something")
 		}
@@ -352,4 +353,36 @@ func TestDoctorNoticesATemplateThatIsProbablyWrong(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestInitRecordsAnotherAppProfile(t *testing.T) {
+	testbed.Run(t, testbed.Options{}, func(t *testing.T, old *testbed.Bed) {
+		b := old.Edited(func(c *config.Config) { c.Target.AppProfile = "default" })
+		wantWords(t, mustInit(b, ""), "record the configuration's app profiles")
+		if again := mustInit(b, ""); again != "" || b.State().FailoverSeq != 0 {
+			t.Errorf("then it did %q, and the log is at %+v", again, b.State())
+		}
+	})
+}
+
+func TestAnAmendmentRemovesARowKeySchemaThatNoLongerFits(t *testing.T) {
+	schema := bigtable.StructType{
+		Fields: []bigtable.StructField{{
+			FieldName: "all", FieldType: bigtable.BytesType{Encoding: bigtable.RawBytesEncoding{}},
+		}},
+		Encoding: bigtable.StructDelimitedBytesEncoding{Delimiter: []byte("#")},
+	}
+	prepare := func(b *testbed.Bed) { b.Must(b.Admin.UpdateTableWithRowKeySchema(b.Ctx, testbed.Source, schema)) }
+	testbed.Run(t, brisk(testbed.Options{Prepare: prepare}), func(t *testing.T, b *testbed.Bed) {
+		hasSchema := func() bool {
+			info, err := b.Admin.TableInfo(b.Ctx, testbed.Target)
+			b.Must(err)
+			return info.RowKeySchema != nil
+		}
+		had := hasSchema()
+		mustInit(b.Edited(toPack), "")
+		if !had || hasSchema() {
+			t.Errorf("the target had a row key schema: %v; and has one: %v", had, hasSchema())
+		}
+	})
 }

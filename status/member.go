@@ -12,7 +12,7 @@ const (
 	Live     Health = "live"
 	Silent   Health = "silent"   // its lease has run out: it is dead, or cut off from the control table
 	Leaving  Health = "leaving"  // it has stopped, and its last writes may still land
-	Outdated Health = "outdated" // it runs another version of the layout, and must be replaced
+	Outdated Health = "outdated" // it has an earlier file or layout version, and must be replaced
 )
 
 // Member is a member as the log and the clock show it.

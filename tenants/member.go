@@ -33,7 +33,7 @@ type Member struct {
 	// Lapsed is when it was last without its lease, and so may have written to the source for
 	// tenants that had since moved on.
 	Lapsed time.Time `json:"lapsed,omitzero"`
-	// Outdated means that it runs another version of the layout, and must be replaced.
+	// Outdated means that it has an earlier file or another version of the layout, and must be replaced.
 	Outdated bool `json:"outdated,omitempty"`
 	// Astray means that the control table no longer holds the log that it has been following.
 	Astray bool `json:"astray,omitempty"`

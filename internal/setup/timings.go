@@ -28,6 +28,14 @@ func (lt *liveTables) timingChange() string {
 
 // timingActions records the configuration's timings. Without a marker init makes one, and then looks again.
 func (lt *liveTables) timingActions(ctx context.Context) ([]action, error) {
+	if lt.state != nil && lt.state.Finished() && lt.state.Timings.Wanted() != lt.cfg.Timing {
+		return nil, &tenants.Refusal{
+			Gate: tenants.GateClosed,
+			Reason: "the migration has finished, so init cannot change " +
+				log.DescribeChange(lt.state.Timings.Wanted(), lt.cfg.Timing),
+			Next: "put the timings back; a proxy with `finished: true` goes by its own file",
+		}
+	}
 	what := lt.timingChange()
 	if what == "" || lt.marker == nil {
 		return nil, nil

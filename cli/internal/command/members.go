@@ -22,7 +22,7 @@ func membersCommand(a *app) *cobra.Command {
 		Long: `List the proxies and job workers that may be running.
 
 HEALTH is live; silent, if its lease has run out; leaving, if it has stopped and its last writes may still
-land; or outdated, if it has another version of the layout.
+land; or outdated, if it has an earlier file or another version of the layout.
 LAG counts the log's entries that it has not acknowledged. SYNC LAG is how long its oldest queued
 write had waited to be copied.`,
 		Args: cobra.NoArgs,

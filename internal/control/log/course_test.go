@@ -21,8 +21,9 @@ func course() []log.Entry {
 		Written: []string{"d", "_btm"}, Spared: []string{"e"},
 	}
 	left := &log.Leftover{Table: "old", Profile: "live", Origin: found, Written: footprint.Written, Protected: true}
+	first := &log.Identity{ID: "ID", Key: "old"}
 	entries := []log.Entry{
-		{Kind: log.KindInit, Protocol: 3, Identity: &log.Identity{ID: "ID", Key: "old"}, Schema: schema, Footprint: footprint},
+		{Kind: log.KindInit, Protocol: 3, Identity: first, Schema: schema, Footprint: footprint},
 		{Kind: log.KindSkip, Tenants: []string{"gone"}},
 		{Kind: log.KindMove, Tenants: []string{"acme"}, To: tenants.RungReplicate},
 		{
@@ -87,7 +88,8 @@ func TestAStoppedMigrationTakesNoEntryOutOfPlace(t *testing.T) {
 		}
 	}
 	verify := log.Entry{Seq: 4, Kind: log.KindMove, Tenants: []string{"acme"}, To: tenants.RungVerify}
-	if _, err := new(log.State).Apply(append(course()[:3], verify, log.Entry{Seq: 5, Kind: log.KindAbort})...); err == nil {
+	abort := log.Entry{Seq: 5, Kind: log.KindAbort}
+	if _, err := new(log.State).Apply(append(course()[:3], verify, abort)...); err == nil {
 		t.Error("the migration is stopped with a tenant at verify")
 	}
 }

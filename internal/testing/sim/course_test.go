@@ -85,13 +85,16 @@ func (k *killer) complete(b *testbed.Bed, do confirmed, between func()) {
 	b.Must(err)
 }
 
+// shortWaits spares the polls of a test that waits out leases and requests.
+var shortWaits = config.Timing{
+	Poll: time.Second, Lease: 5 * time.Second, WriteTimeout: 2 * time.Second, Grace: time.Second, MaxStale: time.Minute,
+}
+
 // atEveryStep runs test once for each step, until one is beyond the commands' last.
 func atEveryStep(t *testing.T, opts testbed.Options, least int64, test func(*testing.T, *testbed.Bed, *killer)) {
 	configure := opts.Configure
 	opts.Configure = func(c *config.Config) {
-		c.Timing = config.Timing{
-			Poll: time.Second, Lease: 5 * time.Second, WriteTimeout: 2 * time.Second, Grace: time.Second, MaxStale: time.Hour,
-		}
+		c.Timing = shortWaits
 		if configure != nil {
 			configure(c)
 		}

@@ -48,7 +48,8 @@ func TestRuleAnAbortWaitsForRequestsToTheTarget(t *testing.T) {
 }
 
 func TestRuleAReadThatOutlivesAnAbortStartsAgain(t *testing.T) {
-	for name, rows := range map[string]bigtable.RowSet{"row": bigtable.RowList{key}, "scan": bigtable.PrefixRange("acme#")} {
+	reads := map[string]bigtable.RowSet{"row": bigtable.RowList{key}, "scan": bigtable.PrefixRange("acme#")}
+	for name, rows := range reads {
 		t.Run(name, func(t *testing.T) {
 			playUnder(t, "copy", tenants.SwitchRead, func(s *stage) {
 				heal := s.deny(calls(testbed.Control, ""))
@@ -102,9 +103,9 @@ func TestRuleAnOutdatedProxyThatStartsShutsTheGate(t *testing.T) {
 	})
 }
 
-// playAlone runs test with only the unlucky proxy, and a max_stale that is soon waited out.
+// playAlone runs test with only the unlucky proxy, and short waits.
 func playAlone(t *testing.T, test func(*stage)) {
-	opts := testbed.Options{Configure: func(c *config.Config) { c.Timing.MaxStale = 4 * time.Minute }}
+	opts := testbed.Options{Configure: func(c *config.Config) { c.Timing = shortWaits }}
 	testbed.Run(t, opts, func(t *testing.T, b *testbed.Bed) { test(&stage{Bed: b, t: t, unlucky: b.App("unlucky")}) })
 }
 
@@ -124,8 +125,10 @@ func TestRuleAnOutdatedProxyThatComesBackShutsTheGate(t *testing.T) {
 }
 
 func TestRuleASlowInitClearsNothingOnceAnotherHasEnded(t *testing.T) {
-	playUnder(t, "copy", tenants.Replicate, func(s *stage) {
-		s.closeProxies()
+	playAlone(t, func(s *stage) {
+		s.Set(s.unlucky, key, "first")
+		s.Must(s.unlucky.Proxy.Close(s.Ctx))
+		s.Advance(tenants.Replicate, tenants.Everyone)
 		b := s.salted()
 		ended := s.meanwhile(func() { _ = initCommand(b.Ctx, b.As("slow")) }) // it is overtaken
 		time.Sleep(time.Second)                                               // it now waits for requests to land
