@@ -35,9 +35,15 @@ type accesses struct {
 }
 
 func (e *engine) newAccess(caller string) *access {
-	profiles := e.cfg.ReadProfileOf(caller)
+	profiles, own := e.cfg.ReadProfileOf(caller), cmp.Or(caller, e.cfg.Source.AppProfile)
+	if slices.ContainsFunc(e.migration.Formerly(), e.isElsewhere) { // the caller's profile may be another instance's
+		mapped := e.cfg.ReadProfiles[cmp.Or(own, "default")]
+		profiles.Source = cmp.Or(mapped.Source, e.cfg.Source.AppProfile)
+		profiles.Target = cmp.Or(mapped.Target, e.cfg.Target.AppProfile)
+		own = e.cfg.Source.AppProfile
+	}
 	a := &access{
-		own:    e.tables.Own().WithProfile(cmp.Or(caller, e.cfg.Source.AppProfile)),
+		own:    e.tables.Own().WithProfile(own),
 		source: e.tables.Source.WithProfile(profiles.Source),
 		target: e.tables.Target.WithProfile(profiles.Target),
 		health: &e.health,
@@ -46,6 +52,10 @@ func (e *engine) newAccess(caller string) *access {
 		a.health = &routing.Health{}
 	}
 	return a
+}
+
+func (e *engine) isElsewhere(table string) bool {
+	return tableNamed(table).InstanceName() != e.cfg.Source.InstanceName()
 }
 
 func (e *engine) accessOf(caller string) *access {

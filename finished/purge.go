@@ -24,6 +24,7 @@ import (
 	"github.com/btmigrate/btmigrate/internal/protocol/marks"
 	"github.com/btmigrate/btmigrate/internal/protocol/meta"
 	"github.com/btmigrate/btmigrate/internal/protocol/reader"
+	"github.com/btmigrate/btmigrate/internal/protocol/serve"
 	"github.com/btmigrate/btmigrate/internal/protocol/tables"
 	"github.com/btmigrate/btmigrate/internal/protocol/writer"
 	"github.com/btmigrate/btmigrate/row"
@@ -189,7 +190,7 @@ func countIn(cells []row.Cell, family string) (n int) {
 
 var errKeeping = status.Error(codes.Unavailable, "the table's revision is out of reach, so no cell may be removed")
 
-// rewrite sends writes until all have succeeded under a lease, without which they remove nothing.
+// rewrite sends writes until all have succeeded under one lease, without which they remove nothing.
 func (p *purge) rewrite(ctx context.Context, writes []bt.Write) error {
 	if len(writes) == 0 {
 		return nil
@@ -200,7 +201,7 @@ func (p *purge) rewrite(ctx context.Context, writes []bt.Write) error {
 			requests[i].Write = writes[i]
 		}
 		leased := p.m.Follower.Leased(ctx)
-		p.writer.Write(ctx, requests, p.m.Tables.Target)
+		serve.Admitted(ctx, p.m.Follower, p.writer, requests, p.m.Tables.Target)
 		for i := range requests {
 			if err := requests[i].Result.Err; err != nil {
 				return fmt.Errorf("row %q: %w", requests[i].Key, err)

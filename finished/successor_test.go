@@ -168,6 +168,30 @@ func TestASourceThatCannotBeReadIsRefused(t *testing.T) {
 	})
 }
 
+func TestTheOldNameMayLieInAnotherInstance(t *testing.T) {
+	opts := options(testbed.Pack)
+	configure := opts.Configure
+	opts.Configure = func(cfg *config.Config) {
+		configure(cfg)
+		cfg.Target.Instance = "second"
+	}
+	testbed.Run(t, opts, func(t *testing.T, b *testbed.Bed) {
+		b.Fill(1, 1, "acme")
+		b.Finish()
+		next := b.Successor("users_v3", testbed.Copy).Init()
+		client, err := next.App("app").Proxy.ClientFor(b.Ctx, "demo", "demo", "only-in-the-first")
+		b.Must(err)
+		app := client.Open(testbed.Source)
+		for _, stage := range []tenants.Stage{tenants.Pending, tenants.SwitchRead, tenants.Finished} {
+			next.Migrate(stage, tenants.Everyone)
+			b.Set(app, key, string(stage))
+			if got := b.Get(app, key); got != string(stage) || b.Get(b.Table(testbed.Source), key) != key {
+				t.Errorf("at %s the row has %q, or the first source has changed", stage, got)
+			}
+		}
+	})
+}
+
 func TestAnAbortGivesTheSourceBack(t *testing.T) {
 	run(t, testbed.Pack, func(t *testing.T, b *testbed.Bed) {
 		next := b.Successor("users_v3", testbed.Copy).Init()

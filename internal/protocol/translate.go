@@ -54,6 +54,9 @@ func (m *Migration) Translate(ctx context.Context, role follow.Role) (*Member, e
 
 // follow returns a member that stays at a finished state, once the table's revision has been read.
 func (m *Migration) follow(ctx context.Context, state *log.State, role follow.Role) (*Member, error) {
+	if state.Identity.Layout == "" && m.Mapper.Layout.Identity() { // a plain table, which will never have a revision
+		return m.Alone(state), m.Mapper.Follow(state)
+	}
 	if err := m.Follower.Begin(ctx, state, role); err != nil {
 		return nil, err
 	}

@@ -24,6 +24,8 @@ var finishedFaults = []fault{
 		edits: []edit{{stepsFile, "if !s.change.Revive", "OLD && !ON"}}},
 	{name: "a dropped family added again without a purge", test: "TestRuleHiddenCellsAreRemovedBeforeTheyWouldShow",
 		edits: []edit{{stepsFile, "!slices.Contains(s.state.Dropped, name)", "OLD || ON"}}},
+	{name: "a dropped family removed without a lease", test: "TestRuleATranslatorWithoutItsLeaseCarriesADroppedFamily",
+		edits: []edit{{"internal/protocol/mapper/slot.go", "shape.finished && !e.keepExpired", "OLD || ON"}}},
 	{name: "Bigtable's rule not widened after the hold", test: "TestRuleALateCallToBigtableIsUndone",
 		edits: []edit{{stepsFile, "func (s *step) widen(ctx context.Context) error {",
 			"OLD if ON && s.change.Step == marks.StepHold { return nil };"}}},

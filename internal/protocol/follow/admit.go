@@ -79,24 +79,26 @@ func (f *Follower) AdmitRead(ctx context.Context) error {
 	return f.Refusal()
 }
 
-// AdmitWrite precedes a write, and returns the deadline that keeps it from landing after a successor has taken
-// over. That is zero if there is none to keep.
+// AdmitWrite precedes a write, and returns the deadline by which it lands before a change has been waited out,
+// whatever timeouts this process has. That is zero if there is none to keep.
 func (f *Follower) AdmitWrite(ctx context.Context) (deadline time.Time, err error) {
 	if err := f.AdmitRead(ctx); err != nil {
 		return time.Time{}, err
 	}
 	v := f.view.Load()
-	switch {
-	case v == nil || v.definition == nil || f.role == ForOwner:
+	if v == nil || v.definition == nil {
 		return time.Time{}, nil
+	}
+	now, agreed := time.Now(), f.timing(v)
+	switch {
 	case v.refusal != nil:
 		return time.Time{}, v.refusal
-	case !v.lapsed(time.Now()):
-		return v.leaseEnd.Add(f.cfg.LiveTiming().WriteTimeout), nil
+	case !v.lapsed(now):
+		return v.leaseEnd.Add(agreed.WriteTimeout), nil
 	case v.succeeded:
 		return time.Time{}, errUnsure
 	}
-	return time.Time{}, nil
+	return now.Add(agreed.Lease + agreed.WriteTimeout), nil // the lease may be renewed under it
 }
 
 // behind reports whether the lease has run out for want of trying. While reads of the revision fail, requests do

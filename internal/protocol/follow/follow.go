@@ -195,11 +195,11 @@ func (f *Follower) read(ctx context.Context, old *view) (*view, error) {
 			return nil, fmt.Errorf("%s no longer has its marker", f.tables.Target.Name)
 		}
 		// Finish has yet to write it, or the table needs none. Either way there is no revision to miss.
-		next.leaseEnd = began.Add(f.lease(next))
+		next.leaseEnd = began.Add(f.timing(next).Lease)
 		return next, nil
 	}
 	next.definition = d
-	next.leaseEnd = began.Add(f.lease(next))
+	next.leaseEnd = began.Add(f.timing(next).Lease)
 	if families := d.Revision.Families; d.Revision.ID != "" && !reflect.DeepEqual(families, f.state.Families) {
 		revised := *f.state
 		revised.Families = families
@@ -216,10 +216,4 @@ func (f *Follower) read(ctx context.Context, old *view) (*view, error) {
 		next.refusal = errRetired(f.tables.Target.Name, d.Revision.Successor.Name)
 	}
 	return next, nil
-}
-
-// lease is the table's, less however much longer this process's writes take to settle than anyone waits for them.
-func (f *Follower) lease(v *view) time.Duration {
-	agreed := f.timing(v)
-	return agreed.Lease - max(0, f.cfg.LiveTiming().Settle()-agreed.Settle())
 }

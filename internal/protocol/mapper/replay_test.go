@@ -31,7 +31,7 @@ func replayMapper(t *testing.T) *Mapper {
 		{Name: "aged", GC: row.GCRule{MaxAge: time.Hour}}, {Name: "excluded"}, {Name: "new"},
 		{Name: "sum", Aggregate: true}, {Name: "versions", GC: versions},
 	}}
-	if err := m.setFamilies(log.Families{Schema: schema, NewFamilies: []string{"new"}}); err != nil {
+	if err := m.setFamilies(log.Families{Schema: schema, NewFamilies: []string{"new"}}, false); err != nil {
 		t.Fatal(err)
 	}
 	return m

@@ -82,6 +82,8 @@ type Shape struct {
 	// dropped lists the families whose cells are hidden in the target, and Data passes all others.
 	dropped []string
 	Data    *pb.RowFilter
+	// finished means that a dropped family may be added again, with cells that look like its old ones.
+	finished bool
 	// Collects means that GC rules are applied here, as Bigtable cannot see the cells.
 	Collects   bool
 	aggregates bool
@@ -114,7 +116,7 @@ func (m *Mapper) NewShape(source row.Schema) (_ *Shape, err error) {
 // Assume takes the source to have this schema, in place of [Mapper.Follow], so that rows can be
 // encoded before the migration has a log.
 func (m *Mapper) Assume(source row.Schema) error {
-	return m.setFamilies(log.Families{Schema: source})
+	return m.setFamilies(log.Families{Schema: source}, false)
 }
 
 // Follow takes on the families and the version of the layout that the log gives.
@@ -124,16 +126,17 @@ func (m *Mapper) Follow(state *log.State) error {
 	if state.Finished() && m.Layout.Native() { // the target's families are now its owner's affair
 		families.Dropped = nil
 	}
-	return m.setFamilies(families)
+	return m.setFamilies(families, state.Finished())
 }
 
-func (m *Mapper) setFamilies(families log.Families) error {
+func (m *Mapper) setFamilies(families log.Families, finished bool) error {
 	shape, err := m.NewShape(families.Schema)
 	if err != nil {
 		return err
 	}
 	shape.newFamilies = families.NewFamilies
 	shape.dropped = families.Dropped
+	shape.finished = finished
 	shape.Misordered = m.Layout.Native() && families.Order.TargetDiffers()
 	if order := families.Order.Families(); !slices.IsSorted(order) {
 		shape.Order = order
@@ -159,4 +162,12 @@ func (s *Shape) withoutDropped(cells []row.Cell) []row.Cell {
 		return cells
 	}
 	return slices.DeleteFunc(cells, func(c row.Cell) bool { return s.Hides(c.Family) })
+}
+
+// Shown returns cells without those of dropped families. It does not change them.
+func (s *Shape) Shown(cells []row.Cell) []row.Cell {
+	if len(s.dropped) == 0 {
+		return cells
+	}
+	return s.withoutDropped(slices.Clone(cells))
 }

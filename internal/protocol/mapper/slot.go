@@ -50,8 +50,12 @@ func (e *Encoder) Encode(slot layout.Slot, r row.Row) (_ []row.Cell, err error) 
 	if !e.keepExpired && (!m.Layout.Native() || len(r.Cells) > manyCells) {
 		r.Cells = eval.Collect(nil, r.Cells, shape.Kept, e.at)
 	}
+	if shape.finished && !e.keepExpired {
+		r.Cells = shape.Shown(r.Cells)
+	}
 	for i := range r.Cells {
-		if family := r.Cells[i].Family; (i == 0 || family != r.Cells[i-1].Family) && !shape.Knows(family) {
+		family := r.Cells[i].Family
+		if (i == 0 || family != r.Cells[i-1].Family) && !shape.Knows(family) && !(shape.finished && shape.Hides(family)) {
 			return nil, m.UnknownFamily(family)
 		}
 	}
@@ -188,12 +192,26 @@ func (m *Mapper) SlotCells(data []row.Cell, slot layout.Slot) []row.Cell {
 
 // Decode returns the source row that a slot stores, with any cells that have expired.
 func (m *Mapper) Decode(dst []row.Cell, key string, stored []row.Cell) ([]row.Cell, error) {
+	cells, err := m.decodeAll(dst, key, stored)
+	return m.Shape().withoutDropped(cells), err
+}
+
+// DecodeToRewrite is [Mapper.Decode] that leaves in a finished table's dropped families. Like expired cells, they
+// must be stored again by a translator that may have missed a change.
+func (m *Mapper) DecodeToRewrite(key string, stored []row.Cell) ([]row.Cell, error) {
+	if m.Shape().finished {
+		return m.decodeAll(nil, key, stored)
+	}
+	return m.Decode(nil, key, stored)
+}
+
+func (m *Mapper) decodeAll(dst []row.Cell, key string, stored []row.Cell) ([]row.Cell, error) {
 	if len(stored) == 0 || m.Layout.Native() {
-		return m.Shape().withoutDropped(stored), nil
+		return stored, nil
 	}
 	cells, err := m.Shape().codec.Decode(dst, key, stored)
 	if err != nil {
 		return nil, status.Errorf(codes.DataLoss, "btmigrate: row %q cannot be read from the target: %v", key, err)
 	}
-	return m.Shape().withoutDropped(cells), nil
+	return cells, nil
 }

@@ -107,7 +107,7 @@ func (wr *Writer) apply(e *edit, w *Request) (res bt.Result) {
 	if e.err != nil && !w.replacesRow() {
 		return bt.Result{Err: e.err}
 	}
-	seen := row.Row{Key: e.Key, Cells: wr.mapper.Live(e.Cells)}
+	seen := row.Row{Key: e.Key, Cells: wr.mapper.Live(shape.Shown(e.Cells))}
 	before := seen.Cells
 	if wr.lapsed() {
 		before = e.Cells

@@ -112,7 +112,7 @@ func (wr *Writer) stored(w *Request, data []row.Cell) edit {
 
 func (wr *Writer) decode(w *Request, stored []row.Cell) edit {
 	e := edit{Row: row.Row{Key: w.Key}, fromTarget: true}
-	e.Cells, e.err = wr.mapper.Decode(nil, w.Key, stored)
+	e.Cells, e.err = wr.mapper.DecodeToRewrite(w.Key, stored)
 	return e
 }
 

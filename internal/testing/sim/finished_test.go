@@ -189,6 +189,22 @@ func TestRuleHiddenCellsAreRemovedBeforeTheyWouldShow(t *testing.T) {
 	})
 }
 
+func TestRuleATranslatorWithoutItsLeaseCarriesADroppedFamily(t *testing.T) {
+	afterFinish(t, func(_ *testing.T, b *testbed.Bed) {
+		table := b.Finished()
+		_, err := table.DropFamily(b.Ctx, "e", finished.Options{Confirm: "users"})
+		b.Must(err)
+		cut := b.Translator("cut")
+		cutFromMarker(b, "cut")
+		_, err = table.AddFamily(b.Ctx, "e", row.GCRule{}, finished.Options{})
+		b.Must(err)
+		fresh := b.Translator("fresh")
+		b.Must(setAged(b.Ctx, fresh, finishedKey, "e", "new", 0))
+		b.Set(cut, finishedKey, "cut off")
+		wantColumn(b, fresh, "e:new", true)
+	})
+}
+
 func TestRuleALateCallToBigtableIsUndone(t *testing.T) {
 	testbed.Run(t, finishedOptions(testbed.Pack), func(_ *testing.T, b *testbed.Bed) {
 		b.Finish()

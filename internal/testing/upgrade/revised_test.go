@@ -2,6 +2,8 @@ package upgrade
 
 import (
 	"context"
+	"fmt"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -97,6 +99,26 @@ func TestATranslatorOfTheFirstReleaseHoldsUpWhatItWouldNotFollow(t *testing.T) {
 		if got := m.markerFormat(); got != `{"format":3` {
 			t.Errorf("after a change the marker starts %s, so that release's pods would start", got)
 		}
+	})
+}
+
+func TestALargeTableOfTheFirstReleaseNeedsTheOperatorsWordOnce(t *testing.T) {
+	withFirstRelease(t, "pack", func(_ *testing.T, m *migration) {
+		token := bigtable.NewMutation()
+		token.Set(meta.Family, "t", 0, []byte("\x01sixteen-at-rando"))
+		keys := make([]string, 20_001)
+		for i := range keys {
+			keys[i] = fmt.Sprintf("acme#many%d#", i)
+		}
+		_, err := m.Table(testbed.Target).ApplyBulk(m.Ctx, keys, slices.Repeat([]*bigtable.Mutation{token}, len(keys)))
+		m.Must(err)
+		add := func(family, confirm string) error {
+			_, err := m.Finished().AddFamily(m.Ctx, family, row.GCRule{}, finished.Options{Confirm: confirm})
+			return err
+		}
+		m.wantRefusal(add("x", ""), tenants.GateConfirm, "your word")
+		m.Must(add("x", "users"))
+		m.Must(add("y", ""))
 	})
 }
 
