@@ -2,6 +2,7 @@ package cutover_test
 
 import (
 	"errors"
+	"fmt"
 	"slices"
 	"strings"
 	"testing"
@@ -178,6 +179,45 @@ func TestAbortRemovesNothingOfOthers(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestRowsOfOthersInATargetThatExistedAreNotCleared(t *testing.T) {
+	prepare := func(b *testbed.Bed) { b.CreateTable(testbed.Target, map[string]bigtable.Family{"d": {}}) }
+	testbed.Run(t, brisk(testbed.Options{Layout: testbed.Salted, Prepare: prepare}), func(t *testing.T, b *testbed.Bed) {
+		b.Fill(2, 2, "acme")
+		b.Migrate(tenants.Verify, "acme")
+		b.Rollback(tenants.Replicate, "acme")
+		b.Set(b.Table(testbed.Target), "order-17", "theirs")
+		_, err := abort(b)
+		wantError(t, err, "did not write, such as order-17")
+		wantError(t, tryInit(b.Edited(toPack), "users"), "did not write, such as order-17")
+		if b.Get(b.Table(testbed.Target), "order-17") != "theirs" {
+			t.Error("the row is gone")
+		}
+		b.Delete(b.Table(testbed.Target), "order-17")
+		mustAbort(b)
+	})
+}
+
+func TestAbortOvertakesADriverThatMovesTenantsUp(t *testing.T) {
+	testbed.Run(t, brisk(testbed.Options{}), func(t *testing.T, b *testbed.Bed) {
+		b.Fill(1, 1, "acme")
+		b.App("app")
+		b.Migrate(tenants.SwitchRead, "acme")
+		ended := make(chan error)
+		go func() {
+			var err error
+			for i := 0; err == nil; i++ {
+				err = b.TryAdvance(tenants.Replicate, fmt.Sprint("tenant", i))
+			}
+			ended <- err
+		}()
+		mustAbort(b)
+		wantError(t, <-ended, "abort")
+		if named := b.State().Named(); len(named) > 0 {
+			t.Errorf("the log still has %q", named)
+		}
+	})
 }
 
 func TestAbortGoesByTheLogAndNotTheFile(t *testing.T) {

@@ -104,8 +104,8 @@ func (a *abort) mayAbort(state *log.State) error {
 // stopActions returns the steps of the first run that remain.
 func (a *abort) stopActions(ctx context.Context, state *log.State) (actions []action, err error) {
 	old, err := a.readOldTarget(ctx, state)
-	if err == nil && !state.Stopped() {
-		err = old.refuseIfFinished()
+	if err == nil {
+		err = a.mayClear(ctx, old, state)
 	}
 	if err == nil {
 		err = a.MayUpgrade(ctx, state, log.Protocol3, "an abort")

@@ -125,7 +125,7 @@ func (a *amendment) check(ctx context.Context, opts InitOptions) error {
 			return fmt.Errorf("%w: %w", config.ErrInvalid, err)
 		}
 	}
-	if err := a.checkTargets(); err != nil {
+	if err := a.checkTargets(ctx); err != nil {
 		return err
 	}
 	if _, err := a.claimActions(ctx); err != nil {
@@ -149,12 +149,12 @@ func (a *amendment) check(ctx context.Context, opts InitOptions) error {
 }
 
 // checkTargets refuses an old target that must not be given up, and a new one that init could not take on.
-func (a *amendment) checkTargets() error {
+func (a *amendment) checkTargets(ctx context.Context) error {
 	if err := a.refuseTiers(); err != nil {
 		return err
 	}
-	if a.old != nil && !a.state.Stopped() {
-		if err := a.old.refuseIfFinished(); err != nil {
+	if a.old != nil {
+		if err := a.mayClear(ctx, a.old, a.state); err != nil {
 			return err
 		}
 	}

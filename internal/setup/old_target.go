@@ -12,6 +12,9 @@ import (
 	grpcstatus "google.golang.org/grpc/status"
 
 	"github.com/btmigrate/btmigrate/config"
+	"github.com/btmigrate/btmigrate/internal/base/keys"
+	"github.com/btmigrate/btmigrate/internal/base/text"
+	"github.com/btmigrate/btmigrate/internal/bigtable/bt"
 	"github.com/btmigrate/btmigrate/internal/control"
 	"github.com/btmigrate/btmigrate/internal/control/log"
 	"github.com/btmigrate/btmigrate/internal/protocol"
@@ -167,6 +170,44 @@ func (old *oldTarget) refuseIfFinished() error {
 	}
 	return refusePairing("if this migration has finished, use that table; if the table is somebody else's, move it away",
 		"the target %s holds rows and is part of no migration, so the control table may be out of date", old.Table)
+}
+
+// mayClear refuses, before the migration is stopped, a target whose clearing would lose rows that are not its own.
+func (mgr *Manager) mayClear(ctx context.Context, old *oldTarget, state *log.State) error {
+	if state.Stopped() {
+		return nil
+	}
+	if err := old.refuseIfFinished(); err != nil || old.Origin.Made || old.foreign || !old.hasRows {
+		return err
+	}
+	strangers, err := mgr.sampleStrangers(ctx, old, state.Identity.Layout)
+	if err != nil || len(strangers) == 0 {
+		return err
+	}
+	return refusePairing("move those rows to another table or family, or delete them",
+		"the families that are to be cleared in %s hold rows that the migration did not write, such as %s",
+		old.Table, text.Some(strangers))
+}
+
+// sampleStrangers returns sampled keys, in the migration's families, that the layout of that fingerprint cannot
+// have made. A layout of the user's own may make any key.
+func (mgr *Manager) sampleStrangers(ctx context.Context, old *oldTarget, layout string) (found []string, err error) {
+	var kind, sourceKey, targetKey string
+	_, _ = fmt.Sscanf(layout, "%s %q -> %q", &kind, &sourceKey, &targetKey) // what it cannot read fails below
+	template, unreadable := keys.Parse(targetKey)
+	if unreadable != nil || (kind != "copy" && kind != "pack") {
+		return nil, nil //nolint:nilerr // there is nothing to judge the keys by
+	}
+	isStranger := func(r row.Row) (string, bool) {
+		cleared := slices.ContainsFunc(r.Cells, func(c row.Cell) bool { return slices.Contains(old.Written, c.Family) })
+		return r.Key, cleared && !template.Fits(r.Key)
+	}
+	err = mgr.withTarget(ctx, old.place, func(at *Manager) (err error) {
+		everyFamily := bt.Chain(meta.Data, bt.Latest, bt.StripValue)
+		found, err = at.m.Tables.SampleKeys(ctx, at.m.Tables.Target, []row.Range{{}}, everyFamily, isStranger)
+		return err
+	})
+	return found, err
 }
 
 // others lists the families that somebody else has given the table.
