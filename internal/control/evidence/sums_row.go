@@ -9,7 +9,7 @@ import (
 )
 
 const (
-	// cellsPerWrite keeps a write small. The subject that passes it is the write's last.
+	// cellsPerWrite keeps a write small. The subject that passes it is the last to be written whole.
 	cellsPerWrite = 96
 	// trafficPerWrite is for how many tenants a write counts requests at stop-write. More are sampled.
 	trafficPerWrite = 16
@@ -109,14 +109,22 @@ func (r *sumRow) next() *control.SumWrite {
 	r.write = control.NewSumWrite(r.key)
 	r.sent = nil
 	for _, it := range items {
-		if r.write.Cells() >= cellsPerWrite {
-			break
+		switch cells := r.write.Cells(); {
+		case cells < cellsPerWrite:
+			r.put(it)
+			delete(r.waiting, it.subject.name)
+		case it.news.first > 0 && cells < cellsPerWrite+maxFirstWaiting:
+			// The fleet shadows every read until it hears this count, so it goes ahead of what the reads found.
+			r.put(&item{subject: it.subject, news: Tally{Window: it.news.Window, Counts: Counts{first: it.news.first}}})
+			it.news.first = 0
 		}
-		putNews(r.write, it.subject, &it.news)
-		r.sent = append(r.sent, it)
-		delete(r.waiting, it.subject.name)
 	}
 	return r.write
+}
+
+func (r *sumRow) put(it *item) {
+	putNews(r.write, it.subject, &it.news)
+	r.sent = append(r.sent, it)
 }
 
 // confirm forgets the write that Bigtable has taken.
@@ -136,7 +144,7 @@ func (r *sumRow) behind() bool {
 	}
 	subjects := 0
 	for _, it := range r.waiting {
-		if it.news.first > 0 {
+		if it.news.first > 0 || it.news.Matched > 0 {
 			subjects++
 		}
 	}

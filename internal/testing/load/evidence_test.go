@@ -212,7 +212,7 @@ func TestEvidenceAtItsWorst(t *testing.T) {
 		}
 		perTenant := f.fleet.Stats().Shadowed / int64(len(f.names))
 		atLeast(t, "Reads of a tenant that are shadowed before the sample takes over", perTenant, 1000)
-		atMost(t, "The same", perTenant, 3000)
+		atMost(t, "Reads of a tenant that are shadowed, as the counts are late", perTenant, 3000)
 
 		f.fleet.Break(func(string) pods.Fault { return pods.Fault{Fail: true, Mismatch: true} })
 		time.Sleep(10 * time.Second)
