@@ -88,6 +88,7 @@ var rowFaults = []fault{
 	{name: "a partial sync that clears an intent it does not cover", edits: []edit{
 		{"internal/protocol/rowsync/round.go", "Change{Key: in.Key, ", "OLD Scope: map[bool]mapper.Scope{true: " +
 			"mapper.Nothing}[ON], "},
+		{"internal/protocol/rowsync/round.go", "import (", `OLD "github.com/btmigrate/btmigrate/internal/protocol/mapper"`},
 	}},
 	{name: "a read at rung 4 that ignores a rollback", edits: []edit{
 		{"internal/control/view.go", "current.RollbackSeq == v.RollbackSeq", "(OLD || ON)"},
