@@ -103,10 +103,10 @@ func launch(ctx context.Context, cfg config.Config, t task.Task, run submit) (_ 
 	return sofar, errors.Join(err, readErr)
 }
 
-// awaitEnd returns when a worker has written on the ticket how the job ended, or ctx has ended.
+// awaitEnd returns when a worker has written on the ticket how the job ended, the ticket is withdrawn, or ctx ends.
 func awaitEnd(ctx context.Context, c *control.Control, o order) {
 	for bt.Sleep(ctx, interval.BeamLook(c.Config().LiveTiming())) == nil {
-		if tk, _, err := readTicket(ctx, c, o.Ticket); err == nil && tk.End != nil {
+		if tk, rec, err := readTicket(ctx, c, o.Ticket); err == nil && (tk.End != nil || rec.Version == "") {
 			return
 		}
 	}

@@ -66,6 +66,24 @@ func TestAPipelineIsStoppedOnceItsJobHasEnded(t *testing.T) {
 	})
 }
 
+func TestALateElementLeavesTheResultToOneThatRan(t *testing.T) {
+	testbed.Run(t, testbed.Options{}, func(t *testing.T, b *testbed.Bed) {
+		b.Fill(10, 1, "acme")
+		b.Force(tenants.RungReplicate, "acme")
+		c := b.Control()
+		slowToReport := func(ctx context.Context, o order) error {
+			_, rec, err := readTicket(ctx, c, o.Ticket)
+			b.Must(err)
+			end := endingOf(b.Backfill("acme"), nil)
+			time.AfterFunc(5*time.Second, func() { _ = writeTicket(ctx, c, rec, end) }) // the result shows if it failed
+			return inTurn(c, 1)(ctx, o)
+		}
+		if res, err := launch(b.Ctx, b.Config, ofAcme(jobs.Backfill), slowToReport); err != nil || res.Copied != 10 {
+			t.Errorf("got %+v, %v", res, err)
+		}
+	})
+}
+
 // dataflowStandIn answers for one job, without a socket.
 type dataflowStandIn struct {
 	state     string

@@ -149,6 +149,11 @@ func (o order) attempt(ctx context.Context, c *control.Control, t task.Task) (*e
 	if withdrawn {
 		return nil, nil
 	}
+	if err == nil && !outcome.Ran { // the job has just ended, and only those who ran it have its counts
+		waiting, cancel := context.WithTimeout(ctx, cfg.LiveTiming().Settle())
+		defer cancel()
+		awaitEnd(waiting, c, o)
+	}
 	if end := endingOf(outcome, err); end != nil {
 		return end, nil
 	}
