@@ -38,6 +38,7 @@ func TestDefaults(t *testing.T) {
 		time.Second, WriteTimeout: 10 * time.Second, Grace: 20 * time.Second, MaxStale: time.Hour}
 	want.Gates = config.Gates{Soak: 10 * time.Minute, FinalSoak: 24 * time.Hour, MinMatchRate: 1, MaxLatencyRatio: 2}
 	want.Shadow.Sample = 0.01
+	want.Monitoring.TenantSeries = 2000
 	want.Guard = config.Guard{Window: 30 * time.Second, MaxErrorRate: 0.01, MaxLatencyRatio: 4, MinRequests: 20}
 	for _, got := range []config.Config{resolve(t, literal()), parse(t, sample(t, "minimal"))} {
 		if d := diff(want, got); d != "" {

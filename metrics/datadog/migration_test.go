@@ -1,6 +1,7 @@
 package datadog_test
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"net"
@@ -24,6 +25,7 @@ import (
 	"github.com/btmigrate/btmigrate/jobs"
 	"github.com/btmigrate/btmigrate/metrics"
 	"github.com/btmigrate/btmigrate/metrics/datadog"
+	"github.com/btmigrate/btmigrate/rollout"
 	"github.com/btmigrate/btmigrate/tenants"
 )
 
@@ -121,7 +123,7 @@ func repeatUntil(done func() bool, act func()) bool {
 }
 
 func TestAMigrationSendsWhatTheDashboardAndMonitorsQuery(t *testing.T) {
-	t.Setenv("DD_ENV", "test")
+	t.Setenv("DD_ENV", "production")
 	agent := startAgent(t)
 	sink, err := datadog.New(datadog.Options{Addr: agent.addr})
 	if err != nil {
@@ -196,7 +198,12 @@ func migrateWithTrouble(t *testing.T, w *witness, bed *testbed.Bed) {
 		bed.Must(err)
 	})
 	provoke(metrics.Errors, emulator.Fault{Match: target, Err: status.Error(codes.Unavailable, "down")}, read)
-	bed.Rollback(tenants.Verify, "acme")
+	guarding, stopGuard := context.WithCancel(bed.Ctx)
+	var guard sync.WaitGroup
+	guard.Go(func() { _ = rollout.Guard(guarding, bed.Config, rollout.GuardOptions{}) })
+	defer guard.Wait()
+	defer stopGuard()
+	provoke(metrics.GuardRollbacks, emulator.Fault{}, func() { bed.Get(app, keys[1]) })
 
 	provoke(metrics.Unservable, emulator.Fault{}, func() { bed.Dump(app, bigtable.PrefixRange("acme#")) })
 	provoke(metrics.ShadowErrors, emulator.Fault{Match: target, Err: refusal}, read)
