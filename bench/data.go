@@ -64,10 +64,9 @@ func manyTenants(n int) (names []string) {
 	return names
 }
 
-// newTable creates a table that has the demo's families and pack's, and holds rows.
+// newTable creates a table that has the demo's families, and holds rows.
 func (l *lab) newTable(ctx context.Context, rows ...iter.Seq[row.Row]) (id string, err error) {
 	id, families := l.name("table"), demo.Families()
-	families[layout.PackFamily] = bigtable.Family{}
 	if err := l.admin.CreateTableFromConf(ctx, &bigtable.TableConf{TableID: id, ColumnFamilies: families}); err != nil {
 		return "", err
 	}
@@ -114,7 +113,7 @@ func digestOf(ctx context.Context, table *bigtable.Table, as config.Layout) (d d
 					_, key, _ = strings.Cut(key, "#")
 				case packLayout.Key:
 					key += qualifier(family, item)
-					if cells, failure = layout.Unpack(nil, item.Value); failure != nil {
+					if cells, failure = layout.UnpackCell(nil, cells[0]); failure != nil {
 						return false
 					}
 				}
