@@ -1,9 +1,11 @@
 package load
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"math/rand/v2"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -24,26 +26,26 @@ type hotEntity struct {
 	rows, perSecond int
 }
 
-// run returns the share of writes, in percent, that are not done within a second, and the calls for each.
-func (h hotEntity) run(t *testing.T) (failedPercent, callsEach float64) {
+// hotResult is what came of a hot entity's writes.
+type hotResult struct {
+	// failedPercent is the share that were not done within a second.
+	failedPercent, callsEach float64
+	warned                   bool
+}
+
+func (h hotEntity) run(t *testing.T, rung tenants.Rung) (res hotResult) {
 	testbed.Run(t, testbed.Options{Layout: h.layout}, func(t *testing.T, b *testbed.Bed) {
-		apps := make([]*testbed.App, size(12, 100))
+		apps := make([]*testbed.App, size(8, 100))
 		for i := range apps {
 			apps[i] = b.App(fmt.Sprint("proxy", i))
 		}
-		b.Force(tenants.RungStopWrite, "acme")
-		var mu sync.Mutex
-		dice := rand.New(rand.NewPCG(1, 2))
-		upTo := func(n int) int {
-			mu.Lock()
-			defer mu.Unlock()
-			return dice.IntN(n)
-		}
+		b.Force(rung, "acme")
+		upTo := sharedDice()
 		b.Server.Intercept(func(emulator.Call) emulator.Fault { // or every race would be a tie
 			return emulator.Fault{Latency: callTime + time.Duration(upTo(2000)-1000)*time.Microsecond}
 		})
 		before := calls(b, testbed.Target)
-		writes := h.perSecond * size(1, 6)
+		writes := h.perSecond * size(2, 6)
 		var failed atomic.Int64
 		var all sync.WaitGroup
 		for i := range writes {
@@ -58,26 +60,69 @@ func (h hotEntity) run(t *testing.T) (failedPercent, callsEach float64) {
 			time.Sleep(time.Second / time.Duration(h.perSecond))
 		}
 		all.Wait()
-		failedPercent = 100 * float64(failed.Load()) / float64(writes)
-		callsEach = float64(calls(b, testbed.Target)-before) / float64(writes)
+		res.failedPercent = 100 * float64(failed.Load()) / float64(writes)
+		res.callsEach = float64(calls(b, testbed.Target)-before) / float64(writes)
+		if rung < tenants.RungStopWrite {
+			for _, app := range apps { // which reports its evidence
+				b.Must(app.Proxy.Close(b.Ctx))
+			}
+			res.warned = warnsOf(b, "acme#hot#")
+		}
 	})
-	return failedPercent, callsEach
+	return res
+}
+
+func sharedDice() (upTo func(n int) int) {
+	var mu sync.Mutex
+	dice := rand.New(rand.NewPCG(1, 2))
+	return func(n int) int {
+		mu.Lock()
+		defer mu.Unlock()
+		return dice.IntN(n)
+	}
+}
+
+// warnsOf reports whether the status has a warning that holds some text.
+func warnsOf(b *testbed.Bed, text string) bool {
+	s, err := b.Driver().Status(b.Ctx)
+	b.Must(err)
+	return strings.Contains(strings.Join(s.Warnings, "\n"), text)
+}
+
+func (h hotEntity) String() string {
+	return fmt.Sprintf("pack version %s, %d writes a second to %d rows of one entity",
+		cmp.Or(h.layout.Options["version"], "2"), h.perSecond, h.rows)
 }
 
 func TestHotPack(t *testing.T) {
-	failed, each := hotEntity{testbed.Pack, 12, 500}.run(t)
-	atMost(t, "pack, 500 writes a second to 12 rows of one entity: percent failed", failed, 0)
-	atMost(t, "the same: calls for a write", each, 3)
+	spread := hotEntity{testbed.Pack, 12, 500}
+	res := spread.run(t, tenants.RungStopWrite)
+	atMost(t, spread.String()+": percent failed", res.failedPercent, 0)
+	atMost(t, "the same: calls for a write", res.callsEach, 3)
 	if !*full {
 		return
 	}
 	for _, h := range []hotEntity{
 		{testbed.PackV1, 12, 500}, {testbed.Pack, 1, 100}, {testbed.Pack, 1, 200}, {testbed.Pack, 1, 500},
 	} {
-		failed, each := h.run(t)
-		what := fmt.Sprintf("pack %v, %d writes a second to %d rows of one entity", h.layout.Options, h.perSecond, h.rows)
-		measured(t, what+": percent failed", failed)
-		measured(t, "the same: calls for a write", each)
+		res := h.run(t, tenants.RungStopWrite)
+		measured(t, h.String()+": percent failed", res.failedPercent)
+		measured(t, "the same: calls for a write", res.callsEach)
+	}
+}
+
+func TestStatusWarnsOfAHotPackedRow(t *testing.T) {
+	for _, c := range []struct {
+		hotEntity
+		warns bool
+	}{
+		{hotEntity{testbed.Pack, 1, 200}, true},
+		{hotEntity{testbed.Pack, 12, 200}, false},
+		{hotEntity{testbed.PackV1, 12, 200}, true},
+	} {
+		if got := c.run(t, tenants.RungVerify).warned; got != c.warns {
+			t.Errorf("%v: warned is %v", c.hotEntity, got)
+		}
 	}
 }
 
