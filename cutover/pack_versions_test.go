@@ -15,6 +15,7 @@ import (
 func TestAFileThatNamesNoVersionServesAVersion1Table(t *testing.T) {
 	testbed.Run(t, testbed.Options{Layout: testbed.PackV1}, func(t *testing.T, b *testbed.Bed) {
 		held := b.App("held")
+		b.Migrate(tenants.Verify, "*")
 		b.Config.Layout.Options = map[string]string{"version": "2"}
 		_, err := cutover.Init(b.Ctx, b.Config)
 		wantError(t, err, "remove the option")

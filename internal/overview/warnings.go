@@ -74,6 +74,16 @@ func stuckKeys(s *status.Migration) (keys []string) {
 	return slices.Compact(keys)
 }
 
+func hotKeys(s *status.Migration) (keys []string) {
+	for _, t := range append([]status.Tenant{s.Everyone}, s.Tenants...) {
+		if t.HotRow != "" && !s.Finished {
+			keys = append(keys, t.HotRow)
+		}
+	}
+	slices.Sort(keys)
+	return slices.Compact(keys)
+}
+
 func warnings(r *Readings, s *status.Migration, unchecked error) []string {
 	found := []string{}
 	warn := func(when bool, format string, args ...any) {
@@ -103,6 +113,8 @@ func warnings(r *Readings, s *status.Migration, unchecked error) []string {
 	warn(len(r.Unguarded) > 0, "no guard is watching these tenants at switch-read: %s; run %s",
 		text.Some(r.Unguarded), suggest.Guard.Line(r.Config))
 	about(stuckKeys(s), "rows that cannot be copied to the target, to be mended or deleted: %s")
+	about(hotKeys(s), "rows that take over 100 writes a second, some of which may fail from stop-write on, "+
+		"when this layout rewrites a row for each: %s")
 	if r.State.Protocol < log.Protocol && !s.Finished {
 		old := fleet.OfEarlierRelease(r.Members)
 		about(old, "members of an earlier release, which hold up the upgrade: %s")

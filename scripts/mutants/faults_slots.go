@@ -21,7 +21,7 @@ var slotFaults = []fault{
 			"if ON && len(stored) > 0 { families = []string{stored[0].Family} }; OLD"}}},
 	{name: "a swap that guards only what it writes", test: "TestRuleASwapSeesAChangeToWhatItsPredicateRead",
 		edits: []edit{{swapSlotsFile, "familiesNeeded(read.shape, same)", "map[bool][]string{false: OLD, " +
-			"true: read.shape.FamiliesWritten(same[0].Mutations, same[0].Rules)}[ON]"}}},
+			"true: read.shape.FamiliesWritten(same[0].Mutations, same[0].Rules)}[ON && len(same[0].Else) > 0]"}}},
 	{name: "a backfill that leaves a later packed cell", test: "TestARewriteMayLowerAPackedCellsTimestamp",
 		edits: []edit{{"internal/protocol/mapper/slot.go", "if shape.ByFamily", "OLD && !ON"}}},
 	{name: "a finish that leaves tokens in a packed table", test: "TestExpiredDataLeavesAPackedTable",
