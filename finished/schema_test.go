@@ -9,8 +9,10 @@ import (
 	"time"
 
 	"cloud.google.com/go/bigtable"
+	pb "cloud.google.com/go/bigtable/apiv2/bigtablepb"
 	"google.golang.org/grpc/codes"
 	grpcstatus "google.golang.org/grpc/status"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/btmigrate/btmigrate/emulator"
 	"github.com/btmigrate/btmigrate/finished"
@@ -161,5 +163,44 @@ func TestTranslatorsReadTheMarkerSeldomAndServeWithoutIt(t *testing.T) {
 			}
 		}
 		b.Must(app.Proxy.Ready())
+	})
+}
+
+func TestAPurgeGoesOnFromItsCheckpoint(t *testing.T) {
+	opts := options(testbed.Pack)
+	opts.Prepare = func(b *testbed.Bed) {
+		splits := &bigtable.TableConf{TableID: testbed.Target}
+		for user := range 10 {
+			splits.SplitKeys = append(splits.SplitKeys, fmt.Sprintf("acme#u%d#", user))
+		}
+		b.Must(b.Admin.CreateTableFromConf(b.Ctx, splits))
+	}
+	testbed.Run(t, opts, func(t *testing.T, b *testbed.Bed) {
+		b.Finish()
+		app, table := b.Translator("app"), b.Finished()
+		for user := range 10 {
+			b.Must(put(b, app, fmt.Sprintf("acme#u%d#p", user), "t", "expired", 30*day-time.Second))
+		}
+		time.Sleep(5 * time.Second)
+		scansOf := func(start string) emulator.Match {
+			return emulator.Match{Caller: "schema", When: func(req proto.Message) bool {
+				read, _ := req.(*pb.ReadRowsRequest)
+				ranges := read.GetRows().GetRowRanges()
+				return len(ranges) > 0 && string(ranges[0].GetStartKeyClosed()) == start
+			}}
+		}
+		denied := grpcstatus.Error(codes.PermissionDenied, "not this tablet")
+		allow := b.Server.Inject(emulator.Fault{Match: scansOf("acme#u8#"), Err: denied})
+		first, err := table.SetGC(b.Ctx, "t", row.GCRule{}, finished.Options{Workers: 1})
+		if err == nil {
+			t.Fatal("the rule was relaxed although a tablet was not purged")
+		}
+		allow()
+		b.Server.Inject(emulator.Fault{Match: scansOf("acme#u1#"), Err: denied})
+		second, err := table.SetGC(b.Ctx, "t", row.GCRule{}, finished.Options{Workers: 1})
+		b.Must(err)
+		if left := b.Dump(app, everything); len(left) > 0 || first.Purged+second.Purged != 10 {
+			t.Errorf("after purges of %d and %d rows, these came back: %q", first.Purged, second.Purged, left)
+		}
 	})
 }

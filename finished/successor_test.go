@@ -1,18 +1,24 @@
 package finished_test
 
 import (
+	"context"
+	"net"
 	"slices"
 	"strings"
 	"testing"
 	"time"
 
 	"cloud.google.com/go/bigtable"
+	"cloud.google.com/go/bigtable/admin/apiv2/adminpb"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/credentials/insecure"
 
 	"github.com/btmigrate/btmigrate/catalog"
 	"github.com/btmigrate/btmigrate/config"
 	"github.com/btmigrate/btmigrate/cutover"
 	"github.com/btmigrate/btmigrate/dualwrite"
 	"github.com/btmigrate/btmigrate/finished"
+	"github.com/btmigrate/btmigrate/internal/bigtable/bt"
 	"github.com/btmigrate/btmigrate/internal/testing/testbed"
 	"github.com/btmigrate/btmigrate/jobs/plan"
 	"github.com/btmigrate/btmigrate/row"
@@ -209,4 +215,43 @@ func TestAnAbortGivesTheSourceBack(t *testing.T) {
 			t.Errorf("doctor finds %s", found)
 		}
 	})
+}
+
+func TestASidecarServesAndGuardsTheOldName(t *testing.T) {
+	b := testbed.Listen(t, testbed.Options{Layout: testbed.Pack})
+	b.Fill(1, 1, "acme")
+	b.Finish()
+	next := b.Successor("users_v3", testbed.Copy).Init()
+
+	ctx, stop := context.WithCancel(b.Ctx)
+	defer stop()
+	listening, ended := make(chan net.Addr, 1), make(chan error, 1)
+	sidecar := dualwrite.Sidecar{Listen: "127.0.0.1:0"}
+	sidecar.OnListen = func(_ *dualwrite.Proxy, at net.Addr) { listening <- at }
+	go func() { ended <- dualwrite.RunSidecar(ctx, sidecar, next.Config) }()
+	var at net.Addr
+	select {
+	case at = <-listening:
+	case err := <-ended:
+		t.Fatal(err)
+	}
+	conn, err := grpc.NewClient("passthrough:///"+at.String(), grpc.WithTransportCredentials(insecure.NewCredentials()))
+	b.Must(err)
+	defer conn.Close()
+	old := testbed.Place(testbed.Source).Name()
+	table := bt.NewTable(conn, old, "")
+	b.Must(table.Mutate(ctx, key, bt.Set("d", []byte("c"), 1000, []byte("through the sidecar"))))
+	found, err := table.Row(ctx, key, nil)
+	if err != nil || len(found.Cells) != 1 || string(found.Cells[0].Value) != b.Get(b.Translator("old"), key) {
+		t.Errorf("the sidecar has %v, %v", found, err)
+	}
+	if got := b.Get(b.Table(testbed.Source), key); got != key {
+		t.Errorf("the first source has %q", got)
+	}
+	_, err = adminpb.NewBigtableTableAdminClient(conn).DeleteTable(ctx, &adminpb.DeleteTableRequest{Name: old})
+	if !bt.Refused(err) {
+		t.Errorf("an admin call for the old name gave %v", err)
+	}
+	stop()
+	b.Must(<-ended)
 }

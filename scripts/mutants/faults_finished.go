@@ -26,6 +26,8 @@ var finishedFaults = []fault{
 		edits: []edit{{stepsFile, "!slices.Contains(s.state.Dropped, name)", "OLD || ON"}}},
 	{name: "a dropped family removed without a lease", test: "TestRuleATranslatorWithoutItsLeaseCarriesADroppedFamily",
 		edits: []edit{{"internal/protocol/mapper/slot.go", "shape.finished && !e.keepExpired", "OLD || ON"}}},
+	{name: "a proxy that serves before it catches up", test: "TestRuleAProxyWithoutALeaseCatchesUpBeforeItServes",
+		edits: []edit{{followFile, "v != nil && f.behind(v)", "OLD && !ON"}}},
 	{name: "Bigtable's rule not widened after the hold", test: "TestRuleALateCallToBigtableIsUndone",
 		edits: []edit{{stepsFile, "func (s *step) widen(ctx context.Context) error {",
 			"OLD if ON && s.change.Step == marks.StepHold { return nil };"}}},

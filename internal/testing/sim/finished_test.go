@@ -205,6 +205,16 @@ func TestRuleATranslatorWithoutItsLeaseCarriesADroppedFamily(t *testing.T) {
 	})
 }
 
+// A proxy that starts with the file from before the finish is where a frozen one wakes: without a lease, and with no
+// failed read to excuse that.
+func TestRuleAProxyWithoutALeaseCatchesUpBeforeItServes(t *testing.T) {
+	afterFinish(t, func(_ *testing.T, b *testbed.Bed) {
+		b.Must(relaxT(b))
+		b.Must(setAged(b.Ctx, b.Translator("fresh"), finishedKey, "t", "old", 2*shortTTL))
+		wantColumn(b, b.App("late"), "t:old", true)
+	})
+}
+
 func TestRuleALateCallToBigtableIsUndone(t *testing.T) {
 	testbed.Run(t, finishedOptions(testbed.Pack), func(_ *testing.T, b *testbed.Bed) {
 		b.Finish()
