@@ -52,7 +52,7 @@ func (w *sumWriter) add(s subject, news Tally) {
 	news.Failures = 0
 	kinds := news.badKinds()
 	counted := news.Matched + news.first + news.Target.Count() + news.ExcludedReads + news.ExcludedWrites
-	if kinds == 0 && counted == 0 && news.StopWrite == (Traffic{}) {
+	if kinds == 0 && counted == 0 && news.StopWrite == (Traffic{}) && news.Crowded.Seq == 0 {
 		return
 	}
 	it := item{subject: s, news: news}
