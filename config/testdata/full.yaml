@@ -27,6 +27,7 @@ gates:
   max_latency_ratio: 1.5
   services: [api, ingest]
 shadow: {sample: 0}
+monitoring: {tenant_series: 50}
 guard: {window: 1m, max_error_rate: 0.05, max_mismatches: 2, max_latency_ratio: 5, min_requests: 010}
 rollout:
   max_in_flight: 50

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
@@ -172,11 +173,33 @@ func (c *Control) write(ctx context.Context, after *log.State, e log.Entry) (*lo
 		return nil, err
 	}
 	rec, err := c.Swap(ctx, Record{Key: logKey(e.Seq)}, value)
+	if err == nil && after.Seq > 0 {
+		err = c.confirmFollows(ctx, after)
+	}
 	if err != nil {
 		return nil, err
 	}
 	c.advance(&head{state: state, version: rec.Version})
 	return state, nil
+}
+
+// confirmFollows fails with [ErrConflict] if the table no longer holds the last entry of after. The next number
+// was then free only because the log has been lost, and what was written there is in no log that anyone follows.
+func (c *Control) confirmFollows(ctx context.Context, after *log.State) error {
+	at, err := c.timeOf(ctx, after.Seq)
+	if err == nil && !at.Equal(after.At) {
+		return ErrConflict
+	}
+	return err
+}
+
+// timeOf returns the time of an entry, or zero if the table lacks it.
+func (c *Control) timeOf(ctx context.Context, seq int64) (time.Time, error) {
+	entries, _, err := c.entries(ctx, c.read(row.Point(logKey(seq)), nil))
+	if err != nil || len(entries) == 0 {
+		return time.Time{}, err
+	}
+	return entries[0].Time, nil
 }
 
 // Update reads the log, asks decide for the next entry and appends it, starting again after a

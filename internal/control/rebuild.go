@@ -54,13 +54,9 @@ func (c *Control) checkCurrent(ctx context.Context, state *log.State, expected *
 	if expected.Seq < state.RebuildSeq {
 		at = expected.At
 	} else if expected.Seq < state.Seq {
-		entries, _, err := c.entries(ctx, c.read(row.Point(logKey(expected.Seq)), nil))
-		if err != nil {
+		var err error
+		if at, err = c.timeOf(ctx, expected.Seq); err != nil {
 			return err
-		}
-		at = time.Time{}
-		if len(entries) > 0 {
-			at = entries[0].Time
 		}
 	}
 	if !at.Equal(expected.At) {

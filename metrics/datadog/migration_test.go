@@ -58,10 +58,10 @@ func startAgent(t *testing.T) *agent {
 	return a
 }
 
-// wanted is a line that begins with prefix and has the tags, each as "key:" or "key:value".
+// wanted is a line that begins with prefix, holds part and has the tags, each as "key:" or "key:value".
 type wanted struct {
-	prefix string
-	tags   []string
+	prefix, part string
+	tags         []string
 }
 
 func (a *agent) has(w wanted) bool {
@@ -69,7 +69,8 @@ func (a *agent) has(w wanted) bool {
 	defer a.mu.Unlock()
 	return slices.ContainsFunc(a.lines, func(line string) bool {
 		_, tags, _ := strings.Cut(line, "|#")
-		return strings.HasPrefix(line, w.prefix) && !slices.ContainsFunc(w.tags, func(tag string) bool {
+		fits := strings.HasPrefix(line, w.prefix) && strings.Contains(line, w.part)
+		return fits && !slices.ContainsFunc(w.tags, func(tag string) bool {
 			return !strings.Contains(","+tags, ","+tag)
 		})
 	})
@@ -144,7 +145,8 @@ func TestAMigrationSendsWhatTheDashboardAndMonitorsQuery(t *testing.T) {
 	for stage, verb := range map[string]string{"replicate": "moved", "switch-read": "moved", "verify": "rolled back"} {
 		title := fmt.Sprintf("btmigrate users: acme %s to %s", verb, stage)
 		missing = append(missing, wanted{
-			fmt.Sprintf("_e{%d,%[1]d}:%s", len(title), title), []string{"migration:users", "tenant:acme", "stage:" + stage},
+			prefix: fmt.Sprintf("_e{%d,", len(title)), part: "}:" + title + "|",
+			tags: []string{"migration:users", "tenant:acme", "stage:" + stage},
 		})
 	}
 	if !repeatUntil(func() bool { return len(missing) == 0 }, func() { missing = slices.DeleteFunc(missing, agent.has) }) {

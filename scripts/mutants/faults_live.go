@@ -109,6 +109,9 @@ var liveFaults = []fault{
 	{name: "a rebuild that does not wait out the leases", edits: []edit{
 		{"internal/control/rebuild.go", "wait := bound.Lease + bound.Settle()", "OLD; if ON { wait = 0 }"},
 	}},
+	{name: "an entry that follows a lost log", test: "TestAnEntryCannotFollowALogThatWasLost", edits: []edit{
+		{"internal/control/log.go", "!at.Equal(after.At)", "OLD && !ON"},
+	}},
 	{name: "a rebuilt log that does not wait for unlisted proxies",
 		test: "TestAControlTableThatIsOldOrLostIsNoticedAndRebuilt", edits: []edit{
 			{"internal/control/fleet/fleet.go", "state.RebuildSeq == 0", "OLD || ON"},

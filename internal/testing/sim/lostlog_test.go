@@ -2,6 +2,7 @@ package sim
 
 import (
 	"context"
+	"slices"
 
 	"cloud.google.com/go/bigtable"
 	pb "cloud.google.com/go/bigtable/apiv2/bigtablepb"
@@ -26,8 +27,13 @@ func (w *world) maybeBackUp(d dice) {
 	w.backup = &backup{rows: map[string][]*pb.Mutation{}, state: w.log.Load()}
 	w.must(w.table(testbed.Control).Each(context.Background(), bt.Read{Ranges: []row.Range{{}}}, func(r row.Row) error {
 		for _, c := range r.Cells {
-			set := bt.Set(c.Family, append([]byte(nil), c.Qualifier...), c.Timestamp, append([]byte(nil), c.Value...))
-			w.backup.rows[r.Key] = append(w.backup.rows[r.Key], set)
+			c.Qualifier = slices.Clone(c.Qualifier)
+			c.Value = slices.Clone(c.Value)
+			restore := bt.Set(c.Family, c.Qualifier, c.Timestamp, c.Value)
+			if c.Family == testbed.ControlSums {
+				restore = bt.Merge(c)
+			}
+			w.backup.rows[r.Key] = append(w.backup.rows[r.Key], restore)
 		}
 		return nil
 	}))

@@ -1,11 +1,15 @@
 package testbed
 
 import (
+	"encoding/binary"
 	"errors"
 	"strings"
 
 	"cloud.google.com/go/bigtable"
 )
+
+// ControlSums is the control table's aggregate family, whose cells cannot be set.
+const ControlSums = "s"
 
 // Backup copies a table's rows as they are now. Calling restore makes the table hold just those again.
 func (b *Bed) Backup(id string) (restore func()) {
@@ -16,7 +20,12 @@ func (b *Bed) Backup(id string) (restore func()) {
 		mut := bigtable.NewMutation()
 		for family, cells := range r {
 			for _, c := range cells {
-				mut.Set(family, strings.TrimPrefix(c.Column, family+":"), c.Timestamp, c.Value)
+				column := strings.TrimPrefix(c.Column, family+":")
+				if id == Control && family == ControlSums {
+					mut.AddIntToCell(family, column, c.Timestamp, int64(binary.BigEndian.Uint64(c.Value)))
+				} else {
+					mut.Set(family, column, c.Timestamp, c.Value)
+				}
 			}
 		}
 		keys = append(keys, r.Key())
