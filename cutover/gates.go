@@ -66,7 +66,7 @@ var intoSwitchRead = []gate{
 
 var intoStopWrite = []gate{
 	holdGate, tablesGate, servicesGate, evidenceGate, servableGate, stuckGate,
-	finalSoakGate, finalSweepGate, mismatchGate, sampleGate,
+	finalSoakGate, finalSweepGate, mismatchGate, journalGate, sampleGate,
 }
 
 // gatesInto lists the gates before each rung, in the order in which they are checked. Switch-read's

@@ -60,7 +60,7 @@ func (r *mover) pass(ctx context.Context, state *log.State, s step) ([]string, e
 func interruption(ctx context.Context, err error) error { return cmp.Or(ctx.Err(), err) }
 
 func (r *mover) checkJournal(ctx context.Context, in *gateInputs, s step) (err error) {
-	if s.to == tenants.RungStrict || s.to == tenants.RungSwitchRead {
+	if s.to >= tenants.RungStrict && s.to <= tenants.RungHandover {
 		in.Journal, err = r.emptyJournal(ctx, in.State, s.tenants)
 	}
 	return err

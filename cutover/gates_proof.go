@@ -108,7 +108,11 @@ var journalGate = gate{
 	name: tenants.GateJournal,
 	open: func(_ *gateInputs, t *overview.Tenant) bool { return t.JournalRows == 0 },
 	words: func(in *gateInputs, t *overview.Tenant) (string, string, string) {
+		to := "--to switch-read"
+		if t.Rung >= tenants.RungSwitchRead {
+			to = "--to stop-write"
+		}
 		return fmt.Sprintf("%d rows await repair", t.JournalRows), "0",
-			"once the target is healthy, " + suggest.Advance.For(in.Config, t.Names, "--to switch-read")
+			"once the target is healthy, " + suggest.Advance.For(in.Config, t.Names, to)
 	},
 }

@@ -29,7 +29,8 @@ func (e *engine) doChores(ctx context.Context) {
 
 // drainJournal clears entries whose own proxy has dropped them or died.
 func (e *engine) drainJournal(ctx context.Context) {
-	if !e.rungs.At(e.member.Lease.View().State).All.Any(tenants.RungVerify, tenants.RungStrict) {
+	state := e.member.Lease.View().State
+	if state.CloseSeq != 0 || !e.rungs.At(state).All.Any(tenants.RungVerify, tenants.RungStopWrite) {
 		return
 	}
 	err := e.member.Syncer.DrainShares(ctx, func(depth int) {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/btmigrate/btmigrate/internal/base/interval"
 	"github.com/btmigrate/btmigrate/internal/bigtable/bt"
@@ -19,7 +20,7 @@ func (s *Syncer) syncRows(ctx context.Context, rows []*rowSync, rounds int) {
 		if round > 0 && bt.Sleep(ctx, pause.NextBackOff()) != nil {
 			break
 		}
-		failed := s.syncRound(ctx, rows)
+		failed := s.syncRound(ctx, rows, 0)
 		rows = slices.DeleteFunc(slices.Clone(rows), func(r *rowSync) bool { return r.settled })
 		if failed == nil {
 			continue
@@ -38,10 +39,11 @@ func (s *Syncer) syncRows(ctx context.Context, rows []*rowSync, rounds int) {
 	}
 }
 
-// syncRound makes one attempt at each row. It returns the error of a read that they share.
-func (s *Syncer) syncRound(ctx context.Context, rows []*rowSync) error {
-	var replays sync.WaitGroup
-	defer replays.Wait()
+// syncRound makes one attempt at each row. It returns the error of a read that they share. Unless patience is
+// zero, it waits no longer for any call that other rows are waiting for too.
+func (s *Syncer) syncRound(ctx context.Context, rows []*rowSync, patience time.Duration) error {
+	var writers sync.WaitGroup
+	defer writers.Wait()
 	var blind, copied, unclaimed []*rowSync
 	for _, r := range rows {
 		r.shortcut = s.takeShortcut(r)
@@ -49,11 +51,15 @@ func (s *Syncer) syncRound(ctx context.Context, rows []*rowSync) error {
 		r.dirty = false
 		r.muts = nil
 		r.size = 0
+		r.writing = false
 		switch {
 		case r.shortcut.Replay != nil && r.shortcut.Blind:
 			blind = append(blind, r)
 		case r.shortcut.Replay != nil:
-			replays.Go(func() { s.replay(ctx, r) })
+			writers.Go(func() {
+				s.replay(r.context(ctx), r)
+				r.end(nil)
+			})
 		case r.shortcut.Claim.IsZero():
 			unclaimed = append(unclaimed, r)
 			copied = append(copied, r)
@@ -62,17 +68,31 @@ func (s *Syncer) syncRound(ctx context.Context, rows []*rowSync) error {
 		}
 	}
 	if len(blind) > 0 {
-		replays.Go(func() { s.replayBlind(ctx, blind) })
+		writers.Go(func() {
+			ctx, cancel := within(ctx, patience)
+			defer cancel()
+			s.replayBlind(ctx, blind)
+			for _, r := range blind {
+				r.end(nil)
+			}
+		})
 	}
-	if err := s.readTokens(ctx, unclaimed); err != nil {
-		return err
+	err := s.readTokens(ctx, unclaimed, patience)
+	if err == nil {
+		c := copier{Syncer: s, writers: &writers, patience: patience}
+		err = c.copyRows(ctx, copied)
 	}
-	return s.copyRows(ctx, copied)
+	for _, r := range copied {
+		if !r.writing {
+			r.end(err)
+		}
+	}
+	return err
 }
 
 // readTokens notes each row's token and takes on its expired intents, before the source is read. It
 // leaves out slots that are at home in the target.
-func (s *Syncer) readTokens(ctx context.Context, rows []*rowSync) error {
+func (s *Syncer) readTokens(ctx context.Context, rows []*rowSync, patience time.Duration) error {
 	if len(rows) == 0 {
 		return nil
 	}
@@ -82,7 +102,9 @@ func (s *Syncer) readTokens(ctx context.Context, rows []*rowSync) error {
 		keys[i] = r.key
 		byKey[r.key] = r
 	}
-	return s.tables.Target.Each(ctx, bt.Read{Ranges: bt.Points(keys), Filter: meta.Any}, func(found row.Row) error {
+	ctx, cancel := within(ctx, patience)
+	defer cancel()
+	return readKeys(ctx, s.tables.Target, keys, bt.Read{Filter: meta.Any}, func(found row.Row) error {
 		r := byKey[found.Key]
 		if r == nil {
 			return nil

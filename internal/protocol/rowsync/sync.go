@@ -31,20 +31,21 @@ import (
 
 // Syncer syncs rows on behalf of one member. It is safe for concurrent use.
 type Syncer struct {
-	cfg      config.Config
-	tables   *tables.Tables
-	mapper   *mapper.Mapper
-	marks    *marks.Store
-	journal  *journal.Journal
-	lease    *control.Member
-	inFlight *semaphore.Weighted // bytes that syncs hold between reading and writing
+	cfg       config.Config
+	tables    *tables.Tables
+	mapper    *mapper.Mapper
+	marks     *marks.Store
+	journal   *journal.Journal
+	lease     *control.Member
+	inFlight  *semaphore.Weighted // bytes that syncs hold between reading and writing
+	wideReads *semaphore.Weighted
 }
 
 // New returns the syncer of the member that holds lease.
 func New(t *tables.Tables, m *mapper.Mapper, store *marks.Store, lease *control.Member) *Syncer {
 	return &Syncer{
 		cfg: t.Config, tables: t, mapper: m, marks: store, journal: journal.New(t), lease: lease,
-		inFlight: semaphore.NewWeighted(maxSyncBytes),
+		inFlight: semaphore.NewWeighted(maxSyncBytes), wideReads: semaphore.NewWeighted(maxWideReads),
 	}
 }
 
@@ -53,6 +54,8 @@ const (
 	BatchSize = 32
 	// maxSyncBytes bounds the source data that all of a process's syncs are writing at once.
 	maxSyncBytes = 64 << 20
+	// maxWideReads bounds the reads of whole rows or families, each of which may be holding a large row besides.
+	maxWideReads = 16
 	syncRounds   = 5
 )
 
@@ -92,6 +95,9 @@ type rowSync struct {
 	alone   bool
 	err     error
 	settled bool // done, or failed for good
+	// onEnd, if set, is told the outcome of the one round that the row gets.
+	onEnd func(error)
+	own   context.Context // see [rowSync.context]
 
 	// Of the current round.
 	shortcut Shortcut
@@ -99,7 +105,8 @@ type rowSync struct {
 	dirty    bool
 	muts     []*pb.Mutation
 	size     int
-	unread   int // slots still to come from the source
+	unread   int  // slots still to come from the source
+	writing  bool // it has been handed to a writer
 }
 
 type slotSync struct {

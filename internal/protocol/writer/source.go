@@ -118,6 +118,9 @@ func (b *batch) send(ctx context.Context, source *bt.Table) {
 	for _, row := range rows {
 		b.writer.queue.Add(row, changes[row]...)
 	}
+	if len(rows) > 0 {
+		b.writer.queue.AwaitNotes(ctx)
+	}
 }
 
 // sent answers a write, and returns its change if that is due to be synced now. If the outcome is not definite,
