@@ -26,7 +26,7 @@ func (e *engine) readRow(ctx context.Context, p readPlan, read bt.Read) (row.Row
 	for {
 		rung := p.look.Rung(p.owner.Tenant)
 		route := p.routeAt(rung)
-		if route == routing.ReadSwitched && !p.via.health.WorthTrying(e.cfg.LiveTiming()) {
+		if route == routing.ReadSwitched && !p.via.health.WorthTrying(e.cfg.LiveTiming(), p.owner.Tenant) {
 			e.observer.TargetFailed(p.look.State, p.owner, observe.Read)
 			route = routing.ReadFallback
 		}
@@ -47,10 +47,13 @@ func (e *engine) readRow(ctx context.Context, p readPlan, read bt.Read) (row.Row
 			return e.sourceRow(ctx, p.via, keys[0], &read, rung)
 		}
 		if err == nil {
-			p.via.health.Record(true)
+			p.via.health.Served(p.owner.Tenant)
 		}
 		if !outlived && e.holds(&p) {
-			return e.resolve(ctx, &p, &found[0], &read, route, rung)
+			if stands, err := e.stands(&p, &found[0], route); stands || err != nil {
+				return found[0].Row, err
+			}
+			return e.sourceRow(ctx, p.via, keys[0], &read, rung)
 		}
 		look, err := e.look()
 		if err != nil {
@@ -68,16 +71,14 @@ func (e *engine) readFailed(ctx context.Context, p *readPlan, err error) bool {
 	if bt.Refused(err) {
 		e.observer.HomeFailed(p.look.State, p.owner, err)
 	} else {
-		p.via.health.Record(false)
+		p.via.health.Failed(p.owner.Tenant)
 		e.observer.TargetFailed(p.look.State, p.owner, observe.Read)
 	}
 	return true
 }
 
-// resolve returns the row that an entry of the target's stands for.
-func (e *engine) resolve(
-	ctx context.Context, p *readPlan, found *reader.Entry, read *bt.Read, route routing.ReadRoute, rung tenants.Rung,
-) (row.Row, error) {
+// stands reports whether an entry of the target's is the row. If not, the source has it.
+func (e *engine) stands(p *readPlan, found *reader.Entry, route routing.ReadRoute) (bool, error) {
 	if found.Expired {
 		if slot, err := e.mapper.Layout.Locate(found.Key); err == nil {
 			e.queue.Add(slot.Row, rowsync.Change{Key: found.Key, Scope: mapper.Nothing})
@@ -93,11 +94,11 @@ func (e *engine) resolve(
 	case found.Err != nil:
 		tenant, fits := e.mapper.Tenants.Of(found.Key)
 		e.observer.HomeFailed(p.look.State, observe.Owner{Tenant: tenant, Single: fits}, found.Err)
-		return found.Row, found.Err
+		return false, found.Err
 	default:
-		return found.Row, nil
+		return true, nil
 	}
-	return e.sourceRow(ctx, p.via, found.Key, read, rung)
+	return false, nil
 }
 
 // sourceRow reads a row from the source. From switch-read on it leaves out what the target would.

@@ -1,7 +1,6 @@
 package dualwrite
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -32,6 +31,13 @@ type scan struct {
 	local *eval.Filter
 	last  string
 	spoke time.Time // when it last returned a heartbeat
+	// heard is set once the target has answered under this plan.
+	heard bool
+
+	window   window
+	returned int64
+	// dirtyMet counts the rows that it has had to take from the source, and dirtyEmpty those that had no cells there.
+	dirtyMet, dirtyEmpty int
 }
 
 var errTargetSick = status.Error(codes.Unavailable, "btmigrate: the target keeps failing")
@@ -50,13 +56,14 @@ func (s *scan) start(p readPlan) error {
 
 func (s *scan) open() (err error) {
 	e, p := s.e, &s.plan
-	if p.routes[routing.ReadSwitched] && !p.via.health.WorthTrying(e.cfg.LiveTiming()) {
+	if p.routes[routing.ReadSwitched] && !p.via.health.WorthTrying(e.cfg.LiveTiming(), p.owner.Tenant) {
 		return reader.TargetError{Err: errTargetSick}
 	}
 	ofSource, ofTarget := s.read, s.read
 	ofSource.Ranges = p.source
 	ofTarget.Ranges = p.target
 	s.local = nil
+	s.heard = false
 	if e.mapper.Hides() && (p.routes[routing.ReadFallback] || p.routes[routing.ReadHome]) {
 		if s.local, err = e.mapper.Compile(s.read.Filter); err != nil {
 			return err
@@ -139,12 +146,10 @@ func (s *scan) restart(spareTarget bool) error {
 
 func (s *scan) Next() (row.Row, error) {
 	for {
-		source, target, err := s.join.Next()
-		var key string
-		var found row.Row
-		if err == nil {
-			key = cmp.Or(source, target).Key
-			found, err = s.choose(key, source, target)
+		found, err := s.nextStep()
+		if !s.heard && len(s.plan.target) > 0 && (err == nil || errors.Is(err, io.EOF)) {
+			s.heard = true
+			s.plan.via.health.Served(s.plan.owner.Tenant)
 		}
 		switch {
 		case err != nil && !errors.Is(err, io.EOF):
@@ -152,13 +157,14 @@ func (s *scan) Next() (row.Row, error) {
 		case !s.e.holds(&s.plan) || s.e.outlived(&s.plan): // even the target's silence about a row may be out of date
 			err = s.restart(false)
 		case err == nil:
-			s.last = key
+			s.last = found.Key
 			if len(found.Cells) > 0 {
+				s.returned++
 				return found, nil
 			}
 			if s.read.Heartbeats && time.Since(s.spoke) >= heartbeatEvery {
 				s.spoke = time.Now()
-				return row.Row{Key: key}, nil
+				return row.Row{Key: found.Key}, nil
 			}
 		}
 		if err != nil {
@@ -167,8 +173,8 @@ func (s *scan) Next() (row.Row, error) {
 	}
 }
 
-// choose returns the row for one key, with no cells if it does not exist.
-func (s *scan) choose(key string, source, target *reader.Entry) (row.Row, error) {
+// choose returns the step for one key.
+func (s *scan) choose(key string, source, target *reader.Entry) (step, error) {
 	e, p := s.e, &s.plan
 	rung := unfitRung(p.look.State)
 	if tenant, fits := e.mapper.Tenants.Of(key); fits {
@@ -182,34 +188,44 @@ func (s *scan) choose(key string, source, target *reader.Entry) (row.Row, error)
 		source = nil
 	}
 	if source == nil && target == nil {
-		return row.Row{}, nil
+		return step{}, nil
 	}
 	if route == routing.ReadHome && target == nil { // the row may have been deleted at its new home
 		found, err := e.reader.Lookup(s.ctx, []string{key}, reader.Query{Read: s.read, Homes: true, Via: p.via.target})
 		if err != nil {
-			return row.Row{}, err
+			return step{}, err
 		}
 		target = &found[0]
 	}
 	switch {
 	case route.UsesSource() && (route != routing.ReadHome || !target.Home):
 		if source == nil {
-			return row.Row{}, nil
+			return step{}, nil
 		}
 		found := source.Row
 		if rung >= tenants.RungSwitchRead {
 			found.Cells = e.mapper.Visible(found)
 		}
-		return filtered(found, s.local)
+		found, err := filtered(found, s.local)
+		return step{Row: found}, err
 	case target == nil:
-		return row.Row{}, nil
+		return step{}, nil
 	}
-	return e.resolve(s.ctx, p, target, &s.read, route, rung)
+	if stands, err := e.stands(p, target, route); stands || err != nil {
+		return step{Row: target.Row}, err
+	}
+	return step{fromSource: true}, nil
 }
 
-func (s *scan) Buffered() bool { return s.join.Buffered() }
+func (s *scan) Buffered() bool {
+	if len(s.window.steps) > 0 {
+		return s.window.buffered()
+	}
+	return s.window.err != nil || s.join.Buffered()
+}
 
 func (s *scan) Close() {
+	s.window.close()
 	if s.join != nil {
 		s.join.Close()
 		s.join = nil

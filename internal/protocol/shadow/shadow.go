@@ -25,7 +25,6 @@ import (
 
 const (
 	queueSize = 1024
-	workers   = 4
 	// maxPending mismatches wait for the next poll each by itself. More are counted together with their like.
 	maxPending = 4096
 )
@@ -43,6 +42,7 @@ type Shadow struct {
 	queue    chan request
 	stop     context.CancelFunc
 	running  sync.WaitGroup
+	stalls   stalls
 
 	confirming sync.Mutex
 
@@ -84,16 +84,7 @@ func (s *Shadow) Start(ctx context.Context) {
 	cancel()
 	ctx, s.stop = context.WithCancel(ctx)
 	for range workers {
-		s.running.Go(func() {
-			for {
-				select {
-				case req := <-s.queue:
-					s.compare(ctx, req)
-				case <-ctx.Done():
-					return
-				}
-			}
-		})
+		s.running.Go(func() { s.work(ctx) })
 	}
 }
 

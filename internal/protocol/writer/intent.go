@@ -88,11 +88,12 @@ func (b *batch) insist(ctx context.Context, writes []*Request, place func(contex
 // It returns the writes that have an intent in neither.
 func (b *batch) placeOrJournal(ctx context.Context, writes []*Request) (failed []*Request) {
 	wr := b.writer
-	if len(writes) > 0 && wr.health.WorthTrying(wr.cfg.LiveTiming()) {
+	trying, writes := b.worthTrying(writes)
+	if len(trying) > 0 {
 		// A bulk write gets longer, as the source will take longer over it too.
-		most := routing.IntentPatience + time.Duration(len(writes))*time.Millisecond/4
+		most := routing.IntentPatience + time.Duration(len(trying))*time.Millisecond/4
 		prompt, cancel := context.WithTimeout(ctx, routing.Patience(ctx, wr.cfg.LiveTiming(), most))
-		writes = b.place(prompt, writes)
+		writes = append(writes, b.place(prompt, trying)...)
 		cancel()
 	}
 	if len(writes) == 0 {
@@ -142,16 +143,12 @@ func (b *batch) place(ctx context.Context, writes []*Request) (failed []*Request
 	} else {
 		results = meta.Place(ctx, b.writer.tables.Target, intents)
 	}
-	healthy := false
 	for i, res := range results {
-		healthy = healthy || res.Err == nil
 		if !b.placed(ctx, placing[i], res.Err) {
 			failed = append(failed, placing[i])
 		}
 	}
-	if len(placing) > 0 {
-		b.writer.health.Record(healthy)
-	}
+	b.noteHealth(placing)
 	return failed
 }
 
