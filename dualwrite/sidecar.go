@@ -12,6 +12,7 @@ import (
 	"strings"
 	"time"
 
+	"go.opentelemetry.io/otel/trace"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials"
 
@@ -33,6 +34,8 @@ type Sidecar struct {
 	// SharePort lets several sidecars that all have it listen on one TCP port. Start the new one before you stop
 	// the old, and clients move over without a failed request.
 	SharePort bool
+	// Tracing, if set, gets the spans of requests whose W3C traceparent header says that they are sampled.
+	Tracing trace.TracerProvider
 	// OnListen, if set, is called once the sidecar is serving.
 	OnListen func(*Proxy, net.Addr)
 }
@@ -58,6 +61,9 @@ func RunSidecar(ctx context.Context, s Sidecar, cfg config.Config, more ...confi
 	var opts []grpc.ServerOption
 	if s.TLS != nil {
 		opts = append(opts, grpc.Creds(credentials.NewTLS(s.TLS)))
+	}
+	if s.Tracing != nil {
+		opts = append(opts, grpc.StreamInterceptor(continueTraces(s.Tracing)))
 	}
 	server, stopped := p.newServer(opts...), make(chan error, 1)
 	go func() { stopped <- server.Serve(listener) }()

@@ -108,6 +108,7 @@ func (r *run) start(ctx context.Context) (err error) {
 		return err
 	}
 	defer telemetry.Close()
+	sidecar.Tracing = telemetry.Tracing
 	cfgs, err := r.load(telemetry)
 	if err != nil {
 		return err

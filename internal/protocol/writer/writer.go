@@ -118,7 +118,9 @@ func (wr *Writer) Write(ctx context.Context, writes []Request, own *bt.Table) {
 		}
 	}
 	if len(rest) > 0 {
+		ctx, span := observe.StartSpan(ctx, observe.SpanTarget)
 		wr.writeTarget(ctx, rest)
+		span.End(rest[0].Result.Err)
 	}
 	for _, w := range rest {
 		if w.Result.Err != nil {
@@ -164,7 +166,9 @@ func (wr *Writer) writeSource(ctx context.Context, writes []Request, own *bt.Tab
 	defer cancel()
 	b.markUnfit(limited)
 	if intends {
-		b.intend(limited)
+		intending, span := observe.StartSpan(limited, observe.SpanIntent)
+		b.intend(intending)
+		span.End(writes[0].Result.Err)
 		b.collect(limited)
 		if err := limited.Err(); err != nil { // not sending is a definite outcome
 			b.fail(bt.Status(err))
@@ -173,6 +177,8 @@ func (wr *Writer) writeSource(ctx context.Context, writes []Request, own *bt.Tab
 		limited, cancel = outlast.Until(ctx, lingerFor, b.deadline)
 		defer cancel()
 	}
-	b.send(limited, source)
+	sending, span := observe.StartSpan(limited, observe.SpanSource)
+	b.send(sending, source)
+	span.End(writes[0].Result.Err)
 	return nil
 }
