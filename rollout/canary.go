@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"sync"
 
 	"github.com/btmigrate/btmigrate/internal/base/interval"
 	"github.com/btmigrate/btmigrate/internal/base/text"
@@ -25,7 +24,7 @@ const fewestFailures = 3
 // concurrent use.
 type canary struct {
 	*session
-	mu sync.Mutex
+	checking chan struct{} // held during a check, which may wait out an outage; guards the rest
 	// last has the totals of the last check. A sudden fault would take long to outweigh a day of healthy traffic.
 	last traffic
 	// release is that of the baseline at the last check.
@@ -63,8 +62,12 @@ func (c *canary) run(ctx context.Context) error {
 
 // check returns the [guardsVerdict], once it has held the tenants whose errors pass the guard's bound.
 func (c *canary) check(ctx context.Context) error {
-	c.mu.Lock()
-	defer c.mu.Unlock()
+	select {
+	case c.checking <- struct{}{}:
+		defer func() { <-c.checking }()
+	case <-ctx.Done():
+		return ctx.Err()
+	}
 	state, err := c.control.State(ctx)
 	if err != nil {
 		return err
@@ -73,13 +76,9 @@ func (c *canary) check(ctx context.Context) error {
 	if verdict := guardsVerdict(c.cfg, state); verdict != nil || len(stopped) == 0 {
 		return verdict
 	}
-	seen, err := evidence.Load(ctx, c.control, state, stopped)
+	totals, err := evidence.LoadStopWrite(ctx, c.control, state)
 	if err != nil {
 		return err
-	}
-	totals := make(traffic, len(stopped))
-	for _, name := range stopped {
-		totals[name] = seen.Of(name).StopWrite
 	}
 	seenTo, err := loadBaseline(ctx, c.control, state, totals)
 	if err != nil {

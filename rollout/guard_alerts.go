@@ -86,7 +86,7 @@ func (g *guard) adoptProblems(ctx context.Context, state *log.State) {
 	defer cancel()
 	entries, _ := g.control.History(ctx)
 	for _, e := range entries {
-		if !e.Rollback || e.To != tenants.RungVerify || !strings.HasPrefix(e.Reason, reasonPrefix) {
+		if !e.Rollback || e.To != tenants.RungVerify || !strings.HasPrefix(e.Reason, log.GuardNote) {
 			continue
 		}
 		if p := rolledBack(e.Seq, e.Tenants); g.cfg.Now().Sub(e.Time) < adoptWithin || !p.over(state) {

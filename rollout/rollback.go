@@ -17,9 +17,6 @@ import (
 	"github.com/btmigrate/btmigrate/tenants"
 )
 
-// reasonPrefix marks a guard's rollbacks in the log, where a rollout in any process can see them.
-const reasonPrefix = "guard: "
-
 // start rolls back those of names that have no rollback under way, in a goroutine of their own. If
 // it fails they stay condemned, and the next look starts another.
 func (g *guard) start(ctx context.Context, state *log.State, cause Cause, names []string) {
@@ -32,7 +29,7 @@ func (g *guard) start(ctx context.Context, state *log.State, cause Cause, names 
 	slices.Sort(names)
 	rb := Rollback{Tenants: names, Cause: cause, Reason: state.Of(names[0]).Note}
 	if cause != Unfinished {
-		rb.Reason = reasonPrefix + g.tracks[names[0]].verdict.figure
+		rb.Reason = log.GuardNote + g.tracks[names[0]].verdict.figure
 		if len(names) > 1 {
 			rb.Reason += fmt.Sprintf(" (%s, and likewise %d more)", text.Show(names[0]), len(names)-1)
 		}

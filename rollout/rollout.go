@@ -87,7 +87,7 @@ func Run(ctx context.Context, cfg config.Config, opts Options) (Report, error) {
 	if opts.DryRun {
 		return r.dryRun(ctx)
 	}
-	r.canary = &canary{session: r.session}
+	r.canary = &canary{session: r.session, checking: make(chan struct{}, 1)}
 	r.incidents.adopt(problem{topic: topicHalted})
 	err = r.guarded(ctx)
 	if err == nil {

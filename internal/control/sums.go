@@ -112,17 +112,18 @@ type SumQuery struct {
 	Keys row.Range
 	// Columns, if there are any, narrows the read. They must not overlap. Others may still be visited.
 	Columns []row.Range
-	// Since leaves out earlier versions.
-	Since int64
+	// Since leaves out earlier versions. Before, unless it is zero, leaves out that version and later ones.
+	Since, Before int64
 }
 
 // Sums visits what q selects. The visitor may keep it.
 func (c *Control) Sums(ctx context.Context, q SumQuery, visit func(Sum) error) error {
-	var since *pb.RowFilter
-	if q.Since > 0 {
-		since = bt.Times(q.Since*1000, 0)
+	var versions *pb.RowFilter
+	if q.Since > 0 || q.Before > 0 {
+		versions = bt.Times(q.Since*1000, q.Before*1000)
 	}
-	return c.table.Each(ctx, c.read(q.Keys, bt.Chain(sumColumns(q.Columns), since, bt.Latest)), func(r row.Row) error {
+	filter := bt.Chain(sumColumns(q.Columns), versions, bt.Latest)
+	return c.table.Each(ctx, c.read(q.Keys, filter), func(r row.Row) error {
 		for _, cell := range r.Cells {
 			sum := Sum{Key: r.Key, Column: string(cell.Qualifier), Version: cell.Timestamp / 1000}
 			switch {

@@ -12,6 +12,7 @@ import (
 	"github.com/btmigrate/btmigrate/catalog"
 	"github.com/btmigrate/btmigrate/config"
 	"github.com/btmigrate/btmigrate/cutover"
+	"github.com/btmigrate/btmigrate/internal/control"
 	"github.com/btmigrate/btmigrate/internal/control/evidence"
 	"github.com/btmigrate/btmigrate/internal/control/log"
 	"github.com/btmigrate/btmigrate/internal/testing/pods"
@@ -187,11 +188,17 @@ func (r *bigRollout) measureEnd() {
 		}
 	}
 	atLeast(r.t, "From the canary's stop-write to the next wave's", r.canaryTime(), scaledSoak)
-	totals, err := evidence.Load(r.Ctx, r.Control(), state, nil)
+	cfg, read := pods.Metered(r.Bed, "canary")
+	c, err := control.Open(r.Ctx, cfg)
 	r.Must(err)
+	defer c.Close()
+	before := read.Load()
+	totals, err := evidence.LoadStopWrite(r.Ctx, c, state)
+	r.Must(err)
+	atMost(r.t, "Bytes for each tenant of a look at stop-write", (read.Load()-before)/int64(len(totals)), 100)
 	var requests int64
-	for _, name := range r.table.names() {
-		requests += totals.Of(name).StopWrite.Requests
+	for _, traffic := range totals {
+		requests += traffic.Requests
 	}
 	atLeast(r.t, "Requests that the canary has seen at stop-write", requests, int64(r.pods))
 	if res := r.Sweep(append(r.table.names(), tenants.Everyone)...); res.Matching != int64(r.table.rows()) {
