@@ -71,7 +71,7 @@ var rowFaults = []fault{
 		{"internal/protocol/writer/swap.go", "muts = append(muts, meta.SetSeal)", "if ON { muts = muts[:len(muts)-1] }; OLD"},
 	}},
 	{name: "a write under pack that does not wait for intents", edits: []edit{
-		{"internal/protocol/writer/swap.go", "len(rowMeta.Intents) > 0", "OLD && !ON"},
+		{"internal/protocol/writer/swap.go", "len(rowMeta.Intents) > 0", "OLD && (!ON || read.shape.ByFamily)"},
 		{"internal/protocol/writer/swap.go", "bt.Interleave(meta.AnyIntent, meta.TokenChanged(rowMeta.Token))",
 			"map[bool]*pb.RowFilter{false: OLD, true: meta.TokenChanged(rowMeta.Token)}[ON]"},
 	}},
