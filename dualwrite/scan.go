@@ -36,7 +36,7 @@ type scan struct {
 
 	window   window
 	returned int64
-	// dirtyMet counts the rows that it has had to take from the source, and dirtyEmpty those that had no cells there.
+	// dirtyMet counts the rows that have needed a second read, and dirtyEmpty those of them that had no cells.
 	dirtyMet, dirtyEmpty int
 }
 
@@ -190,15 +190,9 @@ func (s *scan) choose(key string, source, target *reader.Entry) (step, error) {
 	if source == nil && target == nil {
 		return step{}, nil
 	}
-	if route == routing.ReadHome && target == nil { // the row may have been deleted at its new home
-		found, err := e.reader.Lookup(s.ctx, []string{key}, reader.Query{Read: s.read, Homes: true, Via: p.via.target})
-		if err != nil {
-			return step{}, err
-		}
-		target = &found[0]
-	}
+	unsure := route == routing.ReadHome && target == nil
 	switch {
-	case route.UsesSource() && (route != routing.ReadHome || !target.Home):
+	case route.UsesSource() && (route != routing.ReadHome || unsure || !target.Home):
 		if source == nil {
 			return step{}, nil
 		}
@@ -207,7 +201,7 @@ func (s *scan) choose(key string, source, target *reader.Entry) (step, error) {
 			found.Cells = e.mapper.Visible(found)
 		}
 		found, err := filtered(found, s.local)
-		return step{Row: found}, err
+		return step{Row: found, unsure: unsure}, err
 	case target == nil:
 		return step{}, nil
 	}

@@ -8,6 +8,8 @@ import (
 
 	"github.com/btmigrate/btmigrate/internal/bigtable/bt"
 	"github.com/btmigrate/btmigrate/internal/bigtable/eval"
+	"github.com/btmigrate/btmigrate/internal/protocol/reader"
+	"github.com/btmigrate/btmigrate/internal/protocol/routing"
 	"github.com/btmigrate/btmigrate/row"
 )
 
@@ -26,6 +28,8 @@ type step struct {
 	row.Row
 	// fromSource means that its cells have yet to be read there.
 	fromSource bool
+	// unsure marks a cautious read's row that only the source had. It may have been deleted at its new home.
+	unsure bool
 }
 
 // window is the steps that a scan has read ahead.
@@ -40,28 +44,32 @@ type window struct {
 }
 
 // nextStep returns the row for the next key.
-func (s *scan) nextStep() (row.Row, error) {
+func (s *scan) nextStep() (_ row.Row, err error) {
 	w := &s.window
 	if len(w.steps) == 0 {
 		if w.err != nil {
 			return row.Row{}, w.err
 		}
 		first, err := s.advance()
-		if err != nil || !first.fromSource {
+		if err != nil || (!first.fromSource && !first.unsure) {
 			return first.Row, err
 		}
 		if err := s.readAhead(first); err != nil {
+			w.close()
 			return row.Row{}, err
 		}
 	}
 	next := w.steps[0]
 	w.steps[0] = step{}
 	w.steps = w.steps[1:]
-	if !next.fromSource {
+	if !next.fromSource && !next.unsure {
 		return next.Row, nil
 	}
+	found := next.Row
+	if next.fromSource {
+		found, err = s.fromSource(next.Key)
+	}
 	s.dirtyMet++
-	found, err := s.fromSource(next.Key)
 	if len(found.Cells) == 0 {
 		s.dirtyEmpty++
 	}
@@ -84,12 +92,12 @@ func (s *scan) advance() (step, error) {
 //
 // A row that has been found should not wait for others that a filter is slow to find. So beyond what is at hand, it
 // waits for only as many rows as it has met dirty ones.
-func (s *scan) readAhead(first step) (err error) {
+func (s *scan) readAhead(first step) error {
 	w := &s.window
 	w.close()
+	first.Cells = slices.Clone(first.Cells)
 	w.steps = append(w.steps, first)
-	keys := []string{first.Key}
-	for size := 0; len(w.steps) < s.windowSize() && size < windowBytes; {
+	for size := first.Size(); len(w.steps) < s.windowSize() && size < windowBytes; {
 		if len(w.steps) > s.dirtyMet && !s.join.Buffered() {
 			break
 		}
@@ -98,12 +106,57 @@ func (s *scan) readAhead(first step) (err error) {
 			w.err = err
 			break
 		}
-		if next.fromSource {
-			keys = append(keys, next.Key)
-		}
 		next.Cells = slices.Clone(next.Cells)
 		size += next.Size()
 		w.steps = append(w.steps, next)
+	}
+	if err := s.checkHomes(); err != nil {
+		return err
+	}
+	return s.askSource()
+}
+
+// checkHomes looks up the window's unsure rows in the target, now that the source has been read.
+func (s *scan) checkHomes() error {
+	var unsure []*step
+	for i := range s.window.steps {
+		if next := &s.window.steps[i]; next.unsure {
+			unsure = append(unsure, next)
+		}
+	}
+	query := reader.Query{Read: s.read, Homes: true, Via: s.plan.via.target}
+	for some := range slices.Chunk(unsure, reader.LookupBatch) {
+		keys := make([]string, len(some))
+		for i, next := range some {
+			keys[i] = next.Key
+		}
+		found, err := s.e.reader.Lookup(s.ctx, keys, query)
+		if err != nil {
+			return err
+		}
+		for i, next := range some {
+			if found[i].Home {
+				if _, err := s.e.stands(&s.plan, &found[i], routing.ReadHome); err != nil {
+					return err
+				}
+				next.Cells = found[i].Cells
+			}
+		}
+	}
+	return nil
+}
+
+// askSource starts the read of the window's dirty rows.
+func (s *scan) askSource() (err error) {
+	w := &s.window
+	var keys []string
+	for _, next := range w.steps {
+		if next.fromSource {
+			keys = append(keys, next.Key)
+		}
+	}
+	if len(keys) == 0 {
+		return nil
 	}
 	read := bt.Read{Ranges: bt.Points(keys), Filter: s.read.Filter, Reversed: s.read.Reversed, Stats: s.read.Stats}
 	read.Keep = true

@@ -71,3 +71,19 @@ func TestDirtyScan(t *testing.T) {
 		})
 	}
 }
+
+// TestCautiousScan scans rows that have yet to be backfilled, through a proxy that has lost the control table.
+func TestCautiousScan(t *testing.T) {
+	testbed.Run(t, testbed.Options{}, func(t *testing.T, b *testbed.Bed) {
+		rows := len(b.Fill(size(400, 14000), 1, "acme"))
+		b.Force(tenants.RungReplicate, "acme")
+		app := b.App("app")
+		b.Server.Inject(emulator.Fault{Match: emulator.Match{Caller: "app", Table: testbed.Control}, Hang: true})
+		time.Sleep(2 * b.Config.Timing.Lease)
+		slowCalls(b)
+		began := time.Now()
+		expectCopied(b, app, "acme")
+		what := fmt.Sprintf("A cautious scan over %d rows that the target lacks", rows)
+		atMost(t, what, time.Since(began), size(200*time.Millisecond, 2*time.Second))
+	})
+}
