@@ -14,7 +14,7 @@ import (
 	"github.com/btmigrate/btmigrate/verify"
 )
 
-// FinishOptions configure [Driver.Finish].
+// FinishOptions configure [Driver.Finish] and [Driver.FinishTenants].
 type FinishOptions struct {
 	// AcceptChanges goes on although source rows fit no tenant or were changed behind the proxy. They
 	// are then left in the source alone. It needs a Reason, which is recorded in the log.
@@ -40,20 +40,14 @@ type Finished struct {
 	Direct bool
 }
 
-// Finish ends a migration whose tenants are all at stop-write or skipped. It checks that nothing
+// Finish ends a migration whose tenants are all at stop-write, finished or skipped. It checks that nothing
 // would be lost with the source, stops all syncs, moves everyone to the last rung and, where the
 // layout needs no token, empties or removes the meta family. It can be run again after any interruption, and it
 // deletes nothing from the source.
 //
 // If rows stand in the way, the error wraps [verify.ErrDifferences] and the audit lists them.
 func (d *Driver) Finish(ctx context.Context, opts FinishOptions) (res Finished, err error) {
-	if opts.AcceptChanges && strings.TrimSpace(opts.Reason) == "" {
-		return res, fmt.Errorf("%w: accepting changes needs a reason", config.ErrInvalid)
-	}
-	if err := d.mayStepUp(ctx); err != nil {
-		return res, err
-	}
-	state, err := d.control.State(ctx)
+	state, err := d.beginFinish(ctx, opts)
 	if err != nil {
 		return res, err
 	}
@@ -82,18 +76,43 @@ func (d *Driver) Finish(ctx context.Context, opts FinishOptions) (res Finished, 
 	return res, d.setup.UnprotectControl(ctx)
 }
 
+// beginFinish checks the request, and reads the log.
+func (d *Driver) beginFinish(ctx context.Context, opts FinishOptions) (*log.State, error) {
+	if opts.AcceptChanges && strings.TrimSpace(opts.Reason) == "" {
+		return nil, fmt.Errorf("%w: accepting changes needs a reason", config.ErrInvalid)
+	}
+	if err := d.mayStepUp(ctx); err != nil {
+		return nil, err
+	}
+	return d.control.State(ctx)
+}
+
 // prepareFinish checks what can be checked at once, and returns the log after any upgrade.
 func (d *Driver) prepareFinish(ctx context.Context, state *log.State, opts FinishOptions) (*log.State, error) {
 	if err := d.allStopped(state); err != nil {
 		return nil, err
 	}
+	// A tenant whose own finish was cut short takes no syncs, which the check of its rows may need.
+	if closing := pick.Where(state, state.Named(), log.Standing.Closing); len(closing) > 0 && !opts.DryRun {
+		after, err := d.concludeTenants(ctx, closing, opts)
+		if after == nil || len(pick.Where(after, closing, log.Standing.Closing)) > 0 {
+			return state, err
+		}
+	}
+	return d.readyTables(ctx, state, log.Protocol2, "finish", opts)
+}
+
+// readyTables refuses tables that have drifted, and returns the log once it has the protocol that something needs.
+func (d *Driver) readyTables(
+	ctx context.Context, state *log.State, protocol int, what string, opts FinishOptions,
+) (*log.State, error) {
 	if err := d.refuseDrift(ctx); err != nil {
 		return state, err
 	}
 	if opts.DryRun {
-		return state, d.setup.MayUpgrade(ctx, state, log.Protocol2, "finish")
+		return state, d.setup.MayUpgrade(ctx, state, protocol, what)
 	}
-	if err := d.setup.Upgrade(ctx, log.Protocol2, "finish"); err != nil {
+	if err := d.setup.Upgrade(ctx, protocol, what); err != nil {
 		return nil, err
 	}
 	return d.control.State(ctx)
@@ -110,7 +129,11 @@ func (d *Driver) allStopped(state *log.State) error {
 				state.Of(early[0]).Stage()),
 		}
 	}
-	unproven := pick.Where(state, pick.All(state), func(s log.Standing) bool { return s.SchemaChanged })
+	return d.allProven(state, pick.All(state))
+}
+
+func (d *Driver) allProven(state *log.State, names []string) error {
+	unproven := pick.Where(state, names, func(s log.Standing) bool { return s.SchemaChanged })
 	if len(unproven) > 0 {
 		return &tenants.Refusal{
 			Gate: tenants.GateSweep, Tenants: unproven, Next: suggest.Verify.For(d.cfg, unproven),

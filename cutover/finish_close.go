@@ -13,6 +13,7 @@ import (
 	"github.com/btmigrate/btmigrate/internal/control/fleet"
 	"github.com/btmigrate/btmigrate/internal/control/log"
 	"github.com/btmigrate/btmigrate/internal/control/pick"
+	"github.com/btmigrate/btmigrate/internal/protocol/marks"
 	"github.com/btmigrate/btmigrate/metrics"
 	"github.com/btmigrate/btmigrate/tenants"
 	"github.com/btmigrate/btmigrate/verify"
@@ -31,20 +32,14 @@ func (d *Driver) close(
 		err = cmp.Or(d.clearSkipped(ctx, state, opts), d.awaitLateWrites(ctx))
 	}
 	if err == nil {
-		audit, err = verify.Audit(ctx, d.cfg, verify.Options{
-			DryRun: opts.DryRun, Workers: opts.Workers, Rate: opts.Rate, OnProgress: opts.OnProgress,
-		})
+		audit, err = verify.Audit(ctx, d.cfg, opts.audit())
 	}
 	if err != nil {
 		if now, _ := d.control.State(ctx); now != nil && now.CloseSeq != 0 { // another finish has checked the rows meanwhile
 			return verify.AuditResult{}, now, nil
 		}
 	}
-	if err == nil && !audit.Clean() && !opts.AcceptChanges {
-		err = fmt.Errorf("%w: %d source rows fit no tenant, and %d were changed behind the proxy; "+
-			"move or delete them, or leave them behind with --accept-changes --reason TEXT",
-			verify.ErrDifferences, audit.Unfit, audit.Differences())
-	}
+	err = cmp.Or(err, opts.refuse(audit))
 	if err != nil || opts.DryRun {
 		return audit, state, err
 	}
@@ -53,19 +48,37 @@ func (d *Driver) close(
 		switch {
 		case now.CloseSeq != 0 || now.Finished():
 			return nil, nil
-		case !now.RowsStandSince(since):
+		case !now.RowsStandSince(since, tenants.Everyone):
 			return nil, &tenants.Refusal{
 				Gate: tenants.GateStage, Reason: "a tenant moved, or the families changed, while the rows were being checked",
 				Next: suggest.Finish.Line(d.cfg),
 			}
 		}
-		entry := &log.Entry{Kind: log.KindClose, Under: audit.Under, Began: audit.Began, Reason: opts.Reason}
-		if !audit.Clean() {
-			entry.Overrides = []string{"audit"}
-		}
-		return entry, d.allStopped(now)
+		return closeEntry(log.KindClose, audit, opts), d.allStopped(now)
 	})
 	return audit, state, err
+}
+
+func (opts FinishOptions) audit() verify.Options {
+	return verify.Options{DryRun: opts.DryRun, Workers: opts.Workers, Rate: opts.Rate, OnProgress: opts.OnProgress}
+}
+
+// refuse returns the error for an audit that stands in the way.
+func (opts FinishOptions) refuse(audit verify.AuditResult) error {
+	if !audit.Clean() && !opts.AcceptChanges {
+		return fmt.Errorf("%w: %d source rows fit no tenant, and %d were changed behind the proxy; "+
+			"move or delete them, or leave them behind with --accept-changes --reason TEXT",
+			verify.ErrDifferences, audit.Unfit, audit.Differences())
+	}
+	return nil
+}
+
+func closeEntry(kind log.Kind, audit verify.AuditResult, opts FinishOptions) *log.Entry {
+	entry := &log.Entry{Kind: kind, Under: audit.Under, Began: audit.Began, Reason: opts.Reason}
+	if !audit.Clean() {
+		entry.Overrides = []string{"audit"}
+	}
+	return entry
 }
 
 // clearSkipped removes what was once copied of skipped tenants, which would otherwise pass for their rows.
@@ -85,6 +98,10 @@ func (d *Driver) awaitLateWrites(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	return d.outwait(ctx, late)
+}
+
+func (d *Driver) outwait(ctx context.Context, late []marks.Late) error {
 	var wait time.Duration
 	for _, write := range late {
 		wait = max(wait, write.Until.Sub(d.cfg.Now()))
@@ -96,20 +113,25 @@ func (d *Driver) awaitLateWrites(ctx context.Context) error {
 // must have acknowledged the close, so that no more can come.
 func (d *Driver) missed(ctx context.Context, closed *log.State, opts FinishOptions) (verdict, err error) {
 	late, err := d.m.Marks.LastLate(ctx)
+	return d.judgeLate(late, closed.AuditAt, opts.AcceptChanges, nil), err
+}
+
+// judgeLate returns the error for a late write that may have landed after the check of the tenants' rows began.
+func (d *Driver) judgeLate(late []marks.Late, auditAt time.Time, acceptUnfit bool, names []string) (verdict error) {
 	for _, write := range late {
 		switch {
-		case !write.Until.After(closed.AuditAt):
+		case !write.Until.After(auditAt):
 		case !write.Unfit:
 			verdict = &tenants.Refusal{
-				Gate: tenants.GateClosed, Next: suggest.Finish.Line(d.cfg),
+				Gate: tenants.GateClosed, Tenants: names, Next: suggest.Finish.For(d.cfg, names),
 				Reason: fmt.Sprintf("row %q was being copied in parts while the rows were being checked", write.Key),
 			}
-		case !opts.AcceptChanges:
+		case !acceptUnfit:
 			verdict = fmt.Errorf("%w: the application wrote row %q, which fits no tenant, while the rows were being checked",
 				verify.ErrDifferences, write.Key)
 		}
 	}
-	return verdict, err
+	return verdict
 }
 
 // conclude moves everyone to the last rung, whose writes set no token, once no sync can still land. If

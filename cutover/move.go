@@ -71,7 +71,8 @@ func (d *Driver) start(move Move) (r *mover, err error) {
 		return nil, fmt.Errorf("%w: %w", config.ErrInvalid, err)
 	}
 	if move.To == tenants.Finished {
-		return nil, fmt.Errorf("%w: tenants finish together, with `%s`", config.ErrInvalid, suggest.Finish.Line(d.cfg))
+		return nil, fmt.Errorf("%w: finishing checks the rows first, so use `%s`",
+			config.ErrInvalid, suggest.Finish.For(d.cfg, slices.DeleteFunc(r.Tenants, isEveryone)))
 	}
 	for _, name := range move.Overrides {
 		if !slices.Contains(overridable, name) {
@@ -84,6 +85,8 @@ func (d *Driver) start(move Move) (r *mover, err error) {
 	}
 	return r, nil
 }
+
+func isEveryone(name string) bool { return name == tenants.Everyone }
 
 // Advance moves tenants up through the gates, and returns when the members have acknowledged. A
 // tenant that is already there, or past it, stays. It returns the rungs taken, also beside an error.

@@ -88,7 +88,7 @@ func (e *engine) planRead(look control.Look, via *access, ranges []row.Range, sp
 		p.rungs |= rungs
 		if source {
 			p.source = appendRange(p.source, ranges, i)
-		} else if !allFit && !look.Finished() {
+		} else if !allFit && !look.Finished() && !look.Of(o.Tenant).LeftSource() {
 			p.unsure = append(p.unsure, unsureRange{r, o.Tenant})
 		}
 		if target {

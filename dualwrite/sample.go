@@ -22,7 +22,7 @@ func (e *engine) either(source, target func() error) error {
 		return target()
 	}
 	err = source()
-	if err != nil && e.rungs.At(look.State).All.Has(tenants.RungStopWrite) && target() == nil {
+	if err != nil && e.rungs.At(look.State).All.Any(tenants.RungStopWrite, tenants.RungFinished) && target() == nil {
 		return nil
 	}
 	return err

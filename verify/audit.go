@@ -13,13 +13,11 @@ import (
 	"github.com/btmigrate/btmigrate/internal/base/text"
 	"github.com/btmigrate/btmigrate/internal/bigtable/bt"
 	"github.com/btmigrate/btmigrate/internal/bigtable/eval"
-	"github.com/btmigrate/btmigrate/internal/control/log"
 	"github.com/btmigrate/btmigrate/internal/job"
 	"github.com/btmigrate/btmigrate/internal/protocol/compare"
 	"github.com/btmigrate/btmigrate/internal/protocol/reader"
 	"github.com/btmigrate/btmigrate/jobs"
 	"github.com/btmigrate/btmigrate/row"
-	"github.com/btmigrate/btmigrate/tenants"
 )
 
 // Topics of an audit's notes.
@@ -48,19 +46,14 @@ type AuditResult struct {
 // Clean reports whether the audit found nothing that would be lost with the source.
 func (r AuditResult) Clean() bool { return r.Unfit == 0 && r.Differences() == 0 && r.Failed == 0 }
 
-// Audit is the check before a migration is finished. Every tenant must be at stop-write or skipped.
-// It clears leftover intents, and lists the source rows that the target does not account for. It
-// repairs no difference, and findings are no error: see [AuditResult.Clean].
-//
-// It always covers the whole table, so of opts it ignores Tenants, NoRepair, Keys and Sample.
-func Audit(ctx context.Context, cfg config.Config, opts jobs.Options) (AuditResult, error) {
-	opts.Tenants = []string{tenants.Everyone}
+func runAudit(ctx context.Context, cfg config.Config, opts jobs.Options) (AuditResult, error) {
 	opts.Keys = nil
 	opts.KeysArePrefixes = false
+	opts.NoRepair = false
 	a, pr := &audit{report: &sweep{opts: opts}}, &pairing{}
 	s, notes, err := job.Run(ctx, cfg, job.Spec{
 		Kind: jobs.Audit, Options: opts,
-		Check: checkStopped, Ranges: pr.ranges, LastKey: pr.lastKey, NewWorker: pr.worker(a),
+		Check: checkStopped, Omit: leftSource, Ranges: pr.ranges, LastKey: pr.lastKey, NewWorker: pr.worker(a),
 		Prepare: func(ctx context.Context, j *job.Job) error {
 			return cmp.Or(j.AwaitMoves(ctx), awaitReplication(ctx, j))
 		},
@@ -71,23 +64,6 @@ func Audit(ctx context.Context, cfg config.Config, opts jobs.Options) (AuditResu
 	}, err
 }
 
-func checkStopped(cfg config.Config, state *log.State, _ []string) (needed bool, err error) {
-	if state.Finished() {
-		return checkVerifying(cfg, state, nil)
-	}
-	early := job.Where(state, append(state.Named(), tenants.Everyone), func(s log.Standing) bool {
-		return s.Rung < tenants.RungStopWrite && !s.Skipped
-	})
-	if len(early) == 0 {
-		return true, nil
-	}
-	return false, &tenants.Refusal{
-		Gate: tenants.GateStage, Tenants: early,
-		Reason: fmt.Sprintf("every tenant must be at stop-write or skipped, and it is at %s", state.Of(early[0]).Stage()),
-		Next:   suggest.Advance.For(cfg, early, "--to", string(tenants.StopWrite)),
-	}
-}
-
 // audit decides what an audit does with each doubtful row. The workers of a process share it.
 type audit struct {
 	report              *sweep       // for its callback
@@ -95,6 +71,15 @@ type audit struct {
 }
 
 func (a *audit) stray(ctx context.Context, w *walker, key string) error {
+	if !wholeTable(w.job.Names) {
+		if tenant, ok := w.job.Mapper.Tenants.OfPrefix(key); !ok || !w.filter.Cares(tenant) {
+			return nil
+		}
+		if err := a.report.markStray(ctx, w, key); err != nil { // in case the tenant is to keep it
+			return err
+		}
+	}
+	w.counts.Unfit++
 	if a.strays.Add(1) > job.MaxListed {
 		return nil
 	}
@@ -171,12 +156,15 @@ func (a *audit) resolve(ctx context.Context, w *walker, keys []string) error {
 	// Once another finish has got through, rows lose their seals and leave their sources behind.
 	state, err := w.job.Tables.Control.State(ctx)
 	if err == nil {
-		_, err = checkStopped(w.job.Config, state, nil)
+		_, err = checkStopped(w.job.Config, state, w.job.Names)
 	}
 	if err := cmp.Or(err, excusesErr); err != nil {
 		return err
 	}
 	for i, v := range verdicts {
+		if tenant, _ := w.job.Mapper.Tenants.Of(keys[i]); !w.job.Cares(state, tenant) {
+			continue
+		}
 		reason := string(kinds[v])
 		if v == compare.AtHome && targets[i].Home && writtenLate(w, sources[i], &targets[i], excused) {
 			v = compare.Different

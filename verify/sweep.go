@@ -83,6 +83,11 @@ func (s *sweep) once(j *job.Job, topic, tenant string, do func() error) error {
 }
 
 func (s *sweep) stray(ctx context.Context, w *walker, key string) error {
+	w.counts.Unfit++
+	return s.markStray(ctx, w, key)
+}
+
+func (s *sweep) markStray(ctx context.Context, w *walker, key string) error {
 	tenant, ok := w.job.Mapper.Tenants.OfPrefix(key)
 	if !ok || !s.repairs() || !w.filter.Cares(tenant) {
 		return nil
@@ -123,7 +128,7 @@ func (s *sweep) see(ctx context.Context, w *walker, source row.Row) error {
 
 func (s *sweep) fail(ctx context.Context, w *walker, key string, cause error) error {
 	tenant, _ := w.job.Mapper.Tenants.Of(key)
-	if _, err := failing.log(ctx, w.job, []string{tenant}); err != nil {
+	if state, err := failing.log(ctx, w.job, []string{tenant}); err != nil || state.Of(tenant).Closed {
 		return err
 	}
 	return w.piece.Fail(ctx, key, tenant, cause)
@@ -154,6 +159,12 @@ func (s *sweep) resolve(ctx context.Context, w *walker, keys []string) error {
 	verdicts, err := s.compare(ctx, w, keys)
 	if err != nil {
 		return err
+	}
+	// A tenant that has finished differs from its source. Only a worker that holds its lease is sure to know of that.
+	if slices.ContainsFunc(verdicts, compare.Verdict.Mismatch) {
+		if _, err := w.job.Leased(ctx); err != nil {
+			return err
+		}
 	}
 	var (
 		found  []jobs.Difference

@@ -43,7 +43,7 @@ const maxSweeps = 3
 //
 // The error wraps [ErrDifferences] if differences remain, or were found from switch-read on, when there
 // should be none: such a tenant is repaired, but not proven. It wraps [jobs.ErrFailedKeys] if rows failed. A
-// tenant below verify gives a [*tenants.Refusal].
+// tenant below verify gives a [*tenants.Refusal]. Finished tenants are left out, and refused only if no other is left.
 func Sweep(ctx context.Context, cfg config.Config, opts jobs.Options) (jobs.Result, error) {
 	if !(opts.Sample >= 0 && opts.Sample <= 1) || (opts.Sample > 0 && opts.Keys != nil) {
 		return jobs.Result{}, fmt.Errorf("%w: a sample is between 0 and 1 (0.01 is 1%%), and does not go with a key list",
@@ -53,6 +53,14 @@ func Sweep(ctx context.Context, cfg config.Config, opts jobs.Options) (jobs.Resu
 	for sweeps := 1; ; sweeps++ {
 		s := &sweep{opts: opts}
 		res, notes, err := job.Run(ctx, cfg, s.spec())
+		if refusal, ok := errors.AsType[*tenants.Refusal](err); ok && refusal.Gate == gateFinished {
+			rest := job.Without(opts.Tenants, refusal.Tenants)
+			if len(rest) > 0 && len(rest) < len(opts.Tenants) {
+				opts.Tenants = rest
+				sweeps--
+				continue
+			}
+		}
 		res.Proven, res.Complete = res.Complete, nil
 		res.Quick = s.quick()
 		res.Bypassed = notes[bypassedTopic]
@@ -112,12 +120,15 @@ func checkVerifying(cfg config.Config, state *log.State, names []string) (needed
 	switch {
 	case state.Finished():
 		return false, &tenants.Refusal{
-			Gate: "finished", Reason: "the migration has finished, and the source no longer follows the target",
+			Gate: gateFinished, Reason: "the migration has finished, and the source no longer follows the target",
 		}
 	case state.CloseSeq != 0:
 		return false, &tenants.Refusal{
 			Gate: tenants.GateClosed, Reason: "the migration is being finished", Next: suggest.Finish.Line(cfg),
 		}
+	}
+	if err := refuseClosed(cfg, state, names); err != nil {
+		return false, err
 	}
 	early := job.Where(state, names, func(s log.Standing) bool { return s.Rung < tenants.RungVerify })
 	if len(early) == 0 {

@@ -66,7 +66,7 @@ func (pr *pairing) lastKey(ctx context.Context, j *job.Job, ranges []row.Range) 
 
 // policy is what a sweep and an audit do differently.
 type policy interface {
-	// stray is given a source key that fits no tenant and is not excluded.
+	// stray is given a source key that fits no tenant and is not excluded, and counts it.
 	stray(ctx context.Context, w *walker, key string) error
 	// suspect reports whether a row needs a second look although its verdict is no mismatch.
 	suspect(w *walker, source row.Row, target *reader.Entry, verdict compare.Verdict) bool
@@ -243,7 +243,6 @@ func (w *walker) visit(ctx context.Context, source, target *reader.Entry) error 
 	case fits && !w.filter.Cares(tenant):
 		return nil
 	case !fits && !w.job.Mapper.Rules.Key(r.Key):
-		w.counts.Unfit++
 		return w.policy.stray(ctx, w, r.Key)
 	}
 	excluded := source != nil && w.count(r)

@@ -73,7 +73,7 @@ func stepsUp(after *log.State, e log.Entry) bool {
 	switch e.Kind {
 	case log.KindMove:
 		return len(e.Tenants) > 0 && e.To > after.Rung(e.Tenants[0])
-	case log.KindClose, log.KindFinish:
+	case log.KindClose, log.KindFinish, log.KindCloseTenants, log.KindCommitTenants:
 		return true
 	default:
 		return false

@@ -52,6 +52,8 @@ type Spec struct {
 	// Ranges returns the keys to scan on each side, as [row.Merge] leaves them. The same job must
 	// always get the same answer.
 	Ranges func(*Job) (source, target []row.Range)
+	// Omit, if set, returns tenants whose keys a job of [tenants.Everyone] need not read, now or later.
+	Omit func(state *log.State, names []string) []string
 	// Validate, if set, looks at a sample of the source's rows before a job is created.
 	Validate func(*Job, []row.Row) error
 	// Prepare, if set, must have succeeded once before any piece is worked on.
@@ -190,7 +192,7 @@ func (j *Job) check(ctx context.Context) (state *log.State, needed bool, err err
 	}
 	needed, err = j.spec.Check(j.Config, state, j.Names)
 	if needed {
-		j.findRanges()
+		j.findRanges(state)
 	}
 	return state, needed, err
 }

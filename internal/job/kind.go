@@ -19,7 +19,8 @@ func holds(k jobs.Kind, s log.Standing, under int64) bool {
 	case jobs.Backfill:
 		return s.Rung == tenants.RungReplicate && s.ReplicateSeq <= under
 	case jobs.Sweep:
-		return s.Rung >= tenants.RungVerify && s.Rung < tenants.RungFinished && s.VerifySeq <= under
+		return s.Rung >= tenants.RungVerify && s.Rung < tenants.RungFinished && s.VerifySeq <= under &&
+			!s.Closed && s.CloseSeq <= under
 	case jobs.Reset:
 		return s.Rung == tenants.RungPending && s.MoveSeq <= under
 	default:
@@ -29,7 +30,7 @@ func holds(k jobs.Kind, s log.Standing, under int64) bool {
 
 // resumable reports whether finishing h would give its command all that a new job would.
 func (h head) resumable(state *log.State) bool {
-	if h.Kind == jobs.Audit && (state.CloseSeq > h.Under || !state.RowsStandSince(h.Under)) {
+	if h.Kind == jobs.Audit && (state.CloseSeq > h.Under || !state.RowsStandSince(h.Under, h.Tenants...)) {
 		return false
 	}
 	return !slices.ContainsFunc(h.Tenants, func(name string) bool {
@@ -73,7 +74,7 @@ func (j *Job) NamesFor(state *log.State, tenant string) (names []string) {
 func (j *Job) Cares(state *log.State, tenant string) bool {
 	s := state.Of(tenant)
 	if j.spec.Kind == jobs.Audit {
-		return !s.Skipped
+		return !s.Skipped && !s.Closed && (contains(j.Names, tenants.Everyone) || contains(j.Names, tenant))
 	}
 	return Covers(j.Names, j.Under, tenant, s) && holds(j.spec.Kind, s, j.Under)
 }

@@ -5,16 +5,23 @@ import (
 	"context"
 
 	"github.com/btmigrate/btmigrate/internal/bigtable/seek"
+	"github.com/btmigrate/btmigrate/internal/control/log"
 	"github.com/btmigrate/btmigrate/row"
 )
 
 // findRanges works out which keys the job may have to read on each side.
-func (j *Job) findRanges() {
+func (j *Job) findRanges(state *log.State) {
 	targetKey := cmp.Or(j.Config.Layout.Key, j.Config.Key)
 	if !j.Mapper.Layout.Builtin() { // it may place rows as it likes, whatever its template says
 		targetKey = ""
 	}
 	j.seekers = map[Side]*seek.Seeker{Source: seek.New(j.Config.Key, j.Names), Target: seek.New(targetKey, j.Names)}
+	if j.spec.Omit != nil {
+		if omitted := j.spec.Omit(state, j.Names); len(omitted) > 0 {
+			j.seekers[Source] = seek.Except(j.Config.Key, omitted)
+			j.seekers[Target] = seek.Except(targetKey, omitted)
+		}
+	}
 	if _, scans := j.TargetRanges(); scans > 0 && !j.seekers[Source].Seeks() {
 		j.seekers[Target] = seek.New("", nil) // the layout says where the tenants' own ranges lie
 	}

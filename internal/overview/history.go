@@ -83,6 +83,11 @@ var kindInWords = map[log.Kind]string{
 	log.KindClose:      "began to finish",
 	log.KindReopen:     "gave up finishing",
 	log.KindFinish:     "finished the migration",
+
+	log.KindCloseTenants:  "began to finish",
+	log.KindReopenTenants: "gave up finishing",
+	log.KindCommitTenants: "passed the last check",
+	log.KindFinishTenants: "finished",
 }
 
 // inWords says what an entry records.

@@ -8,6 +8,7 @@ import (
 	"github.com/btmigrate/btmigrate/config"
 	"github.com/btmigrate/btmigrate/internal/bigtable/bt"
 	"github.com/btmigrate/btmigrate/internal/bigtable/eval"
+	"github.com/btmigrate/btmigrate/internal/control/log"
 	"github.com/btmigrate/btmigrate/internal/protocol/compare"
 	"github.com/btmigrate/btmigrate/internal/protocol/meta"
 	"github.com/btmigrate/btmigrate/internal/protocol/reader"
@@ -40,7 +41,7 @@ func (o *Observer) Inspect(ctx context.Context, key string) (*status.Inspection,
 		if o.m.Mapper.Rules.Key(key) {
 			in.Verdict = "excluded"
 		}
-	} else if target, err = o.inspectTarget(ctx, in, state.Finished()); err != nil {
+	} else if target, err = o.inspectTarget(ctx, in, state); err != nil {
 		return nil, fmt.Errorf("read the target: %w", err)
 	}
 	in.Cells = o.pairCells(source[0], target)
@@ -52,9 +53,9 @@ func (o *Observer) Inspect(ctx context.Context, key string) (*status.Inspection,
 }
 
 // inspectTarget fills in what the target says of a row that has a slot, and returns its cells.
-func (o *Observer) inspectTarget(ctx context.Context, in *status.Inspection, finished bool) ([]row.Cell, error) {
+func (o *Observer) inspectTarget(ctx context.Context, in *status.Inspection, state *log.State) ([]row.Cell, error) {
 	keys := []string{in.Key}
-	query := reader.Query{Read: bt.Read{ReadOptions: o.m.Tables.Patient()}, Finished: finished}
+	query := reader.Query{Read: bt.Read{ReadOptions: o.m.Tables.Patient()}, Finished: state.Finished()}
 	found, err := o.m.Reader.Lookup(ctx, keys, query)
 	if err != nil {
 		return nil, err
@@ -62,7 +63,7 @@ func (o *Observer) inspectTarget(ctx context.Context, in *status.Inspection, fin
 	if found[0].Err != nil {
 		in.Problem = found[0].Err.Error()
 	}
-	if finished {
+	if state.Finished() || state.Of(in.Tenant).Committed {
 		in.AtHome = true
 		in.Verdict = compare.AtHome.String()
 		return found[0].Cells, nil

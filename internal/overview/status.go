@@ -147,7 +147,7 @@ func (o *Observer) driftStatus(ctx context.Context, state *log.State) (*tenants.
 // finishCommand returns the command that ends the migration, once no tenant has a step of its own left.
 func (o *Observer) finishCommand(state *log.State) string {
 	for _, s := range state.All() {
-		if s.Rung != tenants.RungStopWrite && !s.Skipped {
+		if state.Finished() || (s.Rung < tenants.RungStopWrite && !s.Skipped) {
 			return ""
 		}
 	}

@@ -133,6 +133,9 @@ func warnings(r *Readings, s *status.Migration, unchecked error) []string {
 	warn(stray.Seq > 0 && !s.Finished,
 		"the application has written keys that fit no tenant and stay in the source, such as %s",
 		text.Show(string(stray.What)))
+	closing := pick.Where(r.State, r.State.Named(), log.Standing.Closing)
+	warn(len(closing) > 0, "finish has begun and not ended for %s; if it is not running, run %s",
+		text.Some(closing), suggest.Finish.For(r.Config, closing))
 	warn(r.State.CloseSeq > 0 && !s.Finished,
 		"finish has begun and not ended; if it is not running, run %s again", suggest.Finish.Line(r.Config))
 	return found

@@ -43,12 +43,15 @@ func FinalSweepStart(cfg config.Config, now time.Time, takes time.Duration) time
 	return Later(now, Open(cfg, now.Add(atWorst)).Add(-sweepLead-takes))
 }
 
-// Stopped counts the wave's tenants at stop-write, and returns since when the last of them has been on trial there:
+// Stopped counts the wave's tenants from stop-write on, and returns since when the last has been on trial there:
 // since it moved, or since a person lifted a hold that its errors had caused.
 func (w *Wave) Stopped(state *log.State) (count int, since time.Time) {
 	for _, name := range w.All() {
-		if s := state.Of(name); s.Rung == tenants.RungStopWrite {
+		s := state.Of(name)
+		if s.Rung >= tenants.RungStopWrite {
 			count++
+		}
+		if s.Rung == tenants.RungStopWrite { // finishing a tenant ends its trial
 			since = Later(since, Later(s.MovedAt, s.ResumedAt))
 		}
 	}

@@ -13,7 +13,7 @@ var slotFaults = []fault{
 		edits: []edit{{swapSlotsFile, "spoilt := bt.Interleave(meta.AnyIntent, meta.TokenChanged(read.meta.Token))",
 			"OLD; if ON { spoilt = meta.TokenChanged(read.meta.Token) }"}}},
 	{name: "a write that trusts the token after the close", test: "TestRuleAFirstWriteSeesOneOfTheLastRung",
-		edits: []edit{{swapSlotsFile, "view.CloseSeq == 0 && !view.Finished()", "OLD || ON"}}},
+		edits: []edit{{swapSlotsFile, "!wr.lease.View().Closed(writes[0].owner.Tenant)", "OLD || ON"}}},
 	{name: "a swap for which one unchanged column will do", test: "TestRuleASwapSeesAChangeToAnyOfItsFamilies",
 		edits: []edit{{guardFile, "if columns == 1", "OLD || ON"}}},
 	{name: "a swap that leaves absent columns unguarded", test: "TestRuleASwapSeesAFamilyAppear",

@@ -20,21 +20,32 @@ import (
 
 func finishCommand(a *app) *cobra.Command {
 	var opts cutover.FinishOptions
+	var sel *selection
 	cmd := &cobra.Command{
-		Use:   "finish",
-		Short: "End the migration",
+		Use:   "finish [TENANT...]",
+		Short: "End the migration, or that of some tenants",
 		Long: `End a migration in which every tenant, and '*' for all others, is at stop-write or skipped.
 
 It reads the whole source to check that nothing would be lost with it. Rows that fit no tenant, or
 that were changed behind the proxy, are listed and make it exit 4. Otherwise the target takes over
 for good, and the command says how to leave the proxy. It also lists the skipped tenants and excluded
-data that stay behind. It is safe to repeat, and deletes nothing from the source.`,
+data that stay behind. It is safe to repeat, and deletes nothing from the source.
+
+With tenants or selectors it does the same for those alone, which must be at stop-write. Their writes
+are then cheaper, and still go through the proxy. The last finish does not read their rows again.`,
 		Example: `  migratectl finish --dry-run
+  migratectl finish acme
+  migratectl finish --stage stop-write
   migratectl finish
   migratectl finish --accept-changes --reason "only scratch rows are left"`,
-		Args: cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error { return a.runFinish(cmd.Context(), opts) },
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if sel.asked(args) {
+				return a.runFinishTenants(cmd.Context(), sel, args, opts)
+			}
+			return a.runFinish(cmd.Context(), opts)
+		},
 	}
+	sel = a.addSelection(cmd)
 	cmd.Flags().BoolVar(&opts.AcceptChanges, "accept-changes", false,
 		"go on and leave the listed rows behind in the source; needs --reason")
 	cmd.Flags().IntVar(&opts.Workers, "workers", job.DefaultWorkers, "check `N` shards at once")
@@ -45,10 +56,15 @@ data that stay behind. It is safe to repeat, and deletes nothing from the source
 	return cmd
 }
 
-func (a *app) runFinish(ctx context.Context, opts cutover.FinishOptions) error {
+func (a *app) showAudit(opts *cutover.FinishOptions) *progressBar {
 	bar := newProgressBar(a, jobs.Audit)
 	a.log = bar.logger(a.log)
 	opts.OnProgress = bar.show
+	return bar
+}
+
+func (a *app) runFinish(ctx context.Context, opts cutover.FinishOptions) error {
+	bar := a.showAudit(&opts)
 	d, err := a.steppingDriver(ctx)
 	if err != nil {
 		return err
@@ -70,16 +86,20 @@ type finishResult struct {
 	DryRun   bool `json:"dry_run"`
 	Finished bool `json:"finished"`
 	// Direct means that applications can use the target with no proxy.
-	Direct      bool  `json:"direct"`
+	Direct bool `json:"direct"`
+	auditResult
+	// Skipped and Excluded are left behind in the source on purpose.
+	Skipped  []output.Name `json:"skipped"`
+	Excluded []string      `json:"excluded"`
+	Next     string        `json:"next,omitempty"`
+}
+
+type auditResult struct {
 	RowsChecked int64 `json:"rows_checked"`
 	Unaccounted int64 `json:"unaccounted"`
 	Changed     int64 `json:"changed"`
 	// Rows lists up to 1,000 of each.
 	Rows []leftRow `json:"rows"`
-	// Skipped and Excluded are left behind in the source on purpose.
-	Skipped  []output.Name `json:"skipped"`
-	Excluded []string      `json:"excluded"`
-	Next     string        `json:"next,omitempty"`
 }
 
 type leftRow struct {
@@ -88,16 +108,17 @@ type leftRow struct {
 }
 
 func newFinishResult(f cutover.Finished, dryRun bool) finishResult {
-	audit := f.Audit
-	res := finishResult{
-		DryRun: dryRun, Direct: f.Direct, RowsChecked: audit.Rows, Unaccounted: audit.Unfit, Changed: audit.Differences(),
-		Rows: []leftRow{},
+	return finishResult{
+		DryRun: dryRun, Direct: f.Direct, auditResult: newAuditResult(f.Audit),
+		Skipped: output.Names(f.Skipped), Excluded: excludedWords(f.Excluded),
 	}
+}
+
+func newAuditResult(audit verify.AuditResult) auditResult {
+	res := auditResult{RowsChecked: audit.Rows, Unaccounted: audit.Unfit, Changed: audit.Differences(), Rows: []leftRow{}}
 	for _, finding := range append(audit.Changed, audit.Unaccounted...) {
 		res.Rows = append(res.Rows, leftRow{Key: output.Name(finding.Key), Reason: finding.Reason})
 	}
-	res.Skipped = output.Names(f.Skipped)
-	res.Excluded = excludedWords(f.Excluded)
 	return res
 }
 
@@ -118,7 +139,7 @@ func excludedWords(e config.Exclude) []string {
 	return words
 }
 
-func (r finishResult) render(w io.Writer, passed bool) {
+func (r auditResult) render(w io.Writer) {
 	if r.RowsChecked > 0 || len(r.Rows) > 0 {
 		fmt.Fprintf(w, "Checked %s. Fitting no tenant: %d. Changed behind the proxy: %d.\n",
 			text.Count(r.RowsChecked, "row"), r.Unaccounted, r.Changed)
@@ -132,6 +153,10 @@ func (r finishResult) render(w io.Writer, passed bool) {
 	if len(r.Rows) > most {
 		fmt.Fprintln(w, "  and more, which --json lists")
 	}
+}
+
+func (r finishResult) render(w io.Writer, passed bool) {
+	r.auditResult.render(w)
 	if len(r.Skipped)+len(r.Excluded) > 0 {
 		fmt.Fprintln(w, "Left behind in the source:")
 	}

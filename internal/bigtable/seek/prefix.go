@@ -24,7 +24,9 @@ func (s *Seeker) Prefix(key string) (prefix string, ok bool) {
 
 // Under returns the ranges of the tenants' keys that have one of prefixes, as [row.Merge] leaves them. They
 // include the keys that do not fit the template but lie among a tenant's.
-func (s *Seeker) Under(prefixes ...string) []row.Range {
+func (s *Seeker) Under(prefixes ...string) []row.Range { return s.wanted(prefixes, s.blocks(prefixes)) }
+
+func (s *Seeker) blocks(prefixes []string) []row.Range {
 	ranges := make([]row.Range, 0, len(prefixes)*len(s.tenants))
 	for _, prefix := range prefixes {
 		for _, tenant := range s.tenants {
@@ -47,7 +49,7 @@ func (s *Seeker) Block(prefix, tenant string) row.Range {
 // Bounds returns the part of the table that can hold the tenants' keys, as far as the template tells.
 func (s *Seeker) Bounds() []row.Range {
 	switch {
-	case s.field == nil:
+	case s.field == nil, s.except:
 		return []row.Range{{}}
 	case len(s.before) == 0:
 		return s.Under(s.lead)

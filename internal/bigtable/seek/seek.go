@@ -45,6 +45,7 @@ type Seeker struct {
 	field   *keys.Part  // the tenant's; nil if every key is wanted
 	tenants []string
 	own     []row.Range // the tenants' keys, without their prefix
+	except  bool        // it wants every key but theirs
 
 	seeks atomic.Int64
 	wary  atomic.Bool // the last check found small prefixes
@@ -83,9 +84,9 @@ type Step struct {
 // Narrow takes one step into ranges, which must be as [row.Merge] leaves them.
 func (s *Seeker) Narrow(ctx context.Context, table *bt.Table, opts bt.ReadOptions, ranges []row.Range) (Step, error) {
 	if !s.Seeks() {
-		return Step{Ranges: ranges}, nil
+		return Step{Ranges: s.narrowBlind(ranges)}, nil
 	}
-	step := Step{Rest: row.Clip(ranges, row.Prefix(s.lead))}
+	step := Step{Rest: row.Clip(ranges, s.Bounds()[0])}
 	for len(step.Rest) > 0 && step.Seeks < stepSeeks && len(step.Ranges) < stepRanges {
 		key, crowded, err := s.seek(ctx, table, opts, step.Rest)
 		step.Seeks++

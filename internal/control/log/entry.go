@@ -81,6 +81,8 @@ type Entry struct {
 	Under int64 `json:"under,omitempty"`
 	// Began is when the job began that a proof or a close rests on.
 	Began time.Time `json:"began,omitzero"`
+	// Strays lists those of Tenants that are closed although the source may hold strays among their rows.
+	Strays text.List `json:"strays,omitempty"`
 	// Restart makes shadow reads count afresh from this entry.
 	Restart bool `json:"restart,omitempty"`
 

@@ -28,6 +28,9 @@ type Snapshot struct {
 	Stopped text.List `json:"stopped,omitempty"`
 	Behind  text.List `json:"behind,omitempty"`
 	Skipped text.List `json:"skipped,omitempty"`
+	// Committed lists those of Stopped that are closed for good, and Strays those of them that keep strays.
+	Committed text.List `json:"committed,omitempty"`
+	Strays    text.List `json:"strays,omitempty"`
 	// AuditAt is set if the migration is closed.
 	AuditAt  time.Time `json:"audit_at,omitzero"`
 	Finished bool      `json:"finished,omitempty"`
@@ -51,11 +54,22 @@ func (s *State) Snapshot() Snapshot {
 			snap.Skipped = append(snap.Skipped, name)
 		case standing.Rung >= tenants.RungHandover:
 			snap.Stopped = append(snap.Stopped, name)
+			snap.noteEnding(name, standing.Ending)
 		case s.Rung(tenants.Everyone) >= tenants.RungHandover:
 			snap.Behind = append(snap.Behind, name)
 		}
 	}
 	return snap
+}
+
+func (snap *Snapshot) noteEnding(name string, ending Ending) {
+	if !ending.Committed {
+		return
+	}
+	snap.Committed = append(snap.Committed, name)
+	if ending.KeepsStrays {
+		snap.Strays = append(snap.Strays, name)
+	}
 }
 
 // rebuild returns the state that a rebuild starts. A tenant that had not passed the point of no return
@@ -102,9 +116,15 @@ func (s *State) rebuild(e *Entry) (*State, error) {
 	place(append([]string{tenants.Everyone}, snap.Behind...),
 		Standing{RolledBack: true, Note: "the control table was rebuilt"})
 	place(snap.Skipped, Standing{Skipped: true, Note: "skipped before the control table was rebuilt"})
-	place(snap.Stopped, Standing{
+	stopped := Standing{
 		Rung: tenants.RungStopWrite, ReplicateSeq: e.Seq, VerifySeq: e.Seq, SwitchSeq: e.Seq, ShadowSeq: e.Seq,
 		Backfilled: true, Swept: true,
-	})
+	}
+	place(snap.Stopped, stopped)
+	// A member may have taken these to the last rung. Any other close is forgotten, which reopens its tenant.
+	stopped.Rung = tenants.RungFinished
+	stopped.Ending = Ending{Closed: true, Committed: true, CloseSeq: e.Seq}
+	place(snap.Committed, stopped)
+	next.keepStrays(snap.Strays)
 	return next, nil
 }

@@ -54,6 +54,8 @@ type Standing struct {
 	// ResumedSeq is the entry, made at ResumedAt, by which a person last lifted a guard's hold.
 	ResumedSeq int64
 	ResumedAt  time.Time
+
+	Ending
 }
 
 // GuardNote starts the reason for a guard's rollback or hold, so that any process can tell it from a person's.
@@ -103,9 +105,7 @@ func (s Standing) apply(e *Entry) (Standing, error) {
 		s.disprove(e)
 		s.DiffersUnder = max(s.DiffersUnder, e.Under)
 	case KindSchema, KindRoutes:
-		s.disprove(e)
-		s.VoidSeq = e.Seq
-		s.SchemaChanged = s.Rung >= tenants.RungVerify
+		s.void(e)
 	case KindHold:
 		s.Held = true
 		s.Note = e.Reason
@@ -138,9 +138,9 @@ func (s Standing) apply(e *Entry) (Standing, error) {
 	case KindAmended:
 		s.resume(e)
 	case KindFinish:
-		s.Rung = tenants.RungFinished
-		s.MoveSeq = e.Seq
-		s.MovedAt = e.Time
+		s.finish(e)
+	case KindCloseTenants, KindReopenTenants, KindCommitTenants, KindFinishTenants:
+		return s.end(e)
 	}
 	return s, nil
 }

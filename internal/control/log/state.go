@@ -103,17 +103,6 @@ func (s *State) All() iter.Seq2[string, *Standing] {
 // Finished reports whether the migration has ended.
 func (s *State) Finished() bool { return s.Rung(tenants.Everyone) == tenants.RungFinished }
 
-// RowsStandSince reports whether a check of all rows that began under an entry still applies: no tenant
-// has moved or lost its proof to a change of schema since, and the members reported as they do now.
-func (s *State) RowsStandSince(under int64) bool {
-	for _, standing := range s.All() {
-		if max(standing.MoveSeq, standing.VoidSeq) > under {
-			return false
-		}
-	}
-	return s.UpgradeSeq <= under
-}
-
 // ErrGap means that entries are missing from a log.
 var ErrGap = errors.New("the log has a gap")
 
@@ -225,6 +214,8 @@ func (s *State) apply(e *Entry) error {
 		s.AuditAt = e.Began
 	case KindReopen:
 		s.reopen()
+	case KindCloseTenants, KindReopenTenants, KindCommitTenants, KindFinishTenants:
+		return s.end(e)
 	case KindJob:
 		s.JobSeq = e.Seq
 	case KindAmend, KindAbort, KindCleared, KindAmended, KindDismantle:

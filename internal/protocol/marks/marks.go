@@ -12,7 +12,6 @@ import (
 
 	"github.com/btmigrate/btmigrate/config"
 	"github.com/btmigrate/btmigrate/internal/bigtable/bt"
-	"github.com/btmigrate/btmigrate/internal/control"
 	"github.com/btmigrate/btmigrate/internal/control/log"
 	"github.com/btmigrate/btmigrate/internal/protocol/meta"
 	"github.com/btmigrate/btmigrate/internal/protocol/tables"
@@ -114,50 +113,13 @@ func (s *Store) newest(ctx context.Context, key string) ([]row.Cell, error) {
 	if err != nil {
 		return nil, fmt.Errorf("read %s: %w", s.tables.Target.Name, err)
 	}
-	if slices.ContainsFunc(r.Cells, func(c row.Cell) bool { return len(c.Value) == 0 || c.Value[0] != meta.Format }) {
+	if slices.ContainsFunc(r.Cells, malformed) {
 		return nil, meta.ErrMalformed
 	}
 	return r.Cells, nil
 }
 
-// A late write is one that the check of the rows before finishing may have missed, and must not: that of
-// a key which fits no tenant, or one that makes a clean row dirty. Its mark is made before it is sent, so
-// the mark stands whatever becomes of the member.
-const lateKey = meta.MarkerKey + "/late"
-
-// Late is the last such write of one kind.
-type Late struct {
-	Key string
-	// Unfit tells a key that fits no tenant from a row that was made dirty.
-	Unfit bool
-	// Until is when it can no longer land.
-	Until time.Time
-}
-
-// MarkLate makes one attempt to mark a late write, which is to be made as part of flight. Until everyone
-// is at stop-write no mark is needed, as the check waits for the flight itself.
-func (s *Store) MarkLate(ctx context.Context, flight control.Flight, key string) error {
-	if flight.Rung(tenants.Everyone) < tenants.RungStopWrite {
-		return nil
-	}
-	until := s.cfg.Now().Add(time.Until(flight.Deadline) + s.cfg.LiveTiming().Grace)
-	column := meta.UnfitColumn
-	if _, fits := s.tenants.Of(key); fits {
-		column = meta.DirtiedColumn
-	}
-	return s.raise(ctx, lateKey, column, (until.UnixMilli()+1)*1000, key)
-}
-
-// LastLate returns the last late write of each kind.
-func (s *Store) LastLate(ctx context.Context) (writes []Late, err error) {
-	cells, err := s.newest(ctx, lateKey)
-	for _, c := range cells {
-		writes = append(writes, Late{
-			Key: string(c.Value[1:]), Unfit: string(c.Qualifier) == meta.UnfitColumn, Until: time.UnixMicro(c.Timestamp),
-		})
-	}
-	return writes, err
-}
+func malformed(c row.Cell) bool { return len(c.Value) == 0 || c.Value[0] != meta.Format }
 
 // A family's lead is how far in the future the application stamps its cells, as it may to set their
 // expiry. Only a timestamp beyond that shows that a cell was written after a given moment.

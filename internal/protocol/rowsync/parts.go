@@ -61,11 +61,19 @@ func (s *Syncer) sendFirstPart(
 		return false, ErrContended
 	}
 	defer flight.End()
-	if flight.CloseSeq != 0 || flight.Finished() {
+	key := r.slots[0].Key
+	tenant, _ := s.mapper.Tenants.Of(key)
+	switch {
+	case flight.CloseSeq != 0 || flight.Finished():
 		return false, errClosed
+	case flight.Closed(tenant):
+		return false, errClosing
 	}
 	if !r.dirty {
-		if err := s.marks.MarkLate(ctx, flight, r.slots[0].Key); err != nil {
+		if err := s.marks.MarkLate(ctx, flight, key); err != nil {
+			return false, err
+		}
+		if err := s.marks.MarkLateFor(ctx, flight, tenant, key); err != nil {
 			return false, err
 		}
 	}

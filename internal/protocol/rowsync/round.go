@@ -45,7 +45,7 @@ func (s *Syncer) syncRound(ctx context.Context, rows []*rowSync, patience time.D
 	var writers sync.WaitGroup
 	defer writers.Wait()
 	var blind, copied, unclaimed []*rowSync
-	for _, r := range rows {
+	for _, r := range s.leaveClosed(rows) {
 		r.shortcut = s.takeShortcut(r)
 		r.token = ""
 		r.dirty = false

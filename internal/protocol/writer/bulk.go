@@ -36,7 +36,7 @@ func (wr *Writer) writeBulk(ctx context.Context, writes []*Request) (rest []*Req
 	eachAtOnce(slices.Collect(slices.Chunk(writes, sealBatch)), func(some []*Request) {
 		_, err := wr.inFlight(ctx, some, func(ctx context.Context, flight control.Flight) outcome {
 			if flight.Finished() {
-				wr.writeFinishedBulk(ctx, some)
+				wr.writeFinishedBulk(ctx, some, true)
 				return done
 			}
 			left := wr.sealAndWrite(ctx, some)
@@ -134,11 +134,12 @@ func (wr *Writer) sendEntries(ctx context.Context, entries []entry) {
 	}
 }
 
-// writeFinishedBulk sends a bulk write on as one, now that no row needs sealing.
-func (wr *Writer) writeFinishedBulk(ctx context.Context, writes []*Request) {
+// writeFinishedBulk sends a bulk write on as one, now that no row needs sealing. ended means that the whole migration
+// has finished.
+func (wr *Writer) writeFinishedBulk(ctx context.Context, writes []*Request, ended bool) {
 	var entries []entry
 	for _, w := range writes {
-		lowered, _, err := wr.lower(w, true)
+		lowered, _, err := wr.lower(w, ended)
 		w.Result.Err = err
 		if err == nil && len(lowered.Mutations) > 0 {
 			entries = append(entries, entry{request: w, lowered: lowered})

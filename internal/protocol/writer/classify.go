@@ -90,7 +90,7 @@ func (b *batch) classifyUnfit(w *Request) {
 		wr.observer.UnfitWrite(state, w.Key)
 	}
 	tenant, ok := wr.mapper.Tenants.OfPrefix(w.Key)
-	if !ok {
+	if !ok || b.classifyStray(w, tenant) {
 		return
 	}
 	w.rung = state.Rung(tenant)

@@ -7,6 +7,7 @@ import (
 	pb "cloud.google.com/go/bigtable/apiv2/bigtablepb"
 
 	"github.com/btmigrate/btmigrate/internal/bigtable/bt"
+	"github.com/btmigrate/btmigrate/internal/control"
 	"github.com/btmigrate/btmigrate/internal/protocol/meta"
 )
 
@@ -29,12 +30,13 @@ func (w *Request) replacesRow() bool {
 // tryHome makes one attempt to move a row's home to the target and apply writes there. Several
 // writes must share one target row under a shared layout. Whatever moves a home sets a new token in
 // the same step, or a sync still on its way would overwrite the write.
-func (wr *Writer) tryHome(ctx context.Context, writes []*Request, finished bool) outcome {
+func (wr *Writer) tryHome(ctx context.Context, writes []*Request, flight control.Flight) outcome {
+	finished := lastRung(flight, writes[0])
 	if !wr.mapper.Layout.Native() {
 		return wr.swap(ctx, writes, finished)
 	}
 	w := writes[0]
-	write, dropped, err := wr.lower(w, finished)
+	write, dropped, err := wr.lower(w, flight.Finished())
 	if err != nil {
 		w.Result = bt.Result{Err: err}
 		return done

@@ -27,8 +27,8 @@ func (wr *Writer) writeStuck(ctx context.Context, writes []*Request, cause error
 	for _, same := range byKey(writes) {
 		try := func() (outcome, error) {
 			return wr.inFlight(ctx, same, func(ctx context.Context, flight control.Flight) outcome {
-				if flight.CloseSeq != 0 { // no intent is left
-					return wr.tryHome(ctx, same, flight.Finished())
+				if flight.Closed(same[0].owner.Tenant) { // no intent is left
+					return wr.tryHome(ctx, same, flight)
 				}
 				return wr.tryStuck(ctx, same, cause)
 			})

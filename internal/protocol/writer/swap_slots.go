@@ -14,7 +14,7 @@ import (
 // row's token. So writers of an entity's other rows, or of a row's other families, are never in its way, and it
 // leaves nothing in the row that Bigtable would not collect with the data.
 //
-// The token is what shuts out syncs, though. So the row must first have moved (see meta.Move), unless the migration
+// The token is what shuts out syncs, though. So the row must first have moved (see meta.Move), unless its tenant
 // has finished and no sync is left.
 
 // swapSlots stores muts, which were worked out from what was read, on condition that this still holds.
@@ -52,7 +52,7 @@ func (wr *Writer) swapSlots(
 // But writes at the last rung leave the token alone, and may begin once every member has acknowledged the close.
 // From the close on, the row therefore moves by itself, and the write is tried again.
 func (wr *Writer) move(ctx context.Context, writes []*Request, read *slotsRead, muts []*pb.Mutation) outcome {
-	if view := wr.lease.View(); view.CloseSeq == 0 && !view.Finished() {
+	if !wr.lease.View().Closed(writes[0].owner.Tenant) {
 		spoilt := bt.Interleave(meta.AnyIntent, meta.TokenChanged(read.meta.Token))
 		return wr.writeUnless(ctx, writes, spoilt, append(muts, meta.Move()...))
 	}

@@ -11,7 +11,6 @@ import (
 	"github.com/btmigrate/btmigrate/internal/bigtable/bt"
 	"github.com/btmigrate/btmigrate/internal/control"
 	"github.com/btmigrate/btmigrate/internal/protocol/observe"
-	"github.com/btmigrate/btmigrate/internal/protocol/routing"
 	"github.com/btmigrate/btmigrate/internal/protocol/rowsync"
 )
 
@@ -19,9 +18,8 @@ var errRowBusy = status.Error(codes.Aborted, "btmigrate: the write was not made,
 
 // writeTarget answers writes whose rows are, or are about to be, at home in the target.
 func (wr *Writer) writeTarget(ctx context.Context, writes []*Request) {
-	if len(writes) > 1 && writes[0].route == routing.WriteFinished && wr.mapper.Layout.Native() {
-		wr.writeFinishedBulk(ctx, writes)
-		return
+	if len(writes) > 1 && wr.mapper.Layout.Native() {
+		writes = wr.writeFinished(ctx, writes)
 	}
 	if wr.sealsInBulk(writes) {
 		writes = wr.writeBulk(ctx, writes)
@@ -121,7 +119,7 @@ func (wr *Writer) settle(ctx context.Context, row string) error {
 
 func (wr *Writer) attemptHome(ctx context.Context, writes []*Request) (outcome, error) {
 	return wr.inFlight(ctx, writes, func(ctx context.Context, flight control.Flight) outcome {
-		return wr.tryHome(ctx, writes, flight.Finished())
+		return wr.tryHome(ctx, writes, flight)
 	})
 }
 

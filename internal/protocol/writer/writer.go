@@ -81,6 +81,8 @@ type Request struct {
 	slotless bool
 	// unfit is set for a write that may create a row of no tenant, which finish must hear of.
 	unfit bool
+	// lateStray is set for one that lies among the rows of a tenant which may be about to finish.
+	lateStray bool
 
 	intent               meta.Intent
 	onTarget, journalled bool // where the intent may be
@@ -165,6 +167,7 @@ func (wr *Writer) writeSource(ctx context.Context, writes []Request, own *bt.Tab
 	limited, cancel := context.WithDeadline(ctx, b.deadline)
 	defer cancel()
 	b.markUnfit(limited)
+	b.markLateStrays(limited)
 	if intends {
 		intending, span := observe.StartSpan(limited, observe.SpanIntent)
 		b.intend(intending)

@@ -168,16 +168,24 @@ func (w *world) targetIsBroken() bool {
 // checkHarmAtEnd holds the close to the harm that its audit could see, and gives up on what came later.
 func (w *world) checkHarmAtEnd(e log.Entry) {
 	for _, key := range w.fitKeys() {
-		h := w.harmed(key)
+		closes := e.Kind == log.KindClose || (e.Kind == log.KindCloseTenants && slices.Contains(e.Tenants, key[:1]))
 		switch {
-		case h == nil:
-		case e.Kind == log.KindClose && len(e.Overrides) == 0 && w.plainBefore(key, w.watch.appendedAt[e.Under]):
+		case closes && len(e.Overrides) == 0 && w.plainBefore(key, w.watch.appendedAt[e.Under]):
 			w.fail("finish closed the migration, although %s differed all through its audit", key)
-		case e.Kind == log.KindFinish && h.sound:
-			h.mended = w.now()
 		case e.Kind == log.KindFinish:
-			w.lose(key, h.at, "harmed after the audit")
+			w.endHarm(key)
 		}
+	}
+}
+
+// endHarm settles any harm to a row whose tenant has finished.
+func (w *world) endHarm(key string) {
+	switch h := w.harmed(key); {
+	case h == nil:
+	case h.sound:
+		h.mended = w.now()
+	default:
+		w.lose(key, h.at, "harmed after the audit")
 	}
 }
 

@@ -130,6 +130,9 @@ func (o *operator) choose(d dice) (cmd command) {
 	if cmd, needed := o.skipping(state, len(left) == 0); needed {
 		return cmd
 	}
+	if cmd, due := o.endingEarly(d, state); due {
+		return cmd
+	}
 	if len(left) == 0 {
 		return command{verb: "finish"}
 	}
@@ -244,6 +247,9 @@ func (o *operator) drive(ctx context.Context, d dice, cfg config.Config, cmd com
 		o.unskipped.Store(true)
 		_, err = driver.Unskip(ctx, cutover.Mark{Tenants: cmd.tenants})
 	case "finish":
+		if len(cmd.tenants) > 0 {
+			return o.finishTenants(ctx, d, driver, cmd.tenants)
+		}
 		err = o.finishUp(ctx, d, driver, cutover.FinishOptions{Workers: 2})
 	case "finish, accepting changes":
 		err = o.finishUp(ctx, d, driver, cutover.FinishOptions{Workers: 2, AcceptChanges: true, Reason: "beyond saving"})
@@ -262,13 +268,18 @@ func (o *operator) evictTheDead(ctx context.Context, driver *cutover.Driver) err
 	return err
 }
 
-func (o *operator) finishUp(ctx context.Context, d dice, driver *cutover.Driver, opts cutover.FinishOptions) error {
+func (o *operator) deleteStray() {
 	w := o.w
 	if w.stray && w.log.Load().CloseSeq == 0 {
 		c, cancel := w.connect(w.fleet[0], w.timing.Settle())
 		_ = c.write(strayKey, deleteRow) // if it is still there, finish says so
 		cancel()
 	}
+}
+
+func (o *operator) finishUp(ctx context.Context, d dice, driver *cutover.Driver, opts cutover.FinishOptions) error {
+	w := o.w
+	o.deleteStray()
 	res, err := driver.Finish(ctx, opts)
 	o.heedAudit(res.Audit.Changed)
 	o.heedFailedKeys(d, res.Audit.FailedKeys)

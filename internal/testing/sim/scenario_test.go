@@ -46,6 +46,8 @@ type scenario struct {
 	// together is how likely tenants that need the same step are to take it in one command.
 	together  float64
 	rollbacks int
+	// endsEarly finishes tenants while others are still on their way.
+	endsEarly bool
 	// ruled gives the source GC rules. partSize, if set, is how few mutations a write of a row may hold.
 	ruled     bool
 	partSize  int
@@ -85,6 +87,7 @@ func newScenario(seed uint64) scenario {
 		s.timing = config.Default().Timing
 	}
 	s.chooseFeatures(roll(seed, "features", 0))
+	s.endsEarly = roll(seed, "ending", 0).chance(0.5)
 	s.chooseRetiming(roll(seed, "retiming", 0))
 	if !s.faultFree {
 		s.skew = time.Duration(pick(d, 0, 0.2, 0.5, 0.9) * float64(s.timing.Grace))

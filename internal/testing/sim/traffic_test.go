@@ -96,7 +96,8 @@ func (w *world) request(d dice, key string) {
 
 // writable keeps the stray from coming back once it stands in the way of finishing.
 func (w *world) writable(key string) bool {
-	return key != strayKey || w.log.Load().Rung(tenants.Everyone) < tenants.RungHandover
+	state := w.log.Load()
+	return key != strayKey || max(state.Rung(tenants.Everyone), state.Rung(w.strayEndsWith())) < tenants.RungHandover
 }
 
 // mutation sets a cell at server time unless it is stamped. The stock client would retry any other plain write,

@@ -133,7 +133,7 @@ func (w *world) must(err error) {
 
 // aimAtFinish writes the stray key around an entry that finish has appended.
 func (w *world) aimAtFinish(d dice) {
-	if !w.struck(unfitWrites) || w.log.Load().Rung(tenants.Everyone) != tenants.RungStopWrite {
+	if !w.struck(unfitWrites) || w.log.Load().Rung(w.strayEndsWith()) != tenants.RungStopWrite {
 		return
 	}
 	s := pick(d, w.fleet...)

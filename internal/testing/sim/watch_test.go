@@ -31,6 +31,7 @@ type watch struct {
 	moved     map[string]bool  // the rows that have been at home in the target
 	provenAt  map[string]int64 // the entry since which each tenant has stood proven
 	stopped   map[string]bool  // the tenants that have been at stop-write
+	ended     map[string]bool  // those that have finished before the others
 
 	appendedAt map[int64]time.Duration // by entry
 	// logInDoubt is set from the loss of the log until its rebuild. The rungs then say nothing.
@@ -46,6 +47,7 @@ func newWatch(m *protocol.Migration) watch {
 	return watch{
 		migration: m, moved: map[string]bool{}, provenAt: map[string]int64{}, stopped: map[string]bool{},
 		appendedAt: map[int64]time.Duration{}, harms: map[string]*harm{}, lost: map[string]bool{},
+		ended: map[string]bool{},
 	}
 }
 
@@ -139,7 +141,7 @@ func (w *world) checkRows(keys []string) {
 	keys = slices.DeleteFunc(slices.Clone(keys), func(key string) bool {
 		s := state.Of(key[:1])
 		watched := s.Swept || w.watch.stopped[key[:1]] || (w.harmed(key) != nil && s.Rung >= tenants.RungVerify)
-		return key == strayKey || w.watch.lost[key] || !watched
+		return key == strayKey || w.watch.lost[key] || w.watch.ended[key[:1]] || !watched
 	})
 	if len(keys) == 0 || state.Finished() {
 		return
@@ -236,6 +238,11 @@ func (w *world) followLog(by *process, before *log.State, key string) {
 			w.watch.stopped[key[:1]] = true
 		}
 	}
+	if e.Kind == log.KindFinishTenants && (after != nil || w.watch.logInDoubt) {
+		for _, tenant := range e.Tenants {
+			w.watchEnd(tenant)
+		}
+	}
 	if after == nil || after.Seq == before.Seq {
 		return
 	}
@@ -257,6 +264,12 @@ func (w *world) followLog(by *process, before *log.State, key string) {
 func (w *world) checkStanding(by *process, e log.Entry, tenant string, was, is log.Standing) {
 	if e.Kind == log.KindRebuild && w.watch.stopped[tenant] && is.Rung < tenants.RungStopWrite {
 		w.fail("the rebuild took %s back from stop-write", tenant)
+	}
+	if e.Kind == log.KindRebuild && w.watch.ended[tenant] && is.Rung < tenants.RungFinished {
+		w.fail("the rebuild took %s back from the last rung", tenant)
+	}
+	if is.Committed && is.Rung == tenants.RungFinished {
+		w.watchEnd(tenant)
 	}
 	if is.Rung >= tenants.RungStopWrite && !is.Skipped {
 		w.watch.stopped[tenant] = true

@@ -177,7 +177,7 @@ func (w *world) appended(e log.Entry) {
 	if aside.chance(0.3) {
 		w.after(aside.upTo(w.timing.Poll), w.collect)
 	}
-	if e.Kind == log.KindJob || e.Kind == log.KindClose {
+	if e.Kind == log.KindJob || e.Kind == log.KindClose || e.Kind == log.KindCloseTenants {
 		w.aimAtFinish(aside)
 	}
 	switch e.Kind {
@@ -185,7 +185,7 @@ func (w *world) appended(e log.Entry) {
 		hot := pick(d, w.keys()...)
 		w.flurry(d, d.upTo(w.timing.Poll*5/4), hot)
 		w.maybeEpisode(d, hot)
-	case log.KindMove, log.KindClose, log.KindFinish:
+	case log.KindMove, log.KindClose, log.KindFinish, log.KindCloseTenants, log.KindFinishTenants:
 		if e.Rollback {
 			w.count("steps down", 1)
 		}

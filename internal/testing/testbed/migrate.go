@@ -24,6 +24,13 @@ func (b *Bed) Sweep(names ...string) jobs.Result {
 	return res
 }
 
+// FinishTenants finishes tenants at stop-write before the others.
+func (b *Bed) FinishTenants(names ...string) {
+	b.T.Helper()
+	_, err := b.Driver().FinishTenants(b.Ctx, names, cutover.FinishOptions{})
+	b.Must(err)
+}
+
 // Migrate takes tenants that share a stage up to another through the gates, running the backfill
 // and the sweeps that these ask for. Switch-read needs a live [App]. To finish, name "*" too.
 func (b *Bed) Migrate(to tenants.Stage, names ...string) {
