@@ -129,7 +129,7 @@ func TestTheLastFinishDoesNotReadFinishedTenants(t *testing.T) {
 			b.App("app")
 			b.Migrate(tenants.StopWrite, tenants.Everyone)
 			b.FinishTenants("large")
-			for _, unfit := range []string{"a", "large", "r0#large", "zz"} {
+			for _, unfit := range []string{"a", lead(0) + "larg", lead(0) + "large", "zz"} {
 				b.Set(source, unfit+"$", "unfit")
 			}
 			res, _ := b.Driver().Finish(context.Background(), cutover.FinishOptions{DryRun: true})
