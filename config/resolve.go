@@ -102,9 +102,8 @@ func (c Config) validateLayout() error {
 	if err != nil {
 		return &problem{path: "key", err: err}
 	}
-	if t.HasSalt() {
-		return problemf("key",
-			"only the target's key (layout.key) may have a salt; match a salt that the source already has with a plain field")
+	if err := t.CheckSource(); err != nil {
+		return &problem{path: "key", err: err}
 	}
 	if c.Layout.Key != "" {
 		if _, err := keys.Parse(c.Layout.Key); err != nil {

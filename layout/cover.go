@@ -58,7 +58,7 @@ func (s *span) settle() bool {
 		}
 		p := &s.source.Parts()[s.fixed]
 		rest := strings.TrimPrefix(s.r.CommonPrefix(), s.prefix)
-		n := valueLen(rest, s.width(s.fixed), p.After)
+		n := valueLen(rest, s.width(s.fixed), p.End())
 		if n < 0 {
 			return s.checkKept(&s.values, s.fixed) == nil
 		}

@@ -44,7 +44,7 @@ func (g generator) template(fields []string) string {
 	return text
 }
 
-// pair returns templates whose target may reorder, drop and salt the source's fields.
+// pair returns templates whose target may reorder, drop, reverse and salt the source's fields.
 func (g generator) pair() (source, target string) {
 	fields := []string{"a", "b", "c", "d"}[:1+g.IntN(4)]
 	kept := slices.Clone(fields)
@@ -54,8 +54,12 @@ func (g generator) pair() (source, target string) {
 	if g.IntN(2) == 0 {
 		kept = kept[:1+g.IntN(len(kept))]
 	}
+	hashed := strings.Join(slices.Compact([]string{pick(g, kept...), pick(g, kept...)}), ",")
+	if i := g.IntN(5 * len(kept)); i < len(kept) {
+		kept[i] = "reverse(" + kept[i] + ")"
+	}
 	if g.IntN(3) == 0 {
-		kept = slices.Insert(kept, g.IntN(len(kept)+1), fmt.Sprintf("hash(%s)%%%d", pick(g, kept...), pick(g, 2, 3, 11)))
+		kept = slices.Insert(kept, g.IntN(len(kept)+1), fmt.Sprintf("hash(%s)%%%d", hashed, pick(g, 2, 3, 11)))
 	}
 	return g.template(fields), g.template(kept)
 }

@@ -14,8 +14,10 @@ const tenantField = "tenant"
 type keyMap struct {
 	source, target *keys.Template
 	same           bool
-	// from gives, for each target part, the source field that it holds or hashes.
+	// from gives, for each target part, the source field that it holds, or the last of those that it hashes.
 	from []int
+	// hashed lists the source fields that the salt hashes.
+	hashed []int
 	// to gives, for each source field, the target part that holds it, or -1.
 	to []int
 	// dropped lists the source fields that the target key lacks.
@@ -43,12 +45,21 @@ func newKeyMap(sourceKey, targetKey string) (*keyMap, error) {
 	if err != nil {
 		return nil, fmt.Errorf("target %w", err)
 	}
+	return mapKeys(source, target)
+}
+
+func mapKeys(source, target *keys.Template) (*keyMap, error) {
 	if err := checkTemplates(source, target); err != nil {
 		return nil, err
 	}
 	k := &keyMap{source: source, target: target, same: source.String() == target.String()}
 	for _, p := range target.Parts() {
-		k.from = append(k.from, source.Index(p.Name))
+		from := source.Index(p.Name)
+		for _, name := range p.Hashed {
+			k.hashed = append(k.hashed, source.Index(name))
+			from = max(from, source.Index(name))
+		}
+		k.from = append(k.from, from)
 	}
 	for i, p := range source.Parts() {
 		k.to = append(k.to, target.Index(p.Name))
@@ -61,18 +72,21 @@ func newKeyMap(sourceKey, targetKey string) (*keyMap, error) {
 }
 
 func checkTemplates(source, target *keys.Template) error {
-	if source.HasSalt() {
-		return fmt.Errorf("source key %s has a salt; describe an existing salt as a field, such as {salt:1}", source)
+	if err := source.CheckSource(); err != nil {
+		return fmt.Errorf("source key %s: %w", source, err)
 	}
 	if source.HasField(tenantField) && !target.HasField(tenantField) {
 		return fmt.Errorf("target key %s must hold {tenant}: a target row belongs to one tenant", target)
 	}
 	for _, p := range target.Parts() {
+		if p.IsSalt() { // it hashes fields of the target key
+			continue
+		}
 		i := source.Index(p.Name)
 		if i < 0 {
 			return fmt.Errorf("target key %s has {%s}, which source key %s lacks", target, p.Name, source)
 		}
-		if s := source.Parts()[i]; !p.IsSalt() && p.Width > 0 && s.Width > 0 && p.Width != s.Width {
+		if s := source.Parts()[i]; p.Width > 0 && s.Width > 0 && p.Width != s.Width {
 			return fmt.Errorf("the source key has %s and the target key %s; no value fits both", &s, &p)
 		}
 	}
@@ -154,7 +168,9 @@ func (k *keyMap) appendTarget(b []byte, v *keys.Values, n int, salt string) []by
 		case p.IsSalt() && salt != "":
 			value = salt
 		case p.IsSalt():
-			value = p.Salt(value)
+			value = p.Salt(v, k.hashed)
+		default:
+			value = p.Text(value)
 		}
 		b = append(append(b, value...), p.After...)
 	}

@@ -39,7 +39,7 @@ func TestNewRefuses(t *testing.T) {
 		"must hold {tenant}":      {Kind: "pack", SourceKey: periods, TargetKey: "{user}#"},
 		"has {day}, which source": {Kind: "pack", SourceKey: periods, TargetKey: "{tenant}#{day}"},
 		"no value fits both":      {SourceKey: "{a:2}", TargetKey: "{a:3}"},
-		"has a salt":              {SourceKey: "{hash(a)%2}{a}"},
+		"may have a salt":         {SourceKey: "{hash(a)%2}{a}"},
 		"source key template":     {SourceKey: "{a"},
 		"target key template":     {SourceKey: "{a}", TargetKey: "{a"},
 	} {

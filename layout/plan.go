@@ -12,8 +12,8 @@ import (
 //
 // Among keys that agree on the fixed fields, the source sorts by the free fields in turn. The target
 // sorts them the same way if it has the free fields in the same order, the dropped ones last (in the
-// qualifier), and each ends in a way that sorts alike. Fixed fields and a salt that follows the field
-// it hashes never decide a comparison. A salt before its free field does, so there is one range for
+// qualifier), and each ends in a way that sorts alike. Fixed fields and a salt that follows the fields
+// it hashes never decide a comparison. A salt before one of its free fields does, so there is one range for
 // each of its values, which works only if no free field comes before it.
 type plan struct {
 	// first is the first target part that holds a free field, or the number of parts.
@@ -52,6 +52,8 @@ func (k *keyMap) makePlan(fixed int) (p plan, obstacle string) {
 			p.salts = t.Salts
 		case i < fixed:
 			narrowed = true
+		case t.Reversed:
+			return p, fmt.Sprintf("{%s} is reversed, which sorts differently", t.Name)
 		case i != next:
 			return p, fmt.Sprintf("{%s} sorts before {%s}", t.Name, source[next].Name)
 		case !narrowed:

@@ -217,12 +217,15 @@ func (o *Origin) usesApplicationKeys(cfg config.Config) (bool, error) {
 	if asked.String() == o.Config.Key || stored.String() == o.Config.Key {
 		return true, nil
 	}
-	spells := func(a, s keys.Part) bool { return s.IsSalt() || (a.Name == s.Name && a.After == s.After) }
+	spells := func(a, s keys.Part) bool {
+		return s.IsSalt() || ((s.Reversed || a.Name == s.Name) && a.After == s.After)
+	}
 	if slices.EqualFunc(asked.Parts(), stored.Parts(), spells) {
 		return false, nil
 	}
 	return false, fmt.Errorf("%w: the source %s holds the keys %q as %q. Give the former as `key` if the "+
-		"application has a translator; if it uses the stored keys, give the latter, with a plain field for a salt",
+		"application has a translator; if it uses the stored keys, give the latter, "+
+		"with a plain field for a salt, and one of another name for a reversed field",
 		config.ErrInvalid, cfg.Source.Name(), o.Config.Key, o.Config.Layout.Key)
 }
 

@@ -156,7 +156,7 @@ func TestSaltIsPinned(t *testing.T) {
 	for _, n := range []int{2, 8, 10, 11, 100, 256} {
 		salt := parse(t, fmt.Sprintf("{hash(u)%%%d}{u}", n)).Parts()[0]
 		for _, value := range []string{"", "a", "abc", "user-42", "\x00\xff"} {
-			fmt.Fprintf(&got, "%d %q %s\n", n, value, salt.Salt(value))
+			fmt.Fprintf(&got, "%d %q %s\n", n, value, salt.Salt(&keys.Values{value}, []int{0}))
 		}
 	}
 	want, err := os.ReadFile("testdata/salts.golden")

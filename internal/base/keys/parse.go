@@ -5,18 +5,20 @@ import (
 	"errors"
 	"fmt"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 )
 
 const (
 	maxBuckets  = 256
-	namePattern = `([A-Za-z_][A-Za-z0-9_-]{0,63})`
+	namePattern = `[A-Za-z_][A-Za-z0-9_-]{0,63}`
+	listPattern = `\((` + namePattern + `(?:, ?` + namePattern + `)*)\)`
 )
 
 var (
-	fieldSyntax = regexp.MustCompile(`^\{` + namePattern + `(?::([0-9]+))?\}$`)
-	saltSyntax  = regexp.MustCompile(`^\{hash\(` + namePattern + `\)%([0-9]+)\}$`)
+	fieldSyntax = regexp.MustCompile(`^\{(?:(` + namePattern + `)|reverse\((` + namePattern + `)\))(?::([0-9]+))?\}$`)
+	saltSyntax  = regexp.MustCompile(`^\{hash` + listPattern + `%([0-9]+)\}$`)
 )
 
 // Parse reads a template. It refuses one under which a key could be read in two ways.
@@ -42,7 +44,7 @@ type parser struct {
 }
 
 func (p *parser) template() (*Template, error) {
-	t, saltPos := &Template{salt: -1, salted: -1}, 0
+	t, saltPos := &Template{salt: -1}, 0
 	var err error
 	if t.lead, err = p.literal(); err != nil {
 		return nil, err
@@ -69,11 +71,12 @@ func (p *parser) template() (*Template, error) {
 		return nil, errors.New("no field; write one as {name}")
 	}
 	if t.HasSalt() {
-		name := t.parts[t.salt].Name
-		t.salted = t.Index(name)
-		if t.salted < 0 {
-			p.pos = saltPos
-			return nil, fmt.Errorf("the salt hashes {%s}, which is not in this template", name)
+		for _, name := range t.parts[t.salt].Hashed {
+			if !t.HasField(name) {
+				p.pos = saltPos
+				return nil, fmt.Errorf("the salt hashes {%s}, which is not in this template", name)
+			}
+			t.salted = append(t.salted, t.Index(name))
 		}
 	}
 	if n := t.shortestKey(); n > MaxKey {
@@ -145,19 +148,33 @@ func parsePart(s string) (Part, int, error) {
 			return Part{}, 0, fmt.Errorf("a salt has 2 to %d buckets, not %s", maxBuckets, m[2])
 		}
 		values := salts(n)
-		return Part{Name: m[1], Width: len(values[0]), Salts: values}, len(s), nil
+		hashed, err := parseList(m[1])
+		return Part{Hashed: hashed, Width: len(values[0]), Salts: values}, len(s), err
 	}
 	m := fieldSyntax.FindStringSubmatch(s)
 	if m == nil {
-		return Part{}, 0, fmt.Errorf("%q is not {name}, {name:WIDTH} or {hash(name)%%N}; "+
+		return Part{}, 0, fmt.Errorf("%q is not {name}, {name:WIDTH}, {reverse(name)} or {hash(name,...)%%N}; "+
 			"a name is up to 64 letters, digits, _ and -, and starts with a letter or _", s)
 	}
-	if m[2] == "" {
-		return Part{Name: m[1]}, len(s), nil
+	part := Part{Name: m[1] + m[2], Reversed: m[2] != ""}
+	if m[3] == "" {
+		return part, len(s), nil
 	}
-	width, err := strconv.Atoi(m[2])
+	width, err := strconv.Atoi(m[3])
 	if err != nil || width < 1 || width > MaxKey {
-		return Part{}, 0, fmt.Errorf("a width is 1 to %d bytes, not %s", MaxKey, m[2])
+		return Part{}, 0, fmt.Errorf("a width is 1 to %d bytes, not %s", MaxKey, m[3])
 	}
-	return Part{Name: m[1], Width: width}, len(s), nil
+	part.Width = width
+	return part, len(s), nil
+}
+
+// parseList reads the names that a function is given.
+func parseList(text string) ([]string, error) {
+	names := strings.Split(strings.ReplaceAll(text, " ", ""), ",")
+	for i, name := range names {
+		if slices.Contains(names[:i], name) {
+			return nil, fmt.Errorf("(%s) has %s twice", text, name)
+		}
+	}
+	return names, nil
 }

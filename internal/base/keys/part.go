@@ -1,7 +1,9 @@
 package keys
 
 import (
+	"cmp"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/cespare/xxhash/v2"
@@ -9,14 +11,20 @@ import (
 
 // Part is a field or a salt, with the literal text that follows it.
 type Part struct {
-	// Name is the field's name; for a salt, that of the field it hashes.
+	// Name is the field's name. A salt has none.
 	Name string
+	// Hashed names the fields that a salt hashes.
+	Hashed []string
+	// Reversed means that the key holds the field's bytes in reverse.
+	Reversed bool
 	// Width is the fixed width in bytes, or 0.
 	Width int
 	// Salts lists every value of a salt in order. It is nil for a field.
 	Salts []string
 	// After is the text up to the next part or the end of the key.
 	After string
+
+	end string // see [Part.End]
 }
 
 // IsSalt reports whether the part is a salt.
@@ -25,29 +33,49 @@ func (p *Part) IsSalt() bool { return p.Salts != nil }
 // Open reports whether the part takes the rest of the key.
 func (p *Part) Open() bool { return p.Width == 0 && p.After == "" }
 
-// Salt returns the salt's text for a value of the field that it hashes.
-func (p *Part) Salt(value string) string {
-	return p.Salts[xxhash.Sum64String(value)%uint64(len(p.Salts))]
+// End returns the text at whose first occurrence a field without a width ends. That is After, or
+// among [Shapes] perhaps only the start of it.
+func (p *Part) End() string { return cmp.Or(p.end, p.After) }
+
+// Salt returns the salt's text for the values of the fields that it hashes, which lie at those indexes of v.
+func (p *Part) Salt(v *Values, at []int) string {
+	if len(at) == 1 {
+		return p.Salts[xxhash.Sum64String(v[at[0]])%uint64(len(p.Salts))]
+	}
+	var buf [256]byte
+	joined := buf[:0]
+	for _, i := range at {
+		joined = append(append(joined, v[i]...), 0)
+	}
+	return p.Salts[xxhash.Sum64(joined[:len(joined)-1])%uint64(len(p.Salts))]
 }
 
-// Cut reads the part and the text after it from the front of s. The value is empty on failure.
+// Text returns a value as the key holds it. It is its own inverse.
+func (p *Part) Text(value string) string {
+	if !p.Reversed {
+		return value
+	}
+	b := []byte(value)
+	slices.Reverse(b)
+	return string(b)
+}
+
+// Cut reads the part's text, and the text after it, from the front of s. The value is empty on failure.
 func (p *Part) Cut(s string) (value, rest string, ok bool) {
 	n := p.Width
 	switch {
 	case p.Open():
 		return s, "", true
 	case n == 0:
-		n = strings.Index(s, p.After)
-	case len(s) < n || !strings.HasPrefix(s[n:], p.After):
-		n = -1
+		n = strings.Index(s, p.End())
 	}
-	if n < 0 {
+	if n < 0 || len(s) < n || !strings.HasPrefix(s[n:], p.After) {
 		return "", "", false
 	}
 	return s[:n], s[n+len(p.After):], true
 }
 
-// Holds reports whether [Part.Cut] would read value back.
+// Holds reports whether a key that is built with value would read back with it.
 func (p *Part) Holds(value string) bool {
 	if p.Width > 0 {
 		return len(value) == p.Width
@@ -55,24 +83,29 @@ func (p *Part) Holds(value string) bool {
 	if p.After == "" {
 		return true
 	}
+	text, end := p.Text(value), p.End()
 	// The value's tail can start the terminator early: "a#" followed by "##" reads back as "a".
-	for n := 1; n < len(p.After); n++ {
-		if strings.HasSuffix(value, p.After[:n]) && strings.HasPrefix(p.After, p.After[n:]) {
+	for n := 1; n < len(end); n++ {
+		if strings.HasSuffix(text, end[:n]) && strings.HasPrefix(end, end[n:]) {
 			return false
 		}
 	}
-	return !strings.Contains(value, p.After)
+	return !strings.Contains(text, end)
 }
 
 // String returns the part as a template writes it, without the text after it.
 func (p *Part) String() string {
+	field := p.Name
+	if p.Reversed {
+		field = "reverse(" + field + ")"
+	}
 	switch {
 	case p.IsSalt():
-		return fmt.Sprintf("{hash(%s)%%%d}", p.Name, len(p.Salts))
+		return fmt.Sprintf("{hash(%s)%%%d}", strings.Join(p.Hashed, ","), len(p.Salts))
 	case p.Width > 0:
-		return fmt.Sprintf("{%s:%d}", p.Name, p.Width)
+		return fmt.Sprintf("{%s:%d}", field, p.Width)
 	default:
-		return "{" + p.Name + "}"
+		return "{" + field + "}"
 	}
 }
 

@@ -2,13 +2,15 @@
 // against them.
 //
 // A field holds any bytes, or none, and ends at the first occurrence of the text that follows it.
-// A last field with nothing after it takes the rest of the key. {name:8} has a fixed width, and
-// {hash(name)%8} is a salt. Outside a field, {{ and }} are braces, \xNN is a byte and \\ is a
-// backslash.
+// A last field with nothing after it takes the rest of the key. {name:8} has a fixed width,
+// {reverse(name)} holds a field backwards, and {hash(name,other)%8} is a salt. Outside a field,
+// {{ and }} are braces, \xNN is a byte and \\ is a backslash.
 package keys
 
 import (
+	"errors"
 	"fmt"
+	"slices"
 	"strings"
 )
 
@@ -21,15 +23,16 @@ const (
 	MaxParts = 16
 )
 
-// Values holds the text of each part of one key, in the order of [Template.Parts].
+// Values holds the value of each part of one key, in the order of [Template.Parts].
 type Values [MaxParts]string
 
 // Template is a parsed key template. It is immutable and safe for concurrent use.
 type Template struct {
 	lead  string
 	parts []Part
-	// salt is the index of the salt and salted that of the field it hashes; both are -1 without one.
-	salt, salted int
+	// salt is the index of the salt, or -1, and salted lists those of the fields that it hashes.
+	salt   int
+	salted []int
 }
 
 // Lead returns the literal text before the first part.
@@ -53,6 +56,21 @@ func (t *Template) HasField(name string) bool { return t.Index(name) >= 0 }
 
 // HasSalt reports whether the template has a salt.
 func (t *Template) HasSalt() bool { return t.salt >= 0 }
+
+// CheckSource returns an error if the template has a function, as one that describes existing keys may not.
+func (t *Template) CheckSource() error {
+	for i := range t.parts {
+		switch p := &t.parts[i]; {
+		case p.IsSalt():
+			return errors.New("only the target's key (layout.key) may have a salt; " +
+				"match a salt that the source already has with a plain field, such as {salt:1}")
+		case p.Reversed:
+			return fmt.Errorf("only the target's key (layout.key) may have %s; "+
+				"match a field that the source already holds in reverse with a plain one", p)
+		}
+	}
+	return nil
+}
 
 // String returns the canonical text: printable ASCII, and the same for all equivalent templates.
 func (t *Template) String() string {
@@ -78,13 +96,14 @@ func writeLiteral(b *strings.Builder, text string) {
 	}
 }
 
-// Split reports whether key fits, and if so leaves the text of each part in v.
+// Split reports whether key fits, and if so leaves the value of each part in v.
 func (t *Template) Split(key string, v *Values) bool {
 	rest, ok := strings.CutPrefix(key, t.lead)
 	for i := 0; ok && i < len(t.parts); i++ {
 		v[i], rest, ok = t.parts[i].Cut(rest)
+		v[i] = t.parts[i].Text(v[i])
 	}
-	return ok && rest == "" && (t.salt < 0 || v[t.salt] == t.parts[t.salt].Salt(v[t.salted]))
+	return ok && rest == "" && (t.salt < 0 || v[t.salt] == t.parts[t.salt].Salt(v, t.salted))
 }
 
 // Fits reports whether the whole of key matches the template, salt included.
@@ -107,7 +126,7 @@ func (t *Template) Field(key, name string) (value string, fits bool) {
 }
 
 // Fixed returns the value that every fitting key with this prefix has for a field, if the prefix
-// holds the field and all of the text after it. A field that takes the rest of the key is never
+// holds the field and the text that ends it. A field that takes the rest of the key is never
 // fixed. What follows is not looked at, so Fixed also reads a field from a key that does not fit.
 func (t *Template) Fixed(prefix, name string) (value string, ok bool) {
 	last := t.Index(name)
@@ -115,16 +134,22 @@ func (t *Template) Fixed(prefix, name string) (value string, ok bool) {
 		return "", false
 	}
 	rest, ok := strings.CutPrefix(prefix, t.lead)
-	for i := 0; ok && i <= last; i++ {
-		value, rest, ok = t.parts[i].Cut(rest)
+	for i := 0; ok && i < last; i++ {
+		_, rest, ok = t.parts[i].Cut(rest)
 	}
-	return value, ok
+	if !ok {
+		return "", false
+	}
+	field := t.parts[last]
+	field.After = field.End()
+	value, _, ok = field.Cut(rest)
+	return field.Text(value), ok
 }
 
 // Closed reports whether every key with this prefix fits.
 func (t *Template) Closed(prefix string) bool {
 	last := len(t.parts) - 1
-	return t.parts[last].Open() && t.salted != last && t.Fits(prefix)
+	return t.parts[last].Open() && !slices.Contains(t.salted, last) && t.Fits(prefix)
 }
 
 // PrefixFor returns the prefix that selects the keys with this value in the template's first field.
@@ -132,7 +157,7 @@ func (t *Template) Closed(prefix string) bool {
 // the rest of the key, where the prefix would select longer values too.
 func (t *Template) PrefixFor(name, value string) (prefix string, ok bool) {
 	if p := &t.parts[0]; t.Index(name) == 0 && !p.Open() && p.Holds(value) {
-		return t.lead + value + p.After, true
+		return t.lead + p.Text(value) + p.End(), true
 	}
 	return "", false
 }
@@ -151,6 +176,6 @@ func (t *Template) CheckValue(name, value string) error {
 	case p.Width > 0:
 		return fmt.Errorf("%s cannot hold %q, which has %d bytes", p, value, len(value))
 	default:
-		return fmt.Errorf("%s cannot hold %q: the field ends at the first %q", p, value, p.After)
+		return fmt.Errorf("%s cannot hold %q: the field ends at the first %q", p, value, p.End())
 	}
 }

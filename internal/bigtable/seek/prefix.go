@@ -40,6 +40,7 @@ func (s *Seeker) blocks(prefixes []string) []row.Range {
 
 // Block returns the range of one tenant's keys under one prefix.
 func (s *Seeker) Block(prefix, tenant string) row.Range {
+	tenant = s.field.Text(tenant)
 	if s.field.Open() {
 		return row.Point(prefix + tenant)
 	}
