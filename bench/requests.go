@@ -11,6 +11,7 @@ import (
 	"cloud.google.com/go/bigtable"
 	"github.com/launchdarkly/go-sdk-common/v3/ldmigration"
 
+	"github.com/btmigrate/btmigrate/cutover"
 	"github.com/btmigrate/btmigrate/internal/testing/demo"
 	"github.com/btmigrate/btmigrate/row"
 	"github.com/btmigrate/btmigrate/tenants"
@@ -171,11 +172,21 @@ func servedByTarget(ctx context.Context, l *lab) error {
 		return err
 	}
 	return errors.Join(
-		v.oneRoundTrip(ctx, "read at switch-read", readRow),
+		v.oneRoundTrip(ctx, "read at switch-read", readRow, 1.1),
 		v.reach(ctx, tenants.StopWrite),
-		v.oneRoundTrip(ctx, "read at stop-write", readRow),
-		v.oneRoundTrip(ctx, "write at stop-write", writeRow),
-		v.conditionalCost(ctx))
+		v.oneRoundTrip(ctx, "read at stop-write", readRow, 1.1),
+		v.oneRoundTrip(ctx, "write at stop-write", writeRow, 1.1),
+		v.conditionalCost(ctx),
+		v.finishedTenant(ctx))
+}
+
+func (v *service) finishedTenant(ctx context.Context) error {
+	if _, err := v.driver.FinishTenants(ctx, v.tenants, cutover.FinishOptions{}); err != nil {
+		return err
+	}
+	return errors.Join(
+		v.oneRoundTrip(ctx, "read after finish TENANT", readRow, 1.05),
+		v.oneRoundTrip(ctx, "write after finish TENANT", writeRow, 1.05))
 }
 
 // conditionalCost shows how much of a write at stop-write is the emulator's own work: the stock client
@@ -198,7 +209,9 @@ func (v *service) conditionalCost(ctx context.Context) error {
 	return err
 }
 
-func (v *service) oneRoundTrip(ctx context.Context, measure string, on func(*bigtable.Table) request) error {
+func (v *service) oneRoundTrip(
+	ctx context.Context, measure string, on func(*bigtable.Table) request, target float64,
+) error {
 	n := v.lab.scaled(1000)
 	used, err := v.lab.trafficOf(ctx, v.tables(), func() error { return repeat(ctx, n, on(v.ours)) })
 	if err != nil {
@@ -207,7 +220,8 @@ func (v *service) oneRoundTrip(ctx context.Context, measure string, on func(*big
 	// A sampled read is repeated on both tables, in the background.
 	v.lab.judge(measure+", calls", amount(float64(used.calls()), "calls"),
 		amount(float64(n), "requests"), atMost(1+4*defaultSample))
+	delays := each(injected, v.source, v.target, v.twin)
 	return errors.Join(
-		v.compare(ctx, measure+", 2 ms", each(injected, v.source, v.target, v.twin), on(v.ours), "stock", on(v.stock), 1.1),
-		v.compare(ctx, measure+", loopback", nil, on(v.ours), "stock", on(v.stock), 1.1))
+		v.compare(ctx, measure+", 2 ms", delays, on(v.ours), "stock", on(v.stock), target),
+		v.compare(ctx, measure+", loopback", nil, on(v.ours), "stock", on(v.stock), target))
 }
