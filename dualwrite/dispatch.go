@@ -45,6 +45,22 @@ func (e *engine) write(ctx context.Context, writes []writer.Request, profile str
 	serve.Admitted(ctx, e.migration.Follower, e.writer, writes, caller.own)
 }
 
+// writeBulk starts a bulk write, whose results come as its entries end. It ends by itself, whether or not they are read.
+func (p *Proxy) writeBulk(ctx context.Context, e *engine, req *pb.MutateRowsRequest) (replies, error) {
+	bulk, err := serve.NewBulk(req)
+	if err != nil {
+		return nil, err
+	}
+	if !p.enter() {
+		return nil, errClosed
+	}
+	go func() {
+		defer p.leave()
+		bulk.Run(ctx, e.write)
+	}()
+	return bulk, nil
+}
+
 // stream serves a request with a stream of replies.
 func (p *Proxy) stream(ctx context.Context, method string, req proto.Message) (r replies, err error) {
 	if !p.enter() {
@@ -59,7 +75,7 @@ func (p *Proxy) stream(ctx context.Context, method string, req proto.Message) (r
 	case *pb.ReadRowsRequest:
 		r, err = e.read(ctx, req)
 	case *pb.MutateRowsRequest:
-		r, err = serve.WriteBulk(ctx, e.write, req)
+		r, err = p.writeBulk(ctx, e, req)
 	case *pb.SampleRowKeysRequest:
 		r, err = e.sample(ctx, req)
 	default:

@@ -217,11 +217,11 @@ func (q *Queue) clearSynced(ctx context.Context) (ok bool) {
 }
 
 // AwaitNotes has a long backlog noted now, and waits a moment for that. So when a large bulk write is answered, the
-// gates know of its rows, and they outlive this proxy.
-func (q *Queue) AwaitNotes(ctx context.Context) {
+// gates know of its rows, and they outlive this proxy. added is how many rows that write has queued.
+func (q *Queue) AwaitNotes(ctx context.Context, added int) {
 	b := &q.book
 	q.mu.Lock()
-	due := q.ready > longBacklog && !b.failing
+	due := max(q.ready, added) > longBacklog && !b.failing
 	if due && b.awaited == nil {
 		b.awaited = make(chan struct{})
 	}

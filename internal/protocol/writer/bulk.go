@@ -34,20 +34,22 @@ func (wr *Writer) sealsInBulk(writes []*Request) bool {
 func (wr *Writer) writeBulk(ctx context.Context, writes []*Request) (rest []*Request) {
 	var mu sync.Mutex
 	eachAtOnce(slices.Collect(slices.Chunk(writes, sealBatch)), func(some []*Request) {
+		var left []*Request
 		_, err := wr.inFlight(ctx, some, func(ctx context.Context, flight control.Flight) outcome {
 			if flight.Finished() {
 				wr.writeFinishedBulk(ctx, some, true)
 				return done
 			}
-			left := wr.sealAndWrite(ctx, some)
-			mu.Lock()
-			defer mu.Unlock()
-			rest = append(rest, left...)
+			left = wr.sealAndWrite(ctx, some)
 			return done
 		})
 		if err != nil {
 			fail(some, err)
 		}
+		endAll(some, left...)
+		mu.Lock()
+		defer mu.Unlock()
+		rest = append(rest, left...)
 	})
 	return rest
 }

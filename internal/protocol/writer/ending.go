@@ -43,6 +43,7 @@ func (wr *Writer) writeFinished(ctx context.Context, writes []*Request) (rest []
 			fail(finished, err)
 		}
 	}
+	endAll(finished)
 	return rest
 }
 

@@ -58,6 +58,7 @@ func (wr *Writer) writeInParts(ctx context.Context, rows [][]*Request, n int) {
 		if errors.Is(writes[0].Result.Err, errTooLarge) {
 			wr.writeInParts(ctx, part, min(guardedSlots, (len(part)+1)/2))
 		}
+		endAll(writes)
 	}
 }
 

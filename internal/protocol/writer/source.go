@@ -119,7 +119,7 @@ func (b *batch) send(ctx context.Context, source *bt.Table) {
 		b.writer.queue.Add(row, changes[row]...)
 	}
 	if len(rows) > 0 {
-		b.writer.queue.AwaitNotes(ctx)
+		b.writer.queue.AwaitNotes(ctx, len(rows))
 	}
 }
 

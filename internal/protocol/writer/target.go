@@ -29,6 +29,7 @@ func (wr *Writer) writeTarget(ctx context.Context, writes []*Request) {
 			if err := wr.writeRow(ctx, []*Request{w}); err != nil {
 				w.Result = bt.Result{Err: err}
 			}
+			w.end()
 		})
 		return
 	}
@@ -127,6 +128,9 @@ func (wr *Writer) attemptHome(ctx context.Context, writes []*Request) (outcome, 
 func (wr *Writer) inFlight(
 	ctx context.Context, writes []*Request, try func(context.Context, control.Flight) outcome,
 ) (outcome, error) {
+	if err := outOfTime(ctx); err != nil {
+		return done, err
+	}
 	flight, err := wr.lease.Begin()
 	if err != nil {
 		return done, err

@@ -6,6 +6,8 @@
 //     write and queues the row's sync.
 //  4. For a row at home in the target, target.go waits for the row to be clean, and home.go or swap.go
 //     seals it and writes there. bulk.go does so for many rows at once.
+//
+// parts.go divides a very large bulk write before all that.
 package writer
 
 import (
@@ -66,10 +68,18 @@ func New(p Parts) *Writer {
 	}
 }
 
+// Listener hears of the results of a bulk write's entries, from several goroutines.
+type Listener interface {
+	End(index int, err error)
+}
+
 // Request is one row's write on its way through the proxy.
 type Request struct {
 	bt.Write
 	Result bt.Result
+	// Ended, if set, may be told of the result under Index before the request's other writes have theirs.
+	Ended Listener
+	Index int
 
 	owner observe.Owner
 	slot  layout.Slot
@@ -104,25 +114,26 @@ type batch struct {
 	writes   []Request
 }
 
-// Write gives each of writes its result. If there are several, all are plain. own is the source
-// under the caller's app profile, which serves requests that concern only pending tenants.
-func (wr *Writer) Write(ctx context.Context, writes []Request, own *bt.Table) {
-	if err := wr.writeSource(ctx, writes, own); err != nil {
-		for i := range writes {
-			writes[i].Result.Err = err
-		}
-		return
+// writePart is [Writer.Write] for writes that take each step together.
+func (wr *Writer) writePart(ctx context.Context, writes []Request, own *bt.Table) {
+	err := outOfTime(ctx)
+	if err == nil {
+		err = wr.writeSource(ctx, writes, own)
 	}
 	var rest []*Request
 	for i := range writes {
-		if !writes[i].answered {
-			rest = append(rest, &writes[i])
+		w := &writes[i]
+		if err != nil {
+			w.answer(bt.Result{Err: err})
+		}
+		if w.answered {
+			w.end()
+		} else {
+			rest = append(rest, w)
 		}
 	}
 	if len(rest) > 0 {
-		ctx, span := observe.StartSpan(ctx, observe.SpanTarget)
 		wr.writeTarget(ctx, rest)
-		span.End(rest[0].Result.Err)
 	}
 	for _, w := range rest {
 		if w.Result.Err != nil {
