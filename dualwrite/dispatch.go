@@ -45,7 +45,7 @@ func (e *engine) write(ctx context.Context, writes []writer.Request, profile str
 	serve.Admitted(ctx, e.migration.Follower, e.writer, writes, caller.own)
 }
 
-// writeBulk starts a bulk write, whose results come as its entries end. It ends by itself, whether or not they are read.
+// writeBulk starts a bulk write, whose results come as its entries end. It ends even if they are not read.
 func (p *Proxy) writeBulk(ctx context.Context, e *engine, req *pb.MutateRowsRequest) (replies, error) {
 	bulk, err := serve.NewBulk(req)
 	if err != nil {

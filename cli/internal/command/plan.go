@@ -208,6 +208,8 @@ func (res planResult) printNotes(w io.Writer, cfg config.Config) {
 		"The tenant does not lead the key, so each job scans the whole table. "+
 			"Run tenants together, or backfill from a key list.")
 	note(res.Total.AddedOps == 0, "Give --writes and --reads to see the load that dual writing adds.")
+	note(res.Total.AddedOps > 0, "Writes at stop-write are conditional, until `%s` ends that for their tenant.",
+		suggest.Finish.Line(cfg, "TENANT"))
 	note(res.Unfit > 0, "Keys that fit no tenant, and would stay in the source: about %s.", humanize.Comma(res.Unfit))
 	note(res.Total.Refused > 0, "The layout cannot store %s; `%s` names such keys.",
 		text.Count(res.Total.Refused, "sampled row"), suggest.Backfill.Line(cfg, "--dry-run"))

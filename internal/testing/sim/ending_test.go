@@ -9,7 +9,7 @@ import (
 	"github.com/btmigrate/btmigrate/tenants"
 )
 
-// endingEarly returns a command that finishes some tenants before the others, if the seed has such and it is their turn.
+// endingEarly returns a command that finishes some tenants before the others, in the seeds that do so.
 func (o *operator) endingEarly(d dice, state *log.State) (cmd command, due bool) {
 	ready := named(state, tenants.RungStopWrite, tenants.RungStopWrite)
 	ready = slices.DeleteFunc(ready, func(name string) bool { return name == tenants.Everyone })
