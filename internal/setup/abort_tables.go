@@ -100,7 +100,12 @@ func (a *abort) undoInit(ctx context.Context, noLog error) (actions []action, er
 	if err != nil {
 		return nil, err
 	}
-	if old.marker != nil { // there was a log, and only that can say whether the source is still whole
+	claimed, err := a.claimedTarget(ctx, old)
+	if err != nil {
+		return nil, err
+	}
+	// If there was a log, only that can say whether the source is still whole.
+	if old.marker != nil || (claimed != nil && claimed.marker != nil) {
 		return nil, noLog
 	}
 	a.result.Complete = true

@@ -8,6 +8,7 @@ import (
 	"github.com/btmigrate/btmigrate/internal/base/suggest"
 	"github.com/btmigrate/btmigrate/internal/base/text"
 	"github.com/btmigrate/btmigrate/internal/control/claim"
+	"github.com/btmigrate/btmigrate/internal/control/log"
 	"github.com/btmigrate/btmigrate/status"
 	"github.com/btmigrate/btmigrate/tenants"
 )
@@ -51,6 +52,35 @@ func (lt *liveTables) claims() claim.Claims {
 		claims.Former = lt.state.Identity.Target
 	}
 	return claims
+}
+
+// claimedTarget reads the table for which a migration of this name has claimed the source, if that is not old. It
+// returns nil otherwise.
+func (mgr *Manager) claimedTarget(ctx context.Context, old *oldTarget) (*oldTarget, error) {
+	claims := claim.Claims{Config: mgr.cfg}
+	claims.Config.Target = old.place
+	_, other, err := claims.Check(ctx)
+	if err != nil || other == nil || other.Migration != mgr.cfg.Name {
+		return nil, err
+	}
+	return mgr.readLeftover(ctx, log.Leftover{Table: other.Target()})
+}
+
+// checkClaimedTarget fails if the log is from before an amendment of the target. The table that such a log names
+// has been cleared, so only the claim leads to the marker that shows it up.
+func (mgr *Manager) checkClaimedTarget(ctx context.Context, old *oldTarget, state *log.State) error {
+	later, err := mgr.claimedTarget(ctx, old)
+	switch {
+	case err != nil || later == nil:
+		return err
+	case later.marker == nil && !state.Aborted:
+		return later.refuseIfFinished()
+	case later.marker == nil || later.marker.Identity.ID != state.Identity.ID:
+		return nil
+	}
+	mgr.control.Expect(later.marker.Log)
+	_, err = mgr.control.State(ctx)
+	return err
 }
 
 func (lt *liveTables) taken(other *claim.Claim) error {

@@ -85,6 +85,9 @@ func (mgr *Manager) readOldTarget(ctx context.Context, state *log.State) (*oldTa
 		left = *state.Leftover
 	}
 	old, err := mgr.readLeftover(ctx, left)
+	if err == nil {
+		err = mgr.checkClaimedTarget(ctx, old, state)
+	}
 	if err != nil {
 		return nil, err
 	}

@@ -65,6 +65,8 @@ var ErrContended = status.Error(codes.Aborted, "btmigrate: the row kept changing
 var (
 	errClosed = status.Error(codes.FailedPrecondition,
 		"btmigrate: the migration is being finished, so rows are no longer synced")
+	errStopped = status.Error(codes.FailedPrecondition,
+		"btmigrate: the migration is being amended or aborted, so rows are not synced")
 	// ErrLapsed stops a job worker whose lease has run out.
 	ErrLapsed = status.Error(codes.Unavailable, "btmigrate: this worker's lease has run out")
 )
@@ -217,6 +219,8 @@ func (s *Syncer) maySync() error {
 		return err
 	case look.CloseSeq != 0 || look.Finished():
 		return errClosed
+	case look.Stopped(): // the target is about to be cleared, and a drain of the journal may still be running
+		return errStopped
 	case look.Outdated:
 		return bt.Refusal(s.tables.Control.CheckLayout(look.State))
 	case look.Cautious && s.lease.Role() == tenants.Worker:
