@@ -11,6 +11,7 @@ import (
 
 	"github.com/btmigrate/btmigrate/config"
 	"github.com/btmigrate/btmigrate/internal/base/keys"
+	"github.com/btmigrate/btmigrate/internal/base/suggest"
 	"github.com/btmigrate/btmigrate/internal/bigtable/bt"
 	"github.com/btmigrate/btmigrate/internal/control"
 	"github.com/btmigrate/btmigrate/internal/control/log"
@@ -110,7 +111,11 @@ func (m *Migration) translateSource(ctx context.Context) (*translator.Table, err
 	if err != nil {
 		return nil, err
 	}
-	member, err := inner.follow(ctx, state, follow.ForOwner)
+	role := follow.ForOwner
+	if m.forApplication {
+		role = follow.ForSuccessor(m.Config.Name)
+	}
+	member, err := inner.follow(ctx, state, role)
 	if err != nil {
 		inner.Follower.Close(ctx)
 		return nil, err
@@ -187,11 +192,9 @@ func (m *Migration) describeFinished(
 		return Source{Schema: definition.Revision.Families.Schema, Origin: origin}, nil
 	}
 	stored.Families = slices.DeleteFunc(stored.Families, func(f row.Family) bool { return f.Name == meta.Family })
-	through := id != nil && id.Through != ""
-	if id == nil {
-		if through, err = origin.usesApplicationKeys(m.Config); err != nil {
-			return Source{}, err
-		}
+	through, err := origin.isReadThrough(m.Config, id)
+	if err != nil {
+		return Source{}, err
 	}
 	if !through {
 		return Source{Schema: stored}, nil
@@ -204,6 +207,26 @@ func (m *Migration) describeFinished(
 	}
 	slices.SortFunc(stored.Families, func(a, b row.Family) int { return strings.Compare(a.Name, b.Name) })
 	return Source{Schema: stored, Origin: origin}, nil
+}
+
+// isReadThrough reports whether a copy is read through its layout. id is nil before init. Processes decide that
+// once, so an amendment of the key cannot change it.
+func (o *Origin) isReadThrough(cfg config.Config, id *log.Identity) (bool, error) {
+	if id == nil {
+		return o.usesApplicationKeys(cfg)
+	}
+	settled := id.Through != ""
+	mine, _, err := control.Identify(cfg)
+	if err != nil || mine.Key == id.Key {
+		return settled, err
+	}
+	through, err := o.usesApplicationKeys(cfg)
+	if err == nil && through != settled {
+		err = fmt.Errorf("%w: the source %s holds the keys %q as %q, and the migration cannot change from one kind to "+
+			"the other: run `%s` until it is complete, and begin again",
+			config.ErrInvalid, cfg.Source.Name(), o.Config.Key, o.Config.Layout.Key, suggest.Abort.Line(cfg))
+	}
+	return settled, err
 }
 
 // usesApplicationKeys says which keys cfg means. A copy under new keys has two kinds of user: those with a

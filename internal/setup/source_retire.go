@@ -9,6 +9,7 @@ import (
 	"github.com/btmigrate/btmigrate/internal/base/interval"
 	"github.com/btmigrate/btmigrate/internal/base/text"
 	"github.com/btmigrate/btmigrate/internal/bigtable/bt"
+	"github.com/btmigrate/btmigrate/internal/control"
 	"github.com/btmigrate/btmigrate/internal/control/log"
 	"github.com/btmigrate/btmigrate/internal/protocol/follow"
 	"github.com/btmigrate/btmigrate/internal/protocol/marks"
@@ -52,6 +53,9 @@ func (mgr *Manager) RetireSource(ctx context.Context, state *log.State, dryRun b
 		return err
 	}
 	if !d.Revision.Successor.Retired {
+		if err := mgr.refuseIfAborted(ctx); err != nil {
+			return err
+		}
 		if err := mgr.lookForTranslators(ctx, d); err != nil {
 			return err
 		}
@@ -77,6 +81,19 @@ func (mgr *Manager) RetireSource(ctx context.Context, state *log.State, dryRun b
 		return err
 	}
 	return advance(func(s *marks.Successor) { s.Followed = true })
+}
+
+// refuseIfAborted follows the naming of the migration in the source's revision, and takes that back if an abort has
+// overtaken the caller. An abort appends its entry before it gives the source back, so one of the two does that last.
+func (mgr *Manager) refuseIfAborted(ctx context.Context) error {
+	state, err := mgr.control.State(ctx)
+	if err != nil || !state.Aborted {
+		return err
+	}
+	if err := mgr.releaseSource(ctx); err != nil {
+		return err
+	}
+	return control.Stopped(mgr.cfg, state)
 }
 
 const gateTranslators tenants.Gate = "translators"

@@ -27,15 +27,27 @@ import (
 )
 
 // Role says for whom a process serves a finished table.
-type Role bool
+type Role struct {
+	proxy bool
+	// successor is the migration that the proxy belongs to, if that has the table as its source.
+	successor string
+}
 
 // The roles.
-const (
+var (
 	// ForApplication is that of a proxy, which has to make way for the table's successor.
-	ForApplication Role = true
-	// ForOwner is that of the successor itself, and of commands.
-	ForOwner Role = false
+	ForApplication = Role{proxy: true}
+	// ForOwner is that of commands and jobs.
+	ForOwner = Role{}
 )
+
+// ForSuccessor returns the role of a proxy of a migration that has the table as its source. It outlives an abort,
+// and then has to make way for the next.
+func ForSuccessor(name string) Role { return Role{proxy: true, successor: name} }
+
+func (r Role) makesWayFor(s *marks.Successor) bool {
+	return r.proxy && s != nil && s.Name != r.successor
+}
 
 // Follower follows one table. Until [Follower.Begin] it does nothing. It is safe for concurrent use.
 type Follower struct {
@@ -211,7 +223,7 @@ func (f *Follower) read(ctx context.Context, old *view) (*view, error) {
 			next.keepUntil = time.Now().Add(f.cfg.LiveTiming().WriteTimeout)
 		}
 	}
-	next.succeeded = f.role == ForApplication && d.Revision.Successor != nil
+	next.succeeded = f.role.makesWayFor(d.Revision.Successor)
 	if next.succeeded && d.Revision.Successor.Retired {
 		next.refusal = errRetired(f.tables.Target.Name, d.Revision.Successor.Name)
 	}
