@@ -401,7 +401,8 @@ func TestControlReadsGrowWithNeitherTrafficNorTenants(t *testing.T) {
 	}
 	few, _ := measure(t, 1, 10)
 	many, writes := measure(t, 5000, 1000)
-	if many != few || writes != 1000 {
+	const censuses = 3 // each proxy may ask once in this time what the fleet has shadowed
+	if many > few+censuses || writes != 1000 {
 		t.Errorf("%d control reads with 5,000 tenants and %d writes, against %d with one tenant and 10", many, writes, few)
 	}
 }

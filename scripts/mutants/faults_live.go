@@ -68,7 +68,7 @@ var liveFaults = []fault{
 		}},
 	{name: "a lapsed proxy that collects", test: "TestALaggingProxyDestroysNothingUnderARelaxedRule", edits: []edit{
 		{"internal/protocol/writer/swap.go", "wr.lease.KeepsExpired()", "OLD && !ON"},
-		{"internal/protocol/rowsync/copy.go", "s.lease.View().Lapsed(time.Now())", "OLD && !ON"},
+		{"internal/protocol/rowsync/copy.go", "c.lease.View().Lapsed(time.Now())", "OLD && !ON"},
 	}},
 	{name: "a write at home to a family that not all know",
 		test: "TestANewFamilyTakesNoWriteThatALaggingProxyCouldNotDelete", edits: []edit{

@@ -28,7 +28,7 @@ func (c *cells) Note(column string, version int64, value []byte) {
 
 func TestStoredSumsStillOpen(t *testing.T) {
 	want := Tally{
-		Window: 1, Unservable: Incident{2, "a range"}, Stray: Incident{3, "\xff"},
+		Window: 1, Unservable: Incident{2, "a range"}, Stray: Incident{3, "\xff"}, Crowded: Incident{18, "a#u#"},
 		ExcludedReads: 4, ExcludedWrites: 5, ExcludedAt: time.Unix(1e9, 0).UTC(),
 		Counts:    Counts{Matched: 6, Missing: 7, Extra: 8, Different: 9, Errors: 10, Unswept: 11},
 		StopWrite: Traffic{Requests: 12, Failures: 13}, Stuck: []StuckRow{{Seq: 14, Key: "a#\xff", Why: "too large"}},

@@ -33,6 +33,23 @@ func StartSpan(ctx context.Context, name string) (context.Context, Span) {
 	return ctx, Span{span}
 }
 
+// CallersSpan returns the span of ctx, if that is being recorded.
+func CallersSpan(ctx context.Context) Span {
+	if span := trace.SpanFromContext(ctx); span.IsRecording() {
+		return Span{span}
+	}
+	return Span{}
+}
+
+// Child starts a span under s, for a step that may outlive the request.
+func (s Span) Child(name string) Span {
+	if s.span == nil {
+		return s
+	}
+	_, child := StartSpan(trace.ContextWithSpan(context.Background(), s.span), name)
+	return child
+}
+
 // IsZero reports whether s is none.
 func (s Span) IsZero() bool { return s.span == nil }
 

@@ -115,10 +115,7 @@ func (c *copier) read(ctx context.Context, read *sourceRead) error {
 		heard()
 		w, wanted := read.wants[source.Key]
 		delete(read.wants, source.Key)
-		c.staging.Lock()
-		complete := wanted && c.stage(ctx, w, source)
-		c.staging.Unlock()
-		if complete {
+		if wanted && c.stage(ctx, w, source) {
 			c.write(ctx, w.row)
 		}
 		return nil
@@ -165,15 +162,18 @@ func (c *copier) write(ctx context.Context, r *rowSync) {
 }
 
 // stage adds one slot to its row's write, and reports whether the write is complete.
-func (s *Syncer) stage(ctx context.Context, w want, source row.Row) bool {
+func (c *copier) stage(ctx context.Context, w want, source row.Row) bool {
+	source.Cells = slices.DeleteFunc(source.Cells, func(c row.Cell) bool { return !w.slot.Scope.Contains(&c) })
+	err := c.marks.NoteLeads(ctx, source.Cells) // it may make a call, so the lock comes after
+
+	c.staging.Lock()
+	defer c.staging.Unlock()
 	r := w.row
 	if r.settled {
 		return false
 	}
-	source.Cells = slices.DeleteFunc(source.Cells, func(c row.Cell) bool { return !w.slot.Scope.Contains(&c) })
-	err := s.marks.NoteLeads(ctx, source.Cells)
 	if err == nil {
-		r.muts, err = s.mapper.AppendReplace(r.muts, w.slot.slot, w.slot.Scope, source, s.lease.View().Lapsed(time.Now()))
+		r.muts, err = c.mapper.AppendReplace(r.muts, w.slot.slot, w.slot.Scope, source, c.lease.View().Lapsed(time.Now()))
 	}
 	if err != nil {
 		r.finish(err)

@@ -59,6 +59,7 @@ func noteOf(c *Change) (note meta.Intent, needed bool) {
 
 // leave leaves a change to the journal's drain.
 func (q *Queue) leave(c Change) {
+	c.endSpans(context.Canceled)
 	note, needed := noteOf(&c)
 	switch {
 	case needed:

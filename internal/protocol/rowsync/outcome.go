@@ -29,7 +29,9 @@ func (q *Queue) settle(t *task, errs []error) {
 		switch {
 		case err == nil:
 			q.clearLater(c.Key, c.Journal)
+			c.endSpans(nil)
 		case errors.Is(err, errUnwanted):
+			c.endSpans(nil)
 		case errors.Is(err, ErrContended):
 			q.putBack(t, c)
 		case !t.alone || ((bt.Transient(err) || t.cut) && !q.draining):
@@ -41,6 +43,7 @@ func (q *Queue) settle(t *task, errs []error) {
 		default:
 			t.notes = nil
 			q.observer.SyncDropped()
+			c.endSpans(err)
 		}
 	}
 	if errs[0] == nil {

@@ -24,6 +24,7 @@ import (
 	"github.com/btmigrate/btmigrate/internal/protocol/mapper"
 	"github.com/btmigrate/btmigrate/internal/protocol/marks"
 	"github.com/btmigrate/btmigrate/internal/protocol/meta"
+	"github.com/btmigrate/btmigrate/internal/protocol/observe"
 	"github.com/btmigrate/btmigrate/internal/protocol/tables"
 	"github.com/btmigrate/btmigrate/layout"
 	"github.com/btmigrate/btmigrate/tenants"
@@ -78,12 +79,24 @@ type Change struct {
 	// Intents and Journal are cleared by the sync. Each must be settled, and its write inside Scope.
 	Intents, Journal []meta.Intent
 	Shortcut         Shortcut
+	// Spans are ended by the queue, once it is done with the change.
+	Spans []observe.Span
+}
+
+// maxSpans bounds the spans of a change that others are merged into. The rest are never reported.
+const maxSpans = 16
+
+func (c *Change) endSpans(err error) {
+	for _, span := range c.Spans {
+		span.End(err)
+	}
 }
 
 // Merge adds another change of the same row. Intents past a bound are left to expire.
 func (c *Change) Merge(o Change) {
 	c.Scope = c.Scope.Union(o.Scope)
 	c.Shortcut = c.Shortcut.merge(o.Shortcut)
+	c.Spans = append(slices.Clip(c.Spans), o.Spans[:min(len(o.Spans), maxSpans-len(c.Spans))]...)
 	c.Intents = append(c.Intents, o.Intents[:min(len(o.Intents), max(0, meta.MaxCleared-len(c.Intents)))]...)
 	c.Journal = append(c.Journal, o.Journal[:min(len(o.Journal), max(0, meta.MaxCleared-len(c.Journal)))]...)
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/btmigrate/btmigrate/internal/bigtable/eval"
 	"github.com/btmigrate/btmigrate/internal/protocol/mapper"
 	"github.com/btmigrate/btmigrate/internal/protocol/meta"
+	"github.com/btmigrate/btmigrate/internal/protocol/observe"
 	"github.com/btmigrate/btmigrate/internal/protocol/routing"
 	"github.com/btmigrate/btmigrate/internal/protocol/rowsync"
 	"github.com/btmigrate/btmigrate/tenants"
@@ -135,12 +136,17 @@ func (b *batch) sent(w *Request, res bt.Result) (change rowsync.Change, due bool
 		return change, false
 	}
 	change = w.change(b.writer.mapper.ScopeOf(&w.Write, res, b.began))
+	due = w.onTarget || w.journalled || res.Err == nil
+	if !b.caller.IsZero() && (due || !definite) {
+		change.Spans = []observe.Span{b.caller.Child(observe.SpanTarget)}
+		b.caller = observe.Span{}
+	}
 	if !definite {
 		b.writer.queue.AddLater(w.slot.Row, change, b.deadline.Add(b.writer.cfg.LiveTiming().Grace))
 		return change, false
 	}
 	change.Shortcut = b.shortcut(w)
-	return change, w.onTarget || w.journalled || res.Err == nil
+	return change, due
 }
 
 // shortcut returns what the sync of a write with a definite result need not read.

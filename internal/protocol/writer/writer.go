@@ -112,6 +112,8 @@ type batch struct {
 	began    time.Time // by the configured clock
 	deadline time.Time
 	writes   []Request
+	// caller is the span under which the first write's sync gets one. It is then zeroed.
+	caller observe.Span
 }
 
 // writePart is [Writer.Write] for writes that take each step together.
@@ -133,7 +135,9 @@ func (wr *Writer) writePart(ctx context.Context, writes []Request, own *bt.Table
 		}
 	}
 	if len(rest) > 0 {
+		ctx, span := observe.StartSpan(ctx, observe.SpanTarget)
 		wr.writeTarget(ctx, rest)
+		span.End(rest[0].Result.Err)
 	}
 	for _, w := range rest {
 		if w.Result.Err != nil {
@@ -152,7 +156,7 @@ func (wr *Writer) writeSource(ctx context.Context, writes []Request, own *bt.Tab
 	if err := wr.rungs.CheckLayout(flight.Look); err != nil {
 		return err
 	}
-	b := batch{writer: wr, flight: flight, deadline: flight.Deadline, writes: writes}
+	b := batch{writer: wr, flight: flight, deadline: flight.Deadline, writes: writes, caller: observe.CallersSpan(ctx)}
 	if deadline, ok := ctx.Deadline(); ok && deadline.Before(b.deadline) {
 		b.deadline = deadline
 	}

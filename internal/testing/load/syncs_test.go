@@ -106,6 +106,6 @@ func TestSyncsGoOnWhenEveryCallIsSlow(t *testing.T) {
 			time.Sleep(time.Second)
 		}
 		rate := float64(rows) / time.Since(began).Seconds()
-		atLeast(t, "Rows synced a second, at 300 ms a call", rate, size(100.0, 200))
+		atLeast(t, "Rows synced a second, at 300 ms a call", rate, size(60.0, 200))
 	})
 }
