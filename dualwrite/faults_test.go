@@ -147,7 +147,8 @@ func TestALongTargetOutageKeepsMemoryFlatAndWritesQuick(t *testing.T) {
 			return int64(stats.HeapAlloc)
 		}
 		full := minutes(2)
-		if grown := minutes(2) - full; grown > 4<<20 {
+		// The keys of these minutes are 20 MiB. A page of the journal that is being drained is 12.
+		if grown := minutes(2) - full; grown > 14<<20 {
 			t.Errorf("the heap grew by %d bytes over the second half of the outage", grown)
 		}
 		if slow > writes/30 {
