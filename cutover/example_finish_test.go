@@ -2,16 +2,19 @@ package cutover_test
 
 import (
 	"context"
-	"errors"
 	"fmt"
+	"time"
 
 	"cloud.google.com/go/bigtable"
 
+	"github.com/btmigrate/btmigrate/backfill"
 	"github.com/btmigrate/btmigrate/config"
 	"github.com/btmigrate/btmigrate/cutover"
+	"github.com/btmigrate/btmigrate/dualwrite"
 	"github.com/btmigrate/btmigrate/emulator"
 	"github.com/btmigrate/btmigrate/internal/testing/stand"
 	"github.com/btmigrate/btmigrate/tenants"
+	"github.com/btmigrate/btmigrate/verify"
 )
 
 // A tenant is finished before the others, once it is at stop-write.
@@ -28,19 +31,39 @@ func ExampleDriver_FinishTenants() {
 	defer demo.Server.Close()
 	cfg := config.Config{Name: "users", Source: source, Target: source, Key: "{tenant}#{user}"}
 	cfg.Target.Table = "users_v2"
+	cfg.Gates = config.Default().Gates
+	cfg.Gates.Soak = 0
+	cfg.Gates.FinalSoak = 0
+	cfg.Timing = config.Timing{ // finishing waits out write_timeout + grace
+		Poll: 20 * time.Millisecond, Lease: 3 * time.Second, WriteTimeout: time.Second, Grace: 50 * time.Millisecond,
+	}
 	cfg = demo.Connect(cfg, "example") // in a program: config.Load("migration.yaml")
 	_, err = cutover.Init(ctx, cfg)
 	must(err)
 	driver, err := cutover.Open(ctx, cfg)
 	must(err)
 	defer driver.Close()
+	proxy, err := dualwrite.Open(ctx, cfg)
+	must(err)
+	defer proxy.Close(ctx)
 
-	res, err := driver.FinishTenants(ctx, []string{"acme"}, cutover.FinishOptions{})
-	if refusal, refused := errors.AsType[*tenants.Refusal](err); refused {
-		fmt.Println(refusal.Tenants, refusal.Reason)
-		return
+	names := []string{"acme"}
+	advance := func(to tenants.Stage) {
+		_, err := driver.Advance(ctx, cutover.Move{Tenants: names, To: to, Confirm: "users", AllowUnknown: true})
+		must(err)
 	}
+	advance(tenants.Replicate)
+	_, err = backfill.Run(ctx, cfg, backfill.Options{Tenants: names})
+	must(err)
+	for _, stage := range []tenants.Stage{tenants.Verify, tenants.SwitchRead} {
+		advance(stage)
+		_, err = verify.Sweep(ctx, cfg, verify.Options{Tenants: names})
+		must(err)
+	}
+	advance(tenants.StopWrite)
+
+	res, err := driver.FinishTenants(ctx, names, cutover.FinishOptions{})
 	must(err)
 	fmt.Println("finished:", res.Tenants)
-	// Output: [acme] at pending, needs stop-write
+	// Output: finished: [acme]
 }
