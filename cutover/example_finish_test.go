@@ -29,9 +29,12 @@ func ExampleDriver_FinishTenants() {
 	demo, err := stand.Start(ctx, emulator.Options{InMemory: true}, source, map[string]bigtable.Family{"d": {}})
 	must(err)
 	defer demo.Server.Close()
-	cfg := config.Config{Name: "users", Source: source, Target: source, Key: "{tenant}#{user}"}
+	cfg := config.Default()
+	cfg.Name = "users"
+	cfg.Key = "{tenant}#{user}"
+	cfg.Source = source
+	cfg.Target = source
 	cfg.Target.Table = "users_v2"
-	cfg.Gates = config.Default().Gates
 	cfg.Gates.Soak = 0
 	cfg.Gates.FinalSoak = 0
 	cfg.Timing = config.Timing{ // finishing waits out write_timeout + grace

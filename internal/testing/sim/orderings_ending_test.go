@@ -101,6 +101,22 @@ func TestRuleAProxyThatLastSawATenantsCloseWritesBesideTheLastRung(t *testing.T)
 	})
 }
 
+func TestRuleAFirstWriteSeesOneOfItsTenantsLastRung(t *testing.T) {
+	playUnder(t, "pack", tenants.StopWrite, func(s *stage) {
+		s.Driver()
+		finishing := s.Server.Hold(appending(log.KindFinishTenants))
+		s.meanwhile(s.finishTenant)
+		s.t.Cleanup(finishing.Release)
+		<-finishing.Arrived()
+		release := s.hold(storing(), func() { s.growEach(s.unlucky, "+", "d") })
+		finishing.Release()
+		time.Sleep(2 * s.Config.Timing.Poll)
+		s.grow(s.other, "a")
+		release()
+		s.expectBoth("firsta+", "")
+	})
+}
+
 func TestRuleARebuiltLogKeepsATenantFinished(t *testing.T) {
 	play(t, tenants.StopWrite, func(s *stage) {
 		s.finishTenant()
