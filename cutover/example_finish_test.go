@@ -39,6 +39,7 @@ func ExampleDriver_FinishTenants() {
 	cfg.Gates.FinalSoak = 0
 	cfg.Timing = config.Timing{ // finishing waits out write_timeout + grace
 		Poll: 20 * time.Millisecond, Lease: 3 * time.Second, WriteTimeout: time.Second, Grace: 50 * time.Millisecond,
+		MaxStale: time.Minute,
 	}
 	cfg = demo.Connect(cfg, "example") // in a program: config.Load("migration.yaml")
 	_, err = cutover.Init(ctx, cfg)
