@@ -10,6 +10,7 @@ import (
 	pb "cloud.google.com/go/bigtable/apiv2/bigtablepb"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/experimental"
 	healthpb "google.golang.org/grpc/health/grpc_health_v1"
 	"google.golang.org/grpc/keepalive"
 	"google.golang.org/grpc/status"
@@ -50,10 +51,10 @@ const streamWorkers = 32
 func (p *Proxy) newServer(opts ...grpc.ServerOption) *grpc.Server {
 	methods := listMethods()
 	server := grpc.NewServer(append(opts,
-		grpc.ForceServerCodecV2(bt.Codec{}), grpc.MaxRecvMsgSize(bt.MaxMessage), grpc.MaxSendMsgSize(bt.MaxMessage),
+		grpc.ForceServerCodecV2(bt.ServerCodec{}), grpc.MaxRecvMsgSize(bt.MaxMessage), grpc.MaxSendMsgSize(bt.MaxMessage),
 		grpc.StaticStreamWindowSize(bt.StreamWindow), grpc.StaticConnWindowSize(bt.ConnWindow),
 		grpc.ReadBufferSize(bt.SocketBuffer), grpc.WriteBufferSize(bt.SocketBuffer),
-		grpc.NumStreamWorkers(streamWorkers),
+		grpc.NumStreamWorkers(streamWorkers), experimental.BufferPool(bt.FramePool),
 		// Bigtable's clients ping idle connections more often than gRPC allows by default.
 		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: 5 * time.Second, PermitWithoutStream: true}),
 		grpc.UnknownServiceHandler(func(_ any, stream grpc.ServerStream) error {
@@ -84,8 +85,10 @@ func (p *Proxy) handle(name string, m method, stream grpc.ServerStream) error {
 	answer, err := p.stream(stream.Context(), name, req)
 	_, relayed := answer.(relay)
 	for err == nil {
-		var reply any = &bt.Raw{}
-		if !relayed {
+		var reply any
+		if relayed {
+			reply = bt.Relayed()
+		} else {
 			reply = m.reply.New().Interface()
 		}
 		err = answer.RecvMsg(reply)

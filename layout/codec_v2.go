@@ -22,6 +22,9 @@ const (
 	flagMicros = 1 << 1
 	flagNext   = 1 << 2
 	knownFlags = flagZstd | flagMicros | flagNext
+
+	// frameOverhead is how many bytes of content can at worst make a long zstd frame one byte longer than they are.
+	frameOverhead = 1 << 10
 )
 
 // PackedPrefix returns the start of a value of version 2 of pack. That of a column's newest value stands for all
@@ -48,6 +51,7 @@ func (p *packer) packFamily(cells []row.Cell, next []byte) ([]byte, error) {
 		p.value.Write(next[1:flagsAt])
 	}
 	body := p.value.Len()
+	p.value.Grow(len(p.content) + len(p.content)/frameOverhead) // doubling would allocate a large value twice over
 	if err := p.compress(false); err != nil {
 		return nil, err
 	}
@@ -61,6 +65,15 @@ func (p *packer) packFamily(cells []row.Cell, next []byte) ([]byte, error) {
 	value[flagsAt] = flags
 	copy(value[1:], digestOf(value))
 	return value, checkLimit("bytes once packed", uint64(len(value)), MaxPackedBytes)
+}
+
+// keep returns the packer's latest value for good. A huge one that fills most of its buffer takes that with it.
+func (p *packer) keep(value []byte) []byte {
+	if len(value) <= max(maxPooled, cap(value)/2) {
+		return slices.Clone(value)
+	}
+	p.value = bytes.Buffer{}
+	return value
 }
 
 // writeFamily makes the content a google.bigtable.v2.Family without a name, in which each timestamp is the step

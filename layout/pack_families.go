@@ -57,7 +57,7 @@ func (p *packer) appendColumn(dst []row.Cell, column row.Cell, groups [][]row.Ce
 			if err != nil {
 				return dst, err
 			}
-			column.Value = slices.Clone(value)
+			column.Value = p.keep(value)
 			next = column.Value
 		}
 		out[len(dst)+i] = column

@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/btmigrate/btmigrate/catalog"
+	"github.com/btmigrate/btmigrate/cli/internal/process"
 	"github.com/btmigrate/btmigrate/config"
 	"github.com/btmigrate/btmigrate/internal/control"
 	"github.com/btmigrate/btmigrate/internal/control/log"
@@ -51,7 +52,7 @@ func newJobRun(a *app, cmd *cobra.Command, kind jobs.Kind) *jobRun {
 }
 
 func (r *jobRun) run(cmd *cobra.Command, args []string) (err error) {
-	raiseHeapFloor()
+	process.PaceCollector(jobHeapFloor)
 	ctx, began := cmd.Context(), time.Now()
 	if err := r.checkFlags(cmd); err != nil {
 		return err

@@ -20,6 +20,9 @@ import (
 	"github.com/btmigrate/btmigrate/internal/base/text"
 )
 
+// heapFloor is small, as every pod pays for it.
+const heapFloor = 16 << 20
+
 // Program is what the command takes from the program that it is part of, once the flags have been parsed.
 type Program struct {
 	Files []string
@@ -97,6 +100,7 @@ func Command(name, line string, program func() (Program, error)) *cobra.Command 
 }
 
 func (r *run) start(ctx context.Context) (err error) {
+	process.PaceCollector(heapFloor)
 	sidecar := dualwrite.Sidecar{Listen: r.listen, ShutdownDelay: r.shutdownDelay, SharePort: r.sharePort}
 	if r.tls != (dualwrite.TLSFiles{}) {
 		if sidecar.TLS, err = r.tls.Load(r.Log); err != nil {

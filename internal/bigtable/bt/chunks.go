@@ -11,7 +11,7 @@ import (
 )
 
 // chunkParser assembles rows from ReadRowsResponse messages in wire form. Qualifiers and values
-// point into the message, except for values that arrived in pieces.
+// point into the message, which it overwrites to join a value's pieces.
 type chunkParser struct {
 	rest     []byte // what is left of the current message
 	scanned  []byte // the message's last_scanned_row_key, once it has been met
@@ -24,9 +24,6 @@ type chunkParser struct {
 	onOrder func([2]string)
 	told    [][2]string
 	stats   *Stats // may be nil
-	// joined holds the row's values that arrived in pieces. The next row reuses it, unless keep is set.
-	joined []byte
-	keep   bool
 }
 
 // chunk is one ReadRowsResponse.CellChunk.
@@ -37,17 +34,20 @@ type chunk struct {
 	labels                        []string
 	valueSize                     uint64
 	reset, commit                 bool
+	// onward is the message from this chunk to its end.
+	onward []byte
 }
 
 // next parses up to the end of a row and reports whether it reached one before the message ended.
 func (p *chunkParser) next() (done bool, err error) {
 	var f field
 	for len(p.rest) > 0 {
+		onward := p.rest
 		if p.rest, err = f.next(p.rest); err != nil {
 			return false, err
 		}
 		if f.num == lastScannedField {
-			p.scanned = f.bytes
+			p.scanned = slices.Clone(f.bytes)
 		}
 		if f.num == requestStatsField && p.stats != nil {
 			p.stats.add(f.bytes)
@@ -55,7 +55,7 @@ func (p *chunkParser) next() (done bool, err error) {
 		if f.num != chunksField {
 			continue
 		}
-		var c chunk
+		c := chunk{onward: onward}
 		if err := c.parse(f.bytes); err != nil {
 			return false, err
 		}
@@ -85,7 +85,7 @@ func (c *chunk) parse(b []byte) (err error) {
 			c.timestamp = int64(f.value)
 		case 5:
 			c.labels = append(c.labels, string(f.bytes))
-		case 6:
+		case chunkValueField:
 			c.value = f.bytes
 		case 7:
 			c.valueSize = f.value
@@ -129,6 +129,9 @@ func (p *chunkParser) add(c *chunk) error {
 		}
 		last := &p.row.Cells[len(p.row.Cells)-1]
 		last.Value = append(last.Value, c.value...)
+		if c.valueSize == 0 {
+			last.Value = slices.Clip(last.Value)
+		}
 	case p.inRow:
 		if (len(c.key) > 0 && string(c.key) != p.row.Key) || (c.hasFamily && !c.hasQualifier) {
 			return fmt.Errorf("%w: a chunk does not continue its row", errMalformed)
@@ -142,7 +145,6 @@ func (p *chunkParser) add(c *chunk) error {
 		p.row.Cells = p.row.Cells[:0]
 		p.inRow = true
 		p.unsorted = false
-		p.joined = p.joined[:0]
 		p.addCell(c)
 	}
 	p.inCell = c.valueSize > 0
@@ -185,22 +187,19 @@ func (p *chunkParser) addCell(c *chunk) {
 		cell.Family = name
 	}
 	if c.valueSize > 0 {
-		const trusted = 16 << 20 // how much of a claimed size is allocated before the bytes arrive
-		cell.Value = append(p.reserve(int(min(c.valueSize, trusted))), c.value...)
+		cell.Qualifier = slices.Clone(cell.Qualifier) // it may lie where the value is about to
+		cell.Value = append(c.room(), c.value...)
 	}
 }
 
-// reserve returns an empty slice with room for a value of n bytes.
-func (p *chunkParser) reserve(n int) []byte {
-	if p.keep {
-		return make([]byte, 0, n)
+// room returns an empty slice in which to join the value that c begins. If the rest of the message can hold that,
+// the pieces are moved up within it: each comes after a header, so the value never reaches what is still to be parsed.
+func (c *chunk) room() []byte {
+	if c.valueSize <= uint64(len(c.onward)) {
+		return c.onward[:0:len(c.onward)]
 	}
-	if cap(p.joined)-len(p.joined) < n {
-		p.joined = make([]byte, 0, n+len(p.joined))
-	}
-	start := len(p.joined)
-	p.joined = p.joined[:start+n]
-	return p.joined[start : start : start+n]
+	const trusted = 16 << 20 // how much of a claimed size is allocated before the bytes arrive
+	return make([]byte, 0, min(c.valueSize, trusted))
 }
 
 func (p *chunkParser) intern(name []byte) string {

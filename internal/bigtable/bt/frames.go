@@ -20,6 +20,9 @@ type framePool struct {
 
 var frames framePool
 
+// FramePool is the pool for a server's frames.
+var FramePool mem.BufferPool = &frames
+
 // Get implements [mem.BufferPool].
 func (p *framePool) Get(length int) *[]byte {
 	if length > largestFrame {

@@ -37,11 +37,16 @@ func Transient(err error) bool {
 	case codes.Unavailable, codes.DeadlineExceeded, codes.Aborted, codes.Internal:
 		return true
 	case codes.ResourceExhausted: // push-back, unless gRPC refused the message for its size
-		return !strings.Contains(err.Error(), "larger than max")
+		return !TooLarge(err)
 	default:
 		_, invited := RetryAfter(err)
 		return invited || errors.Is(err, context.DeadlineExceeded)
 	}
+}
+
+// TooLarge reports whether gRPC refused a message for its size.
+func TooLarge(err error) bool {
+	return status.Code(err) == codes.ResourceExhausted && strings.Contains(err.Error(), "larger than max")
 }
 
 // RetryAfter returns how long the service asks to be left alone, if err carries RetryInfo.

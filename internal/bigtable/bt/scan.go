@@ -44,6 +44,15 @@ type ReadOptions struct {
 	LongestStall time.Duration
 	// Retry resumes after a transient error, under the policy of [Retry].
 	Retry bool
+	// LargestReply, if set, ends the scan with an error that is [TooLarge] before it takes in a longer message.
+	LargestReply int
+}
+
+func (o *ReadOptions) callOptions() []grpc.CallOption {
+	if o.LargestReply == 0 {
+		return rawCall
+	}
+	return []grpc.CallOption{RawCodec, grpc.MaxCallRecvMsgSize(o.LargestReply)}
 }
 
 // Scanner returns the rows of a [Read] in order. It is not safe for concurrent use.
@@ -86,7 +95,7 @@ func (t *Table) scan(ctx context.Context, read Read, brief bool) *Scanner {
 	tally := newTally(t.meter, &read)
 	s := &Scanner{
 		ctx: metadata.NewOutgoingContext(ctx, t.scanMD), table: t, read: read, brief: brief, tally: tally,
-		pageRows: firstPageRows, parser: chunkParser{keep: read.Keep, onOrder: t.onOrder, stats: read.Stats},
+		pageRows: firstPageRows, parser: chunkParser{onOrder: t.onOrder, stats: read.Stats},
 	}
 	if err := s.open(); err != nil {
 		s.err = s.resume(err)
@@ -207,7 +216,7 @@ func (s *Scanner) open() (err error) {
 		}
 		s.unhook = context.AfterFunc(ctx, s.link.streams.unhold)
 	}
-	s.stream, err = s.table.readRows(ctx, s.link, req)
+	s.stream, err = s.table.readRows(ctx, s.link, req, s.read.callOptions()...)
 	return err
 }
 
@@ -216,12 +225,12 @@ func (s *Scanner) openPage(ctx context.Context, req *pb.ReadRowsRequest) {
 		s.limit = s.pageRows
 	}
 	req.RowsLimit = s.limit
-	table, l := s.table, s.link
+	table, l, opts := s.table, s.link, s.read.callOptions()
 	queue := l.streams.ranges
 	if len(req.Rows.RowRanges) == 0 {
 		queue = l.streams.points
 	}
-	open := func(ctx context.Context) (grpc.ClientStream, error) { return table.readRows(ctx, l, req) }
+	open := func(ctx context.Context) (grpc.ClientStream, error) { return table.readRows(ctx, l, req, opts...) }
 	s.page = fetchPage(ctx, l, queue, pageRequest{ranges: s.askedRanges(), open: open})
 }
 

@@ -109,13 +109,13 @@ func (t *Table) Relay(ctx context.Context, req *pb.ReadRowsRequest, heartbeats b
 	if heartbeats {
 		md = t.scanMD
 	}
-	return t.readRows(metadata.NewOutgoingContext(ctx, md), t.pool, req)
+	return t.readRows(metadata.NewOutgoingContext(ctx, md), t.pool, req, rawCall...)
 }
 
 func (t *Table) readRows(
-	ctx context.Context, conn grpc.ClientConnInterface, req *pb.ReadRowsRequest,
+	ctx context.Context, conn grpc.ClientConnInterface, req *pb.ReadRowsRequest, opts ...grpc.CallOption,
 ) (grpc.ClientStream, error) {
-	return OpenStream(ctx, t.through(conn), pb.Bigtable_ReadRows_FullMethodName, req, RawCodec)
+	return OpenStream(ctx, t.through(conn), pb.Bigtable_ReadRows_FullMethodName, req, opts...)
 }
 
 var serverStream = &grpc.StreamDesc{ServerStreams: true}

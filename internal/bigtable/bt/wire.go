@@ -2,7 +2,6 @@ package bt
 
 import (
 	"errors"
-	"slices"
 
 	pb "cloud.google.com/go/bigtable/apiv2/bigtablepb"
 	spb "google.golang.org/genproto/googleapis/rpc/status"
@@ -17,13 +16,23 @@ import (
 
 // Raw is a message in wire form. Receiving into it reuses the capacity of Bytes. Once sent, Bytes
 // must not change until the peer has answered.
-type Raw struct{ Bytes []byte }
+type Raw struct {
+	Bytes []byte
+
+	relayed bool
+	frames  mem.BufferSlice // in place of Bytes, if it is relayed and came from a connection
+}
+
+// Relayed returns a message to receive into and then send, once. It is never copied out of gRPC's buffers.
+func Relayed() *Raw { return &Raw{relayed: true} }
 
 // Codec is gRPC's protobuf codec, except that it passes a [*Raw] as it is.
 type Codec struct{}
 
 // RawCodec makes a call use [Codec].
 var RawCodec = grpc.ForceCodecV2(Codec{})
+
+var rawCall = []grpc.CallOption{RawCodec}
 
 var protoCodec = encoding.GetCodecV2(grpcproto.Name)
 
@@ -32,20 +41,28 @@ func (Codec) Name() string { return grpcproto.Name }
 
 // Marshal implements [encoding.CodecV2].
 func (Codec) Marshal(v any) (mem.BufferSlice, error) {
-	if raw, ok := v.(*Raw); ok {
-		return mem.BufferSlice{mem.SliceBuffer(raw.Bytes)}, nil
+	raw, ok := v.(*Raw)
+	switch {
+	case !ok:
+		return protoCodec.Marshal(v)
+	case raw.frames != nil:
+		return raw.frames, nil
 	}
-	return protoCodec.Marshal(v)
+	return mem.BufferSlice{mem.SliceBuffer(raw.Bytes)}, nil
 }
 
 // Unmarshal implements [encoding.CodecV2].
 func (Codec) Unmarshal(data mem.BufferSlice, v any) error {
 	raw, ok := v.(*Raw)
-	if !ok {
+	switch {
+	case !ok:
 		return protoCodec.Unmarshal(data, v)
+	case raw.relayed:
+		data.Ref() // gRPC frees them again once they are sent
+		raw.frames = data
+	default:
+		raw.Bytes = flatten(raw.Bytes, data)
 	}
-	raw.Bytes = slices.Grow(raw.Bytes[:0], data.Len())[:data.Len()]
-	data.CopyTo(raw.Bytes)
 	return nil
 }
 
@@ -56,6 +73,7 @@ const (
 	chunksField       = 1 // of ReadRowsResponse
 	lastScannedField  = 2
 	requestStatsField = 3
+	chunkValueField   = 6 // of its CellChunk
 	entriesField      = 1 // of MutateRowsResponse
 	rateLimitField    = 3
 )

@@ -20,6 +20,10 @@ const (
 	maxBytes = 4 << 20
 )
 
+// largeReply is the size of a reply past which reads are compared one at a time. A row comes whole, and a
+// comparison holds it twice.
+const largeReply = 2 * maxBytes
+
 // attempts keeps one passing error from counting against a tenant for good.
 const attempts = 3
 
@@ -41,14 +45,13 @@ func (s *Shadow) take(
 		return a, err
 	}
 	err = reader.Each(rows, func(e *reader.Entry) error {
-		entry := *e
-		entry.Row = e.Clone()
-		a.entries = append(a.entries, entry)
+		a.entries = append(a.entries, *e)
 		size += e.Size()
 		a.cut = int64(len(a.entries)) == limit || size > maxBytes
-		if a.cut {
+		if a.cut { // no row follows that could overwrite this one, which may be huge
 			return bt.ErrStop
 		}
+		a.entries[len(a.entries)-1].Row = e.Clone()
 		return nil
 	})
 	a.took = time.Since(began)
@@ -59,9 +62,24 @@ func (s *Shadow) take(
 }
 
 func (s *Shadow) compare(ctx context.Context, req request) {
+	req.LargestReply = largeReply
+	if tooLarge := s.tryCompare(ctx, req); !tooLarge {
+		return
+	}
+	select {
+	case s.comparingLarge <- struct{}{}:
+		req.LargestReply = 0
+		s.tryCompare(ctx, req)
+		<-s.comparingLarge
+	case <-ctx.Done():
+	}
+}
+
+// tryCompare records how the two sides' answers compare, unless one has a reply that is longer than req allows.
+func (s *Shadow) tryCompare(ctx context.Context, req request) (tooLarge bool) {
 	state := s.lease.View().State
 	if req.single && !Shadowed(state.Rung(req.tenant)) {
-		return
+		return false
 	}
 	if req.Page <= 0 || req.Page > maxRows {
 		req.Page = maxRows
@@ -70,7 +88,7 @@ func (s *Shadow) compare(ctx context.Context, req request) {
 		return reader.Plain(s.source.Scan(ctx, req.Read)), nil
 	})
 	if err != nil { // it says nothing about the target
-		return
+		return bt.TooLarge(err)
 	}
 	var target answer
 	for pause, n := bt.NewBackoff(interval.RecheckBackoff(s.cfg.LiveTiming())), 1; ; n++ {
@@ -81,13 +99,16 @@ func (s *Shadow) compare(ctx context.Context, req request) {
 			break
 		}
 	}
+	if req.LargestReply > 0 && bt.TooLarge(err) {
+		return true
+	}
 	met, suspects := s.differing(state, req, source, target)
 	var verdicts []compare.Verdict
 	if err == nil && len(suspects) > 0 {
 		verdicts, err = s.recheck(ctx, req, suspects)
 	}
 	if ctx.Err() != nil {
-		return
+		return false
 	}
 	for i, verdict := range verdicts {
 		if tenant, _ := s.tenants.Of(suspects[i]); verdict.Mismatch() && met[tenant] {
@@ -101,6 +122,7 @@ func (s *Shadow) compare(ctx context.Context, req request) {
 	if err == nil && req.single {
 		s.time(state, req.tenant, source.took, target.took)
 	}
+	return false
 }
 
 // maxFilterChecks bounds the rows of one read whose filtered answers are rechecked.

@@ -45,6 +45,8 @@ type Shadow struct {
 	stalls   stalls
 
 	confirming sync.Mutex
+	// comparingLarge holds a value while a read with a large reply is compared.
+	comparingLarge chan struct{}
 
 	mu      sync.Mutex
 	pending []mismatch
@@ -73,7 +75,7 @@ func New(m *protocol.Migration, lease *control.Member, recorder *evidence.Record
 	return &Shadow{
 		cfg: &m.Config, source: m.Tables.Source, tenants: m.Mapper.Tenants, reader: m.Reader, comparer: m.Comparer,
 		lease: lease, recorder: recorder, sampler: NewSampler(m.Config.Shadow.Sample, recorder),
-		queue: make(chan request, queueSize),
+		queue: make(chan request, queueSize), comparingLarge: make(chan struct{}, 1),
 	}
 }
 

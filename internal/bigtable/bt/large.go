@@ -1,0 +1,143 @@
+package bt
+
+import (
+	"slices"
+	"sync/atomic"
+
+	pb "cloud.google.com/go/bigtable/apiv2/bigtablepb"
+	"google.golang.org/grpc/mem"
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/reflect/protoreflect"
+)
+
+const (
+	// largeMessage is the size past which a message's copies matter more than the time to avoid them.
+	largeMessage = 2 << 20
+	// hugeMessage is the size past which its frames are not worth keeping for the next.
+	hugeMessage = 16 << 20
+	// largeValue is the size past which a value is shared with its message's wire form.
+	largeValue = 32 << 10
+	// valueDepth is how far down a request holds values: an entry, a mutation, its kind, and its input.
+	valueDepth = 4
+)
+
+var afterHugeMessage atomic.Pointer[func()]
+
+// AfterHugeMessage has f called whenever the frames of a huge message have become garbage. It is for a program
+// that owns its process, and so may collect them before the message is copied again.
+func AfterHugeMessage(f func()) { afterHugeMessage.Store(&f) }
+
+// flatten copies a message's frames into buf, or a larger one.
+func flatten(buf []byte, data mem.BufferSlice) []byte {
+	size := data.Len()
+	buf = slices.Grow(buf[:0], size)[:size]
+	data.CopyTo(buf)
+	if size <= hugeMessage {
+		return buf
+	}
+	for i := range data { // gRPC would free them into the pool, where they outlive a collection
+		data[i] = mem.SliceBuffer(nil)
+	}
+	if f := afterHugeMessage.Load(); f != nil {
+		(*f)()
+	}
+	return buf
+}
+
+// ServerCodec is [Codec] for a server that never changes a value once it has received or sent it. The large values
+// of requests and of rows are not copied.
+type ServerCodec struct{ Codec }
+
+// Marshal implements [encoding.CodecV2].
+func (c ServerCodec) Marshal(v any) (mem.BufferSlice, error) {
+	if res, ok := v.(*pb.ReadRowsResponse); ok && slices.ContainsFunc(res.Chunks, hasLargeValue) {
+		return marshalSharing(res)
+	}
+	return c.Codec.Marshal(v)
+}
+
+// Unmarshal implements [encoding.CodecV2].
+func (c ServerCodec) Unmarshal(data mem.BufferSlice, v any) error {
+	if msg, ok := v.(proto.Message); ok && data.Len() > largeMessage {
+		proto.Reset(msg)
+		return mergeSharing(msg.ProtoReflect(), flatten(nil, data), valueDepth)
+	}
+	return c.Codec.Unmarshal(data, v)
+}
+
+func hasLargeValue(c *pb.ReadRowsResponse_CellChunk) bool { return len(c.GetValue()) > largeValue }
+
+// marshalSharing returns the wire form of res in pieces, of which some are its values. It leaves res as it was.
+func marshalSharing(res *pb.ReadRowsResponse) (pieces mem.BufferSlice, err error) {
+	var wire []byte
+	var options proto.MarshalOptions
+	for _, c := range res.Chunks {
+		value := c.Value
+		shared := hasLargeValue(c)
+		wire = appendHeader(wire, chunksField, proto.Size(c))
+		if shared {
+			c.Value = nil
+		}
+		wire, err = options.MarshalAppend(wire, c)
+		c.Value = value
+		if err != nil {
+			return nil, err
+		}
+		if shared {
+			wire = appendHeader(wire, chunkValueField, len(value))
+			pieces = append(pieces, mem.SliceBuffer(wire), mem.SliceBuffer(value))
+			wire = nil
+		}
+	}
+	rest := &pb.ReadRowsResponse{LastScannedRowKey: res.LastScannedRowKey, RequestStats: res.RequestStats}
+	wire, err = options.MarshalAppend(wire, rest)
+	return append(pieces, mem.SliceBuffer(wire)), err
+}
+
+// mergeSharing decodes wire into msg, whose large values then point into wire. It leaves all else to protobuf,
+// the errors included.
+func mergeSharing(msg protoreflect.Message, wire []byte, depth int) error {
+	merging := proto.UnmarshalOptions{Merge: true}
+	var f field
+	for rest := wire; len(rest) > 0 && depth >= 0; {
+		after, err := f.next(rest)
+		if err != nil {
+			break
+		}
+		before := wire[:len(wire)-len(rest)]
+		rest = after
+		if len(f.bytes) <= largeValue {
+			continue
+		}
+		desc := msg.Descriptor().Fields().ByNumber(f.num)
+		if !mayShare(desc) {
+			continue
+		}
+		if err := merging.Unmarshal(before, msg.Interface()); err != nil {
+			return err
+		}
+		wire = after
+		if err := mergeField(msg, desc, f.bytes, depth); err != nil {
+			return err
+		}
+	}
+	return merging.Unmarshal(wire, msg.Interface())
+}
+
+func mayShare(desc protoreflect.FieldDescriptor) bool {
+	if desc == nil || desc.IsMap() {
+		return false
+	}
+	return desc.Kind() == protoreflect.MessageKind || (desc.Kind() == protoreflect.BytesKind && !desc.IsList())
+}
+
+func mergeField(msg protoreflect.Message, desc protoreflect.FieldDescriptor, wire []byte, depth int) error {
+	switch {
+	case desc.Kind() == protoreflect.BytesKind:
+		msg.Set(desc, protoreflect.ValueOfBytes(wire))
+		return nil
+	case desc.IsList():
+		return mergeSharing(msg.Mutable(desc).List().AppendMutable().Message(), wire, depth-1)
+	}
+	return mergeSharing(msg.Mutable(desc).Message(), wire, depth-1)
+}
