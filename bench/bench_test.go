@@ -28,7 +28,7 @@ func TestEveryTargetRuns(t *testing.T) {
 			if err := run(t.Context(), smallOptions(l), &out); err != nil {
 				t.Fatalf("%v, after:\n%s", err, &out)
 			}
-			if !strings.Contains(out.String(), "targets met") {
+			if !regexp.MustCompile("targets met|no target|needs Linux").MatchString(out.String()) {
 				t.Errorf("nothing was judged:\n%s", &out)
 			}
 		})

@@ -133,7 +133,7 @@ type jobPair func(context.Context, workload) (ours, stock cost, err error)
 
 // compareJobs judges a job by its rows per CPU second.
 func (l *lab) compareJobs(
-	ctx context.Context, measure string, jobs jobPair, layout config.Layout, rows iter.Seq[row.Row], factor float64,
+	ctx context.Context, measure string, jobs jobPair, layout config.Layout, rows iter.Seq[row.Row], target bound,
 ) error {
 	w, err := l.newWorkload(ctx, layout, []string{tenant}, rows)
 	if err != nil {
@@ -143,7 +143,7 @@ func (l *lab) compareJobs(
 	if err != nil {
 		return err
 	}
-	l.judge(measure+", per CPU second", w.perCPUSecond(ours), w.perCPUSecond(stock).of("stock"), atLeast(factor))
+	l.judge(measure+", per CPU second", w.perCPUSecond(ours), w.perCPUSecond(stock).of("stock"), target)
 	return l.admin.DeleteTable(ctx, w.source)
 }
 
@@ -153,19 +153,20 @@ func (l *lab) demoData() iter.Seq[row.Row] { return demoRows(l.scaled(36_000)) }
 
 func backfillCopy(ctx context.Context, l *lab) error {
 	return errors.Join(
-		l.compareJobs(ctx, "backfill, copy, 1 KB in 1 cell", l.backfills, copyLayout, l.oneCell(), 2),
-		l.compareJobs(ctx, "backfill, copy, 1 KB in 10 cells", l.backfills, copyLayout, l.tenCells(), 4))
+		l.compareJobs(ctx, "backfill, copy, 1 KB in 1 cell", l.backfills, copyLayout, l.oneCell(), atLeast(2)),
+		l.compareJobs(ctx, "backfill, copy, 1 KB in 10 cells", l.backfills, copyLayout, l.tenCells(), atLeast(4)))
 }
 
+// backfillPack has no target, as compression is set for size.
 func backfillPack(ctx context.Context, l *lab) error {
-	return l.compareJobs(ctx, "backfill, pack, the demo's rows", l.backfills, packLayout, l.demoData(), 2)
+	return l.compareJobs(ctx, "backfill, pack, the demo's rows", l.backfills, packLayout, l.demoData(), noTarget)
 }
 
 func sweep(ctx context.Context, l *lab) error {
 	return errors.Join(
-		l.compareJobs(ctx, "sweep, copy, 1 KB in 1 cell", l.sweeps, copyLayout, l.oneCell(), 2),
-		l.compareJobs(ctx, "sweep, copy, 1 KB in 10 cells", l.sweeps, copyLayout, l.tenCells(), 2),
-		l.compareJobs(ctx, "sweep, pack, the demo's rows", l.sweeps, packLayout, l.demoData(), 2))
+		l.compareJobs(ctx, "sweep, copy, 1 KB in 1 cell", l.sweeps, copyLayout, l.oneCell(), atLeast(2)),
+		l.compareJobs(ctx, "sweep, copy, 1 KB in 10 cells", l.sweeps, copyLayout, l.tenCells(), atLeast(2)),
+		l.compareJobs(ctx, "sweep, pack, the demo's rows", l.sweeps, packLayout, l.demoData(), atLeast(2)))
 }
 
 // scaleOut times whole backfills with 20 ms on every table. The table grows with the workers, so

@@ -37,6 +37,9 @@ var targets = []line{
 	{"packed-read", packedRead},
 	{"stage-change", stageChange},
 	{"large-row", largeRow},
+	{"sidecar-cpu", onLinux(sidecarCPU)},
+	{"sidecar-memory-copy", onLinux(sidecarMemory(copyLayout))},
+	{"sidecar-memory-pack", onLinux(sidecarMemory(packLayout))},
 }
 
 // survey looks for gaps, and has no figures to meet.
@@ -56,6 +59,7 @@ type options struct {
 	scale      float64
 	rounds     int
 	migratectl string
+	proxy      string
 	// hurry shortens the migration's timings, which spoils the figures.
 	hurry bool
 }
@@ -71,10 +75,11 @@ func main() {
 func start() error {
 	opts := options{lines: targets, only: regexp.MustCompile(""), cases: regexp.MustCompile("")}
 	flag.TextVar(opts.only, "only", opts.only, "run the lines whose names match this `regexp`")
-	flag.TextVar(opts.cases, "cases", opts.cases, "run the survey's cases whose names match this `regexp`")
+	flag.TextVar(opts.cases, "cases", opts.cases, "run the cases of the survey and the sidecar whose names match this `regexp`")
 	flag.Float64Var(&opts.scale, "scale", 1, "multiply the numbers of rows and requests by this")
 	flag.IntVar(&opts.rounds, "rounds", 3, "how many turns each side gets at a job")
 	flag.StringVar(&opts.migratectl, "migratectl", "", "the `binary` to time (default: one that is built now)")
+	flag.StringVar(&opts.proxy, "proxy", "", "the `binary` of btmigrate-proxy (default: one that is built now)")
 	wide := flag.Bool("survey", false, "run the wide survey in place of the targets")
 	list := flag.Bool("list", false, "list the lines")
 	profile := flag.String("cpuprofile", "", "write a profile to `file`, with each side's samples labelled")

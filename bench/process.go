@@ -41,23 +41,23 @@ func backfillProcess(ctx context.Context, l *lab) error {
 	if err := l.emulator.Call("Child.StartBttest", true, &addr); err != nil {
 		return err
 	}
-	if err := errors.Join(l.reachAt(ctx, addr), l.buildMigratectl(ctx)); err != nil {
+	if err := errors.Join(l.reachAt(ctx, addr), l.build(ctx, "migratectl", &l.migratectl)); err != nil {
 		return err
 	}
 	return errors.Join(
-		l.compareJobs(ctx, "migratectl on bttest, 1 KB in 1 cell", l.processes, copyLayout, l.oneCell(), 2),
-		l.compareJobs(ctx, "migratectl on bttest, 1 KB in 10 cells", l.processes, copyLayout, l.tenCells(), 4))
+		l.compareJobs(ctx, "migratectl on bttest, 1 KB in 1 cell", l.processes, copyLayout, l.oneCell(), atLeast(2)),
+		l.compareJobs(ctx, "migratectl on bttest, 1 KB in 10 cells", l.processes, copyLayout, l.tenCells(), atLeast(4)))
 }
 
-// buildMigratectl builds the program from the module above this one, unless -migratectl names it.
-func (l *lab) buildMigratectl(ctx context.Context) error {
-	if l.migratectl != "" {
+// build builds a program of the module above this one, and sets path to it, unless a flag has.
+func (l *lab) build(ctx context.Context, program string, path *string) error {
+	if *path != "" {
 		return nil
 	}
-	l.migratectl = filepath.Join(l.dir, "migratectl")
-	build := exec.CommandContext(ctx, "go", "build", "-C", "..", "-o", l.migratectl, "./cmd/migratectl")
+	*path = filepath.Join(l.dir, program)
+	build := exec.CommandContext(ctx, "go", "build", "-C", "..", "-o", *path, "./cmd/"+program)
 	if out, err := build.CombinedOutput(); err != nil {
-		return fmt.Errorf("build migratectl: %w: %s", err, out)
+		return fmt.Errorf("build %s: %w: %s", program, err, out)
 	}
 	return nil
 }

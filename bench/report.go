@@ -36,6 +36,9 @@ type bound struct {
 func atLeast(ratio float64) bound { return bound{ratio, true} }
 func atMost(ratio float64) bound  { return bound{ratio, false} }
 
+// noTarget is for a figure that is only shown.
+var noTarget bound
+
 func (b bound) met(ratio float64) bool {
 	if b.floor {
 		return ratio >= b.ratio
@@ -64,12 +67,17 @@ func (r *report) note(format string, args ...any) { r.printf("    "+format+"\n",
 // judge prints our figure beside another, and whether their ratio meets its target.
 func (r *report) judge(measure string, ours, other figure, target bound) {
 	ratio, verdict := ours.value/other.value, "met"
+	r.printf("  %-56s %14s  %-26s %5.2fx", measure, ours.text, other.text, ratio)
+	if target == noTarget {
+		r.printf("  no target\n")
+		return
+	}
 	r.judged++
 	if !target.met(ratio) {
 		verdict = "NOT MET"
 		r.missed = append(r.missed, measure)
 	}
-	r.printf("  %-52s %14s  %-26s %5.2fx  %s  %s\n", measure, ours.text, other.text, ratio, target, verdict)
+	r.printf("  %s  %s\n", target, verdict)
 }
 
 func (r *report) table(rows [][]string) {

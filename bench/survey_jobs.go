@@ -56,7 +56,7 @@ func surveyJobs(ctx context.Context, l *lab) error {
 // surveyCommands times a whole migration through the binary, for one tenant and for many. Each has
 // a proxy, so a move takes a poll for each rung.
 func surveyCommands(ctx context.Context, l *lab) error {
-	if err := l.buildMigratectl(ctx); err != nil {
+	if err := l.build(ctx, "migratectl", &l.migratectl); err != nil {
 		return err
 	}
 	commands := []string{
