@@ -30,7 +30,9 @@ type Selector struct {
 	Percent float64
 	// Except leaves tenants out. A value that is no tenant's name is split at its commas.
 	Except []string
-	For    Purpose
+	// WholeExcept keeps each value of Except whole, as a binary name may hold a comma's byte.
+	WholeExcept bool
+	For         Purpose
 	// OnNote is given a sentence for the operator about whatever is left out that they may not expect.
 	OnNote func(string)
 }
@@ -199,13 +201,21 @@ func (s *selecting) canTakeEveryone() bool {
 		if value != tenants.Everyone && !s.follows(value) {
 			continue
 		}
-		for name := range strings.SplitSeq(value, ",") {
+		for _, name := range s.split(value) {
 			if name == tenants.Everyone || (s.follows(name) && s.For != ForRollback) {
 				return false
 			}
 		}
 	}
 	return true
+}
+
+// split returns the names in a value of Except that is no known tenant's name.
+func (sel Selector) split(value string) []string {
+	if sel.WholeExcept {
+		return []string{value}
+	}
+	return strings.Split(value, ",")
 }
 
 // exceptions returns the names that Except gives.
@@ -215,7 +225,7 @@ func (s *selecting) exceptions(candidates []string) map[string]bool {
 	for _, value := range s.Except {
 		names := []string{value}
 		if !known(value) {
-			names = strings.Split(value, ",")
+			names = s.split(value)
 		}
 		for _, name := range names {
 			except[name] = true

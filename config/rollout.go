@@ -9,6 +9,8 @@ import (
 	"strings"
 
 	"github.com/dustin/go-humanize"
+
+	"github.com/btmigrate/btmigrate/internal/base/text"
 )
 
 // Rollout declares the order in which `migratectl rollout` moves tenants.
@@ -27,6 +29,8 @@ type Wave struct {
 	Name string `yaml:"name"`
 	// Tenants selects them by name.
 	Tenants []string `yaml:"tenants"`
+	// Encoding says how Tenants are written: text (the default), hex, base64 or percent.
+	Encoding string `yaml:"encoding"`
 	// Percent is cumulative, and picks tenants by a stable hash of their names.
 	Percent float64 `yaml:"percent"`
 	// MinSize is the least size of a tenant that it selects.
@@ -63,8 +67,17 @@ func (r Rollout) resolved() Rollout {
 	r.Waves = slices.Clone(r.Waves)
 	for i := range r.Waves {
 		fill(&r.Waves[i].Name, fmt.Sprintf("wave-%d", i+1))
+		r.Waves[i].decode()
 	}
 	return r
+}
+
+// decode gives the tenants their own bytes. If it cannot, the wave stays as it is, and is not valid.
+func (w *Wave) decode() {
+	if names, err := text.Encoding(w.Encoding).DecodeTenants(w.Tenants); err == nil {
+		w.Tenants = names
+		w.Encoding = ""
+	}
 }
 
 func (r Rollout) validate() error {
@@ -97,6 +110,9 @@ func (r Rollout) validate() error {
 }
 
 func (w Wave) validate(path string) error {
+	if _, err := text.Encoding(w.Encoding).DecodeTenants(w.Tenants); err != nil {
+		return &problem{path: path + ".encoding", err: err}
+	}
 	ways := 0
 	for _, used := range []bool{len(w.Tenants) > 0, w.Percent != 0 || w.MinSize != 0 || w.MaxSize != 0, w.Rest} {
 		if used {

@@ -16,6 +16,7 @@ import (
 	"github.com/btmigrate/btmigrate/cli/internal/process"
 	"github.com/btmigrate/btmigrate/config"
 	"github.com/btmigrate/btmigrate/cutover"
+	"github.com/btmigrate/btmigrate/internal/base/text"
 )
 
 const defaultFile = process.DefaultFile
@@ -36,6 +37,8 @@ type app struct {
 	// detailedCodes is --detailed-exit-codes, and metricsListen --metrics-listen.
 	detailedCodes bool
 	metricsListen string
+	// encoding is the --encoding of a command that takes tenants.
+	encoding text.Encoding
 
 	running   bool // the command line was accepted
 	printed   bool // a JSON result is on stdout

@@ -1,14 +1,12 @@
 package command
 
 import (
-	"encoding/base64"
-	"encoding/hex"
-	"net/url"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/btmigrate/btmigrate/cli/internal/output"
+	"github.com/btmigrate/btmigrate/internal/base/text"
 	"github.com/btmigrate/btmigrate/row"
 	"github.com/btmigrate/btmigrate/status"
 	"github.com/btmigrate/btmigrate/tenants"
@@ -29,7 +27,7 @@ Cells are shown by their size. Their values appear only with --values.`,
 		Example: "  migratectl inspect 'acme#u1#2026-01'\n  migratectl inspect --encoding hex 61636d652300ff2331 --values",
 		Args:    cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			key, err := decodeInspectedKey(args[0], encoding)
+			key, err := text.Encoding(encoding).Decode(args[0])
 			if err != nil {
 				return usagef("cannot read the key as %s: %w", encoding, err)
 			}
@@ -44,24 +42,8 @@ Cells are shown by their size. Their values appear only with --values.`,
 	cmd.Flags().BoolVar(&values, "values", false, "show the cells' values")
 	cmd.Flags().StringVar(&encoding, "encoding", "text",
 		"`ENCODING` of KEY: text, hex, base64, or percent as in JSON results")
-	completeWith(cmd, "encoding", "text", "hex", "base64", "percent")
+	completeWith(cmd, "encoding", text.Encodings()...)
 	return cmd
-}
-
-func decodeInspectedKey(arg, encoding string) (string, error) {
-	switch encoding {
-	case "text":
-		return arg, nil
-	case "percent":
-		return url.PathUnescape(arg)
-	case "hex":
-		key, err := hex.DecodeString(arg)
-		return string(key), err
-	case "base64":
-		key, err := base64.StdEncoding.DecodeString(arg)
-		return string(key), err
-	}
-	return "", usagef("the encodings are text, hex, base64 and percent")
 }
 
 // inspected is a row as inspect prints it. It holds values only if they were asked for.

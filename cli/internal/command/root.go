@@ -129,6 +129,10 @@ func (a *app) prepare(cmd *cobra.Command) {
 		if err := a.startLogging(); err != nil {
 			return err
 		}
+		args, err := a.decodeTenants(args)
+		if err != nil {
+			return err
+		}
 		return a.withinTimeout(cmd, func() error { return run(cmd, args) })
 	}
 }

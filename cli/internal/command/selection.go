@@ -41,6 +41,7 @@ type selected struct {
 func (a *app) addSelection(cmd *cobra.Command) *selection {
 	s, flags := &selection{a: a, cmd: cmd}, cmd.Flags()
 	s.file.addFlags(cmd)
+	a.addEncoding(cmd)
 	flags.BoolVar(&s.all, "all", false,
 		"select every known tenant; '*' too on rollback, hold, release, reset and guard")
 	s.stageFlag = "stage"
@@ -75,6 +76,9 @@ func (s *selection) pick(
 ) (selected, error) {
 	sel, err := s.selector(args)
 	if err != nil {
+		return selected{}, err
+	}
+	if err := s.a.refuseEncoded(cfg, sel.Names, sel.FromFile, sel.Except); err != nil {
 		return selected{}, err
 	}
 	sel.For = purpose
@@ -131,6 +135,12 @@ func (s *selection) selector(args []string) (sel catalog.Selector, err error) {
 		return sel, usagef("--tenants-file is empty")
 	}
 	sel = catalog.Selector{Names: args, All: s.all, Percent: s.percent, Except: s.except}
+	if !s.a.encoding.IsPlain() {
+		sel.WholeExcept = true
+		if sel.Except, err = s.a.decodeLists(s.except); err != nil {
+			return sel, err
+		}
+	}
 	sel.OnNote = func(note string) { s.a.notef("%s", note) }
 	for _, name := range s.stages {
 		stage, err := tenants.ParseStage(name)

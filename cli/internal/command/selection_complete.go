@@ -24,7 +24,15 @@ func (a *app) completeTenants(
 ) ([]cobra.Completion, cobra.ShellCompDirective) {
 	ctx, cancel := context.WithTimeout(cmd.Context(), completionTimeout)
 	defer cancel()
-	names := slices.DeleteFunc(a.knownTenants(ctx), func(name string) bool {
+	names := a.knownTenants(ctx)
+	for i, name := range names {
+		names[i] = a.encoding.EncodeTenant(name)
+		if a.encoding == text.Base64 { // its padding would need quoting
+			names[i] = strings.TrimRight(names[i], "=")
+		}
+	}
+	slices.Sort(names)
+	names = slices.DeleteFunc(names, func(name string) bool {
 		return !strings.HasPrefix(name, typed) || !safeToComplete(name) || slices.Contains(args, name)
 	})
 	if len(names) > maxCompletions {

@@ -56,6 +56,7 @@ of the keys of a large table. With --dry-run it only lists, and works before ini
 	}
 	flags := cmd.Flags()
 	r.file.addFlags(cmd)
+	a.addEncoding(cmd)
 	flags.StringVar(&r.opts.Query, "query", "",
 		"take the names, and from a second column their bytes, from BigQuery `SQL`")
 	flags.StringVar(&r.opts.QueryProject, "query-project", "", "`PROJECT` that runs the query (default: the source's)")
@@ -81,6 +82,11 @@ func (r *lister) run(ctx context.Context) error {
 		return err
 	}
 	res := newListResult(list)
+	if r.encoding != text.Percent { // which JSON has already
+		for i, t := range res.Tenants {
+			res.Tenants[i].ID = output.Name(r.encoding.EncodeTenant(string(t.ID)))
+		}
+	}
 	res.DryRun = r.opts.DryRun
 	res.Saved = list.Stored && !r.stored
 	return r.print(res, func(w io.Writer) { r.render(w, res) })

@@ -32,5 +32,5 @@ func (f *tenantsFile) read(a *app) ([]string, error) {
 	if heading != "" {
 		a.notef("Read %s from the column headed %s.", text.Count(len(names), "tenant"), text.Show(heading))
 	}
-	return names, nil
+	return a.decodeTenants(names)
 }

@@ -58,6 +58,13 @@ func (v Verb) For(cfg config.Config, tenants []string, flags ...string) string {
 		words = append(words, "-f", text.Arg(cfg.File))
 	}
 	words = append(words, string(v))
+	if v != Evict && len(tenants) <= mostTenants && slices.ContainsFunc(tenants, text.IsBinary) {
+		words = append(words, "--encoding", string(text.Hex))
+		tenants = slices.Clone(tenants)
+		for i, tenant := range tenants {
+			tenants[i] = text.Hex.EncodeTenant(tenant)
+		}
+	}
 	if slices.ContainsFunc(tenants, func(t string) bool { return strings.HasPrefix(t, "-") }) {
 		words = slices.Concat(words, flags, []string{"--"})
 		flags = nil
