@@ -22,6 +22,7 @@ linters:
             - "${base-path}/internal/base/**"
             - "${base-path}/internal/bigtable/eval/**"
             - "${base-path}/internal/bigtable/exclude/**"
+            - "${base-path}/internal/bigtable/rename/**"
             - "!$test"
             - "!**/layouttest/**"
           deny: &project [{pkg: github.com/btmigrate/btmigrate/, desc: it lies in a higher layer}]
@@ -34,6 +35,7 @@ linters:
             - github.com/btmigrate/btmigrate/internal/base
             - github.com/btmigrate/btmigrate/internal/bigtable/eval
             - github.com/btmigrate/btmigrate/internal/bigtable/exclude
+            - github.com/btmigrate/btmigrate/internal/bigtable/rename
         wire:
           list-mode: lax
           files:

@@ -37,6 +37,8 @@ type Config struct {
 	Layout Layout `yaml:"layout"`
 	// Exclude lists the data that is left out of the target.
 	Exclude Exclude `yaml:"exclude"`
+	// Rename gives families other names in the target.
+	Rename Rename `yaml:"rename"`
 	// Timing holds the protocol's intervals and deadlines.
 	Timing Timing `yaml:"timing"`
 	// Gates holds the thresholds for moving a tenant up.

@@ -41,7 +41,7 @@ func (c Config) Resolved() (Config, error) {
 	err := cmp.Or(
 		c.validateTables(), c.validateReadProfiles(), c.validateLayout(), c.Exclude.validate(), c.Timing.validate(),
 		c.Gates.validate(), checkRate("shadow.sample", c.Shadow.Sample), c.Guard.validate(), c.Rollout.validate(),
-		checkCount("monitoring.tenant_series", c.Monitoring.TenantSeries),
+		c.validateRename(), checkCount("monitoring.tenant_series", c.Monitoring.TenantSeries),
 	)
 	if err != nil {
 		return Config{}, err

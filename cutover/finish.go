@@ -60,7 +60,7 @@ func (d *Driver) Finish(ctx context.Context, opts FinishOptions) (res Finished, 
 	if state != nil {
 		res.Skipped = pick.Where(state, state.Named(), func(s log.Standing) bool { return s.Skipped })
 		res.Excluded = d.cfg.Exclude
-		res.Direct = d.m.Mapper.Layout.Identity() && len(res.Skipped) == 0
+		res.Direct = d.m.Mapper.Layout.Identity() && d.m.Mapper.Names == nil && len(res.Skipped) == 0
 	}
 	if err != nil || opts.DryRun {
 		return res, err

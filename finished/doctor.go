@@ -63,6 +63,9 @@ func (t *Table) checkMarker(r reading) status.Check {
 
 func (t *Table) checkFamilies(ctx context.Context, r reading) status.Check {
 	const name = "families"
+	if names := t.m.Mapper.Names; names != nil {
+		return check(name, status.CheckOK, "cells are stored unchanged, with %v", names)
+	}
 	if t.native() {
 		return check(name, status.CheckOK, "cells are stored unchanged, so the table's families are the application's")
 	}

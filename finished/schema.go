@@ -106,6 +106,7 @@ var familySyntax = regexp.MustCompile(`^[_a-zA-Z0-9][-_.a-zA-Z0-9]{0,63}$`)
 
 func (t *Table) checkRequest(req request, opts Options) error {
 	var problem string
+	renamed, displaced := t.m.Mapper.Names.Displaced(req.family)
 	switch err := checkRule(req.rule); {
 	case !familySyntax.MatchString(req.family):
 		problem = fmt.Sprintf("%.80q is not a family name (1 to 64 letters, digits, '-', '_' and '.')", req.family)
@@ -113,6 +114,9 @@ func (t *Table) checkRequest(req request, opts Options) error {
 		problem = fmt.Sprintf("family %s is btmigrate's own, and says how the table is to be read", meta.Family)
 	case t.m.Mapper.Rules.Family(req.family):
 		problem = fmt.Sprintf("family %s is excluded, so translators discard its cells: use another name", req.family)
+	case displaced:
+		problem = fmt.Sprintf("%s is where the table stores the application's family %s: say %[2]s, or use another name",
+			req.family, renamed)
 	case err != nil:
 		problem = "the GC rule is not valid: " + err.Error()
 	case opts.Workers < 0:

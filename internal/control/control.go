@@ -113,9 +113,10 @@ func Identify(cfg config.Config) (log.Identity, int, error) {
 		return log.Identity{}, 0, err
 	}
 	t := cfg.Timing
+	stored := mapping.Fingerprint() + cfg.Rename.Map().Fingerprint()
 	return log.Identity{
 		Name: cfg.Name, Source: cfg.Source.Name(), Target: cfg.Target.Name(),
-		Key: template.String(), Layout: mapping.Fingerprint(), Exclude: rules.Fingerprint(),
+		Key: template.String(), Layout: stored, Exclude: rules.Fingerprint(),
 		Poll: t.Poll, Lease: t.Lease, WriteTimeout: t.WriteTimeout, Grace: t.Grace, MaxStale: t.MaxStale,
 	}, mapping.Version(), nil
 }

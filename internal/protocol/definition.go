@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/btmigrate/btmigrate/config"
+	"github.com/btmigrate/btmigrate/internal/bigtable/rename"
 	"github.com/btmigrate/btmigrate/internal/control/log"
 )
 
@@ -21,10 +22,13 @@ func configOf(id log.Identity, outer config.Config) (config.Config, error) {
 	cfg.Name = id.Name
 	cfg.Key = id.Key
 	cfg.Target = outer.Source
+	layout, renamed := rename.Cut(id.Layout)
+	cfg.Rename = config.Rename{Families: renamed}
+	_, errRename := rename.New(renamed)
 	var errLayout, errExclude error
-	cfg.Layout, errLayout = parseLayout(id.Layout)
+	cfg.Layout, errLayout = parseLayout(layout)
 	cfg.Exclude, errExclude = parseExclude(id.Exclude)
-	if err := errors.Join(errLayout, errExclude); err != nil {
+	if err := errors.Join(errLayout, errRename, errExclude); err != nil {
 		return cfg, fmt.Errorf("%w: the marker of %s cannot be read: %w", config.ErrInvalid, outer.Source.Name(), err)
 	}
 	return cfg, nil

@@ -13,6 +13,7 @@ import (
 	"github.com/btmigrate/btmigrate/internal/base/keys"
 	"github.com/btmigrate/btmigrate/internal/base/suggest"
 	"github.com/btmigrate/btmigrate/internal/bigtable/bt"
+	"github.com/btmigrate/btmigrate/internal/bigtable/rename"
 	"github.com/btmigrate/btmigrate/internal/control"
 	"github.com/btmigrate/btmigrate/internal/control/log"
 	"github.com/btmigrate/btmigrate/internal/protocol/follow"
@@ -121,7 +122,7 @@ func (m *Migration) translateSource(ctx context.Context) (*translator.Table, err
 		return nil, err
 	}
 	return &translator.Table{
-		Stored: m.Tables.Stored, State: state, Mapper: inner.Mapper, Reader: inner.Reader,
+		Stored: inner.Tables.Target, State: state, Mapper: inner.Mapper, Reader: inner.Reader,
 		Writer: inner.NewWriter(member), Follower: inner.Follower, ForApplication: m.forApplication,
 	}, nil
 }
@@ -199,6 +200,7 @@ func (m *Migration) describeFinished(
 	if !through {
 		return Source{Schema: stored}, nil
 	}
+	stored = rename.Schema(stored, origin.Config.Rename.Map().Shown)
 	// The application may name an excluded family, which the table never got.
 	for _, name := range origin.Config.Exclude.Families {
 		if stored.Family(name) == nil {

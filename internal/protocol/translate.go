@@ -18,6 +18,7 @@ import (
 	"github.com/btmigrate/btmigrate/internal/control/log"
 	"github.com/btmigrate/btmigrate/internal/protocol/follow"
 	"github.com/btmigrate/btmigrate/internal/protocol/marks"
+	"github.com/btmigrate/btmigrate/internal/protocol/meta"
 	"github.com/btmigrate/btmigrate/internal/protocol/observe"
 	"github.com/btmigrate/btmigrate/internal/protocol/routing"
 	"github.com/btmigrate/btmigrate/internal/protocol/rowsync"
@@ -78,6 +79,9 @@ func (m *Migration) LoadFinished(ctx context.Context) (*marks.Definition, *log.S
 	}
 	known := log.Snapshot{Protocol: log.Protocol2, Finished: true}
 	switch {
+	case definition == nil && m.Mapper.Names != nil:
+		err = fmt.Errorf("%w: the file renames families, but %s has no marker that says so: remove `rename` if the "+
+			"table has the application's names, or restore its family %s", config.ErrInvalid, m.Tables.Target.Name, meta.Family)
 	case definition == nil && m.Mapper.Layout.Native():
 		err = m.checkKeys(ctx)
 	case !definition.Finished():

@@ -125,6 +125,11 @@ func (a *amendment) check(ctx context.Context, opts InitOptions) error {
 			return fmt.Errorf("%w: %w", config.ErrInvalid, err)
 		}
 	}
+	if a.identity.Layout != a.state.Identity.Layout {
+		if err := checkRenamedExist(a.cfg.Rename, a.shape.Source); err != nil {
+			return fmt.Errorf("%w: %w", config.ErrInvalid, err)
+		}
+	}
 	if err := a.checkTargets(ctx); err != nil {
 		return err
 	}
@@ -161,7 +166,7 @@ func (a *amendment) checkTargets(ctx context.Context) error {
 	target := a.target
 	switch {
 	case a.reuses() && !a.old.foreign:
-		target = a.old.cleared()
+		target = a.old.cleared(a.m.Mapper.Names)
 	case a.marker != nil || a.targetUsed:
 		return refusePairing("name a target that is empty or does not exist",
 			"the target %s already holds rows", a.cfg.Target.Name())

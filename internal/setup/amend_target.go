@@ -7,6 +7,7 @@ import (
 	"github.com/btmigrate/btmigrate/internal/base/suggest"
 	"github.com/btmigrate/btmigrate/internal/base/text"
 	"github.com/btmigrate/btmigrate/internal/bigtable/bt"
+	"github.com/btmigrate/btmigrate/internal/bigtable/rename"
 	"github.com/btmigrate/btmigrate/internal/control/log"
 	"github.com/btmigrate/btmigrate/internal/control/pick"
 	"github.com/btmigrate/btmigrate/internal/control/roster"
@@ -16,7 +17,8 @@ import (
 )
 
 // cleared returns the schema that the table will have once it is cleared for use again, or nil if it is gone.
-func (old *oldTarget) cleared() *row.Schema {
+// It has the names that the application will then have for the families.
+func (old *oldTarget) cleared(names *rename.Families) *row.Schema {
 	if old.schema == nil {
 		return nil
 	}
@@ -27,7 +29,7 @@ func (old *oldTarget) cleared() *row.Schema {
 	if old.Origin.Known() {
 		schema.Families = append(schema.Families, old.Origin.Families...)
 	}
-	return &schema
+	return new(rename.Schema(schema, names.Shown))
 }
 
 // endAmendment sets up the target of the amendment that entry stopSeq began, and lets tenants move again.

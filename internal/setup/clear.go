@@ -31,7 +31,7 @@ func (c clearer) change(ctx context.Context, t config.Table, do func(*bt.TableAd
 	if err := c.still(ctx); err != nil {
 		return err
 	}
-	return c.admin(ctx, t, func(a *bt.TableAdmin) error { return do(a, ctx) })
+	return c.storedAdmin(ctx, t, func(a *bt.TableAdmin) error { return do(a, ctx) })
 }
 
 // protect changes a table's deletion protection from is to want.
@@ -69,7 +69,7 @@ func (c clearer) clearTarget(ctx context.Context, old *oldTarget, reused bool, o
 			return err
 		}
 	}
-	for _, f := range inOrder(old.Origin.Families, order) {
+	for _, f := range inOrder(old.Origin.Families, storedNames(c.m.Mapper.Names, order)) {
 		if !slices.Contains(old.Written, f.Name) || f.Name == meta.Family || (reused && !old.Origin.Known()) {
 			continue
 		}

@@ -10,6 +10,7 @@ import (
 	"github.com/btmigrate/btmigrate/config"
 	"github.com/btmigrate/btmigrate/internal/base/versioned"
 	"github.com/btmigrate/btmigrate/internal/bigtable/bt"
+	"github.com/btmigrate/btmigrate/internal/bigtable/rename"
 	"github.com/btmigrate/btmigrate/internal/control"
 	"github.com/btmigrate/btmigrate/internal/control/log"
 	"github.com/btmigrate/btmigrate/row"
@@ -80,9 +81,10 @@ func (lt *liveTables) afterDraft(a action) action {
 	return a
 }
 
-// footprint returns origins with the families that the configuration's layout writes.
+// footprint returns origins with the families that the configuration's layout writes, by their stored names,
+// and those of the source that it does not.
 func (lt *liveTables) footprint(origins log.Footprint) log.Footprint {
-	origins.Written = absent(withMeta(lt.shape.Target), row.Schema{})
+	origins.Written = storedNames(lt.m.Mapper.Names, absent(withMeta(lt.shape.Target), row.Schema{}))
 	origins.Spared = absent(lt.shape.Source, lt.shape.Target)
 	return origins
 }
@@ -92,7 +94,8 @@ func (lt *liveTables) originOf(t config.Table, schema *row.Schema) log.Origin {
 	if schema == nil {
 		return log.Origin{Made: true}
 	}
-	return log.Origin{Existed: true, Families: schema.Families, Protected: lt.described[t].GetDeletionProtection()}
+	stored := rename.Schema(*schema, func(name string) string { return lt.storedName(t, name) })
+	return log.Origin{Existed: true, Families: stored.Families, Protected: lt.described[t].GetDeletionProtection()}
 }
 
 // ownOrigin is originOf for the control or journal table, which unlike a target is taken on with rows in it.

@@ -145,8 +145,9 @@ func (lt *liveTables) readSource(ctx context.Context) error {
 	}
 	lt.adoptVersion()
 	lt.shape, err = lt.m.Mapper.NewShape(source.Schema)
-	if err == nil && lt.state == nil && lt.marker == nil { // later on, an excluded family may well be dropped
-		err = checkExclusions(lt.cfg.Exclude, source.Schema)
+	if err == nil && lt.state == nil && lt.marker == nil { // later on, such a family may well be dropped
+		err = cmp.Or(checkExclusions(lt.cfg.Exclude, source.Schema), checkRenamedExist(lt.cfg.Rename, source.Schema),
+			lt.checkRenameInherited())
 	}
 	if err != nil {
 		return fmt.Errorf("%w: %w", config.ErrInvalid, err)

@@ -66,9 +66,14 @@ func (mgr *Manager) admin(ctx context.Context, t config.Table, do func(*bt.Table
 // describe returns nil for a table that does not exist.
 func (mgr *Manager) describe(ctx context.Context, t config.Table) (table *adminpb.Table, err error) {
 	err = mgr.admin(ctx, t, func(a *bt.TableAdmin) (err error) {
-		table, err = a.Describe(ctx)
+		table, err = describeIfThere(ctx, a)
 		return err
 	})
+	return table, err
+}
+
+func describeIfThere(ctx context.Context, a *bt.TableAdmin) (*adminpb.Table, error) {
+	table, err := a.Describe(ctx)
 	if grpcstatus.Code(err) == codes.NotFound {
 		return nil, nil
 	}

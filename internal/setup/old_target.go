@@ -26,7 +26,7 @@ import (
 )
 
 // oldTarget is one reading of the target that an amendment or an abort gives up, which the configuration need not
-// name any more.
+// name any more. Its families have the names that Bigtable has.
 type oldTarget struct {
 	log.Leftover
 	place config.Table
@@ -61,13 +61,14 @@ func (mgr *Manager) placeOf(name, profile string) (config.Table, error) {
 	return t, nil
 }
 
-// withTarget calls do with a manager that differs from mgr only in its target.
+// withTarget calls do with a manager that differs from mgr only in its target, and in renaming no family.
 func (mgr *Manager) withTarget(ctx context.Context, target config.Table, do func(*Manager) error) error {
-	if target == mgr.cfg.Target {
+	if target == mgr.cfg.Target && mgr.m.Mapper.Names == nil {
 		return do(mgr)
 	}
 	cfg := mgr.cfg
 	cfg.Target = target
+	cfg.Rename = config.Rename{}
 	m, err := protocol.Open(ctx, cfg, tables.Serving)
 	if err != nil {
 		return err
@@ -113,7 +114,7 @@ func (mgr *Manager) readLeftover(ctx context.Context, left log.Leftover) (old *o
 	if old.place, err = mgr.placeOf(left.Table, left.Profile); err != nil {
 		return nil, err
 	}
-	table, err := mgr.describe(ctx, old.place)
+	table, err := mgr.describeStored(ctx, old.place)
 	if err != nil || table == nil {
 		return old, err
 	}
@@ -145,7 +146,7 @@ func (old *oldTarget) plan(footprint log.Footprint, state *log.State) {
 	}
 	written := slices.Concat(absent(state.Schema, row.Schema{}), state.Dropped)
 	written = slices.DeleteFunc(written, func(name string) bool { return slices.Contains(footprint.Spared, name) })
-	written = slices.Concat(written, footprint.Written, []string{meta.Family})
+	written = slices.Concat(storedNames(loggedNames(state), written), footprint.Written, []string{meta.Family})
 	if footprint.Written == nil { // begun by an earlier release, so only the layout's kind tells
 		switch kind, _, _ := strings.Cut(state.Identity.Layout, " "); {
 		case kind == "copy", kind == "pack" && state.LayoutVersion > 1:

@@ -183,7 +183,8 @@ func (lt *liveTables) beginChange(changes []string, voids bool) action {
 func (lt *liveTables) endChange(stale []string) action {
 	what := "wait until every member has followed"
 	if len(stale) > 0 {
-		what += fmt.Sprintf(", and drop family %s from %s", strings.Join(stale, ", "), lt.cfg.Target.Table)
+		stored := storedNames(lt.m.Mapper.Names, stale)
+		what += fmt.Sprintf(", and drop family %s from %s", strings.Join(stored, ", "), lt.cfg.Target.Table)
 	}
 	return action{what: what, removes: len(stale) > 0, do: func(ctx context.Context) error {
 		begun, err := lt.control.State(ctx)

@@ -56,19 +56,20 @@ func (lt *liveTables) tableActions(t config.Table, have *row.Schema, want row.Sc
 		}
 	}
 	for _, f := range want.Families {
+		name := lt.storedName(t, f.Name)
 		switch old := have.Family(f.Name); {
 		case old == nil:
-			change(fmt.Sprintf("add family %s to %s", f.Name, t.Table), func(ctx context.Context, a *bt.TableAdmin) error {
+			change(fmt.Sprintf("add family %s to %s", name, t.Table), func(ctx context.Context, a *bt.TableAdmin) error {
 				return a.AddFamily(ctx, f)
 			})
 		// Bigtable fills in parts of a type, so only one that was read from it can be compared with another.
 		case old.Aggregate != f.Aggregate || (isTarget && !slices.Equal(old.ValueType, f.ValueType)):
-			return nil, unfit("has another value type for family %q", f.Name)
+			return nil, unfit("has another value type for family %q", name)
 		case reflect.DeepEqual(old.GC, f.GC):
 		case !isTarget && lt.state == nil && lt.marker == nil:
 			return nil, unfit("has its own GC rule for family %q, so it is used for something else", f.Name)
 		default:
-			what := fmt.Sprintf("set the GC rule of family %s in %s", f.Name, t.Table)
+			what := fmt.Sprintf("set the GC rule of family %s in %s", name, t.Table)
 			change(what, func(ctx context.Context, a *bt.TableAdmin) error { return a.SetGC(ctx, f) })
 			actions[len(actions)-1].removes = isTarget && eval.KeepsMore(old.GC, f.GC)
 		}

@@ -183,6 +183,9 @@ func wayOut(cfg config.Config, f cutover.Finished) string {
 	why := "the target has another layout"
 	if mapping, err := cfg.Mapping(); err == nil && mapping.Identity() {
 		why = "only a proxy refuses the skipped tenants"
+		if names := cfg.Rename.Map(); names != nil && len(f.Skipped) == 0 {
+			why = fmt.Sprintf("the target stores %v, and only an application that says so can go straight to it", names)
+		}
 	}
 	return why + ", so keep the proxy as a translator: add `finished: true` to the configuration " +
 		"and restart each proxy. They then need neither the source nor the control and journal tables."

@@ -17,6 +17,7 @@ import (
 	"google.golang.org/protobuf/types/known/fieldmaskpb"
 
 	"github.com/btmigrate/btmigrate/config"
+	"github.com/btmigrate/btmigrate/internal/bigtable/rename"
 	"github.com/btmigrate/btmigrate/row"
 )
 
@@ -27,15 +28,21 @@ type TableAdmin struct {
 	Conn
 	table  config.Table
 	client adminpb.BigtableTableAdminClient
+	names  *rename.Families // may be nil
 }
 
-// OpenAdmin dials the admin API for t. The caller must close it.
+// OpenAdmin dials the admin API for t. The caller must close it. For the target of cfg, it takes and returns
+// the application's names of families.
 func OpenAdmin(ctx context.Context, cfg config.Config, t config.Table) (*TableAdmin, error) {
 	conn, err := Dial(ctx, cfg, t, Admin)
 	if err != nil {
 		return nil, err
 	}
-	return &TableAdmin{Conn: conn, table: t, client: adminpb.NewBigtableTableAdminClient(conn)}, nil
+	a := &TableAdmin{Conn: conn, table: t, client: adminpb.NewBigtableTableAdminClient(conn)}
+	if t.Name() == cfg.Target.Name() {
+		a.names = cfg.Rename.Map()
+	}
+	return a, nil
 }
 
 // AdminContext gives ctx the routing metadata of an admin request whose field param names resource.
@@ -60,6 +67,7 @@ func (a *TableAdmin) describe(ctx context.Context, view adminpb.Table_View) (*ad
 	if err != nil {
 		return nil, fmt.Errorf("read the schema of %s: %w", name, err)
 	}
+	a.show(table)
 	return table, nil
 }
 
@@ -107,7 +115,7 @@ func (a *TableAdmin) CreateWith(
 		if err != nil {
 			return err
 		}
-		req.Table.ColumnFamilies[f.Name] = family
+		req.Table.ColumnFamilies[a.names.Stored(f.Name)] = family
 	}
 	for _, key := range splits {
 		req.InitialSplits = append(req.InitialSplits, &adminpb.CreateTableRequest_Split{Key: []byte(key)})
@@ -150,6 +158,7 @@ func (a *TableAdmin) DropFamily(ctx context.Context, name string) error {
 }
 
 func (a *TableAdmin) modify(ctx context.Context, mod *modification, alreadyDone codes.Code) error {
+	mod.Id = a.names.Stored(mod.Id)
 	name := a.table.Name()
 	err := Do(AdminContext(ctx, "name", name), adminTimeout, func(ctx context.Context) error {
 		_, err := a.client.ModifyColumnFamilies(ctx,

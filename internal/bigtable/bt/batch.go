@@ -23,6 +23,7 @@ type Batch struct {
 	entries   []batchEntry
 	mutations int
 	limit     RateLimit
+	renamed   []row.Cell // room for the cells of one entry
 }
 
 // RateLimit is the service's flow control for batches: the sender is to multiply its load by Factor,
@@ -86,6 +87,13 @@ func sizeSetCell(c *row.Cell) int {
 
 // SetCells adds an entry that sets cells in the row key. It copies them and allocates nothing.
 func (b *Batch) SetCells(key string, cells []row.Cell) {
+	if names := b.table.names; names != nil {
+		b.renamed = append(b.renamed[:0], cells...)
+		cells = b.renamed
+		for i := range cells {
+			cells[i].Family = names.Stored(cells[i].Family)
+		}
+	}
 	size := sizeField(len(key))
 	for i := range cells {
 		size += sizeField(sizeField(sizeSetCell(&cells[i])))
@@ -106,6 +114,7 @@ func (b *Batch) SetCells(key string, cells []row.Cell) {
 
 // Add adds an entry of any mutations, and copies them.
 func (b *Batch) Add(key string, muts []*pb.Mutation) error {
+	muts = b.table.names.Mutations(muts)
 	entry, err := proto.Marshal(&pb.MutateRowsRequest_Entry{RowKey: []byte(key), Mutations: muts})
 	if err != nil {
 		return err

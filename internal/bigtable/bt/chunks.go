@@ -7,6 +7,7 @@ import (
 	pb "cloud.google.com/go/bigtable/apiv2/bigtablepb"
 	"google.golang.org/protobuf/types/known/wrapperspb"
 
+	"github.com/btmigrate/btmigrate/internal/bigtable/rename"
 	"github.com/btmigrate/btmigrate/row"
 )
 
@@ -19,7 +20,8 @@ type chunkParser struct {
 	inRow    bool
 	inCell   bool // the last cell's value is incomplete
 	unsorted bool
-	families []string // interned names
+	families []string         // interned names
+	names    *rename.Families // may be nil
 	// onOrder, if set, is told once of each two families that follow each other in a row.
 	onOrder func([2]string)
 	told    [][2]string
@@ -176,6 +178,9 @@ func (p *chunkParser) addCell(c *chunk) {
 		if !c.hasQualifier {
 			cell.Qualifier = last.Qualifier
 		}
+	}
+	if c.hasFamily && p.names != nil {
+		c.family = p.names.ShownBytes(c.family)
 	}
 	if c.hasFamily && string(c.family) != cell.Family {
 		name := p.intern(c.family)

@@ -92,10 +92,11 @@ type Scanner struct {
 func (t *Table) Scan(ctx context.Context, read Read) *Scanner { return t.scan(ctx, read, false) }
 
 func (t *Table) scan(ctx context.Context, read Read, brief bool) *Scanner {
+	read.Filter = t.names.Filter(read.Filter)
 	tally := newTally(t.meter, &read)
 	s := &Scanner{
 		ctx: metadata.NewOutgoingContext(ctx, t.scanMD), table: t, read: read, brief: brief, tally: tally,
-		pageRows: firstPageRows, parser: chunkParser{onOrder: t.onOrder, stats: read.Stats},
+		pageRows: firstPageRows, parser: chunkParser{names: t.names, onOrder: t.onOrder, stats: read.Stats},
 	}
 	if err := s.open(); err != nil {
 		s.err = s.resume(err)
@@ -120,7 +121,7 @@ func (s *Scanner) Next() (row.Row, error) {
 			s.err = s.resume(err)
 		}
 	}
-	return row.Row{}, s.err
+	return row.Row{}, s.table.names.Error(s.err)
 }
 
 // Buffered reports whether Next has something to work on without waiting for the network.

@@ -9,6 +9,8 @@ import (
 	pb "cloud.google.com/go/bigtable/apiv2/bigtablepb"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/metadata"
+
+	"github.com/btmigrate/btmigrate/internal/bigtable/rename"
 )
 
 // Table is one table, reached through one app profile.
@@ -17,9 +19,10 @@ type Table struct {
 	Profile string
 
 	pool     *pool
-	observer *observer       // may be nil
-	onOrder  func([2]string) // may be nil
-	meter    *Meter          // may be nil
+	observer *observer        // may be nil
+	onOrder  func([2]string)  // may be nil
+	meter    *Meter           // may be nil
+	names    *rename.Families // may be nil
 	client   pb.BigtableClient
 	// The metadata of scans, of batches, and of everything else.
 	scanMD, batchMD, md metadata.MD
@@ -44,7 +47,7 @@ func (t *Table) WithProfile(profile string) *Table {
 	if profile == t.Profile {
 		return t
 	}
-	return NewTable(t.pool, t.Name, profile)
+	return NewTable(t.pool, t.Name, profile).WithNames(t.names)
 }
 
 // WithOrder returns the same table, whose scans tell see of families that follow each other in a row.

@@ -40,6 +40,16 @@ type Result struct {
 
 // Apply makes one attempt at w.
 func (t *Table) Apply(ctx context.Context, w Write) Result {
+	if t.names == nil {
+		return t.apply(ctx, w)
+	}
+	res := t.apply(ctx, w.stored(t.names))
+	t.names.ShowRow(res.Row)
+	res.Err = t.names.Error(res.Err)
+	return res
+}
+
+func (t *Table) apply(ctx context.Context, w Write) Result {
 	ctx, key := t.Outgoing(ctx), []byte(w.Key)
 	switch w.Kind {
 	case Conditional:
@@ -81,7 +91,7 @@ func (t *Table) ApplyAll(ctx context.Context, writes []Write) []Result {
 	for i, w := range writes {
 		e := &entries[i]
 		e.RowKey = []byte(w.Key)
-		e.Mutations = w.Mutations
+		e.Mutations = t.names.Mutations(w.Mutations)
 		e.Idempotency = w.Idempotency
 		req.Entries[i] = e
 	}
@@ -115,6 +125,9 @@ func (t *Table) mutateRows(ctx context.Context, req any, n int) bulkStatuses {
 		if !answered || refused(stream) {
 			statuses.fail(i, err)
 		}
+	}
+	for i, err := range statuses.errs {
+		statuses.errs[i] = t.names.Error(err)
 	}
 	return statuses
 }

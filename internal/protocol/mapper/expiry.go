@@ -36,11 +36,11 @@ func (m *Mapper) OnVisible(predicate *pb.RowFilter) *pb.RowFilter {
 	shape := m.Shape()
 	if shape.Collects {
 		visible := bt.Chain(shape.Keep, liveFilter(shape.Kept, m.Config.Now()))
-		if Nests(predicate, 1, visible) {
+		if m.Nests(predicate, 1, visible) {
 			return bt.Chain(visible, predicate)
 		}
 	}
-	if shape.Keep != nil && Nests(predicate, 1, shape.Keep) {
+	if shape.Keep != nil && m.Nests(predicate, 1, shape.Keep) {
 		return bt.Chain(shape.Keep, predicate)
 	}
 	return predicate

@@ -41,8 +41,10 @@ func (m *Mapper) Covers(source []row.Range) (ranges []row.Range, scans int) {
 }
 
 // Nests reports whether f stays within the service's limits when it is put depth levels down in a
-// filter, beside others.
-func Nests(f *pb.RowFilter, depth int, beside *pb.RowFilter) bool {
+// filter, beside others, and has the target's names.
+func (m *Mapper) Nests(f *pb.RowFilter, depth int, beside *pb.RowFilter) bool {
+	f = m.Names.Filter(f)
+	beside = m.Names.Filter(beside)
 	own, _ := eval.Shape(f)
 	return own+depth < bt.MaxFilterDepth && proto.Size(f)+proto.Size(beside)+256 <= bt.MaxFilterSize
 }
@@ -53,7 +55,7 @@ func (m *Mapper) CheckPredicate(predicate *pb.RowFilter) error {
 	shape := m.Shape()
 	var problem string
 	switch {
-	case (m.Layout.Native() || shape.Keep != nil) && !Nests(predicate, 1, shape.Keep):
+	case (m.Layout.Native() || shape.Keep != nil) && !m.Nests(predicate, 1, shape.Keep):
 		problem = "the predicate is too close to Bigtable's limits on a filter's size or depth to be wrapped"
 	case shape.Misordered && eval.UsesOrder(predicate).Match:
 		problem = "the predicate counts cells across families, which the target returns in another order than the source"

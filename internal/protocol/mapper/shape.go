@@ -11,6 +11,7 @@ import (
 
 	"github.com/btmigrate/btmigrate/config"
 	"github.com/btmigrate/btmigrate/internal/bigtable/exclude"
+	"github.com/btmigrate/btmigrate/internal/bigtable/rename"
 	"github.com/btmigrate/btmigrate/internal/control/log"
 	"github.com/btmigrate/btmigrate/internal/protocol/meta"
 	"github.com/btmigrate/btmigrate/layout"
@@ -25,6 +26,8 @@ type Mapper struct {
 	Layout  *layout.Mapping
 	Rules   *exclude.Rules
 	Tenants *tenants.Resolver
+	// Names is nil unless families are renamed. The target's connection sees to that, so rows here have the old names.
+	Names *rename.Families
 
 	adopted atomic.Pointer[layout.Mapping]
 	shape   atomic.Pointer[Shape]
@@ -32,7 +35,7 @@ type Mapper struct {
 
 // New returns the mapper of cfg, which must be resolved. It knows no family until it follows a log.
 func New(cfg config.Config) (_ *Mapper, err error) {
-	m := &Mapper{Config: cfg}
+	m := &Mapper{Config: cfg, Names: cfg.Rename.Map()}
 	if m.Layout, err = cfg.Mapping(); err != nil {
 		return nil, err
 	}
@@ -101,6 +104,10 @@ func (m *Mapper) NewShape(source row.Schema) (_ *Shape, err error) {
 		return nil, err
 	}
 	for _, f := range s.Target.Families {
+		if by, displaced := m.Names.Displaced(f.Name); displaced {
+			return nil, fmt.Errorf("family %s is renamed to %s, but the source has a family of that name too, and they "+
+				"cannot be merged: rename or exclude that one as well, or drop it", by, f.Name)
+		}
 		s.families = append(s.families, f.Name)
 	}
 	if source.Family(meta.Family) != nil || s.Target.Family(meta.Family) != nil {

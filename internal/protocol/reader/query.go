@@ -66,8 +66,8 @@ func (rd *Reader) prepare(q Query) (r *reading, err error) {
 		return r, nil
 	}
 	_, usesKey := eval.Shape(q.Filter)
-	if !rd.mapper.Layout.Native() || (usesKey && !rd.mapper.Layout.Identity()) || !mapper.Nests(q.Filter, 2, shape.Data) ||
-		(shape.Misordered && eval.UsesOrder(q.Filter).Cells) {
+	if !rd.mapper.Layout.Native() || (usesKey && !rd.mapper.Layout.Identity()) ||
+		!rd.mapper.Nests(q.Filter, 2, shape.Data) || (shape.Misordered && eval.UsesOrder(q.Filter).Cells) {
 		if r.local, err = rd.mapper.Compile(q.Filter); err != nil {
 			return r, err
 		}

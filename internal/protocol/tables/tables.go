@@ -90,6 +90,7 @@ func (t *Tables) dial(ctx context.Context, traffic Traffic) (err error) {
 	if err != nil {
 		return err
 	}
+	target = target.WithNames(cfg.Rename.Map())
 	t.unchecked = map[tenants.Table]*bt.Table{tenants.SourceTable: source, tenants.TargetTable: target}
 	t.Source = source.WithObserver(t.observer(tenants.SourceTable))
 	t.Target = target.WithObserver(t.observer(tenants.TargetTable))
@@ -130,7 +131,8 @@ func (t *Tables) ReadThrough(conn grpc.ClientConnInterface) {
 // OfSource returns the tables of the finished migration, given as cfg, whose target is t's source. They borrow
 // t's connection, and its check of the cluster that answers.
 func (t *Tables) OfSource(cfg config.Config) *Tables {
-	inner := &Tables{Config: cfg, Source: t.Stored, Stored: t.Stored, Target: t.Stored, own: t.Stored}
+	table := t.Stored.WithNames(cfg.Rename.Map())
+	inner := &Tables{Config: cfg, Source: table, Stored: table, Target: table, own: table}
 	inner.clusters.stop = func() {}
 	return inner
 }

@@ -44,6 +44,9 @@ type scenario struct {
 	// tenantAt is the field that holds the tenant, or -1.
 	tenantAt int
 
+	// rename maps families to their names in the target.
+	rename map[string]string
+
 	aggregates bool // the table has sum and max families
 	gc         bool // it has GC rules, and one side at a time is collected
 	excludes   bool // the migration leaves out the data that exclusions names
@@ -58,6 +61,9 @@ var exclusions = config.Exclude{
 }
 
 var profileColumn = map[string]string{"column": "d:a"}
+
+// renames has a swap, a chain, and names that sort in another order than the old ones.
+var renames = map[string]string{"d": "e", "e": "d", "Z": "_bt", "_bt": "z.last", "sum": "A-total"}
 
 var scenarios = []scenario{
 	{name: "copy", layout: testbed.Copy, aggregates: true},
@@ -84,6 +90,9 @@ var scenarios = []scenario{
 	{name: "gc-pack", layout: testbed.Pack, gc: true},
 	{name: "gc-pack-v1", layout: testbed.PackV1, gc: true},
 	{name: "exclude-copy", layout: testbed.Copy, excludes: true},
+	{name: "rename", layout: testbed.Copy, rename: renames, aggregates: true},
+	{name: "rename-salted", layout: testbed.Salted, rename: renames, aggregates: true, gc: true},
+	{name: "rename-exclude", layout: testbed.Copy, rename: map[string]string{"d": "old", "e": "_btm3"}, excludes: true},
 	{name: "exclude-pack", layout: testbed.Pack, excludes: true},
 }
 

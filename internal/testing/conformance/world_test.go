@@ -108,6 +108,7 @@ func run(t *testing.T, s scenario, seed uint64, test func(*world)) {
 		cfg.Key, cfg.Metrics, cfg.Shadow.Sample = cmp.Or(s.key, cfg.Key), w.counts, 1
 		cfg.Timing = config.Timing{Poll: 500 * time.Millisecond, Lease: 6 *
 			time.Second, WriteTimeout: 3 * time.Second, Grace: time.Second, MaxStale: time.Hour}
+		cfg.Rename.Families = s.rename
 		if s.excludes {
 			cfg.Exclude = exclusions
 		}
