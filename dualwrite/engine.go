@@ -19,6 +19,7 @@ import (
 	"github.com/btmigrate/btmigrate/internal/protocol/reader"
 	"github.com/btmigrate/btmigrate/internal/protocol/routing"
 	"github.com/btmigrate/btmigrate/internal/protocol/rowsync"
+	"github.com/btmigrate/btmigrate/internal/protocol/scans"
 	"github.com/btmigrate/btmigrate/internal/protocol/shadow"
 	"github.com/btmigrate/btmigrate/internal/protocol/tables"
 	"github.com/btmigrate/btmigrate/internal/protocol/writer"
@@ -41,6 +42,7 @@ type engine struct {
 	observer *observe.Observer
 	sink     *observe.Sink
 	recorder *evidence.Recorder
+	scans    *scans.Reporter
 	rungs    *routing.Index
 	health   routing.Health
 	accesses accesses
@@ -64,6 +66,9 @@ func openEngine(ctx context.Context, cfg config.Config) (*engine, error) {
 	e := &engine{cfg: m.Config, sink: sink, migration: m, tables: m.Tables, mapper: m.Mapper, reader: m.Reader}
 	e.recorder = evidence.NewRecorder(m.Tables.Control, id)
 	e.observer = observe.New(&e.cfg, m.Mapper.Tenants, e.recorder)
+	if e.scans, err = scans.NewReporter(e.cfg, m.Tables.Control); err != nil {
+		return nil, errors.Join(err, m.Close(ctx))
+	}
 	e.queue = rowsync.NewQueue(&e.cfg, e.observer)
 	e.rungs = routing.NewIndex(m.Mapper.Tenants, m.Tables.Control)
 	e.accesses.configured = e.newAccess("")
@@ -99,6 +104,7 @@ func (e *engine) start(ctx context.Context) {
 	e.running.Go(func() { e.queue.Run(ctx, e.member.Syncer) })
 	e.everyPoll(ctx, func(ctx context.Context) { _ = e.publish(ctx) })
 	e.everyPoll(ctx, e.keepRecord)
+	e.everyPoll(ctx, e.keepScans)
 	e.everyPoll(ctx, e.tick)
 	e.running.Go(func() { e.doChores(ctx) })
 	e.running.Go(func() { e.shareSeries(ctx) })
@@ -149,6 +155,20 @@ func (e *engine) flush(ctx context.Context, send func(context.Context, *control.
 func (e *engine) keepRecord(ctx context.Context) {
 	if err := e.migration.Pairing.KeepRecord(ctx, e.member.Lease.View().State); err != nil && ctx.Err() == nil {
 		e.observer.Warn("cannot tell the target where the log stands", "error", err)
+		_ = bt.Sleep(ctx, interval.SlowRetry(e.cfg.LiveTiming())) // the caller checks ctx
+	}
+}
+
+// reportScans records the kinds of range that are new, unless the control table may be on its way out.
+func (e *engine) reportScans(ctx context.Context) error {
+	if view := e.member.Lease.View(); view.Finished() || view.Aborted {
+		return nil
+	}
+	return e.scans.Report(ctx)
+}
+
+func (e *engine) keepScans(ctx context.Context) {
+	if err := e.reportScans(ctx); err != nil && ctx.Err() == nil {
 		_ = bt.Sleep(ctx, interval.SlowRetry(e.cfg.LiveTiming())) // the caller checks ctx
 	}
 }

@@ -142,6 +142,7 @@ func (e *engine) read(ctx context.Context, req *pb.ReadRowsRequest) (replies, er
 		return nil, err
 	}
 	p := e.planRead(look, e.accessOf(req.AppProfileId), read.Ranges, false)
+	e.scans.See(read.Ranges)
 	e.observeRead(&p, read)
 	switch {
 	case p.refusal != nil:

@@ -75,6 +75,7 @@ func (e *engine) sendLastEvidence(ctx context.Context) {
 	if e.publish(ctx) != nil && e.recorder.Unreported() {
 		_ = bt.Do(ctx, e.cfg.LiveTiming().WriteTimeout, e.publish) // if it fails, leaving says so
 	}
+	_ = e.reportScans(ctx) // a batch job may be gone within a poll of its one scan; no gate depends on it
 }
 
 // unreported reports whether the proxy has seen something that may shut a gate, and cannot say so.

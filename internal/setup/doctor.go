@@ -34,8 +34,9 @@ func (mgr *Manager) Examine(ctx context.Context) []status.Check {
 	if err != nil {
 		return []status.Check{failed("tables", "%v", err)}
 	}
-	checks := []status.Check{lt.checkDrift(), lt.checkClaim(ctx), lt.checkRows(ctx), lt.checkRanges()}
+	checks := []status.Check{lt.checkDrift(), lt.checkClaim(ctx), lt.checkRows(ctx), lt.checkRanges(ctx)}
 	checks = append(checks, lt.examineProfiles(ctx), lt.checkBypasses(ctx), lt.checkParity(ctx))
+	checks = append(checks, lt.checkRename()...)
 	if lt.origin != nil {
 		checks = append(checks, lt.checkOrigin(ctx))
 	}
@@ -116,14 +117,6 @@ func (lt *liveTables) roundTrip(r row.Row) error {
 		return fmt.Errorf("the layout cannot carry row %q: %w", r.Key, err)
 	}
 	return nil
-}
-
-func (lt *liveTables) checkRanges() status.Check {
-	if _, err := lt.m.Mapper.Layout.Cover(row.Range{}); err != nil {
-		return warned("ranges",
-			"not every range can be read from the target, and one that the application asks for shuts the gate: %v", err)
-	}
-	return passed("ranges", "the layout can serve any range")
 }
 
 func (lt *liveTables) checkClocks(ctx context.Context) status.Check {

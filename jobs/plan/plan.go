@@ -96,6 +96,9 @@ type Plan struct {
 	Large []Entity
 	// Unmeasured is why the search for those had to pass a row by, such as one too large to read.
 	Unmeasured error
+	// Ranges lists the kinds of range that proxies have seen, and RangesUnknown says why they could not be read.
+	Ranges        []RangeKind
+	RangesUnknown error
 }
 
 // Make samples the source. It needs no other table, and writes nothing.
@@ -154,6 +157,7 @@ func Make(ctx context.Context, cfg config.Config, opts Options) (_ Plan, err err
 		table.Size = plan.Total.Scanned
 	}
 	plan.forecast(m.Config, table, opts)
+	plan.Ranges, plan.RangesUnknown = judgeRanges(ctx, m)
 	plan.Large, err = newSearch(m, opts.Tenants, serviceLimits).run(ctx, samples, ranges)
 	if bt.RowFault(err) {
 		plan.Unmeasured = err

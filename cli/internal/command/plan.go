@@ -31,9 +31,10 @@ type planResult struct {
 	Unfit  int64       `json:"unfit_rows"`
 	Load   []plan.Load `json:"added_load"`
 	// LeastHours is the least time that the tenants take, together, from replicate to stop-write.
-	LeastHours float64       `json:"least_hours"`
-	Wave       planWave      `json:"wave"`
-	Large      []largeEntity `json:"large"`
+	LeastHours float64          `json:"least_hours"`
+	Wave       planWave         `json:"wave"`
+	Large      []largeEntity    `json:"large"`
+	Ranges     []plan.RangeKind `json:"ranges"`
 }
 
 // planWave is what the tenants, moved together, make Bigtable scan in the source.
@@ -78,7 +79,8 @@ func planCommand(a *app) *cobra.Command {
 		Short: "Estimate rows, bytes, time and added load",
 		Long: `Estimate from a sample of the source, for each tenant: its rows, its bytes before and after the layout
 and the exclusions, how long a backfill and a sweep take at a rate, and what dual writing adds.
-It warns of the target rows that it finds to be near Bigtable's limits.
+It warns of the target rows that it finds to be near Bigtable's limits, and once proxies run,
+of the kinds of range that the application reads and the file's layout would refuse.
 It only reads, and works before init. Bigtable scans each sampled tablet, under batch_app_profile.`,
 		Example: `  migratectl plan
   migratectl plan acme globex --rate 500MB --writes 20000 --reads 80000`,
@@ -89,6 +91,8 @@ It only reads, and works before init. Bigtable scans each sampled tablet, under 
 	flags.Float64Var(&opts.Reads, "reads", 0, "the tenants together make `N` reads a second")
 	flags.IntVar(&opts.Tablets, "sample-tablets", plan.DefaultTablets, "sample `N` tablets; more gives a closer estimate")
 	flags.IntVar(&opts.Rows, "sample-rows", plan.DefaultRows, "sample about `N` rows of each")
+	a.addEncoding(cmd)
+	cmd.ValidArgsFunction = a.completeTenants
 	a.addTimeout(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		writes, reads := opts.Writes, opts.Reads
@@ -99,6 +103,9 @@ It only reads, and works before init. Bigtable scans each sampled tablet, under 
 		if err != nil {
 			return err
 		}
+		if err := a.refuseEncoded(cfg, args); err != nil {
+			return err
+		}
 		opts.Tenants = args
 		p, err := plan.Make(cmd.Context(), cfg, opts)
 		if err != nil {
@@ -107,10 +114,14 @@ It only reads, and works before init. Bigtable scans each sampled tablet, under 
 		if p.Unmeasured != nil {
 			a.log.Warn("a row could not be measured, and may be over the limit", "error", p.Unmeasured)
 		}
+		if p.RangesUnknown != nil {
+			a.log.Warn("cannot tell which ranges the application reads", "error", p.RangesUnknown)
+		}
 		res := newPlanResult(p)
 		return a.print(res, func(w io.Writer) {
 			res.printTable(w, max(len(args), shownEstimates))
 			res.printNotes(w, cfg)
+			res.printRanges(w)
 		})
 	}
 	return cmd
@@ -126,7 +137,7 @@ func newPlanResult(p plan.Plan) planResult {
 	}
 	res := planResult{
 		Tenants: []planLine{}, Total: line(p.Total), Rate: p.Rate, Narrow: p.Narrow, Unfit: whole(p.Unfit),
-		Load: p.Load, LeastHours: p.LeastHours, Large: []largeEntity{},
+		Load: p.Load, LeastHours: p.LeastHours, Large: []largeEntity{}, Ranges: append([]plan.RangeKind{}, p.Ranges...),
 		Wave: planWave{p.Wave.Access, p.Wave.Passes, whole(p.Wave.Bytes), p.Wave.Tables, p.Wave.Hours},
 	}
 	for _, e := range p.Large {

@@ -1,0 +1,77 @@
+// Package scans finds out which kinds of range an application reads, and which of them a layout would refuse.
+//
+// A kind says only how many leading fields of the source's key a range fixes. That holds no key and does not depend
+// on the layout, so proxies can report it from pending on, and it can be put to a layout that is merely proposed.
+package scans
+
+import (
+	"strings"
+
+	"github.com/btmigrate/btmigrate/config"
+	"github.com/btmigrate/btmigrate/internal/base/keys"
+	"github.com/btmigrate/btmigrate/row"
+)
+
+// Kind is the ranges whose keys agree on the first Fixed fields of the template Key, and on no more.
+type Kind struct {
+	Key   string `json:"key"`
+	Fixed int    `json:"fixed"`
+}
+
+// String returns the part of the template that the ranges fix, such as "{tenant}#{user}#...".
+func (k Kind) String() string {
+	template, err := keys.Parse(k.Key)
+	if err != nil || k.Fixed >= len(template.Parts()) {
+		return k.Key
+	}
+	free := template.Parts()[k.Fixed].String()
+	fixed, _, _ := strings.Cut(template.String(), free)
+	return fixed + "..."
+}
+
+// templatesOf returns the templates of the source's keys.
+func templatesOf(cfg config.Config) ([]*keys.Template, error) {
+	template, err := keys.Parse(cfg.Key)
+	return []*keys.Template{template}, err
+}
+
+// fixedBy returns how many leading fields the keys of r that fit a template agree on. It reports false if r holds one
+// such key at most, which any layout can read. It does not allocate unless the template leads with text.
+func fixedBy(template *keys.Template, r row.Range) (fixed int, many bool) {
+	if lead := template.Lead(); lead != "" {
+		r = r.Intersect(row.Prefix(lead))
+	}
+	if r.Empty() || r.IsPoint() {
+		return 0, false
+	}
+	rest := strings.TrimPrefix(r.CommonPrefix(), template.Lead())
+	parts := template.Parts()
+	for i := range parts {
+		var whole bool
+		if _, rest, whole = parts[i].Cut(rest); !whole || parts[i].Open() {
+			return i, true
+		}
+	}
+	return 0, false
+}
+
+// around returns the range of the keys that agree with key on the first fixed fields, if key fits the template.
+func around(template *keys.Template, key string, fixed int) (r row.Range, fits bool) {
+	if !template.Fits(key) {
+		return r, false
+	}
+	rest := strings.TrimPrefix(key, template.Lead())
+	for i := range fixed {
+		_, rest, _ = template.Parts()[i].Cut(rest)
+	}
+	return row.Prefix(strings.TrimSuffix(key, rest)), true
+}
+
+// madeUp returns a key for a template, which will fit unless its separators are as unlikely.
+func madeUp(template *keys.Template) string {
+	key := template.Lead()
+	for _, part := range template.Parts() {
+		key += strings.Repeat("7", max(part.Width, 1)) + part.After
+	}
+	return key
+}
