@@ -100,6 +100,7 @@ type guard struct {
 	tracks   map[string]*track // belongs to run's goroutine
 	began    int64             // the log's last entry at the first look; belongs to run's goroutine
 	failover int64             // the last that it has raised the alarm for; belongs to run's goroutine
+	adopted  int64             // the last rollback that it has taken on; belongs to run's goroutine
 	beatAt   time.Time         // of its last heartbeat; belongs to run's goroutine
 	running  sync.WaitGroup
 

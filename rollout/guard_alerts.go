@@ -86,12 +86,23 @@ func (g *guard) adoptProblems(ctx context.Context, state *log.State) {
 	defer cancel()
 	entries, _ := g.control.History(ctx)
 	for _, e := range entries {
-		if !e.Rollback || e.To != tenants.RungVerify || !strings.HasPrefix(e.Reason, log.GuardNote) {
-			continue
+		byGuard := e.Rollback && e.To == tenants.RungVerify && strings.HasPrefix(e.Reason, log.GuardNote)
+		if byGuard && g.cfg.Now().Sub(e.Time) < adoptWithin {
+			g.incidents.adopt(rolledBack(e.Seq, e.Tenants))
 		}
-		if p := rolledBack(e.Seq, e.Tenants); g.cfg.Now().Sub(e.Time) < adoptWithin || !p.over(state) {
-			g.incidents.adopt(p)
+	}
+}
+
+// adoptRollbacks takes on the rollbacks that await a decision, as the guard that made one may be gone by then.
+func (g *guard) adoptRollbacks(state *log.State) {
+	byEntry := map[int64][]string{}
+	for name, s := range state.All() {
+		if s.StoppedByGuard() && s.Rung == tenants.RungVerify {
+			byEntry[s.MoveSeq] = append(byEntry[s.MoveSeq], name)
 		}
+	}
+	for seq, names := range byEntry {
+		g.incidents.adopt(rolledBack(seq, names))
 	}
 }
 
@@ -102,6 +113,10 @@ func (g *guard) sawAll(ctx context.Context, state *log.State, watched int) {
 	}
 	if g.beatAt.IsZero() {
 		g.adoptProblems(ctx, state)
+	}
+	if state.RollbackSeq != g.adopted {
+		g.adopted = state.RollbackSeq
+		g.adoptRollbacks(state)
 	}
 	g.incidents.end(ctx, topicBlind)
 	g.incidents.end(ctx, topicStopped)
