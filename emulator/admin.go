@@ -6,7 +6,6 @@ import (
 	"maps"
 	"regexp"
 	"slices"
-	"strings"
 
 	adminpb "cloud.google.com/go/bigtable/admin/apiv2/adminpb"
 	"cloud.google.com/go/iam/apiv1/iampb"
@@ -81,18 +80,6 @@ func (db *database) newTable(req *adminpb.CreateTableRequest) (*table, error) {
 	slices.SortFunc(t.splits, bytes.Compare)
 	t.splits = slices.CompactFunc(t.splits, bytes.Equal)
 	return t, checkSettings(t.schema)
-}
-
-func (db *database) listTables(req *adminpb.ListTablesRequest) (*adminpb.ListTablesResponse, error) {
-	db.mu.RLock()
-	defer db.mu.RUnlock()
-	reply := &adminpb.ListTablesResponse{}
-	for _, name := range slices.Sorted(maps.Keys(db.tables)) {
-		if strings.HasPrefix(name, req.Parent+"/tables/") {
-			reply.Tables = append(reply.Tables, &adminpb.Table{Name: name})
-		}
-	}
-	return reply, nil
 }
 
 func (t *table) checkUnprotected() error {

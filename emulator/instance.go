@@ -8,8 +8,6 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
-
-	adminpb "cloud.google.com/go/bigtable/admin/apiv2/adminpb"
 )
 
 // FirstCluster is the id of the cluster that every instance starts with.
@@ -146,24 +144,4 @@ func (in *Instance) encryptionKey() string {
 	in.mu.RLock()
 	defer in.mu.RUnlock()
 	return in.kmsKey
-}
-
-func (db *database) listClusters(req *adminpb.ListClustersRequest) (*adminpb.ListClustersResponse, error) {
-	in := db.instanceOf(req.Parent)
-	project, _, _ := strings.Cut(in.name, "/instances/")
-	reply := &adminpb.ListClustersResponse{}
-	for _, id := range in.clusterIDs() {
-		c := &adminpb.Cluster{
-			Name:               in.name + "/clusters/" + id,
-			Location:           project + "/locations/" + zone,
-			State:              adminpb.Cluster_READY,
-			ServeNodes:         1,
-			DefaultStorageType: adminpb.StorageType_SSD,
-		}
-		if key := in.encryptionKey(); key != "" {
-			c.EncryptionConfig = &adminpb.Cluster_EncryptionConfig{KmsKeyName: key}
-		}
-		reply.Clusters = append(reply.Clusters, c)
-	}
-	return reply, nil
 }

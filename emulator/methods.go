@@ -62,12 +62,15 @@ var methods = func() map[string]*method {
 		admin + "SetIamPolicy":             unary((*database).setIamPolicy),
 		admin + "TestIamPermissions":       unary((*database).testIamPermissions),
 
-		instances + "ListClusters":     unary((*database).listClusters),
-		instances + "CreateAppProfile": unary((*database).createAppProfile),
-		instances + "GetAppProfile":    unary((*database).getAppProfile),
-		instances + "ListAppProfiles":  unary((*database).listAppProfiles),
-		instances + "UpdateAppProfile": unary((*database).updateAppProfile),
-		instances + "DeleteAppProfile": unary((*database).deleteAppProfile),
+		instances + "GetInstance":        unary((*database).getInstance),
+		instances + "TestIamPermissions": unary((*database).testInstancePermissions),
+		instances + "GetCluster":         unary((*database).getCluster),
+		instances + "ListClusters":       unary((*database).listClusters),
+		instances + "CreateAppProfile":   unary((*database).createAppProfile),
+		instances + "GetAppProfile":      unary((*database).getAppProfile),
+		instances + "ListAppProfiles":    unary((*database).listAppProfiles),
+		instances + "UpdateAppProfile":   unary((*database).updateAppProfile),
+		instances + "DeleteAppProfile":   unary((*database).deleteAppProfile),
 
 		"/google.longrunning.Operations/GetOperation": unary((*database).getOperation),
 	}
