@@ -38,6 +38,25 @@ func (p *Proxy) ClientFor(ctx context.Context, project, instance, appProfile str
 	return client, nil
 }
 
+// AdminClient is like [Proxy.Client] for the table admin API. It shows the table as the application knows it, and
+// its DropRowRange and DropAllRows go through the protocol. For another instance, or the instance admin API, give
+// [Proxy.Conn] to the stock client.
+//
+//nolint:staticcheck // Most applications use the deprecated type, and its TableAdminClientV2 gives the new one.
+func (p *Proxy) AdminClient(ctx context.Context) (*bigtable.AdminClient, error) {
+	conn, err := p.Conn()
+	if err != nil {
+		return nil, err
+	}
+	source := p.engines[0].cfg.Source
+	admin, err := bigtable.NewAdminClient(context.WithoutCancel(ctx), source.Project, source.Instance,
+		option.WithGRPCConn(conn), option.WithoutAuthentication())
+	if err != nil {
+		return nil, fmt.Errorf("create the admin client: %w", err)
+	}
+	return admin, nil
+}
+
 // Conn returns a connection whose calls go through the proxy in process, for Bigtable's generated gRPC
 // clients. Closing the proxy closes it.
 func (p *Proxy) Conn() (*grpc.ClientConn, error) {

@@ -29,15 +29,15 @@ type Proxy struct {
 	closed  atomic.Bool
 
 	mu      sync.Mutex
-	closers []func() error      // of the clients handed out and the admin connections
-	admin   map[*engine]bt.Conn // dialled on first use
+	closers []func() error           // of the clients handed out and the admin connections
+	admin   map[config.Table]bt.Conn // dialled on first use
 }
 
 // Open registers a proxy with each migration and reads its log. It fails if a migration has not been
 // initialised, or if its configuration disagrees with the log. The proxy outlives ctx, and must be
 // closed.
 func Open(ctx context.Context, cfg config.Config, more ...config.Config) (*Proxy, error) {
-	p := &Proxy{byTable: map[string]*engine{}, admin: map[*engine]bt.Conn{}}
+	p := &Proxy{byTable: map[string]*engine{}, admin: map[config.Table]bt.Conn{}}
 	for _, cfg := range append([]config.Config{cfg}, more...) {
 		if err := p.add(ctx, cfg); err != nil {
 			return nil, errors.Join(err, p.Close(ctx))

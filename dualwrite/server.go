@@ -8,6 +8,7 @@ import (
 
 	"cloud.google.com/go/bigtable/admin/apiv2/adminpb"
 	pb "cloud.google.com/go/bigtable/apiv2/bigtablepb"
+	"cloud.google.com/go/longrunning/autogen/longrunningpb"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/experimental"
@@ -26,12 +27,14 @@ type method struct {
 	streams        bool
 }
 
-// listMethods lists the data and table admin APIs, without the session protocol.
+// listMethods lists the data and admin APIs, without the session protocol.
 func listMethods() map[string]method {
 	methods := map[string]method{}
 	for _, service := range []protoreflect.ServiceDescriptor{
 		pb.File_google_bigtable_v2_bigtable_proto.Services().Get(0),
 		adminpb.File_google_bigtable_admin_v2_bigtable_table_admin_proto.Services().Get(0),
+		adminpb.File_google_bigtable_admin_v2_bigtable_instance_admin_proto.Services().Get(0),
+		longrunningpb.File_google_longrunning_operations_proto.Services().Get(0),
 	} {
 		for i := range service.Methods().Len() {
 			m := service.Methods().Get(i)

@@ -157,7 +157,7 @@ func TestTheSidecarGuardsTheMigrationsTables(t *testing.T) {
 	})
 	b.Must(err)
 	_, drop := admin.DropRowRange(b.Ctx, &adminpb.DropRowRangeRequest{
-		Name: source.Name(), Target: &adminpb.DropRowRangeRequest_RowKeyPrefix{RowKeyPrefix: []byte("a")},
+		Name: b.Config.Target.Name(), Target: &adminpb.DropRowRangeRequest_RowKeyPrefix{RowKeyPrefix: []byte("a")},
 	})
 	_, remove := admin.DeleteTable(b.Ctx, &adminpb.DeleteTableRequest{Name: b.Config.Control.Name()})
 	stream, err := pb.NewBigtableClient(conn).ReadChangeStream(b.Ctx,
