@@ -39,9 +39,10 @@ func TestCbtAcrossAMigration(t *testing.T) {
 		t.Skip("cbt is not installed")
 	}
 	b := testbed.Listen(t, options)
-	run := cbt(t, path, sidecar(t, b))
+	addr, _ := b.Sidecar(b.Config)
+	run := cbt(t, path, addr)
 	var rows []string // each key and its value, in order
-	migrate(b, func(when string) {
+	b.AtEveryStage(func(when string) {
 		must := func(args ...string) string {
 			out, err := run(args...)
 			if err != nil {

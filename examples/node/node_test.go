@@ -6,15 +6,23 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strconv"
 	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
 
+	"github.com/btmigrate/btmigrate/config"
 	"github.com/btmigrate/btmigrate/internal/testing/testbed"
 	"github.com/btmigrate/btmigrate/layout"
 	"github.com/btmigrate/btmigrate/row"
 )
+
+// options use pack, which leaves the least of a reply as Bigtable made it. The write timeout allows
+// for a busy machine.
+var options = testbed.Options{Layout: testbed.Pack, Configure: func(cfg *config.Config) {
+	cfg.Timing.WriteTimeout = 2 * time.Second
+}}
 
 // node returns a command that has nothing of the test's environment, and can reach loopback only.
 func node(t *testing.T, args ...string) *exec.Cmd {
@@ -31,7 +39,8 @@ func TestNodeAcrossAMigration(t *testing.T) {
 	t.Parallel()
 	cmd := node(t, "service.js")
 	b := testbed.Listen(t, options)
-	cmd.Args = append(cmd.Args, sidecar(t, b))
+	addr, _ := b.Sidecar(b.Config)
+	cmd.Args = append(cmd.Args, addr)
 	var stderr strings.Builder
 	cmd.Stderr = &stderr
 	stdin, err := cmd.StdinPipe()
@@ -48,7 +57,7 @@ func TestNodeAcrossAMigration(t *testing.T) {
 		}
 		ended <- cmd.Wait()
 	}()
-	migrate(b, func(when string) {
+	b.AtEveryStage(func(when string) {
 		// The round that is under way may have begun before the move.
 		for goal := rounds.Load() + 2; rounds.Load() < goal; {
 			select {
@@ -63,6 +72,20 @@ func TestNodeAcrossAMigration(t *testing.T) {
 		t.Fatalf("%v\n%s", err, &stderr)
 	}
 	t.Logf("%d rounds", rounds.Load())
+}
+
+func TestNodeReadsALargeRow(t *testing.T) {
+	t.Parallel()
+	cmd := node(t, "testdata/large-row.js")
+	b := testbed.Listen(t, options)
+	const size = 5 << 20
+	b.Set(b.Table(testbed.Source), "acme#ann#large", strings.Repeat("x", size))
+	addr, _ := b.Sidecar(b.Config)
+	cmd.Args = append(cmd.Args, addr)
+	cmd.Stderr = t.Output()
+	if out, err := cmd.Output(); err != nil || strings.TrimSpace(string(out)) != strconv.Itoa(size) {
+		t.Errorf("Node read %s bytes: %v", out, err)
+	}
 }
 
 func TestNodeReadsThePackFormat(t *testing.T) {
