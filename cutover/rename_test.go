@@ -39,8 +39,8 @@ func wantRowIn(b *testbed.Bed, table testbed.Table, key, family string) {
 	b.T.Helper()
 	r, err := table.ReadRow(b.Ctx, key)
 	b.Must(err)
-	if got := slices.DeleteFunc(slices.Collect(maps.Keys(r)), func(f string) bool { return f == "_btm" }); !slices.Equal(
-		got, []string{family}) {
+	delete(r, "_btm")
+	if got := slices.Collect(maps.Keys(r)); !slices.Equal(got, []string{family}) {
 		b.T.Errorf("row %s has the families %q, want %s", key, got, family)
 	}
 }
@@ -123,6 +123,12 @@ func TestAFinishedTableKeepsItsRenames(t *testing.T) {
 		wantRowIn(b, translator, keys[0], "d")
 		wantRowIn(b, b.Table(testbed.Target), keys[0], "e")
 		wantRowIn(b, translator.Client.Open(testbed.Target), keys[0], "e")
+
+		byNewName := bigtable.NewMutation()
+		byNewName.Set("events", "c", 1000, nil)
+		if err := translator.Apply(b.Ctx, keys[0], byNewName); err == nil || !strings.Contains(err.Error(), `"events"`) {
+			t.Errorf("a write to a family that the application does not have: %v", err)
+		}
 
 		forgetful := b.FinishedAs("forgetful")
 		forgetful.Rename = config.Rename{}
