@@ -97,6 +97,9 @@ func TestAnAmendmentClearsFamiliesByTheirOldNames(t *testing.T) {
 	}
 	testbed.Run(t, opts, func(t *testing.T, b *testbed.Bed) {
 		keys := b.Fill(2, 2, "a")
+		event := bigtable.NewMutation()
+		event.Set("e", "c", 1000, nil)
+		b.Must(b.Table(testbed.Source).Apply(b.Ctx, keys[1], event))
 		b.Migrate(tenants.Replicate, "a")
 		b.Backfill("a")
 
@@ -104,6 +107,9 @@ func TestAnAmendmentClearsFamiliesByTheirOldNames(t *testing.T) {
 		_, err := cutover.InitWith(b.Ctx, b.Config, cutover.InitOptions{Confirm: "users"})
 		b.Must(err)
 		wantStoredFamilies(b, testbed.Target, "_btm", "data", "e", "extra", "theirs")
+		if left := b.Dump(b.Table(testbed.Target), bigtable.PrefixRange("a#")); len(left) > 0 {
+			t.Errorf("cells of the old names would pass for those of the new: %q", left)
+		}
 		b.Backfill("a")
 		wantRowIn(b, b.Table(testbed.Target), keys[0], "e")
 
