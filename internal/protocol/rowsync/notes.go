@@ -92,6 +92,18 @@ func (q *Queue) clearLater(key string, intents []meta.Intent) {
 	signal(b.wake)
 }
 
+// clearNotes has the notes of a change that has been synced taken out of the journal. That cannot wait until its task
+// is removed, as the task of a busy row never is.
+func (q *Queue) clearNotes(t *task, c *Change) {
+	t.notes = slices.DeleteFunc(t.notes, func(note meta.Intent) bool {
+		synced := note.Key == c.Key && slices.Contains(c.Intents, note)
+		if synced {
+			q.clearLater(note.Key, []meta.Intent{note})
+		}
+		return synced
+	})
+}
+
 // keepNotes makes all of the queue's calls to the journal, so that no note is cleared before it has been written.
 func (q *Queue) keepNotes(ctx context.Context) {
 	pause := bt.NewBackoff(interval.SyncBackoff(q.cfg.LiveTiming()))

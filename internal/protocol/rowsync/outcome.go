@@ -29,6 +29,7 @@ func (q *Queue) settle(t *task, errs []error) {
 		switch {
 		case err == nil:
 			q.clearLater(c.Key, c.Journal)
+			q.clearNotes(t, &c)
 			c.endSpans(nil)
 		case errors.Is(err, errUnwanted):
 			c.endSpans(nil)

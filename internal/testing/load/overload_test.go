@@ -1,6 +1,7 @@
 package load
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"sync"
@@ -145,4 +146,39 @@ func TestNoGateOpensOverABacklog(t *testing.T) {
 			}
 		})
 	}
+}
+
+// TestTheJournalGateOpensOverABusyRow writes a row faster than it is synced, so that its proxy is never done with it.
+// A note that stood until then would shut the gate, long after the write that it was made for had been synced.
+func TestTheJournalGateOpensOverABusyRow(t *testing.T) {
+	testbed.Run(t, testbed.Options{}, func(t *testing.T, b *testbed.Bed) {
+		const key = "acme#busy#p"
+		app := b.App("app")
+		b.Force(tenants.RungSwitchRead, "acme")
+		time.Sleep(2 * b.Config.Timing.Poll)
+		slowCalls(b)
+		recovers := b.Server.Inject(emulator.Fault{Match: syncsOf("app"), Hang: true})
+		b.Set(app, key, "noted")
+		time.Sleep(2 * time.Second)
+		notes := func() int { return len(b.Dump(b.Table(testbed.Journal), bigtable.InfiniteRange(""))) }
+		if notes() != 1 {
+			t.Fatal("the row has not been noted")
+		}
+		ctx, stop := context.WithCancel(b.Ctx)
+		var writers sync.WaitGroup
+		defer writers.Wait()
+		defer stop()
+		writers.Go(func() {
+			for ; ctx.Err() == nil; time.Sleep(callTime * 4 / 5) {
+				writers.Go(func() { _ = app.Apply(ctx, key, testbed.SetValue("new")) })
+			}
+		})
+		time.Sleep(10 * callTime)
+		recovers()
+		began := time.Now()
+		for notes() > 0 && time.Since(began) < time.Minute {
+			time.Sleep(100 * time.Millisecond)
+		}
+		atMost(t, "A busy row leaves the journal after its syncs recover", time.Since(began), time.Second)
+	})
 }
