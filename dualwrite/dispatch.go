@@ -56,7 +56,7 @@ func (p *Proxy) writeBulk(ctx context.Context, e *engine, req *pb.MutateRowsRequ
 	}
 	go func() {
 		defer p.leave()
-		bulk.Run(ctx, e.write)
+		bulk.Run(ctx, e.write, e.writer.Pending)
 	}()
 	return bulk, nil
 }

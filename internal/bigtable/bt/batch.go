@@ -149,7 +149,7 @@ func (b *Batch) Send(ctx context.Context) []error {
 		return nil
 	}
 	ctx = metadata.NewOutgoingContext(ctx, b.table.batchMD)
-	statuses := b.table.mutateRows(ctx, &Raw{Bytes: b.wire}, b.Len())
+	statuses := b.table.mutateRows(ctx, &Raw{Bytes: b.wire}, b.Len(), nil)
 	b.limit = statuses.limit
 	if statuses.errs != nil { // gRPC may still be writing the buffer of a call that failed
 		b.wire = slices.Clone(b.wire)

@@ -144,6 +144,7 @@ type bulkStatuses struct {
 	answered []bool
 	errs     []error // nil until an entry fails
 	limit    RateLimit
+	stored   func(i int) // if set, it is told at once of each entry that succeeds
 }
 
 func (s *bulkStatuses) fail(i int, err error) {
@@ -198,5 +199,8 @@ func (s *bulkStatuses) parseEntry(entry []byte) error {
 		}
 	}
 	s.answered[index.value] = true
+	if s.stored != nil && (s.errs == nil || s.errs[index.value] == nil) {
+		s.stored(int(index.value))
+	}
 	return nil
 }

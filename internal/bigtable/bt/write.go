@@ -78,6 +78,12 @@ func (t *Table) Mutate(ctx context.Context, key string, muts ...*pb.Mutation) er
 
 // ApplyAll makes one attempt at each write, in one request. If there are several, all must be plain.
 func (t *Table) ApplyAll(ctx context.Context, writes []Write) []Result {
+	return t.ApplyStreaming(ctx, writes, nil)
+}
+
+// ApplyStreaming is [Table.ApplyAll]. Of several writes, it also tells stored the index of each that succeeds, as soon
+// as the table says so. That is before it is known which cluster has answered.
+func (t *Table) ApplyStreaming(ctx context.Context, writes []Write, stored func(i int)) []Result {
 	switch len(writes) {
 	case 0:
 		return nil
@@ -96,7 +102,7 @@ func (t *Table) ApplyAll(ctx context.Context, writes []Write) []Result {
 		req.Entries[i] = e
 	}
 	results := make([]Result, len(writes))
-	for i, err := range t.mutateRows(t.Outgoing(ctx), req, len(writes)).errs {
+	for i, err := range t.mutateRows(t.Outgoing(ctx), req, len(writes), stored).errs {
 		results[i].Err = err
 	}
 	return results
@@ -106,10 +112,10 @@ var errNoStatus = status.Error(codes.Unavailable, "bigtable gave no status for t
 
 // mutateRows sends a bulk request of n entries. Entries left unanswered by a broken stream get the
 // stream's error.
-func (t *Table) mutateRows(ctx context.Context, req any, n int) bulkStatuses {
+func (t *Table) mutateRows(ctx context.Context, req any, n int, stored func(i int)) bulkStatuses {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	statuses := bulkStatuses{answered: make([]bool, n)}
+	statuses := bulkStatuses{answered: make([]bool, n), stored: stored}
 	stream, err := OpenStream(ctx, t.through(t.pool), pb.Bigtable_MutateRows_FullMethodName, req, RawCodec)
 	for err == nil {
 		var msg Raw

@@ -69,9 +69,9 @@ func NewBulk(req *pb.MutateRowsRequest) (*Bulk, error) {
 }
 
 // Run makes the writes, while another goroutine receives their results. It stops a little before ctx's deadline, so
-// that the caller hears of every entry.
-func (b *Bulk) Run(ctx context.Context, to Writer) {
-	if deadline, bounded := ctx.Deadline(); bounded {
+// that the caller hears of every entry. But writes that are all pending get all their time, as on a plain table.
+func (b *Bulk) Run(ctx context.Context, to Writer, pending func([]writer.Request) bool) {
+	if deadline, bounded := ctx.Deadline(); bounded && !pending(b.writes) {
 		stop := deadline.Add(-interval.BulkReply(time.Until(deadline)))
 		if isGoClient(ctx) {
 			b.cutOff = stop

@@ -7,6 +7,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/btmigrate/btmigrate/internal/bigtable/bt"
+	"github.com/btmigrate/btmigrate/tenants"
 )
 
 // Each step of a write is taken for all its entries before the next. A very large one that ran out of time would have
@@ -20,7 +21,7 @@ const (
 // Write gives each of writes its result. If there are several, all are plain. own is the source
 // under the caller's app profile, which serves requests that concern only pending tenants.
 func (wr *Writer) Write(ctx context.Context, writes []Request, own *bt.Table) {
-	if len(writes) <= partEntries {
+	if len(writes) <= partEntries || wr.Pending(writes) {
 		wr.writePart(ctx, writes, own)
 		return
 	}
@@ -49,6 +50,17 @@ func (wr *Writer) Write(ctx context.Context, writes []Request, own *bt.Table) {
 	if dirtied > 0 {
 		wr.queue.AwaitNotes(ctx, dirtied)
 	}
+}
+
+// Pending reports whether writes concern only pending tenants. They then take one step, as on a plain table.
+func (wr *Writer) Pending(writes []Request) bool {
+	view := wr.lease.View()
+	for i := range writes {
+		if tenant, _ := wr.mapper.Tenants.Of(writes[i].Key); view.Rung(tenant) != tenants.RungPending {
+			return false
+		}
+	}
+	return true
 }
 
 // parts divides the indices of writes. The writes to one target row stay together and in order, to share their calls.

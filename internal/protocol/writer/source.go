@@ -105,7 +105,13 @@ func (b *batch) send(ctx context.Context, source *bt.Table) {
 	// The changes of one target row are queued together, so that they share one sync and its row claim.
 	var rows []string
 	changes := map[string][]rowsync.Change{}
-	for i, res := range source.ApplyAll(ctx, requests) {
+	// A pending tenant's write is over once it is stored, and its caller may not be there when the call ends.
+	stored := func(i int) {
+		if bound[i].rung == tenants.RungPending {
+			bound[i].end()
+		}
+	}
+	for i, res := range source.ApplyStreaming(ctx, requests, stored) {
 		change, due := b.sent(bound[i], res)
 		if !due {
 			continue

@@ -71,17 +71,15 @@ func TestBulkWriteThatRunsOutOfTime(t *testing.T) {
 		timeout        time.Duration
 		entries        int
 	}{
-		{"copy", stock, tenants.RungPending, callTime * 3 / 2, 4100},
-		{"copy", raw, tenants.RungPending, callTime * 3 / 2, 4100},
+		{"copy", stock, tenants.RungReplicate, callTime * 3 / 2, 4100},
+		{"copy", raw, tenants.RungReplicate, callTime * 3 / 2, 4100},
 		{"copy", stock, tenants.RungSwitchRead, callTime * 3, 4100},
 		{"copy", raw, tenants.RungStopWrite, callTime * 5, 4100},
 		{"pack", stock, tenants.RungStopWrite, callTime * 5, 150},
 	} {
 		testbed.Run(t, testbed.Options{Layout: testbed.Ordered[c.layout]}, func(t *testing.T, b *testbed.Bed) {
 			app := b.App("app")
-			if c.rung > tenants.RungPending {
-				b.Force(c.rung, "acme")
-			}
+			b.Force(c.rung, "acme")
 			time.Sleep(2 * b.Config.Timing.Poll)
 			quicken := slowCalls(b)
 			entries := size(c.entries, 30_000)
