@@ -22,15 +22,19 @@ func renamingTo(names map[string]string) testbed.Options {
 	return testbed.Options{Configure: func(cfg *config.Config) { cfg.Rename.Families = names }}
 }
 
+func familiesIn(info *bigtable.TableInfo) (names []string) {
+	for _, family := range info.FamilyInfos {
+		names = append(names, family.Name)
+	}
+	slices.Sort(names)
+	return names
+}
+
 func wantStoredFamilies(b *testbed.Bed, table string, want ...string) {
 	b.T.Helper()
 	info, err := b.Admin.TableInfo(b.Ctx, table)
 	b.Must(err)
-	var got []string
-	for _, family := range info.FamilyInfos {
-		got = append(got, family.Name)
-	}
-	if slices.Sort(got); !slices.Equal(got, want) {
+	if got := familiesIn(info); !slices.Equal(got, want) {
 		b.T.Errorf("%s has the families %q, want %q", table, got, want)
 	}
 }
@@ -130,6 +134,14 @@ func TestAFinishedTableKeepsItsRenames(t *testing.T) {
 		wantRowIn(b, b.Table(testbed.Target), keys[0], "e")
 		wantRowIn(b, translator.Client.Open(testbed.Target), keys[0], "e")
 
+		admin, err := translator.Proxy.AdminClient(b.Ctx)
+		b.Must(err)
+		info, err := admin.TableInfo(b.Ctx, testbed.Source)
+		b.Must(err)
+		if got := familiesIn(info); !slices.Equal(got, []string{"d", "e"}) {
+			t.Errorf("the application is told of the families %q", got)
+		}
+
 		byNewName := bigtable.NewMutation()
 		byNewName.Set("events", "c", 1000, nil)
 		if err := translator.Apply(b.Ctx, keys[0], byNewName); err == nil || !strings.Contains(err.Error(), `"events"`) {
@@ -138,7 +150,7 @@ func TestAFinishedTableKeepsItsRenames(t *testing.T) {
 
 		forgetful := b.FinishedAs("forgetful")
 		forgetful.Rename = config.Rename{}
-		_, err := dualwrite.Open(b.Ctx, forgetful)
+		_, err = dualwrite.Open(b.Ctx, forgetful)
 		wantInvalid(t, err, "renaming d:e,e:events")
 
 		table := b.Finished()

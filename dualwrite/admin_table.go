@@ -90,6 +90,7 @@ func (t appTable) describe(ctx context.Context, view adminpb.Table_View) (*admin
 	delete(table.ColumnFamilies, meta.Family)
 	switch {
 	case isTarget && t.e.mapper.Layout.Native() && t.e.member.Lease.View().Finished():
+		bt.ShowFamilies(table, t.e.mapper.Names)
 		err = t.addExcluded(table)
 	case isTarget || t.e.migration.SourceIsTranslated():
 		err = t.useServedFamilies(ctx, table)

@@ -67,7 +67,7 @@ func (a *TableAdmin) describe(ctx context.Context, view adminpb.Table_View) (*ad
 	if err != nil {
 		return nil, fmt.Errorf("read the schema of %s: %w", name, err)
 	}
-	a.show(table)
+	ShowFamilies(table, a.names)
 	return table, nil
 }
 

@@ -36,14 +36,14 @@ func (a *TableAdmin) AsStored() *TableAdmin {
 	return &stored
 }
 
-// show gives the families of a table that has been described the application's names.
-func (a *TableAdmin) show(table *adminpb.Table) {
-	if a.names == nil {
+// ShowFamilies gives the families of a table that has been described the application's names, in place.
+func ShowFamilies(table *adminpb.Table, names *rename.Families) {
+	if names == nil {
 		return
 	}
 	shown := make(map[string]*adminpb.ColumnFamily, len(table.ColumnFamilies))
 	for name, family := range table.ColumnFamilies {
-		shown[a.names.Shown(name)] = family
+		shown[names.Shown(name)] = family
 	}
 	table.ColumnFamilies = shown
 }
