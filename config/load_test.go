@@ -63,7 +63,9 @@ func TestEveryKeyIsRead(t *testing.T) {
 			FinalSoak: 48 * time.Hour, MinMatchRate: 0.999, MaxLatencyRatio: 1.5, Services: []string{"api", "ingest"},
 		},
 		Monitoring: config.Monitoring{TenantSeries: 50},
-		Guard:      config.Guard{Window: time.Minute, MaxErrorRate: 0.05, MaxMismatches: 2, MaxLatencyRatio: 5, MinRequests: 10},
+		Guard: config.Guard{
+			Window: time.Minute, MaxErrorRate: 0.05, MaxMismatches: 2, MaxLatencyRatio: 5, MinRequests: 10,
+		},
 		Rollout: config.Rollout{
 			MaxInFlight: 50,
 			Hours:       &config.Hours{Days: []string{"mon", "Friday"}, From: "9:00", To: "17:30", Zone: "UTC"},

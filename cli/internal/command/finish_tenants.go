@@ -48,7 +48,7 @@ func (a *app) runFinishTenants(ctx context.Context, sel *selection, args []strin
 		if len(picked.Names) == 0 {
 			fmt.Fprintln(w, noneSelected)
 		}
-		res.auditResult.render(w)
+		res.render(w)
 		renderFinishedTenants(w, finished, opts.DryRun)
 	})
 }

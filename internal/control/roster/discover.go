@@ -136,7 +136,7 @@ func search(
 	if err != nil {
 		return nil, err
 	}
-	defer hangUp()
+	defer func() { _ = hangUp() }() // it has only read
 	f := &finder{
 		source: source, resolver: resolver, seeker: seek.New(cfg.Key, nil), key: cfg.Key, timing: cfg.LiveTiming(),
 	}

@@ -174,10 +174,11 @@ func (f *Follower) refresh(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if next.refusal != nil && old.refusal == nil {
+	refusing := next.refusal != nil
+	if refusing && old.refusal == nil {
 		f.cfg.Logger.Log(ctx, tables.LevelPage, "this translator refuses all requests", "why", bt.Message(next.refusal))
 	}
-	if !next.succeeded || next.refusal != nil {
+	if !next.succeeded || refusing {
 		f.withdraw(ctx)
 		return nil
 	}

@@ -55,7 +55,7 @@ func (e *Encoder) Encode(slot layout.Slot, r row.Row) (_ []row.Cell, err error) 
 	}
 	for i := range r.Cells {
 		family := r.Cells[i].Family
-		if (i == 0 || family != r.Cells[i-1].Family) && !shape.Knows(family) && !(shape.finished && shape.Hides(family)) {
+		if (i == 0 || family != r.Cells[i-1].Family) && !shape.Knows(family) && (!shape.finished || !shape.Hides(family)) {
 			return nil, m.UnknownFamily(family)
 		}
 	}
