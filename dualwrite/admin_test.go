@@ -92,11 +92,14 @@ func startUp(b *testbed.Bed, app *testbed.App) {
 }
 
 func TestAnApplicationStartsUpAtEveryStage(t *testing.T) {
-	for name, l := range testbed.Ordered {
-		opts := testbed.Options{
-			Layout:    l,
-			Families:  map[string]bigtable.Family{"d": {GCPolicy: bigtable.MaxVersionsPolicy(2)}, "e": {}},
-			Configure: func(c *config.Config) { c.Exclude.Families = []string{"e"} },
+	for name, opts := range everyKindOfTarget() {
+		configure := opts.Configure
+		opts.Families = map[string]bigtable.Family{"d": {GCPolicy: bigtable.MaxVersionsPolicy(2)}, "e": {}}
+		opts.Configure = func(c *config.Config) {
+			c.Exclude.Families = []string{"e"}
+			if configure != nil {
+				configure(c)
+			}
 		}
 		t.Run(name, func(t *testing.T) {
 			testbed.Run(t, opts, func(_ *testing.T, b *testbed.Bed) {

@@ -38,12 +38,20 @@ func wantRows(b *testbed.Bed, table testbed.Table, all []string, dropped ...stri
 	}
 }
 
+func everyKindOfTarget() map[string]testbed.Options {
+	return map[string]testbed.Options{
+		"copy":      {},
+		"renamed":   {Configure: func(c *config.Config) { c.Rename.Families = map[string]string{"d": "profile"} }},
+		"salted":    {Layout: testbed.Salted},
+		"reordered": {Layout: testbed.Reordered},
+		"pack":      {Layout: testbed.Pack},
+		"pack v1":   {Layout: testbed.PackV1},
+	}
+}
+
 func everyLayout(t *testing.T, test func(*testing.T, *testbed.Bed)) {
-	for name, l := range map[string]config.Layout{
-		"copy": testbed.Copy, "salted": testbed.Salted, "reordered": testbed.Reordered,
-		"pack": testbed.Pack, "pack v1": testbed.PackV1,
-	} {
-		t.Run(name, func(t *testing.T) { testbed.Run(t, testbed.Options{Layout: l}, test) })
+	for name, opts := range everyKindOfTarget() {
+		t.Run(name, func(t *testing.T) { testbed.Run(t, opts, test) })
 	}
 }
 
