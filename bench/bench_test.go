@@ -38,7 +38,7 @@ func TestEveryTargetRuns(t *testing.T) {
 func TestSurveyRuns(t *testing.T) {
 	t.Parallel()
 	opts := smallOptions(survey...)
-	opts.only, opts.cases = regexp.MustCompile("requests-pack|jobs"), regexp.MustCompile("scan across|salted")
+	opts.only, opts.cases = regexp.MustCompile("requests-pack|cpu-copy|jobs"), regexp.MustCompile("scan across|salted")
 	var out strings.Builder
 	if err := run(t.Context(), opts, &out); err != nil {
 		t.Fatalf("%v, after:\n%s", err, &out)

@@ -47,6 +47,8 @@ var survey = []line{
 	{"operations", surveyOperations},
 	{"requests-copy", surveyRequests(copyLayout)},
 	{"requests-pack", surveyRequests(packLayout)},
+	{"cpu-copy", onLinux(surveyCPU(copyLayout))},
+	{"cpu-pack", onLinux(surveyCPU(packLayout))},
 	{"jobs", surveyJobs},
 	{"commands", surveyCommands},
 }
@@ -75,7 +77,7 @@ func main() {
 func start() error {
 	opts := options{lines: targets, only: regexp.MustCompile(""), cases: regexp.MustCompile("")}
 	flag.TextVar(opts.only, "only", opts.only, "run the lines whose names match this `regexp`")
-	flag.TextVar(opts.cases, "cases", opts.cases, "run the cases of the survey and the sidecar whose names match this `regexp`")
+	flag.TextVar(opts.cases, "cases", opts.cases, "run the cases whose names match this `regexp`")
 	flag.Float64Var(&opts.scale, "scale", 1, "multiply the numbers of rows and requests by this")
 	flag.IntVar(&opts.rounds, "rounds", 3, "how many turns each side gets at a job")
 	flag.StringVar(&opts.migratectl, "migratectl", "", "the `binary` to time (default: one that is built now)")

@@ -58,11 +58,20 @@ func (c ServerCodec) Marshal(v any) (mem.BufferSlice, error) {
 
 // Unmarshal implements [encoding.CodecV2].
 func (c ServerCodec) Unmarshal(data mem.BufferSlice, v any) error {
-	if msg, ok := v.(proto.Message); ok && data.Len() > largeMessage {
-		proto.Reset(msg)
-		return mergeSharing(msg.ProtoReflect(), flatten(nil, data), valueDepth)
+	msg, ok := v.(proto.Message)
+	if !ok {
+		return c.Codec.Unmarshal(data, v)
 	}
-	return c.Codec.Unmarshal(data, v)
+	wire := flatten(nil, data)
+	proto.Reset(msg)
+	if decodeSets(wire, msg) {
+		return nil
+	}
+	if len(wire) <= largeMessage {
+		return proto.Unmarshal(wire, msg)
+	}
+	proto.Reset(msg)
+	return mergeSharing(msg.ProtoReflect(), wire, valueDepth)
 }
 
 func hasLargeValue(c *pb.ReadRowsResponse_CellChunk) bool { return len(c.GetValue()) > largeValue }

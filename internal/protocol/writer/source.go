@@ -94,8 +94,8 @@ func (b *batch) send(ctx context.Context, source *bt.Table) {
 		}
 		return
 	}
-	var bound []*Request
-	var requests []bt.Write
+	bound := make([]*Request, 0, len(b.writes))
+	requests := make([]bt.Write, 0, len(b.writes))
 	for i := range b.writes {
 		if w := &b.writes[i]; w.sourceBound() {
 			bound = append(bound, w)
