@@ -13,6 +13,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/btmigrate/btmigrate/backfill"
+	"github.com/btmigrate/btmigrate/cutover"
 	"github.com/btmigrate/btmigrate/emulator"
 	"github.com/btmigrate/btmigrate/internal/testing/testbed"
 	"github.com/btmigrate/btmigrate/tenants"
@@ -102,5 +103,41 @@ func TestADropNeedsOnlyTheTableThatHasItsRows(t *testing.T) {
 			remove()
 		}
 		wantRows(b, app, all, "")
+	})
+}
+
+func TestADropOfATenantThatHasFinishedOrWasLeftBehind(t *testing.T) {
+	eachLayout(t, func(t *testing.T, b *testbed.Bed) {
+		all := b.Fill(2, 1, "acme")
+		b.Fill(1, 1, "gone")
+		app := b.App("app")
+		b.Migrate(tenants.StopWrite, "acme")
+		b.Must(errOf(b.Driver().FinishTenants(b.Ctx, []string{"acme"}, cutover.FinishOptions{})))
+		b.Must(dropOnce(b.Ctx, b, app, "acme#u0000"))
+		wantRows(b, app, all, "acme#u0000")
+
+		b.Must(errOf(b.Driver().Skip(b.Ctx, cutover.Mark{Tenants: []string{"gone"}, Reason: "left", Confirm: "users"})))
+		b.Migrate(tenants.Finished, tenants.Everyone)
+		if err := dropOnce(b.Ctx, b, app, "gone#"); status.Code(err) != codes.FailedPrecondition {
+			t.Errorf("a drop of rows that stayed in the source gave %v", err)
+		}
+	})
+}
+
+func TestAShutdownCutsADropShort(t *testing.T) {
+	testbed.Run(t, testbed.Options{}, func(t *testing.T, b *testbed.Bed) {
+		all := b.Fill(300, 1, "acme")
+		app := b.App("app")
+		hold := b.Server.Hold(emulator.Match{Table: testbed.Source, Method: "MutateRows"})
+		dropped := inBackground(func() error { return dropOnce(b.Ctx, b, app, "acme#") })
+		<-hold.Arrived()
+		closed := inBackground(func() error { return app.Proxy.Close(b.Ctx) })
+		time.Sleep(time.Millisecond)
+		hold.Release()
+		if err := <-dropped; status.Code(err) != codes.Unavailable {
+			t.Errorf("got %v, want an error that clients retry", err)
+		}
+		b.Must(<-closed)
+		wantRows(b, b.App("next"), all, all[:250]...)
 	})
 }
