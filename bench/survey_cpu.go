@@ -11,6 +11,9 @@ import (
 	"github.com/btmigrate/btmigrate/tenants"
 )
 
+// fewestPriced requests warm a server up, and are the least that a price rests on.
+const fewestPriced = 3
+
 // price is what one request costs, with the work that it leaves behind.
 type price struct {
 	cpu   time.Duration // of the server
@@ -70,8 +73,9 @@ func surveyCPU(layout config.Layout) func(context.Context, *lab) error {
 			}
 			table[0] = append(table[0], string(stage))
 			for i, u := range uses {
+				errWarmUp := repeat(ctx, fewestPriced, u.on(proxy.table))
 				p, err := m.priceOf(ctx, proxy, u, (step+1)*counts[i], counts[i])
-				if err != nil {
+				if err := errors.Join(errWarmUp, err); err != nil {
 					return fmt.Errorf("%s at %s: %w", u.name, stage, err)
 				}
 				table[i+1] = append(table[i+1], fmt.Sprintf("%.1f / %.1f", float64(p.cpu)/float64(bare[i]), p.calls))
@@ -84,12 +88,12 @@ func surveyCPU(layout config.Layout) func(context.Context, *lab) error {
 
 // baseline returns a use's CPU time in the relay, and how many requests make a fair sample of it.
 func (m *migration) baseline(ctx context.Context, relay *server, u use) (cpu time.Duration, n int, _ error) {
-	const sample, fewest = 8 * time.Millisecond, 3
-	first, err := m.priceOf(ctx, relay, u, 0, fewest)
+	const sample = 20 * time.Millisecond
+	first, err := m.priceOf(ctx, relay, u, 0, fewestPriced)
 	if err != nil {
 		return 0, 0, err
 	}
-	n = max(fewest, m.lab.scaled(int(sample/max(first.cpu, time.Microsecond))))
+	n = max(fewestPriced, m.lab.scaled(int(sample/max(first.cpu, time.Microsecond))))
 	settled, err := m.priceOf(ctx, relay, u, 0, n)
 	return settled.cpu, n, err
 }

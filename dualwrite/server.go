@@ -87,9 +87,10 @@ func (p *Proxy) handle(name string, m method, stream grpc.ServerStream) error {
 	}
 	answer, err := p.stream(stream.Context(), name, req)
 	_, relayed := answer.(relay)
+	inWireForm := relayed || name == pb.Bigtable_ReadRows_FullMethodName
 	for err == nil {
 		var reply any
-		if relayed {
+		if inWireForm {
 			reply = bt.Relayed()
 		} else {
 			reply = m.reply.New().Interface()

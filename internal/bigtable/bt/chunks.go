@@ -75,26 +75,26 @@ func (c *chunk) parse(b []byte) (err error) {
 			break
 		}
 		switch f.num {
-		case 1:
+		case chunkKey:
 			c.key = f.bytes
-		case 2:
+		case chunkFamily:
 			c.hasFamily = true
 			c.family, err = unwrap(f.bytes)
-		case 3:
+		case chunkQualifier:
 			c.hasQualifier = true
 			c.qualifier, err = unwrap(f.bytes)
-		case 4:
+		case chunkTimestamp:
 			c.timestamp = int64(f.value)
-		case 5:
+		case chunkLabels:
 			c.labels = append(c.labels, string(f.bytes))
-		case chunkValueField:
+		case chunkValue:
 			c.value = f.bytes
-		case 7:
+		case chunkValueSize:
 			c.valueSize = f.value
-		case 8:
+		case chunkReset:
 			c.reset = f.value != 0
 			c.commit = false
-		case 9:
+		case chunkCommit:
 			c.reset = false
 			c.commit = f.value != 0
 		}
@@ -233,11 +233,12 @@ func AppendChunks(dst []*pb.ReadRowsResponse_CellChunk, r row.Row) []*pb.ReadRow
 		p.chunk.TimestampMicros = c.Timestamp
 		p.chunk.Value = c.Value
 		p.chunk.Labels = c.Labels
-		if i == 0 || c.Family != r.Cells[i-1].Family {
+		family, column := opens(r.Cells, i)
+		if family {
 			p.family.Value = c.Family
 			p.chunk.FamilyName = &p.family
 		}
-		if i == 0 || !row.SameColumn(*c, r.Cells[i-1]) {
+		if column {
 			p.qualifier.Value = c.Qualifier
 			p.chunk.Qualifier = &p.qualifier
 		}

@@ -4,7 +4,6 @@ import (
 	"slices"
 	"sync/atomic"
 
-	pb "cloud.google.com/go/bigtable/apiv2/bigtablepb"
 	"google.golang.org/grpc/mem"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
@@ -44,17 +43,8 @@ func flatten(buf []byte, data mem.BufferSlice) []byte {
 	return buf
 }
 
-// ServerCodec is [Codec] for a server that never changes a value once it has received or sent it. The large values
-// of requests and of rows are not copied.
+// ServerCodec is [Codec] for a server that never changes a request. Values are not copied out of its wire form.
 type ServerCodec struct{ Codec }
-
-// Marshal implements [encoding.CodecV2].
-func (c ServerCodec) Marshal(v any) (mem.BufferSlice, error) {
-	if res, ok := v.(*pb.ReadRowsResponse); ok && slices.ContainsFunc(res.Chunks, hasLargeValue) {
-		return marshalSharing(res)
-	}
-	return c.Codec.Marshal(v)
-}
 
 // Unmarshal implements [encoding.CodecV2].
 func (c ServerCodec) Unmarshal(data mem.BufferSlice, v any) error {
@@ -72,35 +62,6 @@ func (c ServerCodec) Unmarshal(data mem.BufferSlice, v any) error {
 	}
 	proto.Reset(msg)
 	return mergeSharing(msg.ProtoReflect(), wire, valueDepth)
-}
-
-func hasLargeValue(c *pb.ReadRowsResponse_CellChunk) bool { return len(c.GetValue()) > largeValue }
-
-// marshalSharing returns the wire form of res in pieces, of which some are its values. It leaves res as it was.
-func marshalSharing(res *pb.ReadRowsResponse) (pieces mem.BufferSlice, err error) {
-	var wire []byte
-	var options proto.MarshalOptions
-	for _, c := range res.Chunks {
-		value := c.Value
-		shared := hasLargeValue(c)
-		wire = appendHeader(wire, chunksField, proto.Size(c))
-		if shared {
-			c.Value = nil
-		}
-		wire, err = options.MarshalAppend(wire, c)
-		c.Value = value
-		if err != nil {
-			return nil, err
-		}
-		if shared {
-			wire = appendHeader(wire, chunkValueField, len(value))
-			pieces = append(pieces, mem.SliceBuffer(wire), mem.SliceBuffer(value))
-			wire = nil
-		}
-	}
-	rest := &pb.ReadRowsResponse{LastScannedRowKey: res.LastScannedRowKey, RequestStats: res.RequestStats}
-	wire, err = options.MarshalAppend(wire, rest)
-	return append(pieces, mem.SliceBuffer(wire)), err
 }
 
 // mergeSharing decodes wire into msg, whose large values then point into wire. It leaves all else to protobuf,

@@ -5,6 +5,7 @@ import (
 	"math/rand/v2"
 	"runtime"
 	"slices"
+	"strings"
 	"testing"
 
 	pb "cloud.google.com/go/bigtable/apiv2/bigtablepb"
@@ -67,17 +68,32 @@ func TestALargeRequestIsCopiedOnce(t *testing.T) {
 	}
 }
 
-func TestALargeReplyIsNotCopied(t *testing.T) {
-	r := row.Row{Key: "k"}
-	for i, size := range []int{3, 2 << 20, 0, 1 << 20} {
-		r.Cells = append(r.Cells, row.Cell{Family: "f", Qualifier: []byte{byte(i)}, Value: randomBytes(byte(i), size)})
+func TestRowsInWireFormAreTheirChunksAndShareLargeValues(t *testing.T) {
+	random := rand.New(rand.NewPCG(1, 2))
+	values := [][]byte{nil, []byte("v"), randomBytes(1, 200), randomBytes(2, 1<<20)}
+	var rows []row.Row
+	want := &pb.ReadRowsResponse{LastScannedRowKey: []byte("l")}
+	for i := range 200 {
+		r := row.Row{Key: strings.Repeat("k", 1+i)}
+		for range 1 + random.IntN(6) {
+			r.Cells = append(r.Cells, row.Cell{
+				Family: "fg"[random.IntN(2):], Qualifier: values[random.IntN(3)], Timestamp: random.Int64N(3) << 40,
+				Value: values[random.IntN(3+max(0, 1-i%50))], Labels: []string{"a", "b"}[:random.IntN(3)],
+			})
+		}
+		rows = append(rows, r)
+		want.Chunks = AppendChunks(want.Chunks, r)
 	}
-	want := &pb.ReadRowsResponse{Chunks: AppendChunks(nil, r), LastScannedRowKey: []byte("l")}
-	var pieces mem.BufferSlice
-	var err error
-	allocated := allocatedBy(func() { pieces, err = ServerCodec{}.Marshal(want) })
-	if err != nil || allocated > 1<<19 {
-		t.Fatalf("%v; allocated %d", err, allocated)
+	msg := Relayed()
+	allocated := allocatedBy(func() {
+		for _, r := range rows {
+			msg.AppendRow(r)
+		}
+	})
+	errAppend := msg.Append(&pb.ReadRowsResponse{LastScannedRowKey: want.LastScannedRowKey})
+	pieces, err := Codec{}.Marshal(msg)
+	if errAppend != nil || err != nil || allocated > 1<<19 || pieces.Len() < 1<<20 {
+		t.Fatalf("%v, %v; allocated %d for %d bytes", errAppend, err, allocated, pieces.Len())
 	}
 	have := &pb.ReadRowsResponse{}
 	if err := proto.Unmarshal(pieces.Materialize(), have); err != nil || !proto.Equal(have, want) {

@@ -20,10 +20,10 @@ type Raw struct {
 	Bytes []byte
 
 	relayed bool
-	frames  mem.BufferSlice // in place of Bytes, if it is relayed and came from a connection
+	frames  mem.BufferSlice // what comes before Bytes in a relayed message
 }
 
-// Relayed returns a message to receive into and then send, once. It is never copied out of gRPC's buffers.
+// Relayed returns a message to fill and then send, once. What it receives is not copied out of gRPC's buffers.
 func Relayed() *Raw { return &Raw{relayed: true} }
 
 // Codec is gRPC's protobuf codec, except that it passes a [*Raw] as it is.
@@ -46,6 +46,7 @@ func (Codec) Marshal(v any) (mem.BufferSlice, error) {
 	case !ok:
 		return protoCodec.Marshal(v)
 	case raw.frames != nil:
+		raw.endPiece()
 		return raw.frames, nil
 	}
 	return mem.BufferSlice{mem.SliceBuffer(raw.Bytes)}, nil
@@ -73,7 +74,6 @@ const (
 	chunksField       = 1 // of ReadRowsResponse
 	lastScannedField  = 2
 	requestStatsField = 3
-	chunkValueField   = 6 // of its CellChunk
 	entriesField      = 1 // of MutateRowsResponse
 	rateLimitField    = 3
 )

@@ -104,8 +104,23 @@ func AcceptsHeartbeats(ctx context.Context) bool {
 	return bt.AcceptsHeartbeats(md)
 }
 
+// RecvMsg also takes a message from [bt.Relayed], for a caller that would only encode the rows.
 func (r *rowReplies) RecvMsg(msg any) error {
-	res := msg.(*pb.ReadRowsResponse)
+	wire, encoded := msg.(*bt.Raw)
+	if !encoded {
+		res := msg.(*pb.ReadRowsResponse)
+		return r.fill(res, func(next row.Row) { res.Chunks = bt.AppendChunks(res.Chunks, next) })
+	}
+	var rest pb.ReadRowsResponse
+	if err := r.fill(&rest, wire.AppendRow); err != nil {
+		return err
+	}
+	return wire.Append(&rest)
+}
+
+// fill gives the next message's rows to send, and puts all else in res.
+func (r *rowReplies) fill(res *pb.ReadRowsResponse, send func(row.Row)) error {
+	sentBefore := r.sent
 	for size := 0; r.err == nil && size < replyBytes && (size == 0 || r.rows.Buffered()); {
 		var next row.Row
 		next, r.err = r.rows.Next()
@@ -115,7 +130,7 @@ func (r *rowReplies) RecvMsg(msg any) error {
 		}
 		if r.err == nil {
 			size += next.Size()
-			r.add(res, next)
+			r.add(send, next)
 		}
 		if r.err != nil {
 			r.rows.Close()
@@ -123,7 +138,7 @@ func (r *rowReplies) RecvMsg(msg any) error {
 	}
 	ended := r.err == io.EOF //nolint:errorlint // gRPC compares it the same way
 	switch {
-	case len(res.Chunks) > 0:
+	case r.sent > sentBefore:
 		return nil
 	case ended && r.stats != nil:
 		res.RequestStats = r.requestStats()
@@ -135,9 +150,9 @@ func (r *rowReplies) RecvMsg(msg any) error {
 	return bt.Status(r.err)
 }
 
-func (r *rowReplies) add(res *pb.ReadRowsResponse, next row.Row) {
+func (r *rowReplies) add(send func(row.Row), next row.Row) {
 	next.Cells = eval.Arrange(next.Cells, r.order)
-	res.Chunks = bt.AppendChunks(res.Chunks, next)
+	send(next)
 	r.cells += int64(len(next.Cells))
 	r.sent++
 	if r.sent == r.limit {
