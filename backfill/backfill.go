@@ -118,7 +118,7 @@ func try(j *job.Job, r row.Row) error {
 		return nil
 	}
 	if _, fits := j.Mapper.Tenants.Of(r.Key); !fits {
-		return fmt.Errorf("its key does not fit the template %q", j.Config.Key)
+		return fmt.Errorf("its key does not fit the template %q", j.Config.KeyText())
 	}
 	slot, err := j.Mapper.Layout.Locate(r.Key)
 	if err == nil {

@@ -133,14 +133,22 @@ type clearer struct {
 	job    *job.Job
 	filter *job.TenantFilter
 	batch  *job.Batch
-	met    *sync.Map         // those of the job's names that had rows
-	byKey  *tenants.Resolver // reads tenants from target keys, if the layout has a template that can
+	met    *sync.Map // those of the job's names that had rows
+	// byKey reads tenants from the target keys of each part of the layout that has a template for them.
+	byKey map[*layout.Mapping]*tenants.Resolver
 }
 
 func newClearer(j *job.Job, met *sync.Map) *clearer {
 	c := &clearer{job: j, filter: j.NewTenantFilter(), batch: j.NewBatch(), met: met}
-	if r, err := tenants.NewResolver(j.Config.Layout.Key); err == nil && r.Whole() == j.Mapper.Tenants.Whole() {
-		c.byKey = r
+	c.byKey = map[*layout.Mapping]*tenants.Resolver{}
+	for _, part := range j.Mapper.Layout.Parts() {
+		r, err := tenants.ResolverOf(config.Config{Key: part.TargetKey(), Tenant: j.Config.Tenant})
+		if err != nil { // a shape without the function's fields
+			r, err = tenants.NewResolver(part.TargetKey())
+		}
+		if err == nil {
+			c.byKey[part] = r
+		}
 	}
 	return c
 }
@@ -193,9 +201,10 @@ func (c *clearer) tenantOf(r row.Row) (string, bool) {
 	if meta.IsMarker(r.Key) {
 		return "", false
 	}
+	part := c.job.Mapper.At(layout.Slot{Row: r.Key}).Layout
 	for _, cell := range r.Cells {
 		slot := layout.Slot{Row: r.Key}
-		if c.job.Mapper.Layout.Shared() {
+		if part.Shared() {
 			slot.Column = string(cell.Qualifier)
 			if cell.Family == meta.Family {
 				continue
@@ -205,8 +214,8 @@ func (c *clearer) tenantOf(r row.Row) (string, bool) {
 			return c.job.Mapper.Tenants.Of(key)
 		}
 	}
-	if c.byKey == nil || !c.job.Mapper.Layout.Shared() {
+	if c.byKey[part] == nil || !part.Shared() {
 		return "", false
 	}
-	return c.byKey.Of(r.Key)
+	return c.byKey[part].Of(r.Key)
 }

@@ -61,7 +61,7 @@ func Select(ctx context.Context, cfg config.Config, sel Selector) (Selection, er
 	if err != nil {
 		return Selection{}, err
 	}
-	resolver, err := tenants.NewResolver(cfg.Key)
+	resolver, err := tenants.ResolverOf(cfg)
 	if err != nil {
 		return Selection{}, err
 	}

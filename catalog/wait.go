@@ -66,7 +66,7 @@ func Wait(ctx context.Context, cfg config.Config, names []string, goal Goal, max
 			return badRequest{err}
 		}
 	}
-	resolver, err := tenants.NewResolver(cfg.Key)
+	resolver, err := tenants.ResolverOf(cfg)
 	if err != nil {
 		return err
 	}

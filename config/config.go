@@ -12,7 +12,6 @@ import (
 	"google.golang.org/grpc"
 
 	"github.com/btmigrate/btmigrate/internal/bigtable/exclude"
-	"github.com/btmigrate/btmigrate/layout"
 	"github.com/btmigrate/btmigrate/metrics"
 )
 
@@ -35,6 +34,11 @@ type Config struct {
 	Key string `yaml:"key"`
 	// Layout says how rows are stored in the target.
 	Layout Layout `yaml:"layout"`
+	// Shapes takes the place of Key and Layout in a table with several kinds of row. A row has the first that it fits.
+	Shapes []Shape `yaml:"shapes"`
+	// Tenant gives the tenant of keys that hold none: a hash of their fields, such as "{hash(user)%100}", or a
+	// registered function of them, such as "{account(id)}".
+	Tenant string `yaml:"tenant"`
 	// Exclude lists the data that is left out of the target.
 	Exclude Exclude `yaml:"exclude"`
 	// Rename gives families other names in the target.
@@ -138,14 +142,4 @@ type Guard struct {
 	MaxLatencyRatio float64 `yaml:"max_latency_ratio"`
 	// MinRequests is how many requests a window needs before its rates count.
 	MinRequests int `yaml:"min_requests"`
-}
-
-// Mapping builds the layout that c describes, at the version that a new migration gets.
-func (c Config) Mapping() (*layout.Mapping, error) {
-	l := c.resolvedLayout()
-	m, err := layout.New(layout.Spec{Kind: l.Kind, SourceKey: c.Key, TargetKey: l.Key, Options: l.Options})
-	if err != nil {
-		return nil, &problem{path: "layout", err: err}
-	}
-	return m.Newest(), nil
 }

@@ -11,7 +11,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/btmigrate/btmigrate/internal/base/keys"
 	"github.com/btmigrate/btmigrate/internal/bigtable/exclude"
 	"github.com/btmigrate/btmigrate/metrics"
 )
@@ -35,11 +34,11 @@ func (c Config) Resolved() (Config, error) {
 	}
 	fill(&c.Guard.MaxLatencyRatio, 2*c.Gates.MaxLatencyRatio)
 	c.Source, c.Target, c.Control = c.Source.resolved(), c.Target.resolved(), c.resolvedControl()
-	c.Layout = c.resolvedLayout()
+	errShapes := c.resolveShapes()
 	c.Rollout = c.Rollout.resolved()
 	c.fillProcess()
 	err := cmp.Or(
-		c.validateTables(), c.validateReadProfiles(), c.validateLayout(), c.Exclude.validate(), c.Timing.validate(),
+		c.validateTables(), c.validateReadProfiles(), errShapes, c.Exclude.validate(), c.Timing.validate(),
 		c.Gates.validate(), checkRate("shadow.sample", c.Shadow.Sample), c.Guard.validate(), c.Rollout.validate(),
 		c.validateRename(), checkCount("monitoring.tenant_series", c.Monitoring.TenantSeries),
 	)
@@ -82,36 +81,6 @@ func (c *Config) fillProcess() {
 	if c.Metrics == nil {
 		c.Metrics = metrics.Discard{}
 	}
-}
-
-func (c Config) resolvedLayout() Layout {
-	l := c.Layout
-	fill(&l.Kind, "copy")
-	if l.Kind == "copy" {
-		fill(&l.Key, c.Key)
-	}
-	return l
-}
-
-func (c Config) validateLayout() error {
-	if c.Key == "" {
-		return problemf("key", `is required: give the source's row key as a template in quotes, `+
-			`such as "{tenant}#{rest}", or "{row}" to move the table as a whole`)
-	}
-	t, err := keys.Parse(c.Key)
-	if err != nil {
-		return &problem{path: "key", err: err}
-	}
-	if err := t.CheckSource(); err != nil {
-		return &problem{path: "key", err: err}
-	}
-	if c.Layout.Key != "" {
-		if _, err := keys.Parse(c.Layout.Key); err != nil {
-			return &problem{path: "layout.key", err: err}
-		}
-	}
-	_, err = c.Mapping()
-	return err
 }
 
 func (e Exclude) validate() error {

@@ -70,7 +70,7 @@ func (d *Driver) sample(ctx context.Context, state *log.State, names []string) (
 	if _, err := d.m.Load(ctx); err != nil {
 		return nil, err
 	}
-	ranges, err := seek.New(d.m.Config.Key, names).Whole(ctx, d.m.Tables.Source, d.m.Tables.Patient())
+	ranges, err := seek.New(d.m.Mapper.Tenants.Head(), names).Whole(ctx, d.m.Tables.Source, d.m.Tables.Patient())
 	if err != nil {
 		return nil, err
 	}

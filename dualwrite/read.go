@@ -86,6 +86,11 @@ func (e *engine) planRead(look control.Look, via *access, ranges []row.Range, sp
 			}
 		}
 		p.rungs |= rungs
+		if target && !o.Single && r.IsPoint() {
+			if _, _, err := e.mapper.Tenants.Find(r.Start); err != nil {
+				p.refusal = bt.Refusal(err)
+			}
+		}
 		if source {
 			p.source = appendRange(p.source, ranges, i)
 		} else if !allFit && !look.Finished() && !look.Of(o.Tenant).LeftSource() {
@@ -109,7 +114,11 @@ func appendRange(to, ranges []row.Range, i int) []row.Range {
 // rungsOf finds whose keys a range can hold, and whether all of its keys fit the template.
 func (e *engine) rungsOf(state *log.State, r row.Range) (o observe.Owner, rungs routing.RungSet, allFit bool) {
 	if r.IsPoint() {
-		o.Tenant, o.Single = e.mapper.Tenants.Of(r.Start)
+		var err error
+		o.Tenant, o.Single, err = e.mapper.Tenants.Find(r.Start)
+		if err != nil { // it may be any tenant's row, so the source will do only if it does for all
+			return o, e.rungs.At(state).All | routing.Only(unfitRung(state)), false
+		}
 		if !o.Single {
 			return o, routing.Only(unfitRung(state)), false
 		}

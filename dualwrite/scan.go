@@ -177,7 +177,11 @@ func (s *scan) Next() (row.Row, error) {
 func (s *scan) choose(key string, source, target *reader.Entry) (step, error) {
 	e, p := s.e, &s.plan
 	rung := unfitRung(p.look.State)
-	if tenant, fits := e.mapper.Tenants.Of(key); fits {
+	tenant, fits, err := e.mapper.Tenants.Find(key)
+	if err != nil {
+		return step{}, bt.Refusal(err)
+	}
+	if fits {
 		rung = p.look.Rung(tenant)
 	}
 	route := p.routeAt(rung)

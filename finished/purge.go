@@ -145,7 +145,7 @@ func (p *purge) clean(ctx context.Context, tablet row.Range) error {
 		if e.Err != nil {
 			p.m.Config.Logger.WarnContext(ctx, "passing over a row that cannot be read", "error", e.Err)
 		}
-		if muts := p.touching(e.Cells); len(muts) > 0 && !p.state.Of(tenant).Skipped {
+		if muts := p.touching(e.Row); len(muts) > 0 && !p.state.Of(tenant).Skipped {
 			batch = append(batch, bt.Write{Key: e.Key, Mutations: muts})
 		}
 		if len(batch) < purgeBatch {
@@ -162,9 +162,14 @@ func (p *purge) clean(ctx context.Context, tablet row.Range) error {
 }
 
 // touching returns mutations that change nothing, but have a row's hidden cells left out. They are none if it has none.
-func (p *purge) touching(cells []row.Cell) (muts []*pb.Mutation) {
-	shape := p.m.Mapper.Shape()
-	live := p.m.Mapper.Live(cells)
+func (p *purge) touching(r row.Row) (muts []*pb.Mutation) {
+	m := p.m.Mapper.Of(r.Key)
+	if m.Layout.Native() { // Bigtable removes them itself
+		return nil
+	}
+	shape := m.Shape()
+	cells := r.Cells
+	live := m.Live(cells)
 	for _, family := range p.families {
 		stored := countIn(cells, family)
 		if stored == 0 || (stored == countIn(live, family) && !shape.Hides(family)) {

@@ -31,7 +31,7 @@ func (t *Table) Status(ctx context.Context, names ...string) (*status.Migration,
 		return status.Tenant{ID: name, Stage: standing.Stage(), Skipped: standing.Skipped}
 	}
 	s := &status.Migration{
-		Migration: t.cfg.Name, Source: t.cfg.Source.Name(), Target: t.cfg.Target.Name(), Layout: t.cfg.Layout.Kind,
+		Migration: t.cfg.Name, Source: t.cfg.Source.Name(), Target: t.cfg.Target.Name(), Layout: t.cfg.LayoutKind(),
 		Time: t.cfg.Now().UTC(), Finished: true, Everyone: describe(tenants.Everyone),
 		Warnings: []string{}, Groups: []status.Group{}, Members: []status.Member{}, Jobs: []status.Job{},
 	}

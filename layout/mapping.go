@@ -15,8 +15,11 @@ import (
 // concurrent use. Around a registered layout it turns panics into errors and checks the results.
 type Mapping struct {
 	layout      Layout
-	user        *guard // nil for a built-in layout
-	anyPack     Keys   // set for pack, unless an option holds it to one version
+	user        *guard    // nil for a built-in layout
+	anyPack     Keys      // set for pack, unless an option holds it to one version
+	shapes      *shapeSet // set for a table of several shapes
+	byFamily    bool      // set for that, or a part of it; see [Mapping.ByFamily]
+	targetKey   string
 	fingerprint string
 	version     int
 	native      bool
@@ -27,20 +30,25 @@ var _ Layout = (*Mapping)(nil)
 
 // New builds the layout that spec describes. For pack that is version 1 unless an option says otherwise, so what
 // a layout that is built on it stores never changes; see [Mapping.Newest].
-func New(spec Spec) (*Mapping, error) {
+func New(spec Spec) (*Mapping, error) { return build(spec, newKeyMap) }
+
+// keyMapper maps the keys of one template to those of another.
+type keyMapper func(sourceKey, targetKey string) (*keyMap, error)
+
+func build(spec Spec, newKeys keyMapper) (*Mapping, error) {
 	spec.Kind = cmp.Or(spec.Kind, kindCopy)
 	k, err := lookup(spec.Kind)
 	if err != nil {
 		return nil, err
 	}
-	m, err := k.build(spec)
+	m, err := k.build(spec, newKeys)
 	if err != nil {
 		return nil, fmt.Errorf("layout %s: %w", spec.Kind, err)
 	}
 	return m, nil
 }
 
-func (k kind) build(spec Spec) (*Mapping, error) {
+func (k kind) build(spec Spec, newKeys keyMapper) (*Mapping, error) {
 	spec, held, err := withoutVersion(spec)
 	if err != nil {
 		return nil, err
@@ -51,13 +59,15 @@ func (k kind) build(spec Spec) (*Mapping, error) {
 	if spec.Kind == kindPack && spec.TargetKey == "" {
 		return nil, errors.New("needs a target key: the fields that name an entity, such as {tenant}#{user}#")
 	}
+	given := spec.TargetKey
 	spec.TargetKey = cmp.Or(spec.TargetKey, spec.SourceKey)
-	keys, err := newKeyMap(spec.SourceKey, spec.TargetKey)
+	keys, err := newKeys(spec.SourceKey, spec.TargetKey)
 	if err != nil {
 		return nil, err
 	}
 	m := &Mapping{
 		fingerprint: fingerprint(spec, keys),
+		targetKey:   given,
 		version:     k.version,
 		native:      spec.Kind == kindCopy,
 		sameKeys:    keys.same,
@@ -97,11 +107,19 @@ func (m *Mapping) Native() bool { return m.native }
 // Identity reports whether both cells and keys are stored unchanged.
 func (m *Mapping) Identity() bool { return m.native && m.sameKeys }
 
-// Builtin reports whether the layout is "copy" or "pack".
-func (m *Mapping) Builtin() bool { return m.user == nil }
+// Builtin reports whether the layout is "copy" or "pack", or has shapes of only those.
+func (m *Mapping) Builtin() bool {
+	if m.shapes != nil {
+		return m.native || m.byFamily
+	}
+	return m.user == nil
+}
+
+// TargetKey returns the template that the spec gave for the target's keys, if it gave just one.
+func (m *Mapping) TargetKey() string { return m.targetKey }
 
 // Fingerprint identifies the kind, the key templates and the options, but not the version. It is
-// printable ASCII, and the same for equivalent specs.
+// printable ASCII, and the same for equivalent specs. That of several shapes has the version of each.
 func (m *Mapping) Fingerprint() string { return m.fingerprint }
 
 // Version returns the version that the layout was registered with, or that of pack's format.
@@ -135,6 +153,7 @@ func (m *Mapping) Decode(dst []row.Cell, key string, stored []row.Cell) ([]row.C
 // EncodeChecked is Encode for a write that no source row will back. For a registered layout it
 // decodes the result, and fails if the row would not read back equal.
 func (m *Mapping) EncodeChecked(dst []row.Cell, slot Slot, source row.Row) ([]row.Cell, error) {
+	m = m.Of(source.Key)
 	out, err := m.Encode(dst, slot, source)
 	if err != nil || m.Builtin() {
 		return out, err
@@ -150,7 +169,8 @@ func (m *Mapping) EncodeChecked(dst []row.Cell, slot Slot, source row.Row) ([]ro
 }
 
 // Equal reports whether two sorted lists hold the same columns, timestamps and values. Values that
-// differ in their bytes are put to the layout's [Equaler], if it has one.
+// differ in their bytes are put to the layout's [Equaler], if it has one. Among shapes, ask
+// the row's own part: see [Mapping.Of].
 func (m *Mapping) Equal(source, decoded []row.Cell) bool {
 	if m.user == nil || m.user.equaler == nil {
 		return row.Equal(source, decoded)

@@ -62,10 +62,10 @@ func packAt(version int, keys Keys) Layout {
 }
 
 // ByFamily reports whether each family of a source row is stored on its own, in the target's family of that
-// name, as version 2 of pack does.
+// name, as version 2 of pack does. Among shapes, those that are copied do not count.
 func (m *Mapping) ByFamily() bool {
 	_, byFamily := m.layout.(familyPack)
-	return byFamily
+	return byFamily || m.byFamily
 }
 
 // ForSchema returns m for a source of that schema. Version 2 of pack then keeps cells apart that expire at very

@@ -18,13 +18,13 @@ import (
 	"time"
 
 	"github.com/btmigrate/btmigrate/config"
-	"github.com/btmigrate/btmigrate/internal/base/keys"
 	"github.com/btmigrate/btmigrate/internal/base/suggest"
 	"github.com/btmigrate/btmigrate/internal/bigtable/bt"
 	"github.com/btmigrate/btmigrate/internal/bigtable/exclude"
 	"github.com/btmigrate/btmigrate/internal/control/log"
 	"github.com/btmigrate/btmigrate/layout"
 	"github.com/btmigrate/btmigrate/row"
+	"github.com/btmigrate/btmigrate/tenants"
 )
 
 // Families of the control table.
@@ -108,7 +108,7 @@ func Identify(cfg config.Config) (log.Identity, int, error) {
 	if err != nil {
 		return log.Identity{}, 0, err
 	}
-	template, err := keys.Parse(cfg.Key)
+	resolver, err := tenants.ResolverOf(cfg)
 	if err != nil {
 		return log.Identity{}, 0, err
 	}
@@ -116,7 +116,7 @@ func Identify(cfg config.Config) (log.Identity, int, error) {
 	stored := mapping.Fingerprint() + cfg.Rename.Map().Fingerprint()
 	return log.Identity{
 		Name: cfg.Name, Source: cfg.Source.Name(), Target: cfg.Target.Name(),
-		Key: template.String(), Layout: stored, Exclude: rules.Fingerprint(),
+		Key: resolver.Fingerprint(), Layout: stored, Exclude: rules.Fingerprint(),
 		Poll: t.Poll, Lease: t.Lease, WriteTimeout: t.WriteTimeout, Grace: t.Grace, MaxStale: t.MaxStale,
 	}, mapping.Version(), nil
 }

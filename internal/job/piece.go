@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/btmigrate/btmigrate/internal/base/text"
+	"github.com/btmigrate/btmigrate/internal/bigtable/bt"
 	"github.com/btmigrate/btmigrate/jobs"
 	"github.com/btmigrate/btmigrate/metrics"
 	"github.com/btmigrate/btmigrate/row"
@@ -66,6 +67,9 @@ func (p *Piece) Pace(ctx context.Context) error {
 // empty key it only adds the counts.
 func (p *Piece) Pass(key string, counts jobs.Counts) error {
 	w := p.worker
+	if err := w.job.Mapper.Tenants.Err(); err != nil { // a row was taken for one of no tenant
+		return bt.Refusal(err)
+	}
 	if p.retry {
 		counts.Rows = 0
 		counts.Bytes = 0

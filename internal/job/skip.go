@@ -1,7 +1,6 @@
 package job
 
 import (
-	"cmp"
 	"context"
 
 	"github.com/btmigrate/btmigrate/internal/bigtable/seek"
@@ -11,14 +10,18 @@ import (
 
 // findRanges works out which keys the job may have to read on each side.
 func (j *Job) findRanges(state *log.State) {
-	targetKey := cmp.Or(j.Config.Layout.Key, j.Config.Key)
+	targetKey := j.Mapper.Layout.TargetKey()
+	if j.Mapper.Layout.Identity() {
+		targetKey = j.Mapper.Tenants.Head()
+	}
 	if !j.Mapper.Layout.Builtin() { // it may place rows as it likes, whatever its template says
 		targetKey = ""
 	}
-	j.seekers = map[Side]*seek.Seeker{Source: seek.New(j.Config.Key, j.Names), Target: seek.New(targetKey, j.Names)}
+	sourceKey := j.Mapper.Tenants.Head()
+	j.seekers = map[Side]*seek.Seeker{Source: seek.New(sourceKey, j.Names), Target: seek.New(targetKey, j.Names)}
 	if j.spec.Omit != nil {
 		if omitted := j.spec.Omit(state, j.Names); len(omitted) > 0 {
-			j.seekers[Source] = seek.Except(j.Config.Key, omitted)
+			j.seekers[Source] = seek.Except(sourceKey, omitted)
 			j.seekers[Target] = seek.Except(targetKey, omitted)
 		}
 	}

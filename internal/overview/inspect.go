@@ -97,6 +97,7 @@ func (o *Observer) intents(stored []meta.Intent) []status.Intent {
 func (o *Observer) pairCells(source row.Row, target []row.Cell) []status.CellPair {
 	kept := o.m.Mapper.Rules.Keep(nil, source)
 	at := o.cfg.Now().Add(o.cfg.LiveTiming().Grace)
+	mapping := o.m.Mapper.Layout.Of(source.Key)
 	schema := o.m.Mapper.Shape().Kept
 	liveSource := eval.Collect(nil, kept, schema, at)
 	liveTarget := eval.Collect(nil, target, schema, at)
@@ -111,7 +112,7 @@ func (o *Observer) pairCells(source row.Row, target []row.Cell) []status.CellPai
 			p.State = "excluded"
 		case !inSource && !inTarget:
 			p.State = "expired"
-		case inSource && inTarget && o.m.Mapper.Layout.Equal([]row.Cell{*p.Source}, []row.Cell{*p.Target}):
+		case inSource && inTarget && mapping.Equal([]row.Cell{*p.Source}, []row.Cell{*p.Target}):
 			p.State = compare.Equal.String()
 		case inSource && inTarget:
 			p.State = compare.Different.String()

@@ -31,7 +31,7 @@ func (o *Observer) Status(
 		return nil, err
 	}
 	s := &status.Migration{
-		Migration: o.cfg.Name, Source: o.cfg.Source.Name(), Target: o.cfg.Target.Name(), Layout: o.cfg.Layout.Kind,
+		Migration: o.cfg.Name, Source: o.cfg.Source.Name(), Target: o.cfg.Target.Name(), Layout: o.cfg.LayoutKind(),
 		Seq: state.Seq, Finished: state.Finished(),
 	}
 	var (

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/btmigrate/btmigrate/config"
+	"github.com/btmigrate/btmigrate/internal/base/keys"
 	"github.com/btmigrate/btmigrate/internal/bigtable/rename"
 	"github.com/btmigrate/btmigrate/internal/control/log"
 )
@@ -20,16 +21,23 @@ func configOf(id log.Identity, outer config.Config) (config.Config, error) {
 	cfg := outer
 	cfg.Finished = true
 	cfg.Name = id.Name
-	cfg.Key = id.Key
+	cfg.Key = ""
+	cfg.Layout = config.Layout{}
+	_, cfg.Tenant = keys.CutCall(id.Key)
 	cfg.Target = outer.Source
 	layout, renamed := rename.Cut(id.Layout)
 	cfg.Rename = config.Rename{Families: renamed}
 	_, errRename := rename.New(renamed)
 	var errLayout, errExclude error
-	cfg.Layout, errLayout = parseLayout(layout)
+	cfg.Shapes, errLayout = parseShapes(layout)
 	cfg.Exclude, errExclude = parseExclude(id.Exclude)
 	if err := errors.Join(errLayout, errRename, errExclude); err != nil {
 		return cfg, fmt.Errorf("%w: the marker of %s cannot be read: %w", config.ErrInvalid, outer.Source.Name(), err)
+	}
+	if len(cfg.Shapes) == 1 {
+		cfg.Key = cfg.Shapes[0].Key
+		cfg.Layout = cfg.Shapes[0].Layout
+		cfg.Shapes = nil
 	}
 	return cfg, nil
 }
@@ -71,23 +79,41 @@ func (f *fingerprint) list(name string) (items []string) {
 	return items
 }
 
-// parseLayout reads `KIND "SOURCE KEY" -> "TARGET KEY" "OPTION"="VALUE"...`.
-func parseLayout(text string) (config.Layout, error) {
-	kind, rest, _ := strings.Cut(text, " ")
-	f := fingerprint{rest: rest}
-	f.quoted("")
-	l := config.Layout{Kind: kind, Key: f.quoted(" -> ")}
-	for f.rest != "" && !f.bad {
-		if l.Options == nil {
-			l.Options = map[string]string{}
+// word reads up to the next space or semicolon.
+func (f *fingerprint) word() string {
+	n := strings.IndexAny(f.rest+" ", " ;")
+	word := f.rest[:n]
+	f.rest = f.rest[n:]
+	return word
+}
+
+// shape reads `KIND "SOURCE KEY" -> "TARGET KEY" "OPTION"="VALUE"...`.
+func (f *fingerprint) shape() (s config.Shape) {
+	s.Layout.Kind = f.word()
+	s.Key = f.quoted(" ")
+	s.Layout.Key = f.quoted(" -> ")
+	for strings.HasPrefix(f.rest, ` "`) && !f.bad {
+		if s.Layout.Options == nil {
+			s.Layout.Options = map[string]string{}
 		}
 		name := f.quoted(" ")
-		l.Options[name] = f.quoted("=")
+		s.Layout.Options[name] = f.quoted("=")
 	}
-	if f.bad {
-		return l, fmt.Errorf("layout %q is malformed, or of a later release", text)
+	return s
+}
+
+// parseShapes reads one shape, or `shapes: SHAPE version N; SHAPE version N...`.
+func parseShapes(text string) ([]config.Shape, error) {
+	f := fingerprint{rest: text}
+	several := f.skip("shapes: ")
+	shapes := []config.Shape{f.shape()}
+	for several && f.skip(" version ") && f.word() != "" && f.skip("; ") {
+		shapes = append(shapes, f.shape())
 	}
-	return l, nil
+	if f.bad || f.rest != "" {
+		return nil, fmt.Errorf("layout %q is malformed, or of a later release", text)
+	}
+	return shapes, nil
 }
 
 // parseExclude reads `v1 families=[...] columns=[...] keys=[...] before=TIME`, of which any part may be missing.

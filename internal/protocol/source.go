@@ -24,6 +24,7 @@ import (
 	"github.com/btmigrate/btmigrate/internal/protocol/translator"
 	"github.com/btmigrate/btmigrate/metrics"
 	"github.com/btmigrate/btmigrate/row"
+	"github.com/btmigrate/btmigrate/tenants"
 )
 
 // The source may be the target of a finished migration. It is then reached through that one's layout, and the
@@ -142,8 +143,10 @@ func (m *Migration) originOf(definition *marks.Definition) (*Origin, error) {
 		return nil, err
 	}
 	cfg.Metrics = metrics.Discard{}
-	if _, err := cfg.Mapping(); err != nil {
-		return nil, fmt.Errorf("the source %s is stored in a layout that this program cannot read: %w", source, err)
+	_, errTenants := tenants.ResolverOf(cfg)
+	if _, err = cfg.Mapping(); err != nil || errTenants != nil {
+		return nil, fmt.Errorf("the source %s is stored in a layout that this program cannot read: %w",
+			source, errors.Join(err, errTenants))
 	}
 	return &Origin{Definition: definition, Config: cfg}, nil
 }
@@ -171,7 +174,7 @@ func (m *Migration) DescribeSource(ctx context.Context, table *adminpb.Table, id
 	case id != nil:
 		m.adoptSource(*id)
 	case source.Origin != nil:
-		m.adoptSource(log.Identity{Through: source.Origin.Config.Layout.Kind})
+		m.adoptSource(log.Identity{Through: source.Origin.Config.LayoutKind()})
 	default:
 		m.adoptSource(log.Identity{})
 	}
@@ -234,6 +237,9 @@ func (o *Origin) isReadThrough(cfg config.Config, id *log.Identity) (bool, error
 // usesApplicationKeys says which keys cfg means. A copy under new keys has two kinds of user: those with a
 // translator, and those who have taken up the stored keys. A guess would send every request to the wrong row.
 func (o *Origin) usesApplicationKeys(cfg config.Config) (bool, error) {
+	if len(o.Config.Shapes) > 0 || len(cfg.Shapes) > 0 {
+		return o.sharesAShape(cfg)
+	}
 	asked, errAsked := keys.Parse(cfg.Key)
 	stored, errStored := keys.Parse(o.Config.Layout.Key)
 	if err := errors.Join(errAsked, errStored); err != nil {
@@ -252,6 +258,25 @@ func (o *Origin) usesApplicationKeys(cfg config.Config) (bool, error) {
 		"application has a translator; if it uses the stored keys, give the latter, "+
 		"with a plain field for a salt, and one of another name for a reversed field",
 		config.ErrInvalid, cfg.Source.Name(), o.Config.Key, o.Config.Layout.Key)
+}
+
+// sharesAShape is [Origin.usesApplicationKeys] where either side has several shapes.
+func (o *Origin) sharesAShape(cfg config.Config) (bool, error) {
+	var asked []string
+	for _, shape := range cfg.AllShapes() {
+		template, err := keys.Parse(shape.Key)
+		if err != nil {
+			return false, err
+		}
+		asked = append(asked, template.String())
+	}
+	for _, shape := range o.Config.AllShapes() {
+		if shape.Layout.Key != shape.Key && !slices.Contains(asked, shape.Key) {
+			return false, fmt.Errorf("%w: the source %s holds the keys %q as %q, and is read through that layout: "+
+				"give the former as one of `shapes`", config.ErrInvalid, cfg.Source.Name(), shape.Key, shape.Layout.Key)
+		}
+	}
+	return true, nil
 }
 
 // ReadSource is [Migration.DescribeSource] for a process that may have no log, and has not read the source's schema.

@@ -112,6 +112,10 @@ func (m *Migration) checkMarker(marker *marks.Marker) error {
 			m.Tables.Target.Name, marker.Identity.Layout, marker.LayoutVersion,
 			marker.Identity.Exclude, identity.Layout, version, identity.Exclude)
 	}
+	if marker.Identity.Key != identity.Key { // the tenants that were skipped would be other rows
+		return fmt.Errorf("%w: %s has the tenants of %q, not of %q",
+			config.ErrInvalid, m.Tables.Target.Name, marker.Identity.Key, identity.Key)
+	}
 	return nil
 }
 

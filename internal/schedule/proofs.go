@@ -54,7 +54,7 @@ func SweepTakes(cfg config.Config, state *log.State, names []string) (takes time
 
 // MayScanWholeTable reports whether a job for names has no ranges of their own to keep to. It may still seek.
 func MayScanWholeTable(cfg config.Config, names []string) bool {
-	resolver, err := tenants.NewResolver(cfg.Key)
+	resolver, err := tenants.ResolverOf(cfg)
 	if err != nil || slices.Contains(names, tenants.Everyone) {
 		return true
 	}

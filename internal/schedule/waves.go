@@ -34,7 +34,7 @@ type Wave struct {
 
 // Declared returns the waves of cfg, after the checks that need its key template.
 func Declared(cfg config.Config) ([]config.Wave, error) {
-	resolver, err := tenants.NewResolver(cfg.Key)
+	resolver, err := tenants.ResolverOf(cfg)
 	if err != nil {
 		return nil, err
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/btmigrate/btmigrate/config"
 	"github.com/btmigrate/btmigrate/internal/base/keys"
@@ -226,6 +227,11 @@ func (a *amendment) parked(state *log.State) (kept, lost []string) {
 func sameTenants(before, after string) bool {
 	if before == after {
 		return true
+	}
+	_, callBefore := keys.CutCall(before)
+	_, callAfter := keys.CutCall(after)
+	if callBefore != "" || callAfter != "" || strings.Contains(before+after, keys.Or) {
+		return false // which at worst takes tenants back to pending that could have stayed at replicate
 	}
 	was, errWas := keys.Parse(before)
 	is, errIs := keys.Parse(after)

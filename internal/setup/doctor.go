@@ -94,7 +94,8 @@ func (lt *liveTables) checkRows(ctx context.Context) status.Check {
 	case broken != nil:
 		return failed(name, "%v", broken)
 	case len(unfit) > 0 && fit == 0:
-		return failed(name, "none of %d sampled keys fits the template %q, for instance %q", len(unfit), lt.cfg.Key, unfit[0])
+		return failed(name, "none of %d sampled keys fits the template %q, for instance %q",
+			len(unfit), lt.cfg.KeyText(), unfit[0])
 	case unread != nil:
 		return warned(name, "some rows could not be read: %v", unread)
 	case len(unfit) > 0:

@@ -29,7 +29,7 @@ func (lt *liveTables) checkParity(ctx context.Context) status.Check {
 	source, errSource := lt.readSettings(ctx, lt.cfg.Source)
 	target, errTarget := lt.readSettings(ctx, lt.cfg.Target)
 	lacks := target.lacks(source, lt.m.Mapper.Layout.Identity())
-	if lt.state != nil && lt.m.Mapper.Layout.Native() && lt.state.Order.TargetDiffers() {
+	if lt.state != nil && lt.m.Mapper.Layout.AnyNative() && lt.state.Order.TargetDiffers() {
 		lacks = append(lacks, "its order of families, which decides what a limit on a row's cells returns without the proxy")
 	}
 	err := cmp.Or(errSource, errTarget)

@@ -48,13 +48,13 @@ func (mgr *Manager) CheckTemplate(ctx context.Context) status.Check {
 		return passed(name, "the source has too few keys to judge the template by")
 	case s.fit < s.unfit:
 		return warned(name, "%s is probably wrong: it fits only %d of %d sampled keys, and not %q",
-			mgr.cfg.Key, s.fit, all, s.misfit)
+			mgr.cfg.KeyText(), s.fit, all, s.misfit)
 	case resolver.Whole():
 		return passed(name, "%d of %d sampled keys fit, and the table moves as a whole", s.fit, all)
 	case s.rowsAreTenants(together):
 		return warned(name, "%s is probably wrong: it makes nearly every row a tenant of its own "+
 			"(%d in %d sampled keys), and reads the tenant %s from %q",
-			mgr.cfg.Key, len(s.tenants), s.fit, text.Show(tenant), s.example)
+			mgr.cfg.KeyText(), len(s.tenants), s.fit, text.Show(tenant), s.example)
 	}
 	return passed(name, "%d sampled keys belong to %s, such as %s",
 		s.fit, text.Count(len(s.tenants), "tenant"), text.Show(tenant))

@@ -45,7 +45,7 @@ func (lt *liveTables) inherit(ctx context.Context, id *log.Identity) error {
 		return err
 	}
 	earlier := lt.origin.Marker.Identity
-	id.Through = lt.origin.Config.Layout.Kind
+	id.Through = lt.origin.Config.LayoutKind()
 	id.Formerly = strings.TrimSpace(earlier.Formerly + " " + earlier.Source)
 	return nil
 }
@@ -125,7 +125,7 @@ func (lt *liveTables) originActions(ctx context.Context) (actions []action, err 
 	}
 	if successor := lt.origin.Revision.Successor; successor == nil || successor.Name != lt.cfg.Name {
 		what := fmt.Sprintf("read %s through its layout (%s), also for requests that name %s, and tell its translators",
-			lt.cfg.Source.Table, lt.origin.Config.Layout.Kind, path.Base(lt.origin.Marker.Identity.Source))
+			lt.cfg.Source.Table, lt.origin.Config.LayoutKind(), path.Base(lt.origin.Marker.Identity.Source))
 		announce := func(ctx context.Context) error {
 			_, err := lt.succeed(ctx)
 			return err

@@ -88,7 +88,7 @@ func (lt *liveTables) create(
 	if err != nil {
 		return err
 	}
-	if t != lt.cfg.Target || !lt.m.Mapper.Layout.Native() {
+	if t != lt.cfg.Target || !lt.m.Mapper.Layout.AnyNative() {
 		return a.CreateWith(ctx, schema, splits, settings)
 	}
 	// A table returns its families in the order of their creation, and a copy's must be the source's.
@@ -96,7 +96,13 @@ func (lt *liveTables) create(
 	if err != nil {
 		return err
 	}
-	if err := a.CreateWith(ctx, withMeta(row.Schema{Micros: schema.Micros}), splits, settings); err != nil {
+	first := row.Schema{Micros: schema.Micros}
+	for _, f := range schema.Families { // other shapes may have families of their own, which need no order
+		if f.Name != meta.Family && lt.shape.Source.Family(f.Name) == nil {
+			first.Families = append(first.Families, f)
+		}
+	}
+	if err := a.CreateWith(ctx, withMeta(first), splits, settings); err != nil {
 		return err
 	}
 	for _, name := range lt.knownOrder().With(*seen).Families() {

@@ -114,7 +114,7 @@ func survey(ctx context.Context, m *protocol.Migration, samples []bt.Sample) (t 
 		weighed.add(found, 1)
 	}
 	t.Rows = t.Bytes * weighed.Rows / max(weighed.Bytes, 1)
-	seeker := seek.New(m.Config.Key, nil)
+	seeker := seek.New(m.Mapper.Tenants.Head(), nil)
 	t.whole = m.Mapper.Tenants.Whole()
 	t.leads = !seeker.Seeks() && !t.whole
 	if seeker.Seeks() {

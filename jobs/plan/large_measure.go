@@ -73,7 +73,7 @@ func (s *search) measure(ctx context.Context, from *place, read bt.Read) error {
 		}
 		e.read += cost
 		s.add(e, r)
-		if !s.mapper.Layout.Shared() {
+		if !s.mapper.Layout.Of(r.Key).Shared() {
 			return errEnough
 		}
 		e.Partial = e.Partial || e.Bytes > s.row || e.read >= s.readEach || s.read >= s.readAll

@@ -21,13 +21,13 @@ func seekProbes(ctx context.Context, m *protocol.Migration, samples []bt.Sample,
 	if len(opts.Tenants) == 0 || len(opts.Tenants) > maxSought {
 		return nil, nil
 	}
-	prefixes, err := seek.New(m.Config.Key, nil).Prefixes(ctx, m.Tables.Source, m.Tables.Patient())
+	prefixes, err := seek.New(m.Mapper.Tenants.Head(), nil).Prefixes(ctx, m.Tables.Source, m.Tables.Patient())
 	if err != nil || len(prefixes) == 0 {
 		return nil, err
 	}
 	groups := make([][]*probe, len(opts.Tenants))
 	for i := range opts.Tenants {
-		own := seek.New(m.Config.Key, opts.Tenants[i:i+1]).Under(prefixes...)
+		own := seek.New(m.Mapper.Tenants.Head(), opts.Tenants[i:i+1]).Under(prefixes...)
 		small, err := hasFewer(ctx, m, own, opts.Rows)
 		if err != nil {
 			return nil, err

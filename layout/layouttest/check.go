@@ -64,7 +64,7 @@ func newChecker(s *sandbox) (_ *checker, err error) {
 	if c.rules, err = exclude.New(s.cfg.Exclude.Spec()); err != nil {
 		return nil, err
 	}
-	if c.tenants, err = tenants.NewResolver(s.cfg.Key); err != nil {
+	if c.tenants, err = tenants.ResolverOf(s.cfg); err != nil {
 		return nil, err
 	}
 	c.target, err = c.layout.Schema(c.rules.Schema(s.schema))
@@ -130,7 +130,7 @@ func (c *checker) checkDecode(source row.Row, stored []row.Cell) error {
 		return errors.New("the layout's Decode changed the cells that it was given")
 	}
 	for i := range max(len(source.Cells), len(decoded)) {
-		if want, got := at(source.Cells, i), at(decoded, i); !c.layout.Equal(want, got) {
+		if want, got := at(source.Cells, i), at(decoded, i); !c.layout.Of(source.Key).Equal(want, got) {
 			return fmt.Errorf("it does not come back as it went in: wrote %s, read %s", show(want), show(got))
 		}
 	}

@@ -18,15 +18,27 @@ func (c *checker) checkRanges(required []row.Range) error {
 		return cmp.Or(cmp.Compare(a.slot.Row, b.slot.Row), cmp.Compare(a.slot.Column, b.slot.Column))
 	})
 	for i, r := range slices.Concat(required, c.someRanges()) {
-		cover, err := c.layout.Cover(r)
+		err := c.checkRange(r, inTarget)
 		if errors.Is(err, layout.ErrUnordered) && i >= len(required) {
 			continue
 		}
-		if err == nil {
-			err = checkCover(r, cover, inTarget)
-		}
 		if err != nil {
 			return fmt.Errorf("the range from %.200q to %.200q: %w", r.Start, r.End, err)
+		}
+	}
+	return nil
+}
+
+// checkRange checks each part of the layout on its own, as that is how it is read.
+func (c *checker) checkRange(r row.Range, inTarget []placement) error {
+	for _, part := range c.layout.Parts() {
+		cover, err := part.Cover(r)
+		if err != nil {
+			return err
+		}
+		others := func(p placement) bool { return c.layout.Of(p.key) != part }
+		if err := checkCover(r, cover, slices.DeleteFunc(slices.Clone(inTarget), others)); err != nil {
+			return err
 		}
 	}
 	return nil

@@ -48,7 +48,8 @@ func generate() ([]byte, error) {
 	root["title"] = "migration.yaml"
 	root["type"] = "object"
 	root["required"] = []string{"name", "source", "target"}
-	root["anyOf"] = []object{{"required": []string{"key"}}}
+	root["anyOf"] = []object{{"required": []string{"key"}}, {"required": []string{"shapes"}}}
+	root["properties"].(object)["shapes"].(object)["items"].(object)["required"] = []string{"key"}
 	for _, table := range []string{"source", "target"} {
 		root["properties"].(object)[table].(object)["required"] = []string{"project", "instance", "table"}
 	}

@@ -84,8 +84,8 @@ var liveFaults = []fault{
 		{"internal/protocol/compare/compare.go", "case equal && surplus", "OLD && !ON"},
 	}},
 	{name: "cells about to expire not synced", test: "TestACellAboutToExpireIsNoDifferenceToASlowerClock", edits: []edit{
-		{"internal/protocol/compare/compare.go", "surplus || !c.mapper.Layout.Equal(want, have)",
-			"surplus || (!ON && !c.mapper.Layout.Equal(want, have))"},
+		{"internal/protocol/compare/compare.go", "surplus || !mapping.Equal(want, have)",
+			"surplus || (!ON && !mapping.Equal(want, have))"},
 	}},
 
 	// The log.

@@ -144,7 +144,8 @@ func (r *jobRun) printCounts(w io.Writer, c jobs.Counts) {
 			text.Count(c.Excluded, "whole row"), text.Count(c.ExcludedCells, "cell"), size(c.ExcludedBytes))
 	}
 	if c.Unfit > 0 {
-		fmt.Fprintf(w, "Left in the source: %s that the template %q does not fit.\n", text.Count(c.Unfit, "key"), r.cfg.Key)
+		fmt.Fprintf(w, "Left in the source: %s that the template %q does not fit.\n",
+			text.Count(c.Unfit, "key"), r.cfg.KeyText())
 	}
 }
 

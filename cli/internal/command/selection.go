@@ -118,7 +118,7 @@ func (s *selection) pickAndWarn(
 
 // movesAsAWhole reports whether the table's keys hold no tenant, so that a command needs no name.
 func movesAsAWhole(cfg config.Config) bool {
-	resolver, err := tenants.NewResolver(cfg.Key)
+	resolver, err := tenants.ResolverOf(cfg)
 	return err == nil && resolver.Whole()
 }
 

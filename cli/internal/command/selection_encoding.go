@@ -38,7 +38,7 @@ func (a *app) decodeLists(values []string) ([]string, error) {
 
 // refuseEncoded refuses a name that no key can hold as it is written, but one can once it is decoded.
 func (a *app) refuseEncoded(cfg config.Config, names ...[]string) error {
-	resolver, err := tenants.NewResolver(cfg.Key)
+	resolver, err := tenants.ResolverOf(cfg)
 	if err != nil || !a.encoding.IsPlain() {
 		return err
 	}

@@ -1,7 +1,6 @@
 package keys
 
 import (
-	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -24,7 +23,7 @@ type Part struct {
 	// After is the text up to the next part or the end of the key.
 	After string
 
-	end string // see [Part.End]
+	spare int // how many bytes at the end of After are no part of [Part.End]
 }
 
 // IsSalt reports whether the part is a salt.
@@ -35,7 +34,7 @@ func (p *Part) Open() bool { return p.Width == 0 && p.After == "" }
 
 // End returns the text at whose first occurrence a field without a width ends. That is After, or
 // among [Shapes] perhaps only the start of it.
-func (p *Part) End() string { return cmp.Or(p.end, p.After) }
+func (p *Part) End() string { return p.After[:len(p.After)-p.spare] }
 
 // Salt returns the salt's text for the values of the fields that it hashes, which lie at those indexes of v.
 func (p *Part) Salt(v *Values, at []int) string {

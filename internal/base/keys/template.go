@@ -142,6 +142,7 @@ func (t *Template) Fixed(prefix, name string) (value string, ok bool) {
 	}
 	field := t.parts[last]
 	field.After = field.End()
+	field.spare = 0
 	value, _, ok = field.Cut(rest)
 	return field.Text(value), ok
 }

@@ -1,6 +1,7 @@
 package roster
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -68,7 +69,7 @@ type finder struct {
 
 // Discover lists the source's tenants with their sizes. It stores nothing. cfg must be resolved.
 func Discover(ctx context.Context, cfg config.Config, opts Options) (*Roster, error) {
-	resolver, err := tenants.NewResolver(cfg.Key)
+	resolver, err := tenants.ResolverOf(cfg)
 	if err != nil {
 		return nil, err
 	}
@@ -125,10 +126,6 @@ func (o Options) check(resolver *tenants.Resolver) error {
 func search(
 	ctx context.Context, cfg config.Config, resolver *tenants.Resolver, opts Options, only []*Tenant,
 ) (*Roster, error) {
-	template, err := keys.Parse(cfg.Key)
-	if err != nil {
-		return nil, err
-	}
 	if opts.Open == nil {
 		opts.Open = openPlain
 	}
@@ -138,7 +135,8 @@ func search(
 	}
 	defer func() { _ = hangUp() }() // it has only read
 	f := &finder{
-		source: source, resolver: resolver, seeker: seek.New(cfg.Key, nil), key: cfg.Key, timing: cfg.LiveTiming(),
+		source: source, resolver: resolver, seeker: seek.New(resolver.Head(), nil), key: resolver.Head(),
+		timing: cfg.LiveTiming(),
 	}
 	samples, err := bt.Retry(ctx, cfg.LiveTiming().Settle(), f.source.Samples)
 	if err != nil {
@@ -147,7 +145,14 @@ func search(
 	f.tablets = tabletsOf(samples)
 
 	total := f.tablets.total()
-	ranges, err := f.skippable(ctx, template, opts, only)
+	if known := resolver.Known(); known != nil {
+		list := make([]Tenant, len(known))
+		for i, name := range known {
+			list[i] = Tenant{Name: name, Bytes: total / int64(len(known))}
+		}
+		return newRoster(cfg.Now(), "the hash that gives the tenants, with an equal share of the table for each", list), nil
+	}
+	ranges, err := f.skippable(ctx, opts, only)
 	if err != nil {
 		return nil, err
 	}
@@ -167,13 +172,15 @@ func search(
 			humanize.FtoaWithDigits(100*share, 4))
 	}
 	list, err := f.scanKeys(ctx, share)
-	return newRoster(cfg.Now(), method, list), err
+	return newRoster(cfg.Now(), method, list), cmp.Or(err, resolver.Err())
 }
 
 // skippable returns the ranges that a skip-scan must read, or nil if the keys had better be scanned.
-func (f *finder) skippable(
-	ctx context.Context, template *keys.Template, opts Options, only []*Tenant,
-) (_ []row.Range, err error) {
+func (f *finder) skippable(ctx context.Context, opts Options, only []*Tenant) ([]row.Range, error) {
+	template, err := keys.Parse(f.key)
+	if err != nil || !template.HasField(keys.Tenant) {
+		return nil, nil //nolint:nilerr // the tenant has no one place in the keys
+	}
 	names := make([]string, len(only))
 	for i, t := range only {
 		names[i] = t.Name

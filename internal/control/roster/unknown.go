@@ -104,7 +104,7 @@ func (r *Roster) lacks(names []string) []string {
 func askSource(ctx context.Context, cfg config.Config, names []string) (*Roster, error) {
 	ctx, cancel := context.WithTimeout(ctx, askTime)
 	defer cancel()
-	resolver, err := tenants.NewResolver(cfg.Key)
+	resolver, err := tenants.ResolverOf(cfg)
 	if err != nil {
 		return &Roster{}, err
 	}

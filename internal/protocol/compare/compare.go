@@ -72,24 +72,25 @@ func (c *Comparer) Diff(source row.Row, target *reader.Entry) Verdict {
 		}
 		have = target.Cells
 	}
+	mapping := c.mapper.Layout.Of(source.Key)
 	want := c.mapper.Rules.Keep(nil, source)
-	if c.mapper.Layout.Equal(want, have) || meta.IsOnlyMarker(source) {
+	if mapping.Equal(want, have) || meta.IsOnlyMarker(source) {
 		return Equal
 	}
-	surplus := c.mapper.Layout.Native() && slices.ContainsFunc(have, func(cell row.Cell) bool {
+	surplus := mapping.Native() && slices.ContainsFunc(have, func(cell row.Cell) bool {
 		i, found := slices.BinarySearchFunc(want, cell, row.Compare)
 		return !found || !bytes.Equal(want[i].Value, cell.Value)
 	})
 	now, schema := c.cfg.Now(), c.mapper.Shape().Kept
 	want = eval.Collect(nil, want, schema, now)
 	have = eval.Collect(nil, have, schema, now)
-	surplus = surplus || !c.mapper.Layout.Equal(want, have)
+	surplus = surplus || !mapping.Equal(want, have)
 	// Either table may or may not have collected a cell. One time, no earlier than any clock that
 	// could have, decides for both.
 	at := now.Add(c.cfg.LiveTiming().Grace)
 	want = eval.Collect(nil, want, schema, at)
 	have = eval.Collect(nil, have, schema, at)
-	switch equal := c.mapper.Layout.Equal(want, have); {
+	switch equal := mapping.Equal(want, have); {
 	case equal && surplus:
 		return Surplus
 	case equal:

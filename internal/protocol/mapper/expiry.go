@@ -28,7 +28,9 @@ func (m *Mapper) Live(cells []row.Cell) []row.Cell {
 func (m *Mapper) Hides() bool { return m.Rules.HasCellRules() || m.Shape().Collects }
 
 // Visible returns the cells of a source row that the target would return.
-func (m *Mapper) Visible(source row.Row) []row.Cell { return m.Live(m.Rules.Keep(nil, source)) }
+func (m *Mapper) Visible(source row.Row) []row.Cell {
+	return m.Of(source.Key).Live(m.Rules.Keep(nil, source))
+}
 
 // OnVisible returns a predicate for the source that sees only what [Mapper.Visible] leaves, as far as
 // Bigtable's limits on a filter allow.

@@ -104,6 +104,9 @@ func (m *Mapper) AppendFamilies(
 	if !m.Shape().ByFamily {
 		return m.AppendReplace(muts, slot, Scope{}, r, keepExpired)
 	}
+	if err := m.Shape().refuseAggregates(r); err != nil { // or the scope would leave them out without a word
+		return nil, err
+	}
 	scope := Nothing
 	for _, family := range families { // not by add, which would widen a long list to the whole row
 		scope.spans = append(scope.spans, span{family: family, wholeFamily: true})

@@ -35,6 +35,7 @@ func (r *Replay) Stamps() (cells []row.Cell) {
 // ReplayOf returns the replay of a write that had the result res, or nil if only a read of the source can tell what
 // the write did.
 func (m *Mapper) ReplayOf(w *bt.Write, res bt.Result) *Replay {
+	m = m.Of(w.Key)
 	// The source answers a repeated idempotency token with success, and may apply nothing.
 	if res.Err != nil || !m.Layout.Native() || w.Idempotency != nil {
 		return nil

@@ -43,6 +43,7 @@ func (s Scope) Empty() bool { return s.partial && len(s.spans) == 0 }
 
 // ScopeOf returns what w changed, given its result. It began at began.
 func (m *Mapper) ScopeOf(w *bt.Write, res bt.Result, began time.Time) Scope {
+	m = m.Of(w.Key)
 	muts := w.Mutations
 	if w.Kind == bt.Conditional && !res.Matched {
 		muts = w.Else

@@ -30,12 +30,15 @@ func (m *Mapper) Servable(ranges []row.Range) error {
 // that one of them needs. That is zero if the layout has no source order.
 func (m *Mapper) Covers(source []row.Range) (ranges []row.Range, scans int) {
 	for _, r := range source {
-		cover, err := m.Layout.Cover(r)
-		if err != nil {
-			return []row.Range{{}}, 0
+		before := len(ranges)
+		for _, part := range m.Layout.Parts() {
+			cover, err := part.Cover(r)
+			if err != nil {
+				return []row.Range{{}}, 0
+			}
+			ranges = append(ranges, cover...)
 		}
-		ranges = append(ranges, cover...)
-		scans = max(scans, len(cover), 1)
+		scans = max(scans, len(ranges)-before, 1)
 	}
 	return row.Merge(ranges), scans
 }

@@ -29,6 +29,7 @@ type Mapper struct {
 	// Names is nil unless families are renamed. The target's connection sees to that, so rows here have the old names.
 	Names *rename.Families
 
+	parts   []*Mapper // see by_shape.go
 	adopted atomic.Pointer[layout.Mapping]
 	shape   atomic.Pointer[Shape]
 }
@@ -36,18 +37,25 @@ type Mapper struct {
 // New returns the mapper of cfg, which must be resolved. It knows no family until it follows a log.
 func New(cfg config.Config) (_ *Mapper, err error) {
 	m := &Mapper{Config: cfg, Names: cfg.Rename.Map()}
-	if m.Layout, err = cfg.Mapping(); err != nil {
+	mapping, err := cfg.Mapping()
+	if err != nil {
 		return nil, err
 	}
-	m.adopted.Store(m.Layout)
-	m.shape.Store(&Shape{Data: meta.Data, codec: m.Layout})
+	m.use(mapping)
 	if m.Rules, err = exclude.New(cfg.Exclude.Spec()); err != nil {
 		return nil, err
 	}
-	if m.Tenants, err = tenants.NewResolver(cfg.Key); err != nil {
+	if m.Tenants, err = tenants.ResolverOf(cfg); err != nil {
 		return nil, err
 	}
+	m.makeParts()
 	return m, nil
+}
+
+func (m *Mapper) use(mapping *layout.Mapping) {
+	m.Layout = mapping
+	m.adopted.Store(mapping)
+	m.shape.Store(&Shape{Data: meta.Data, codec: mapping})
 }
 
 // Adopt makes the shapes that follow use the version of the layout that a log or a marker gives. If that names
@@ -90,6 +98,8 @@ type Shape struct {
 	// Collects means that GC rules are applied here, as Bigtable cannot see the cells.
 	Collects   bool
 	aggregates bool
+	// othersAggregates lists the aggregate families that only other parts of the layout have.
+	othersAggregates []string
 }
 
 // Shape returns the schemas as the log last gave them.
@@ -114,6 +124,9 @@ func (m *Mapper) NewShape(source row.Schema) (_ *Shape, err error) {
 		return nil, fmt.Errorf("the family name %q is reserved for the migration's own use", meta.Family)
 	}
 	s.aggregates = slices.ContainsFunc(s.Target.Families, func(f row.Family) bool { return f.Aggregate })
+	if len(m.Config.Shapes) > 0 {
+		s.othersAggregates = aggregatesLacking(s.Kept, s.Target)
+	}
 	s.Collects = !m.Layout.Native() && slices.ContainsFunc(s.Kept.Families, func(f row.Family) bool {
 		return !f.GC.IsZero()
 	})
@@ -140,6 +153,11 @@ func (m *Mapper) setFamilies(families log.Families, finished bool) error {
 	shape, err := m.NewShape(families.Schema)
 	if err != nil {
 		return err
+	}
+	for _, part := range m.parts {
+		if err := part.setFamilies(families, finished); err != nil {
+			return err
+		}
 	}
 	shape.newFamilies = families.NewFamilies
 	shape.dropped = families.Dropped

@@ -37,7 +37,8 @@ func (m *Mapper) NewEncoder(at time.Time) *Encoder { return &Encoder{m: m, at: a
 // Encode returns the cells of r's slot, which are none if nothing of r is to be copied. They are
 // valid until the next call, and as long as r is.
 func (e *Encoder) Encode(slot layout.Slot, r row.Row) (_ []row.Cell, err error) {
-	m, shape := e.m, e.m.Shape()
+	m := e.m.Of(r.Key)
+	shape := m.Shape()
 	if !m.Rules.Empty() {
 		before := r
 		e.kept = slices.Grow(e.kept[:0], len(r.Cells))
@@ -62,6 +63,9 @@ func (e *Encoder) Encode(slot layout.Slot, r row.Row) (_ []row.Cell, err error) 
 	if len(r.Cells) == 0 || m.Layout.Native() {
 		return r.Cells, nil
 	}
+	if err := shape.refuseAggregates(r); err != nil {
+		return nil, err
+	}
 	encode := shape.codec.Encode
 	if e.checked {
 		encode = shape.codec.EncodeChecked
@@ -81,7 +85,7 @@ func (m *Mapper) UnknownFamily(family string) error {
 // AddBlind adds to batch an entry that writes cells over whatever is in their slot. Repeating it changes
 // nothing. It never touches the meta family. There may be no more cells than [BlindPart] returns.
 func (m *Mapper) AddBlind(batch *bt.Batch, slot layout.Slot, cells []row.Cell) error {
-	shape := m.Shape()
+	shape := m.At(slot).Shape()
 	if shape.ByFamily {
 		return batch.Add(slot.Row, replaceColumns(cells))
 	}
@@ -168,6 +172,7 @@ func (m *Mapper) clearFamily(family string, slot layout.Slot) *pb.Mutation {
 func (m *Mapper) AppendReplace(
 	muts []*pb.Mutation, slot layout.Slot, scope Scope, r row.Row, keepExpired bool,
 ) ([]*pb.Mutation, error) {
+	m = m.At(slot)
 	encoder := Encoder{m: m, at: m.Config.Now().Add(-m.Config.LiveTiming().Grace), checked: true, keepExpired: keepExpired}
 	cells, err := encoder.Encode(slot, r)
 	if err != nil {
@@ -178,7 +183,7 @@ func (m *Mapper) AppendReplace(
 
 // SlotCells returns the cells of one slot among a target row's data.
 func (m *Mapper) SlotCells(data []row.Cell, slot layout.Slot) []row.Cell {
-	if !m.Layout.Shared() {
+	if !m.At(slot).Layout.Shared() {
 		return data
 	}
 	var cells []row.Cell
@@ -206,6 +211,7 @@ func (m *Mapper) DecodeToRewrite(key string, stored []row.Cell) ([]row.Cell, err
 }
 
 func (m *Mapper) decodeAll(dst []row.Cell, key string, stored []row.Cell) ([]row.Cell, error) {
+	m = m.Of(key)
 	if len(stored) == 0 || m.Layout.Native() {
 		return stored, nil
 	}

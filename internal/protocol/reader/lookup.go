@@ -21,6 +21,9 @@ func (rd *Reader) Lookup(ctx context.Context, keys []string, q Query) ([]Entry, 
 
 // LookupTokens is [Reader.Lookup] that also returns the token of each key's target row.
 func (rd *Reader) LookupTokens(ctx context.Context, keys []string, q Query) ([]Entry, []string, error) {
+	if rd.parts != nil {
+		return rd.lookUpParts(ctx, keys, q)
+	}
 	r, err := rd.prepare(q)
 	if err != nil {
 		return nil, nil, err

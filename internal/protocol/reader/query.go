@@ -25,11 +25,19 @@ type Reader struct {
 	cfg    config.Config
 	tables *tables.Tables
 	mapper *mapper.Mapper
+	// With several shapes of key there is a reader for each of parts, which knows the table's mapper and its own place.
+	parts []*Reader
+	table *mapper.Mapper
+	part  int
 }
 
 // New returns the reader of a migration's target.
 func New(t *tables.Tables, m *mapper.Mapper) *Reader {
-	return &Reader{cfg: t.Config, tables: t, mapper: m}
+	rd := &Reader{cfg: t.Config, tables: t, mapper: m}
+	for i, part := range m.Parts() {
+		rd.parts = append(rd.parts, &Reader{cfg: t.Config, tables: t, mapper: part, table: m, part: i})
+	}
+	return rd
 }
 
 // LookupBatch is how many keys one request looks up.
@@ -93,8 +101,9 @@ func (r *reading) fill(e *Entry, dst []row.Cell, key string, stored []row.Cell, 
 		e.Dirty = true
 		e.Expired = in.Expired(&r.reader.cfg)
 	}
-	e.Cells, e.Err = r.reader.mapper.Decode(dst, key, stored)
-	e.Cells = r.reader.mapper.Live(e.Cells)
+	m := r.reader.mapper.Of(key)
+	e.Cells, e.Err = m.Decode(dst, key, stored)
+	e.Cells = m.Live(e.Cells)
 	if r.local != nil && len(e.Cells) > 0 {
 		e.Cells, err = r.local.Apply(e.Row)
 	}
@@ -103,6 +112,9 @@ func (r *reading) fill(e *Entry, dst []row.Cell, key string, stored []row.Cell, 
 
 // Read returns the rows of q that the target has cells or an intent for, in source order.
 func (rd *Reader) Read(ctx context.Context, q Query) (Rows, error) {
+	if rd.parts != nil && len(q.Ranges) > 0 {
+		return rd.readParts(ctx, q)
+	}
 	r, err := rd.prepare(q)
 	if err != nil || len(q.Ranges) == 0 {
 		return Slice(nil), err
@@ -172,8 +184,8 @@ func (r *reading) scanCovers(ctx context.Context, covers, ranges []row.Range) (R
 }
 
 // checkUnsent validates the filter of a read that needs no request, as Bigtable would have.
-func (r *reading) checkUnsent() error {
-	_, err := eval.Compile(r.Filter)
+func (q *Query) checkUnsent() error {
+	_, err := eval.Compile(q.Filter)
 	return err
 }
 

@@ -72,12 +72,15 @@ func (t *targetScan) Next() (*Entry, error) {
 
 // load lists the slots of a target row that hold cells or have an intent.
 func (t *targetScan) load(found row.Row) (err error) {
+	t.slots = t.slots[:0]
+	t.next = 0
+	if !t.reader.hasRow(found.Key) {
+		return nil
+	}
 	var data []row.Cell
 	if t.rowMeta, data, err = meta.Split(found.Cells); err != nil {
 		return err
 	}
-	t.slots = t.slots[:0]
-	t.next = 0
 	if len(found.Cells) == 0 { // a heartbeat
 		key, err := t.reader.mapper.Layout.Source(layout.Slot{Row: found.Key})
 		if err == nil && row.Covers(t.ranges, key) {
@@ -85,7 +88,7 @@ func (t *targetScan) load(found row.Row) (err error) {
 		}
 		return nil //nolint:nilerr // a heartbeat need not be a row's key
 	}
-	shared := t.reader.mapper.Layout.Shared()
+	shared := t.reader.mapper.At(layout.Slot{Row: found.Key}).Layout.Shared()
 	if shared && len(data) > 0 && data[0].Family != data[len(data)-1].Family {
 		slices.SortStableFunc(data, func(a, b row.Cell) int { return bytes.Compare(a.Qualifier, b.Qualifier) })
 	}

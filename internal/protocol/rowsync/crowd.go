@@ -21,7 +21,7 @@ const (
 
 // checkCrowd looks at a source row whose sync has just lost, unless it has looked at one lately.
 func (q *Queue) checkCrowd(ctx context.Context, key string) {
-	m := q.syncer.mapper
+	m := q.syncer.mapper.Of(key)
 	now := time.Now().UnixNano()
 	due := q.nextCrowdCheck.Load()
 	if m.Layout.Native() || now < due || !q.nextCrowdCheck.CompareAndSwap(due, now+int64(interval.CrowdCheck)) {

@@ -14,7 +14,7 @@ import (
 func TestAFullQueueKeepsNotesAndRoomForOtherTenants(t *testing.T) {
 	cfg := config.Default()
 	cfg.Key = "{tenant}#{user}"
-	resolver, err := tenants.NewResolver(cfg.Key)
+	resolver, err := tenants.ResolverOf(cfg)
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -31,8 +31,11 @@ func (k Kind) String() string {
 
 // templatesOf returns the templates of the source's keys.
 func templatesOf(cfg config.Config) ([]*keys.Template, error) {
-	template, err := keys.Parse(cfg.Key)
-	return []*keys.Template{template}, err
+	var texts []string
+	for _, shape := range cfg.AllShapes() {
+		texts = append(texts, shape.Key)
+	}
+	return keys.ParseShapes(texts)
 }
 
 // fixedBy returns how many leading fields the keys of r that fit a template agree on. It reports false if r holds one

@@ -36,7 +36,7 @@ func (o *orderSeen) get() log.FamilyOrder {
 // watchOrder has every scan of this process note the order of families.
 func (t *Tables) watchOrder() {
 	t.Source = t.Source.WithOrder(t.order.into(&t.order.seen.Source))
-	if t.native {
+	if t.anyNative {
 		t.Target = t.Target.WithOrder(t.order.into(&t.order.seen.Target))
 	}
 }
@@ -68,7 +68,7 @@ func (t *Tables) RecordOrder(ctx context.Context, known *log.State) error {
 func (t *Tables) SampleOrder(ctx context.Context, target bool) (*log.FamilyOrder, error) {
 	var o orderSeen
 	scanned := []*bt.Table{t.Source.WithOrder(o.into(&o.seen.Source))}
-	if target && t.native {
+	if target && t.anyNative {
 		scanned = append(scanned, t.Target.WithOrder(o.into(&o.seen.Target)))
 	}
 	everyFamily := bt.Chain(meta.Data, bt.Latest, bt.StripValue)

@@ -25,9 +25,10 @@ type Tables struct {
 	Journal *bt.Table
 	Control *control.Control
 
-	traffic Traffic
-	native  bool      // the target stores cells unchanged
-	own     *bt.Table // see [Tables.Own]
+	traffic   Traffic
+	native    bool      // the target stores cells unchanged
+	anyNative bool      // it does so for some rows, at least
+	own       *bt.Table // see [Tables.Own]
 	// unchecked holds the tables without their observers.
 	unchecked map[tenants.Table]*bt.Table
 	clusters  clusterWatch
@@ -41,7 +42,7 @@ func Open(ctx context.Context, cfg config.Config, traffic Traffic) (*Tables, err
 	if err != nil {
 		return nil, err
 	}
-	t := &Tables{Config: cfg, traffic: traffic, native: mapping.Native()}
+	t := &Tables{Config: cfg, traffic: traffic, native: mapping.Native(), anyNative: mapping.AnyNative()}
 	t.clusters.wake = make(chan struct{}, 1)
 	t.clusters.stop = func() {}
 	if err := t.dial(ctx, traffic); err != nil {

@@ -33,7 +33,12 @@ func (b *batch) classify(w *Request) {
 		w.answer(bt.Result{Err: err})
 		return
 	}
-	w.owner.Tenant, w.owner.Single = wr.mapper.Tenants.Of(w.Key)
+	var err error
+	w.owner.Tenant, w.owner.Single, err = wr.mapper.Tenants.Find(w.Key)
+	if err != nil && wr.rungs.At(state).All != routing.Only(tenants.RungPending) { // it may be any tenant's row
+		w.answer(bt.Result{Err: bt.Refusal(err)})
+		return
+	}
 	if w.owner.Single {
 		w.rung = state.Rung(w.owner.Tenant)
 		w.route = routing.Of(b.flight.Look, w.rung).Write
@@ -51,13 +56,12 @@ func (b *batch) classify(w *Request) {
 	if !wr.mapper.Rules.Empty() && b.exclude(w) {
 		return
 	}
-	var err error
 	if w.slot, err = wr.mapper.Layout.Locate(w.Key); err != nil {
 		w.slotless = true
 		w.slot.Row = w.Key
 		err = bt.Refusal(fmt.Errorf("row %q has no place in the target: %w", w.Key, err))
 	} else if w.Kind == bt.Conditional {
-		err = wr.mapper.CheckPredicate(w.Predicate)
+		err = wr.mapper.Of(w.Key).CheckPredicate(w.Predicate)
 	}
 	if err == nil || w.route == routing.WriteThenSync {
 		return
@@ -82,7 +86,8 @@ func (b *batch) classifyUnfit(w *Request) {
 	case excluded:
 		return
 	case state.CloseSeq != 0 || state.Finished():
-		err := fmt.Errorf("row %q does not fit the key template %q, and the source is no longer in use", w.Key, wr.cfg.Key)
+		err := fmt.Errorf("row %q does not fit the key template %q, and the source is no longer in use",
+			w.Key, wr.cfg.KeyText())
 		w.answer(bt.Result{Err: bt.Refusal(err)})
 		return
 	case state.Rung(tenants.Everyone) >= tenants.RungStopWrite && !onlyDeletes(w):
@@ -140,7 +145,7 @@ func (b *batch) forSource(w *Request) bt.Write {
 	case wr.mapper.Rules.Key(w.Key):
 		out.Predicate = bt.BlockAll
 	default:
-		out.Predicate = wr.mapper.OnVisible(w.Predicate)
+		out.Predicate = wr.mapper.Of(w.Key).OnVisible(w.Predicate)
 	}
 	return out
 }

@@ -54,7 +54,7 @@ func (b *batch) classifyStray(w *Request, tenant string) (refused bool) {
 	case standing.Rung < tenants.RungStopWrite || onlyDeletes(w):
 	case standing.RefusesStrays():
 		err := fmt.Errorf("row %q does not fit the key template %q, and the source is no longer in use for tenant %s",
-			w.Key, b.writer.cfg.Key, text.Show(tenant))
+			w.Key, b.writer.cfg.KeyText(), text.Show(tenant))
 		w.answer(bt.Result{Err: bt.Refusal(err)})
 		return true
 	default:

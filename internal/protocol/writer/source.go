@@ -55,7 +55,7 @@ func (b *batch) collect(ctx context.Context) {
 // is past its age, as Bigtable itself may at any moment. The write takes no filter, and would build on
 // such a cell. A request that lands late is harmless, as it can only delete cells that are as old.
 func (wr *Writer) collectFor(ctx context.Context, w *bt.Write) error {
-	shape := wr.mapper.Shape()
+	shape := wr.mapper.Of(w.Key).Shape()
 	if !shape.Collects {
 		return nil
 	}
@@ -94,8 +94,8 @@ func (b *batch) send(ctx context.Context, source *bt.Table) {
 		}
 		return
 	}
-	bound := make([]*Request, 0, len(b.writes))
-	requests := make([]bt.Write, 0, len(b.writes))
+	var bound []*Request
+	var requests []bt.Write
 	for i := range b.writes {
 		if w := &b.writes[i]; w.sourceBound() {
 			bound = append(bound, w)

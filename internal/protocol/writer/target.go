@@ -18,6 +18,10 @@ var errRowBusy = status.Error(codes.Aborted, "btmigrate: the write was not made,
 
 // writeTarget answers writes whose rows are, or are about to be, at home in the target.
 func (wr *Writer) writeTarget(ctx context.Context, writes []*Request) {
+	if wr.byShape != nil {
+		wr.writeByShape(ctx, writes)
+		return
+	}
 	if len(writes) > 1 && wr.mapper.Layout.Native() {
 		writes = wr.writeFinished(ctx, writes)
 	}

@@ -58,6 +58,7 @@ type Writer struct {
 	observer  *observe.Observer
 	rowQueues rowQueues
 	stuckRows stuckRows
+	byShape   []*Writer // see by_shape.go
 }
 
 // New returns a writer.
@@ -65,6 +66,7 @@ func New(p Parts) *Writer {
 	return &Writer{
 		cfg: p.Tables.Config, tables: p.Tables, mapper: p.Mapper, marks: p.Marks, journal: journal.New(p.Tables),
 		lease: p.Lease, syncer: p.Syncer, queue: p.Queue, rungs: p.Rungs, health: p.Health, observer: p.Observer,
+		byShape: partsOf(p),
 	}
 }
 

@@ -44,6 +44,9 @@ func (w *world) migrate() {
 
 // movers are those who move. The other tenants follow "*".
 func (w *world) movers() []string {
+	if w.scenario.movers != nil {
+		return append(slices.Clone(w.scenario.movers), tenants.Everyone)
+	}
 	if w.g.tenantAt < 0 {
 		return []string{tenants.Everyone}
 	}

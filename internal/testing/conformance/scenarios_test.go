@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"log"
 	"os"
+	"slices"
 	"testing"
 	"time"
 
@@ -27,7 +28,7 @@ func TestMain(m *testing.M) {
 		}
 		return
 	}
-	if err := errors.Join(jsonproto.Register(), registerStamped(2)); err != nil {
+	if err := errors.Join(jsonproto.Register(), registerStamped(2), registerInitial()); err != nil {
 		log.Fatal(err)
 	}
 	os.Exit(m.Run())
@@ -43,6 +44,11 @@ type scenario struct {
 	fields [3][]string
 	// tenantAt is the field that holds the tenant, or -1.
 	tenantAt int
+
+	// shapes takes the place of key and layout. tenant is a function, and movers two of its tenants.
+	shapes []config.Shape
+	tenant string
+	movers []string
 
 	// rename maps families to their names in the target.
 	rename map[string]string
@@ -104,7 +110,7 @@ type tally struct {
 func TestSameAnswers(t *testing.T) {
 	var total tally
 	defer func() { t.Logf("%+v", total) }()
-	for _, s := range scenarios {
+	for _, s := range slices.Concat(scenarios, shapedScenarios) {
 		t.Run(s.name, func(t *testing.T) {
 			for seed := *firstSeed; seed < *firstSeed+*seeds && !t.Failed(); seed++ {
 				t.Run(fmt.Sprint(seed), func(t *testing.T) {

@@ -109,6 +109,11 @@ func run(t *testing.T, s scenario, seed uint64, test func(*world)) {
 		cfg.Timing = config.Timing{Poll: 500 * time.Millisecond, Lease: 6 *
 			time.Second, WriteTimeout: 3 * time.Second, Grace: time.Second, MaxStale: time.Hour}
 		cfg.Rename.Families = s.rename
+		cfg.Tenant = s.tenant
+		if s.shapes != nil {
+			cfg.Key = ""
+			cfg.Shapes = s.shapes
+		}
 		if s.excludes {
 			cfg.Exclude = exclusions
 		}
@@ -122,7 +127,7 @@ func run(t *testing.T, s scenario, seed uint64, test func(*world)) {
 		b.Must(err)
 		w.layout, err = b.Config.Mapping()
 		b.Must(err)
-		w.tenants, err = tenants.NewResolver(b.Config.Key)
+		w.tenants, err = tenants.ResolverOf(b.Config)
 		b.Must(err)
 		w.control, w.state, w.oracle = b.Control(), b.State(), w.newOracle()
 		test(w)
