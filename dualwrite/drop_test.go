@@ -46,6 +46,11 @@ func everyKindOfTarget() map[string]testbed.Options {
 		"reordered": {Layout: testbed.Reordered},
 		"pack":      {Layout: testbed.Pack},
 		"pack v1":   {Layout: testbed.PackV1},
+		"shapes": {Configure: func(c *config.Config) {
+			packed := config.Layout{Kind: "pack", Key: "{tenant}#u0000#"}
+			c.Shapes = []config.Shape{{Key: "{tenant}#u0000#{period}", Layout: packed}, {Key: c.Key}}
+			c.Key = ""
+		}},
 	}
 }
 

@@ -28,7 +28,7 @@ func skipRung(rung string) []edit {
 
 var faults = slices.Concat(
 	rowFaults, liveFaults, serviceFaults, claimFaults, memberFaults, slotFaults, evidenceFaults, courseFaults,
-	finishedFaults, endingFaults, backlogFaults, renameFaults, dropFaults,
+	finishedFaults, endingFaults, backlogFaults, renameFaults, dropFaults, shapeFaults,
 )
 
 // rowFaults take out the rules that keep one row linearizable.

@@ -110,8 +110,6 @@ func TestAFinishedTableOfShapesIsTheNextSource(t *testing.T) {
 			t.Errorf("a translator with other tenants: %v", err)
 		}
 
-		b.Config.Shapes = nil
-		b.Config.Key = siteKey
 		next := b.Successor("users_v3", testbed.Copy).Init()
 		next.App("next")
 		next.Migrate(tenants.StopWrite, tenants.Everyone)

@@ -3,6 +3,7 @@ package sim
 import (
 	"fmt"
 	"math/rand/v2"
+	"strings"
 	"time"
 
 	"github.com/cespare/xxhash/v2"
@@ -36,11 +37,13 @@ var brisk = config.Timing{Poll: 2 * time.Second, Lease: 8 * time.Second, WriteTi
 
 // scenario is what a seed decides before the run.
 type scenario struct {
-	seed    uint64
-	layout  string
-	packV1  bool // under pack, the table has version 1 of the format
-	timing  config.Timing
-	proxies int
+	seed     uint64
+	layout   string
+	packV1   bool // under pack, the table has version 1 of the format
+	shapes   bool // under pack, only user u1 is packed, and the other rows are copied
+	function bool // a registered function gives the tenant
+	timing   config.Timing
+	proxies  int
 	// stray adds a row whose key fits no tenant but lies among one's rows.
 	stray bool
 	// together is how likely tenants that need the same step are to take it in one command.
@@ -125,12 +128,20 @@ func (s *scenario) chooseFeatures(d dice) {
 		s.finalSoak = s.timing.Settle() + d.upTo(2*s.timing.Settle())
 	}
 	s.packV1 = s.layout == "pack" && roll(s.seed, "pack", 0).chance(0.3)
+	s.shapes = s.layout == "pack" && !s.packV1 && roll(s.seed, "shapes", 0).chance(0.4)
+	s.function = roll(s.seed, "function", 0).chance(0.2)
 }
 
 func (s scenario) String() string {
 	layout := s.layout
 	if s.packV1 {
 		layout += " version 1"
+	}
+	if s.shapes {
+		layout += " beside copy"
+	}
+	if s.function {
+		layout += " by a tenant function"
 	}
 	return fmt.Sprintf("%s, %d proxies, poll %v, skew %v, noise %v, faults from rung %d, fault-free %v, "+
 		"GC rules %v, parts of %d, final soak %v, upset %q at rung %d",
@@ -156,10 +167,25 @@ func (s scenario) keys() []string {
 	return s.fitKeys()
 }
 
+// A failure to register shows as a configuration that is refused.
+var _ = tenants.Register("first", 1, func(fields ...string) (string, bool) { return fields[0], true })
+
 func (s scenario) configure(cfg *config.Config) {
 	cfg.Name, cfg.Key, cfg.Layout, cfg.Timing = "users", "{tenant}#{user}#{period}", testbed.Ordered[s.layout], s.timing
 	if s.packV1 {
 		cfg.Layout = testbed.PackV1
+	}
+	if s.function {
+		cfg.Tenant = "{first(site)}"
+		cfg.Key = strings.ReplaceAll(cfg.Key, "tenant", "site")
+		cfg.Layout.Key = strings.ReplaceAll(cfg.Layout.Key, "tenant", "site")
+	}
+	if s.shapes {
+		packed := config.Shape{Key: strings.Replace(cfg.Key, "{user}", "u1", 1), Layout: cfg.Layout}
+		packed.Layout.Key = strings.Replace(cfg.Layout.Key, "{user}", "u1", 1)
+		cfg.Shapes = []config.Shape{packed, {Key: cfg.Key}}
+		cfg.Key = ""
+		cfg.Layout = config.Layout{}
 	}
 	cfg.Source = testbed.Place(testbed.Source)
 	cfg.Target = testbed.Place(testbed.Target)

@@ -41,7 +41,14 @@ func TestSeeds(t *testing.T) {
 		allowed = 1
 	}
 	for seed := first; seed <= last && failures < allowed; seed++ {
-		r := simulate(t, newScenario(seed))
+		s := newScenario(seed)
+		if s.shapes {
+			total["seeds with shapes"]++
+		}
+		if s.function {
+			total["seeds with a tenant function"]++
+		}
+		r := simulate(t, s)
 		for what, n := range r.counts {
 			total[what] += n
 		}
@@ -51,7 +58,7 @@ func TestSeeds(t *testing.T) {
 		}
 		if len(r.problems) > 0 {
 			failures++
-			t.Errorf("seed %d (%v):\n%s\nreplay: %s", seed, newScenario(seed), strings.Join(r.problems, "\n"), replay(seed))
+			t.Errorf("seed %d (%v):\n%s\nreplay: %s", seed, s, strings.Join(r.problems, "\n"), replay(seed))
 		}
 	}
 	for _, what := range slices.Sorted(maps.Keys(total)) {

@@ -54,6 +54,10 @@ func (b *Bed) Successor(target string, layout config.Layout) *Bed {
 	cfg.Target.Table = target
 	cfg.Control = config.Table{}
 	cfg.Layout = layout
+	if n := len(cfg.Shapes); n > 0 { // the last takes every key
+		cfg.Key = cfg.Shapes[n-1].Key
+		cfg.Shapes = nil
+	}
 	cfg, err := cfg.Resolved()
 	b.Must(err)
 	return &Bed{T: b.T, Ctx: b.Ctx, Stand: b.Stand, Config: cfg}
