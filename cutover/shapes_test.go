@@ -7,6 +7,7 @@ import (
 
 	"cloud.google.com/go/bigtable"
 
+	"github.com/btmigrate/btmigrate/backfill"
 	"github.com/btmigrate/btmigrate/config"
 	"github.com/btmigrate/btmigrate/internal/control/roster"
 	"github.com/btmigrate/btmigrate/internal/testing/testbed"
@@ -36,6 +37,13 @@ func TestOnlyCopiedShapesTakeAggregates(t *testing.T) {
 		}
 		if err := app.Apply(b.Ctx, "a#u0000#1", add); !strings.Contains(fmt.Sprint(err), "aggregate") {
 			t.Errorf("adding to a packed row: %v", err)
+		}
+
+		b.Must(app.Apply(b.Ctx, "b#u0000#1", add))
+		b.Advance(tenants.Replicate, "b")
+		res, err := backfill.Run(b.Ctx, b.Config, backfill.Options{Tenants: []string{"b"}})
+		if err == nil || !strings.Contains(fmt.Sprint(res, err), "only a shape whose layout is copy") {
+			t.Errorf("a backfill of a packed row with a sum: %v, %v", res, err)
 		}
 	})
 }
