@@ -60,15 +60,19 @@ cell values. The command exits with 0 whatever the verdict.`,
 }
 
 func (q *statusQuery) page(ctx context.Context, since time.Duration) (*reportPage, error) {
+	driver, err := q.a.driver(ctx) // first, as it refuses a finished table's file, which a status takes
+	if err != nil {
+		return nil, err
+	}
 	s, err := q.read(ctx)
 	if err != nil {
 		return nil, err
 	}
-	samples, err := q.a.opened.Timeline(ctx, s.Time.Add(-since), chartSamples)
+	samples, err := driver.Timeline(ctx, s.Time.Add(-since), chartSamples)
 	if err != nil {
 		return nil, err
 	}
-	history, err := q.a.opened.History(ctx, q.picked.Names...)
+	history, err := driver.History(ctx, q.picked.Names...)
 	if err != nil {
 		return nil, err
 	}

@@ -39,5 +39,6 @@ func TestCommandsForAFinishedTable(t *testing.T) {
 		h.run("status", "--stage", "verify").exits(exitUsage)
 		h.ok("inspect", "acme#u0000#p00", "--values").prints("at-home", `"acme#u0000#p00"`)
 		h.run("advance", "acme", "--to", "verify").exits(exitUsage).says("finished: true")
+		h.run("report", "-o", "-").exits(exitUsage).says("finished: true")
 	})
 }
