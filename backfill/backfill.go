@@ -65,6 +65,13 @@ func check(cfg config.Config, state *log.State, names []string) (needed bool, er
 			Next: suggest.Advance.For(cfg, early, "--to", string(tenants.Replicate)),
 		}
 	}
+	home := job.Where(state, names, func(s log.Standing) bool { return s.Rung >= tenants.RungStopWrite })
+	if len(home) > 0 {
+		return false, &tenants.Refusal{
+			Gate: tenants.GateStage, Tenants: home,
+			Reason: "a backfill runs at replicate, and it is served from the target alone, with nothing left to copy",
+		}
+	}
 	late := job.Where(state, names, func(s log.Standing) bool { return s.Rung > tenants.RungReplicate })
 	if len(late) > 0 {
 		const reason = "a backfill runs at replicate, and it is at %s, where the sweep copies whatever is missing"

@@ -4,6 +4,7 @@ import (
 	"fmt"
 
 	"github.com/btmigrate/btmigrate/internal/base/suggest"
+	"github.com/btmigrate/btmigrate/internal/control"
 	"github.com/btmigrate/btmigrate/internal/overview"
 	"github.com/btmigrate/btmigrate/status"
 	"github.com/btmigrate/btmigrate/tenants"
@@ -18,6 +19,9 @@ type statusGates struct {
 
 func newStatusGates(readings overview.Readings, journal status.Journal) overview.Gates {
 	sg := &statusGates{inputs: &gateInputs{Readings: readings}}
+	if readings.State.Stopped() {
+		sg.outOf[tenants.RungPending] = []gate{shutBy(control.Stopped(readings.Config, readings.State))}
+	}
 	for from := range tenants.RungStopWrite {
 		for _, g := range gatesInto[from+1] {
 			switch g.name {
@@ -30,6 +34,17 @@ func newStatusGates(readings overview.Readings, journal status.Journal) overview
 		}
 	}
 	return sg
+}
+
+// shutBy shows a refusal of the whole migration as a gate before each tenant.
+func shutBy(refusal *tenants.Refusal) gate {
+	return gate{
+		name: refusal.Gate,
+		open: func(*gateInputs, *overview.Tenant) bool { return false },
+		words: func(*gateInputs, *overview.Tenant) (string, string, string) {
+			return refusal.Reason, "a migration that is under way", refusal.Next
+		},
+	}
 }
 
 // remembered spares a gate that looks at every member from doing so again for every tenant. All that

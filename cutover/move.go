@@ -197,18 +197,27 @@ func (r *mover) leaveRecord(ctx context.Context, up bool) {
 	}
 }
 
+// noReturn refuses to roll back tenants that have begun stop-write.
+func (r *mover) noReturn(state *log.State, past []string) error {
+	next := "finish this migration, and migrate back with another that has its target as the source"
+	midway := pick.Where(state, past, func(s log.Standing) bool { return s.Rung < tenants.RungStopWrite })
+	if len(midway) > 0 {
+		next = "migrate back with a new migration; to complete this one, " +
+			suggest.Advance.For(r.cfg, midway, "--to stop-write")
+	}
+	return &tenants.Refusal{
+		Gate: "no-return", Tenants: past, Next: next,
+		Reason: "writes have begun to go to the target alone, so the source is out of date",
+	}
+}
+
 // forbidden applies the rules that refuse a move before it takes any step.
 func (r *mover) forbidden(state *log.State, up bool) error {
 	goal := r.To.Rung()
 	if !up {
 		past := pick.Where(state, r.Tenants, func(s log.Standing) bool { return s.Rung > max(goal, tenants.RungSwitchRead) })
 		if len(past) > 0 {
-			return &tenants.Refusal{
-				Gate: "no-return", Tenants: past,
-				Reason: "writes have begun to go to the target alone, so the source is out of date",
-				Next: "migrate back with a new migration; to complete this one, " +
-					suggest.Advance.For(r.cfg, past, "--to stop-write"),
-			}
+			return r.noReturn(state, past)
 		}
 		return nil
 	}

@@ -84,6 +84,9 @@ func (o *Observer) JournalOwner(state *log.State, key string) string {
 // CountJournal counts the journal's rows by tenant. If limit is set it stops after that many.
 func (o *Observer) CountJournal(ctx context.Context, state *log.State, limit int) (map[string]int, error) {
 	counts, total := map[string]int{}, 0
+	if state.Aborted { // the journal goes with the target
+		return counts, nil
+	}
 	err := o.m.Journal.Each(ctx, []row.Range{{}}, func(key string, _ []meta.Intent) error {
 		counts[o.JournalOwner(state, key)]++
 		total++

@@ -3,6 +3,7 @@ package overview
 import (
 	"slices"
 
+	"github.com/btmigrate/btmigrate/internal/control"
 	"github.com/btmigrate/btmigrate/internal/control/log"
 	"github.com/btmigrate/btmigrate/internal/control/roster"
 	"github.com/btmigrate/btmigrate/internal/job"
@@ -36,10 +37,20 @@ func (o *Observer) progress(r *Readings, known *roster.Roster, stored []job.Stat
 		p.Waves = append(p.Waves, status.Wave{Name: w.Name, Headway: count(w.Members)})
 	}
 	e := &estimator{readings: r, known: known, stored: stored, tableBytes: p.Total.Bytes}
-	if !whole && len(known.Tenants) == 0 && schedule.NeedRoster(specs) {
+	unlisted := !whole && len(known.Tenants) == 0 && schedule.NeedRoster(specs)
+	switch {
+	case r.State.Stopped():
+		e.unknown = control.Stopped(o.cfg, r.State).Reason
+	case unlisted:
 		e.unknown = noList
 	}
 	e.fill(p, waves)
+	for i, spec := range specs {
+		// Without the list, a wave that selects its tenants only seems to be empty.
+		if unlisted && len(spec.Tenants) == 0 && r.State.Of(tenants.Everyone).Rung < tenants.RungStopWrite {
+			p.Waves[i].ETAUnknown = e.unknown
+		}
+	}
 	return p
 }
 

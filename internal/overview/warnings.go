@@ -7,6 +7,7 @@ import (
 
 	"github.com/btmigrate/btmigrate/internal/base/suggest"
 	"github.com/btmigrate/btmigrate/internal/base/text"
+	"github.com/btmigrate/btmigrate/internal/control"
 	"github.com/btmigrate/btmigrate/internal/control/fleet"
 	"github.com/btmigrate/btmigrate/internal/control/log"
 	"github.com/btmigrate/btmigrate/internal/control/pick"
@@ -93,7 +94,10 @@ func warnings(r *Readings, s *status.Migration, unchecked error) []string {
 	}
 	about := func(names []string, format string) { warn(len(names) > 0, format, text.Some(names)) }
 
-	if r.Drift != nil {
+	if r.State.Stopped() {
+		stopped := control.Stopped(r.Config, r.State)
+		warn(true, "%s; next: %s", stopped.Reason, stopped.Next)
+	} else if r.Drift != nil {
 		warn(true, "the tables have drifted from the log: %s; next: %s", r.Drift.Reason, r.Drift.Next)
 	}
 	warn(unchecked != nil, "the tables could not be checked for drift: %v", unchecked)
@@ -123,7 +127,7 @@ func warnings(r *Readings, s *status.Migration, unchecked error) []string {
 			suggest.Init.Line(r.Config))
 	}
 	about(proxiesThatAre(s, status.Silent), "proxies that are dead or cut off from the control table: %s")
-	about(proxiesThatAre(s, status.Outdated), "proxies with another version of the layout, to be replaced: %s")
+	about(proxiesThatAre(s, status.Outdated), "proxies with an earlier file or layout, to be replaced: %s")
 	warn(s.Journal.Error != "", "the journal cannot be read: %s", s.Journal.Error)
 	if e := s.Exclusions; e != nil {
 		about(e.ReadBy, "the application still reads data that is left out, for %s")

@@ -19,7 +19,9 @@ func TestAbort(t *testing.T) {
 		h.run("abort", "--json", "--confirm", "user").exits(exitRefused).prints(`"gate":"confirm"`)
 		h.typing("users\n").ok("abort", "--reason", "wrong table").says("Type the migration's name").
 			prints("Done:", "depends only on the source", "Next: remove them, then migratectl abort --confirm users")
-		h.ok("status").prints("the migration was aborted")
+		h.ok("status").prints("! the migration was aborted", "blocked", "next: remove the proxies").
+			lacks("ready").lacks("drifted").lacks("cannot be read").lacks("--to replicate")
+		h.ok("report", "-o", "-").prints("No-go")
 		h.ok("history").prints("aborted the migration", "wrong table", "cleared the target")
 		h.run("advance", "acme", "--to", "replicate").exits(exitRefused).says("aborted")
 		h.ok("abort", "--confirm", "users", "--json").prints(`"actions":[]`, `"complete":false`)

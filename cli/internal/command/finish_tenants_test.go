@@ -24,6 +24,9 @@ func TestFinishTenants(t *testing.T) {
 		h.ok("finish", "acme", "--json").prints(`"tenants":[]`, `"unchanged":["acme"]`)
 		h.ok("wait", "acme", "--stage", "finished")
 		h.run("verify", "acme").exits(exitRefused).says("it has finished")
+		h.run("rollback", "acme", "--to", "verify", "--json").exits(exitRefused).
+			prints("finish this migration").lacks("--to stop-write")
+		h.run("backfill", "acme", "--json").exits(exitRefused).prints("nothing left to copy").lacks("migratectl verify")
 		h.ok("verify", "acme", "beta")
 
 		h.run("finish", "--stage", "stop-write").exits(exitDifferences).prints("cato#settings", "fits no tenant")

@@ -134,6 +134,8 @@ func afterRollout(cfg config.Config, r rollout.Report, wave string) string {
 	switch {
 	case r.Next != nil:
 		return ""
+	case r.Waves[len(r.Waves)-1].Everyone == tenants.Finished:
+		return "nothing, as the migration has finished"
 	case r.Waves[len(r.Waves)-1].Later && r.Goal == tenants.SwitchRead:
 		return fmt.Sprintf("keep %s running; for the later waves, %s; to take these to stop-write first, %s",
 			suggest.Guard.Line(cfg), suggest.Rollout.Line(cfg),

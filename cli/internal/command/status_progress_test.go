@@ -12,6 +12,26 @@ import (
 	"github.com/btmigrate/btmigrate/tenants"
 )
 
+func TestNoWaveIsDoneForLackOfAList(t *testing.T) {
+	testbed.Run(t, testbed.Options{}, func(t *testing.T, bed *testbed.Bed) {
+		bed.Config.Rollout.Waves = []config.Wave{{Name: "early", Percent: 50}, {Name: "others", Rest: true}}
+		var s cutover.Status
+		onBed(t, bed).ok("status", "--json").decode(&s)
+		if early := s.Progress.Waves[0]; !strings.Contains(early.ETAUnknown, "no list") {
+			t.Errorf("the first wave is %+v", early)
+		}
+	})
+}
+
+func TestARolloutAfterTheFinishSuggestsNoStep(t *testing.T) {
+	testbed.Run(t, testbed.Options{}, func(t *testing.T, bed *testbed.Bed) {
+		bed.Config.Rollout.Waves = []config.Wave{{Name: "all", Rest: true}}
+		bed.Fill(1, 1, "acme")
+		bed.Finish()
+		onBed(t, bed).ok("rollout").prints("the migration has finished").lacks("--confirm")
+	})
+}
+
 func TestStatusAndReportShowProgress(t *testing.T) {
 	testbed.Run(t, testbed.Options{Layout: testbed.Pack}, func(t *testing.T, bed *testbed.Bed) {
 		names := numberedTenants(30)
