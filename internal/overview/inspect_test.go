@@ -52,7 +52,7 @@ func inspectAtEachStage(t *testing.T, bed *testbed.Bed) {
 	expect("equal [equal excluded expired] intents=0 journal=0 home=false")
 
 	heal := bed.Server.Inject(emulator.Fault{
-		Match: emulator.Match{Caller: "web", Table: testbed.Source, Method: "ReadRows"}, Hang: true,
+		Match: emulator.Match{Caller: "web", Table: testbed.Target, Method: "CheckAndMutateRow"}, Hang: true,
 	})
 	bed.Set(app, key, "v2")
 	expect("in-flight [different excluded expired] intents=1 journal=0 home=false")

@@ -1,7 +1,6 @@
 package bt
 
 import (
-	"slices"
 	"sync/atomic"
 
 	"google.golang.org/grpc/mem"
@@ -29,7 +28,10 @@ func AfterHugeMessage(f func()) { afterHugeMessage.Store(&f) }
 // flatten copies a message's frames into buf, or a larger one.
 func flatten(buf []byte, data mem.BufferSlice) []byte {
 	size := data.Len()
-	buf = slices.Grow(buf[:0], size)[:size]
+	if cap(buf) < size {
+		buf = make([]byte, size)
+	}
+	buf = buf[:size]
 	data.CopyTo(buf)
 	if size <= hugeMessage {
 		return buf

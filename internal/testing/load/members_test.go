@@ -59,10 +59,12 @@ func TestMembersThatAreGoneArePruned(t *testing.T) {
 				}
 			}
 			began := time.Now()
-			for memberRowsScanned(b) > live+1 && time.Since(began) < time.Hour {
+			left := memberRowsScanned(b) - live
+			for left > 1 && time.Since(began) < time.Hour {
 				time.Sleep(15 * time.Second)
+				left = memberRowsScanned(b) - live
 			}
-			atMost(t, fmt.Sprintf("Rows left of %d departed members, pruned by %s", n, pruner), memberRowsScanned(b)-live, 1)
+			atMost(t, fmt.Sprintf("Rows left of %d departed members, pruned by %s", n, pruner), left, 1)
 			measured(t, "They took", time.Since(began))
 		})
 	}
