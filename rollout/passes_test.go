@@ -11,6 +11,7 @@ import (
 	"cloud.google.com/go/bigtable"
 
 	"github.com/btmigrate/btmigrate/config"
+	"github.com/btmigrate/btmigrate/cutover"
 	"github.com/btmigrate/btmigrate/internal/control/log"
 	"github.com/btmigrate/btmigrate/internal/testing/testbed"
 	"github.com/btmigrate/btmigrate/jobs"
@@ -156,6 +157,51 @@ func TestKilledPodsCostAWaveTheirHourOnce(t *testing.T) {
 		// Each death also holds one move up for a minute, until the pod would have turned cautious.
 		if took := time.Since(began); took > 90*time.Minute || !slices.Contains(waits, tenants.GateMembers) {
 			t.Errorf("the rollout took %v, and waited for %q", took, waits)
+		}
+	})
+}
+
+func TestATableOfOneTenantMovesByHashUnderTheGuard(t *testing.T) {
+	opts := testbed.Options{Configure: func(c *config.Config) {
+		c.Key = "{site}#{user}#{period}"
+		c.Tenant = "{hash(user)%100}"
+		c.Rollout.Waves = []config.Wave{{Name: "canary", Percent: 10}, {Rest: true}}
+	}}
+	testbed.Run(t, opts, func(t *testing.T, b *testbed.Bed) {
+		keys, app := b.Fill(1000, 1, "site"), b.App("app")
+		_, err := rollout.Run(b.Ctx, b.Config, rollout.Options{Wave: "canary"})
+		b.Must(err)
+		canary := b.State().Named()
+		copied := b.Dump(b.Table(testbed.Target), bigtable.PrefixRange("site#"))
+		if len(canary) < 3 || len(canary) > 20 || len(copied) < 5*len(canary) || len(copied) > 15*len(canary) {
+			t.Fatalf("the first wave moved the tenants %q, and %d rows", canary, len(copied))
+		}
+		wantStage(t, b, tenants.SwitchRead, canary...)
+
+		var harmed string
+		_, err = fmt.Sscanf(copied[0], "%q", &harmed)
+		b.Must(err)
+		rollbacks, stop := startGuard(b, rollout.GuardOptions{})
+		time.Sleep(time.Minute)
+		corrupt(b, []string{harmed})
+		b.Get(app, harmed)
+		back := awaitRollback(t, rollbacks, time.Minute).Tenants
+		stop()
+		if len(back) != 1 {
+			t.Fatalf("one row rolled back %q", back)
+		}
+		b.Sweep(back...)
+		b.Rollback(tenants.Pending, back...)
+		_, err = b.Driver().Release(b.Ctx, cutover.Mark{Tenants: back})
+		b.Must(err)
+
+		before := len(jobsOf(b, jobs.Backfill))
+		_, err = rollout.Run(b.Ctx, b.Config, rollout.Options{})
+		b.Must(err)
+		wantStage(t, b, tenants.SwitchRead, b.State().Named()...)
+		backfills := len(jobsOf(b, jobs.Backfill)) - before // one for each wave
+		if rows := b.Dump(app, bigtable.PrefixRange("site#")); len(rows) != len(keys) || backfills != 2 {
+			t.Errorf("after %d more backfills the application sees %d of %d rows", backfills, len(rows), len(keys))
 		}
 	})
 }

@@ -44,6 +44,12 @@ var shapedScenarios = []scenario{
 		name: "own-tenant", key: siteKey, layout: config.Layout{Kind: "pack", Key: "{site}#{user}#"},
 		tenant: "{initial(site)}", movers: []string{"a", "b"},
 	},
+	{
+		name: "binary-tenant", key: "{tenant:3}#{user}#{period}",
+		layout: config.Layout{Kind: "pack", Key: "{tenant:3}{user}"},
+		fields: [3][]string{{"\x00\x00\x01", "\x00#\xff", "\x00\x00\x00", "ab"}, nasty[1], nasty[2]},
+		movers: []string{"\x00\x00\x01", "\x00#\xff"},
+	},
 	{name: "shapes", shapes: interleaved, gc: true},
 	{name: "shapes-exclude", shapes: interleaved, excludes: true},
 	{name: "shapes-apart", shapes: []config.Shape{
