@@ -53,6 +53,12 @@ func (w *world) excusesRead(key string, began time.Duration) bool {
 	return h != nil && (h.mended == 0 || h.mended >= began)
 }
 
+func (w *world) wasHarmed(key string) bool {
+	w.tables.Lock()
+	defer w.tables.Unlock()
+	return w.watch.harms[key] != nil
+}
+
 func (w *world) writeBehindProxy(d dice) {
 	key := pick(d, w.fitKeys()...)
 	s := step{verb: pick(d, setB, setB, deleteRow), value: w.nextValue()}

@@ -134,6 +134,10 @@ func (w *world) expired() int64 {
 // excuseColumnX says what a read that began at some time may show of column x.
 func (w *world) excuseColumnX(key string, s *step, began time.Duration) {
 	s.expired = w.expired()
+	// A row counts as mended once the cell that was deleted behind the proxy has expired, but it may still be read.
+	if w.wasHarmed(key) && s.saw.x <= s.expired {
+		s.saw.x = 0
+	}
 	if !w.struck(familyDropped) {
 		return
 	}

@@ -247,7 +247,8 @@ func (c client) scan(prefix string, narrow, reversed bool) error {
 	}
 	pass := func(n int) {
 		for _, key := range rest[:n] {
-			if prefix != "" || !c.w.leftBehind(key) { // a scan across tenants passes over those
+			acrossTenants := prefix == "" || c.w.function
+			if !acrossTenants || !c.w.leftBehind(key) { // such a scan passes over those
 				c.saw(key, nil, narrow)
 			}
 		}
