@@ -189,6 +189,18 @@ func (r *record) add(key string, s step, allowed, likely span) {
 	r.counts["row operations checked"]++
 }
 
+// withLateWrites guesses that each write which succeeded took effect just before its answer, as those that queue
+// for a packed row do.
+func withLateWrites(history []porcupine.Operation) []porcupine.Operation {
+	guesses := slices.Clone(history)
+	for i, op := range guesses {
+		if s := op.Input.(step); s.verb != read && !s.unknown {
+			guesses[i].Call = max(op.Call, op.Return-int64(20*time.Millisecond))
+		}
+	}
+	return guesses
+}
+
 func (r *record) checkHistories() {
 	for key, history := range r.histories {
 		if since, excused := r.cuts[key]; excused {
@@ -198,7 +210,8 @@ func (r *record) checkHistories() {
 		// Writes that wait for one intent overlap by the dozen, and have too many orders to try. Any
 		// order that fits the guesses also fits the history.
 		guessed := porcupine.CheckOperationsTimeout(oneRow, r.guesses[key], 30*time.Second)
-		if guessed == porcupine.Ok {
+		if guessed == porcupine.Ok ||
+			porcupine.CheckOperationsTimeout(oneRow, withLateWrites(history), 30*time.Second) == porcupine.Ok {
 			continue
 		}
 		switch porcupine.CheckOperationsTimeout(oneRow, history, 30*time.Second) {
