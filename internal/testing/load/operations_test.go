@@ -7,6 +7,7 @@ import (
 
 	"cloud.google.com/go/bigtable"
 
+	"github.com/btmigrate/btmigrate/config"
 	"github.com/btmigrate/btmigrate/internal/testing/testbed"
 	"github.com/btmigrate/btmigrate/tenants"
 )
@@ -55,7 +56,10 @@ func TestOperationsForAWrite(t *testing.T) {
 		{"pack", tenants.RungVerify, 4, 4},
 		{"pack", tenants.RungSwitchRead, 4, 4},
 	} {
-		testbed.Run(t, testbed.Options{Layout: testbed.Ordered[c.layout]}, func(t *testing.T, b *testbed.Bed) {
+		// Once a lease a proxy asks each table for its cluster, whatever the traffic.
+		seldom := func(cfg *config.Config) { cfg.Timing.Lease = 10 * time.Minute }
+		opts := testbed.Options{Layout: testbed.Ordered[c.layout], Configure: seldom}
+		testbed.Run(t, opts, func(t *testing.T, b *testbed.Bed) {
 			app := b.App("app")
 			b.Force(c.rung, "acme")
 			time.Sleep(2 * b.Config.Timing.Poll) // the proxy tells the target of the move
