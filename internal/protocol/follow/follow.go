@@ -180,7 +180,7 @@ func (f *Follower) refresh(ctx context.Context) error {
 	}
 	if !next.succeeded || refusing {
 		f.withdraw(ctx)
-		return nil
+		return nil //nolint:nilerr // the refusal is for requests; the look itself has succeeded
 	}
 	f.announced = true
 	f.self.Seen = f.cfg.Now().UTC()
