@@ -22,8 +22,9 @@ demo: build
 	bin/migratectl demo
 
 # CI passes TESTFLAGS=-race, which needs a C compiler.
+PACKAGES ?= ./...
 test:
-	go test $(TESTFLAGS) ./...
+	go test $(TESTFLAGS) $(PACKAGES)
 
 lint:
 	test -z "$$(gofmt -l . | tee /dev/stderr)"
@@ -50,4 +51,4 @@ load:
 	go test ./internal/testing/load -count 1 -timeout 0 -v -full
 
 bench: load
-	cd bench && go run .
+	cd bench && go test ./... && go run .
