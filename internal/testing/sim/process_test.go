@@ -45,6 +45,7 @@ type process struct {
 
 	proxy *dualwrite.Proxy
 	table *bigtable.Table
+	admin *bigtable.AdminClient //nolint:staticcheck // it is what the proxy gives
 
 	mu       sync.Mutex
 	calls    map[string]int // by table and method
@@ -86,6 +87,9 @@ func (w *world) startProxy(s *seat) {
 		p.proxy, err = dualwrite.Open(p.alive, p.cfg)
 		if err == nil {
 			client, err = p.proxy.Client(p.alive)
+		}
+		if err == nil {
+			p.admin, err = p.proxy.AdminClient(p.alive)
 		}
 		if err == nil {
 			p.table = client.Open(testbed.Source)

@@ -3,6 +3,7 @@ package sim
 import (
 	"context"
 	"encoding/binary"
+	"errors"
 	"slices"
 	"strings"
 	"time"
@@ -10,6 +11,7 @@ import (
 	"cloud.google.com/go/bigtable"
 
 	"github.com/btmigrate/btmigrate/internal/bigtable/bt"
+	"github.com/btmigrate/btmigrate/internal/testing/testbed"
 	"github.com/btmigrate/btmigrate/tenants"
 )
 
@@ -79,6 +81,8 @@ func (w *world) request(d dice, key string) {
 	case n < 11:
 		others := slices.DeleteFunc(w.keys(), func(k string) bool { return k == key || !w.writable(k) || !d.chance(0.35) })
 		err = c.bulk(d, append(others, key))
+	case n == 19 && w.mayDrop(key[:4]) && d.chance(0.5):
+		err = c.drop(key[:4])
 	case n < 13 && w.usesColumnX() && w.hasExtraFamily():
 		err = c.write(key, setX)
 	default:
@@ -184,6 +188,31 @@ func (c client) bulk(d dice, keys []string) error {
 	}
 	return failure
 }
+
+// mayDrop leaves out runs that harm rows, as a drop cannot find a row that was taken from under it.
+func (w *world) mayDrop(prefix string) bool {
+	return w.upset != bypass && !w.upset.damagesTarget() && (!w.stray || prefix != strayKey)
+}
+
+// drop counts as a delete of each row with the prefix, and perhaps a second, as a row can be found in both tables.
+func (c client) drop(prefix string) error {
+	err := c.admin.DropRowRange(c.ctx, testbed.Source, prefix)
+	c.w.count("ranges dropped", 1)
+	for _, key := range c.w.keys() {
+		if !strings.HasPrefix(key, prefix) {
+			continue
+		}
+		first := err
+		if err != nil { // whatever its code, it may have deleted some
+			first = errPerhaps
+		}
+		c.wrote(key, step{verb: deleteRow}, first)
+		c.wrote(key, step{verb: deleteRow}, errPerhaps)
+	}
+	return err
+}
+
+var errPerhaps = errors.New("perhaps")
 
 // wrote holds a write that failed to what its error says: after a definite one it was not made.
 func (c client) wrote(key string, s step, err error) {
