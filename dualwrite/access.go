@@ -77,6 +77,15 @@ func (e *engine) accessOf(caller string) *access {
 	return a
 }
 
+// writerAccess is accessOf for a caller that writes.
+func (e *engine) writerAccess(caller string) *access {
+	a := e.accessOf(caller)
+	if !a.wrote.Load() {
+		a.wrote.Store(true)
+	}
+	return a
+}
+
 const maxProfileID = 50
 
 // callerProfiles lists the app profiles that callers read through, for the gates to check.

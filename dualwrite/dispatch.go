@@ -38,11 +38,17 @@ func (p *Proxy) unary(ctx context.Context, method string, req, reply proto.Messa
 
 // write gives each of a request's writes its result.
 func (e *engine) write(ctx context.Context, writes []writer.Request, profile string) {
-	caller := e.accessOf(profile)
-	if !caller.wrote.Load() {
-		caller.wrote.Store(true)
+	serve.Admitted(ctx, e.migration.Follower, e.writer, writes, e.writerAccess(profile).own)
+}
+
+// forward serves a write that the sidecar need not decode. If it reports false, nothing was done.
+func (p *Proxy) forward(ctx context.Context, write *bt.Verbatim, reply func(any) error) (forwarded bool, err error) {
+	e := p.byTable[write.Table]
+	if e == nil || !p.enter() {
+		return false, nil
 	}
-	serve.Admitted(ctx, e.migration.Follower, e.writer, writes, caller.own)
+	defer p.leave()
+	return serve.Forward(ctx, e.migration.Follower, e.writer, write, e.writerAccess(write.Profile).own, reply)
 }
 
 // writeBulk starts a bulk write, whose results come as its entries end. It ends even if they are not read.

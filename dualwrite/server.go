@@ -54,7 +54,7 @@ const streamWorkers = 32
 func (p *Proxy) newServer(opts ...grpc.ServerOption) *grpc.Server {
 	methods := listMethods()
 	server := grpc.NewServer(append(opts,
-		grpc.ForceServerCodecV2(bt.ServerCodec{}), grpc.MaxRecvMsgSize(bt.MaxMessage), grpc.MaxSendMsgSize(bt.MaxMessage),
+		grpc.ForceServerCodecV2(bt.Codec{}), grpc.MaxRecvMsgSize(bt.MaxMessage), grpc.MaxSendMsgSize(bt.MaxMessage),
 		grpc.StaticStreamWindowSize(bt.StreamWindow), grpc.StaticConnWindowSize(bt.ConnWindow),
 		grpc.ReadBufferSize(bt.SocketBuffer), grpc.WriteBufferSize(bt.SocketBuffer),
 		grpc.NumStreamWorkers(streamWorkers), experimental.BufferPool(bt.FramePool),
@@ -74,9 +74,18 @@ func (p *Proxy) newServer(opts ...grpc.ServerOption) *grpc.Server {
 }
 
 func (p *Proxy) handle(name string, m method, stream grpc.ServerStream) error {
-	req := m.request.New().Interface()
-	if err := stream.RecvMsg(req); err != nil {
+	var wire bt.Raw
+	if err := stream.RecvMsg(&wire); err != nil {
 		return err
+	}
+	if write, ok := bt.ReadVerbatim(name, wire.Bytes); ok {
+		if forwarded, err := p.forward(stream.Context(), &write, stream.SendMsg); forwarded {
+			return err
+		}
+	}
+	req := m.request.New().Interface()
+	if err := bt.DecodeRequest(wire.Bytes, req); err != nil {
+		return status.Errorf(codes.InvalidArgument, "btmigrate: the request is malformed: %v", err)
 	}
 	if !m.streams {
 		reply := m.reply.New().Interface()

@@ -106,7 +106,7 @@ type spy struct {
 }
 
 func (s spy) Invoke(ctx context.Context, method string, req, reply any, opts ...grpc.CallOption) error {
-	if r, ok := req.(*pb.MutateRowRequest); ok && string(r.RowKey) == key {
+	if r := decoded[pb.MutateRowRequest](req); method == pb.Bigtable_MutateRow_FullMethodName && string(r.RowKey) == key {
 		md, _ := metadata.FromOutgoingContext(ctx)
 		md.Set("profile", r.AppProfileId)
 		s.seen <- md

@@ -5,9 +5,10 @@ import "slices"
 // fault takes one rule out of the code. Where model/faults.txt has the same one, it has the same name.
 type fault struct {
 	name string
-	// test names the test that must fail: a forced ordering, or one of package cutover. Without it, any
-	// forced ordering will do.
+	// test names the test that must fail: a forced ordering, or one of pkg, which is cutover by default. Without it,
+	// any forced ordering will do.
 	test  string
+	pkg   string
 	edits []edit
 }
 
@@ -28,7 +29,7 @@ func skipRung(rung string) []edit {
 
 var faults = slices.Concat(
 	rowFaults, liveFaults, serviceFaults, claimFaults, memberFaults, slotFaults, evidenceFaults, courseFaults,
-	finishedFaults, endingFaults, backlogFaults, renameFaults, dropFaults, shapeFaults,
+	finishedFaults, endingFaults, backlogFaults, renameFaults, dropFaults, shapeFaults, forwardFaults,
 )
 
 // rowFaults take out the rules that keep one row linearizable.

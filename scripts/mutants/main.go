@@ -1,6 +1,6 @@
 // Mutants shows that the tests notice when a rule of the protocol is taken out of the code.
 //
-// It builds the tests of internal/testing/sim and cutover once, from an overlay in which every fault lies
+// It builds the tests of three packages once, from an overlay in which every fault lies
 // behind a switch, and runs them with no switch on and then with each in turn. The tree is never
 // changed. Run it from the repository's root:
 //
@@ -10,6 +10,7 @@ package main
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"flag"
@@ -45,6 +46,7 @@ type trial struct{ pkg, tests, seeds string }
 const (
 	simPackage     = "internal/testing/sim"
 	cutoverPackage = "cutover"
+	proxyPackage   = "dualwrite"
 )
 
 func trialFor(f fault, seeds string) trial {
@@ -54,7 +56,7 @@ func trialFor(f fault, seeds string) trial {
 	case strings.HasPrefix(f.test, "TestRule"):
 		return trial{pkg: simPackage, tests: "^" + f.test + "$"}
 	case f.test != "":
-		return trial{pkg: cutoverPackage, tests: "^" + f.test + "$"}
+		return trial{pkg: cmp.Or(f.pkg, cutoverPackage), tests: "^" + f.test + "$"}
 	}
 	return trial{pkg: simPackage, tests: "^TestRule"}
 }
@@ -134,7 +136,7 @@ func build(dir string) error {
 	if err := errors.Join(err, errSpec, os.WriteFile(overlay, spec, 0o600)); err != nil {
 		return err
 	}
-	for _, pkg := range []string{simPackage, cutoverPackage} {
+	for _, pkg := range []string{simPackage, cutoverPackage, proxyPackage} {
 		cmd := exec.Command("go", "test", "-c", "-vet=off", "-overlay", overlay, "-o", binary(dir, pkg), "./"+pkg)
 		if out, err := cmd.CombinedOutput(); err != nil {
 			return fmt.Errorf("build the tests of %s: %w\n%s", pkg, err, out)

@@ -45,24 +45,11 @@ func flatten(buf []byte, data mem.BufferSlice) []byte {
 	return buf
 }
 
-// ServerCodec is [Codec] for a server that never changes a request. Values are not copied out of its wire form.
-type ServerCodec struct{ Codec }
-
-// Unmarshal implements [encoding.CodecV2].
-func (c ServerCodec) Unmarshal(data mem.BufferSlice, v any) error {
-	msg, ok := v.(proto.Message)
-	if !ok {
-		return c.Codec.Unmarshal(data, v)
-	}
-	wire := flatten(nil, data)
-	proto.Reset(msg)
-	if decodeSets(wire, msg) {
-		return nil
-	}
+// DecodeRequest fills an empty msg, for a server that never changes a request. Large values are not copied out of wire.
+func DecodeRequest(wire []byte, msg proto.Message) error {
 	if len(wire) <= largeMessage {
 		return proto.Unmarshal(wire, msg)
 	}
-	proto.Reset(msg)
 	return mergeSharing(msg.ProtoReflect(), wire, valueDepth)
 }
 

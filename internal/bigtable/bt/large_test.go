@@ -44,7 +44,7 @@ func setting(value []byte) *pb.Mutation {
 	return &pb.Mutation{Mutation: &pb.Mutation_SetCell_{SetCell: &pb.Mutation_SetCell{FamilyName: "f", Value: value}}}
 }
 
-func TestALargeRequestIsCopiedOnce(t *testing.T) {
+func TestALargeRequestIsNotCopied(t *testing.T) {
 	muts := []*pb.Mutation{setting([]byte("a")), setting(randomBytes(1, 3<<20)), setting([]byte("z"))}
 	nested := &pb.RowFilter{Filter: &pb.RowFilter_ValueRegexFilter{ValueRegexFilter: randomBytes(2, 40<<10)}}
 	for range 2 * valueDepth {
@@ -58,11 +58,11 @@ func TestALargeRequestIsCopiedOnce(t *testing.T) {
 		wire := wireOf(t, want)
 		have := want.ProtoReflect().New().Interface()
 		var err error
-		allocated := allocatedBy(func() { err = ServerCodec{}.Unmarshal(mem.BufferSlice{mem.SliceBuffer(wire)}, have) })
-		if err != nil || !proto.Equal(have, want) || allocated > len(wire)*3/2 {
+		allocated := allocatedBy(func() { err = DecodeRequest(wire, have) })
+		if err != nil || !proto.Equal(have, want) || allocated > len(wire)/2 {
 			t.Errorf("%T of %d bytes: %v; equal: %v; allocated %d", want, len(wire), err, proto.Equal(have, want), allocated)
 		}
-		if (ServerCodec{}).Unmarshal(mem.BufferSlice{mem.SliceBuffer(wire[:len(wire)-1])}, have) == nil {
+		if DecodeRequest(wire[:len(wire)-1], want.ProtoReflect().New().Interface()) == nil {
 			t.Errorf("%T is accepted without its last byte", want)
 		}
 	}

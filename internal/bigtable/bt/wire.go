@@ -2,6 +2,7 @@ package bt
 
 import (
 	"errors"
+	"slices"
 
 	pb "cloud.google.com/go/bigtable/apiv2/bigtablepb"
 	spb "google.golang.org/genproto/googleapis/rpc/status"
@@ -152,6 +153,21 @@ func (s *bulkStatuses) fail(i int, err error) {
 		s.errs = make([]error, len(s.answered))
 	}
 	s.errs[i] = err
+}
+
+// failUnanswered gives err to the entries that have no result, and returns them.
+func (s *bulkStatuses) failUnanswered(err error) (indices []int) {
+	for i, answered := range s.answered {
+		if !answered {
+			s.fail(i, err)
+			indices = append(indices, i)
+		}
+	}
+	return indices
+}
+
+func (s *bulkStatuses) definite() bool {
+	return !slices.ContainsFunc(s.errs, func(err error) bool { return !Definite(err) })
 }
 
 func (s *bulkStatuses) parse(msg []byte) (err error) {

@@ -127,11 +127,10 @@ func (t *Table) mutateRows(ctx context.Context, req any, n int, stored func(i in
 	if errors.Is(err, io.EOF) {
 		err = errNoStatus
 	}
-	for i, answered := range statuses.answered {
-		if !answered || refused(stream) {
-			statuses.fail(i, err)
-		}
+	if refused(stream) {
+		clear(statuses.answered)
 	}
+	statuses.failUnanswered(err)
 	for i, err := range statuses.errs {
 		statuses.errs[i] = t.names.Error(err)
 	}

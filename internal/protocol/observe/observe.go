@@ -127,6 +127,11 @@ func (o *Observer) Served(state *log.State, who Owner, op Op, rung tenants.Rung,
 	}
 }
 
+// ServedPending counts n writes of pending tenants.
+func (o *Observer) ServedPending(n int) {
+	o.counters.requests[Write][tenants.RungPending][Source].Add(int64(n))
+}
+
 // countsStopWrite reports whether requests at a rung are counted as stop-write's. Before the third protocol,
 // each would cost a cell in the control table.
 func countsStopWrite(state *log.State, rung tenants.Rung) bool {

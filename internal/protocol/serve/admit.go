@@ -52,6 +52,16 @@ func Admitted(ctx context.Context, f *follow.Follower, wr *writer.Writer, writes
 	}
 }
 
+// Forward is [writer.Writer.Forward], unless the table has a revision to go by.
+func Forward(
+	ctx context.Context, f *follow.Follower, wr *writer.Writer, write *bt.Verbatim, own *bt.Table, reply func(any) error,
+) (forwarded bool, err error) {
+	if deadline, refusal := f.AdmitWrite(ctx); refusal == nil && deadline.IsZero() {
+		return wr.Forward(ctx, write, own, reply)
+	}
+	return false, nil
+}
+
 // check refuses a write that would rewrite a family which schema lacks. It comes before the row is read, as a
 // family that became known in between would be stored without its cells.
 func check(w *bt.Write, schema *row.Schema) (err error) {

@@ -146,11 +146,8 @@ func (b *Bulk) RecvMsg(msg any) error {
 	if len(b.unsent) == 0 {
 		return io.EOF
 	}
-	n := min(len(b.unsent), resultsInAMessage)
+	n := min(len(b.unsent), bt.ResultsInAMessage)
 	msg.(*pb.MutateRowsResponse).Entries = b.unsent[:n:n]
 	b.unsent = b.unsent[n:]
 	return nil
 }
-
-// resultsInAMessage keeps a message of errors well under the 4 MiB that gRPC takes by default.
-const resultsInAMessage = 2000

@@ -7,7 +7,7 @@
 //  4. For a row at home in the target, target.go waits for the row to be clean, and home.go or swap.go
 //     seals it and writes there. bulk.go does so for many rows at once.
 //
-// parts.go divides a very large bulk write before all that.
+// parts.go divides a very large bulk write before all that. verbatim.go spares pending tenants all of it.
 package writer
 
 import (

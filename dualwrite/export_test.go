@@ -1,0 +1,4 @@
+package dualwrite
+
+// Forward is the sidecar's path for pending tenants, for tests on virtual time, which can have no socket.
+var Forward = (*Proxy).forward
