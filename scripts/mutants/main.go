@@ -40,6 +40,9 @@ var failure = regexp.MustCompile(`--- FAIL: Test\w+`)
 
 var failedSeed = regexp.MustCompile(`seed \d+`)
 
+// testPackages hold the tests that faults name.
+var testPackages = []string{simPackage, cutoverPackage, proxyPackage}
+
 // trial is one run of a package's tests.
 type trial struct{ pkg, tests, seeds string }
 
@@ -136,7 +139,7 @@ func build(dir string) error {
 	if err := errors.Join(err, errSpec, os.WriteFile(overlay, spec, 0o600)); err != nil {
 		return err
 	}
-	for _, pkg := range []string{simPackage, cutoverPackage, proxyPackage} {
+	for _, pkg := range testPackages {
 		cmd := exec.Command("go", "test", "-c", "-vet=off", "-overlay", overlay, "-o", binary(dir, pkg), "./"+pkg)
 		if out, err := cmd.CombinedOutput(); err != nil {
 			return fmt.Errorf("build the tests of %s: %w\n%s", pkg, err, out)

@@ -17,7 +17,7 @@ func TestEveryFaultStillFitsTheCode(t *testing.T) {
 // A test that the runner does not build would pass with any fault, which would then be reported as missed.
 func TestEveryFaultNamesATestThatIsRun(t *testing.T) {
 	sources := map[string][]byte{}
-	for _, pkg := range []string{simPackage, cutoverPackage} {
+	for _, pkg := range testPackages {
 		paths, _ := filepath.Glob(filepath.Join("..", "..", pkg, "*_test.go"))
 		for _, path := range paths {
 			source, err := os.ReadFile(path)
