@@ -147,8 +147,8 @@ func TestALongTargetOutageKeepsMemoryFlatAndWritesQuick(t *testing.T) {
 			return int64(stats.HeapAlloc)
 		}
 		full := minutes(2)
-		// The keys of these minutes are 20 MiB. A page of the journal that is being drained is 12.
-		if grown := minutes(2) - full; grown > 14<<20 {
+		// The keys of these minutes are 20 MiB. The queue and a page of the journal come and go.
+		if grown := minutes(2) - full; grown > 12<<20 {
 			t.Errorf("the heap grew by %d bytes over the second half of the outage", grown)
 		}
 		if slow > writes/30 {

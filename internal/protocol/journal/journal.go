@@ -97,8 +97,9 @@ func (j *Journal) each(
 
 // A page is a third of a second's work for a drainer at 5 ms a call, and a few megabytes.
 const (
-	pageRows    = 4096
-	pageIntents = 64 << 10
+	pageRows     = 4096
+	pageIntents  = 64 << 10
+	pageKeyBytes = 2 << 20
 )
 
 // Page is a run of the journal's rows.
@@ -110,11 +111,12 @@ type Page struct {
 
 // ReadPage returns the page that starts at a key.
 func (j *Journal) ReadPage(ctx context.Context, from string) (page Page, err error) {
-	size := 0
+	var intentCount, keyBytes int
 	err = j.each(ctx, []row.Range{{Start: from}}, pageRows, func(key string, intents []meta.Intent) error {
 		page.Rows = append(page.Rows, Row{Key: key, Intents: intents})
-		size += len(intents)
-		if len(page.Rows) < pageRows && size < pageIntents {
+		intentCount += len(intents)
+		keyBytes += len(key) * (1 + len(intents)) // each intent has a copy
+		if len(page.Rows) < pageRows && intentCount < pageIntents && keyBytes < pageKeyBytes {
 			return nil
 		}
 		page.Next = row.Point(key).End
