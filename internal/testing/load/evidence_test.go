@@ -215,11 +215,11 @@ func TestEvidenceAtItsWorst(t *testing.T) {
 		atMost(t, "Reads of a tenant that are shadowed, as the counts are late", perTenant, 3000)
 
 		f.fleet.Break(func(string) pods.Fault { return pods.Fault{Fail: true, Mismatch: true} })
-		time.Sleep(10 * time.Second)
+		time.Sleep(30 * time.Second) // the pods spend the writes that they have saved up
 		counted = f.fleet.CountWrites()
-		time.Sleep(period / 2)
+		time.Sleep(period)
 		atMost(t, "Rows that a pod writes a second, while everything fails",
-			float64(counted().Rows)/(period/2).Seconds()/float64(f.pods), 2)
+			float64(counted().Rows)/period.Seconds()/float64(f.pods), 2)
 		cfg, read := pods.Metered(b, "feed")
 		c, err := control.Open(b.Ctx, cfg)
 		b.Must(err)
