@@ -8,8 +8,8 @@ import (
 	btpb "cloud.google.com/go/bigtable/apiv2/bigtablepb"
 )
 
-// The store gives a row out whole, at about a microsecond a cell, and each aggregation needs its row. So a wide row
-// that takes aggregations is kept decoded beside the store, and follows every write to that.
+// The store gives a row out whole, at about a microsecond a cell, and each aggregation and predicate needs its row. So a
+// wide row that meets those is kept decoded beside the store, and follows every write to that.
 
 // keptCells is the least width of a row that is worth keeping.
 const keptCells = 64
@@ -20,26 +20,31 @@ type keptRow struct {
 	lent atomic.Bool
 }
 
-// cellsFor returns at least those cells of a row that aggregations add to. It needs the lock for writing.
-func (t *table) cellsFor(key []byte, aggregations []aggregation) (row, error) {
-	kept := t.kept[string(key)]
-	if kept == nil {
-		r, err := t.load(key)
-		if err == nil && len(r.cells) >= keptCells {
-			if t.kept == nil {
-				t.kept = map[string]*keptRow{}
-			}
-			t.kept[string(key)] = &keptRow{row: row{key: bytes.Clone(key), cells: slices.Clone(r.cells)}}
-		}
-		return r, err
+// borrow returns a row, whose cells must not be changed and last until its next write. It needs the lock for writing.
+func (t *table) borrow(key []byte) (row, error) {
+	if kept := t.kept[string(key)]; kept != nil {
+		return kept.row, nil
 	}
+	r, err := t.load(key)
+	if err == nil && len(r.cells) >= keptCells {
+		if t.kept == nil {
+			t.kept = map[string]*keptRow{}
+		}
+		t.kept[string(key)] = &keptRow{row: row{key: bytes.Clone(key), cells: r.cells}}
+	}
+	return r, err
+}
+
+// cellsFor returns those cells of a row that aggregations add to. It needs the lock for writing.
+func (t *table) cellsFor(key []byte, aggregations []aggregation) (row, error) {
+	whole, err := t.borrow(key)
 	r := row{key: key}
 	for _, a := range aggregations {
-		if i, found := slices.BinarySearchFunc(kept.cells, a.cell, compareCells); found {
-			r.set(kept.cells[i])
+		if i, found := slices.BinarySearchFunc(whole.cells, a.cell, compareCells); found {
+			r.set(whole.cells[i])
 		}
 	}
-	return r, nil
+	return r, err
 }
 
 // keepUp applies to a kept row the sets and deletes that the store has just taken.

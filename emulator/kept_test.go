@@ -60,3 +60,25 @@ func TestAWideRowOfSumsFollowsEveryWrite(t *testing.T) {
 		f.equal(kept, read())
 	}
 }
+
+func TestAPredicateOnAWideRowSeesEveryWrite(t *testing.T) {
+	f := inMemory(t)
+	wide := bigtable.NewMutation()
+	for i := range 100 {
+		wide.Set("a", fmt.Sprint(i), 0, nil)
+	}
+	f.ok(f.table.Apply(f.ctx, "wide", wide))
+	set, unset := bigtable.NewMutation(), bigtable.NewMutation()
+	set.Set("b", "flag", 0, nil)
+	unset.DeleteCellsInColumn("b", "flag")
+	toggle := func() (wasSet bool) {
+		m := bigtable.NewCondMutation(bigtable.ColumnFilter("flag"), unset, set)
+		f.ok(f.table.Apply(f.ctx, "wide", m, bigtable.GetCondMutationResult(&wasSet)))
+		return wasSet
+	}
+	f.equal([]bool{toggle(), toggle(), toggle()}, []bool{false, true, false})
+	f.ok(f.table.Apply(f.ctx, "wide", unset))
+	f.equal(toggle(), false)
+	f.ok(f.admin.DropAllRows(f.ctx, "t"))
+	f.equal(toggle(), false)
+}

@@ -82,7 +82,7 @@ func (db *database) checkAndMutateRow(
 	}
 	reply := &btpb.CheckAndMutateRowResponse{}
 	return reply, db.updateRow(x, req.TableName, req.RowKey, func(t *table) error {
-		r, err := t.load(req.RowKey)
+		r, err := t.borrow(req.RowKey)
 		if err := cmp.Or(err, t.checkMutations(req.TrueMutations), t.checkMutations(req.FalseMutations)); err != nil {
 			return err
 		}
