@@ -1,6 +1,9 @@
 package bt
 
 import (
+	"regexp"
+	"strings"
+
 	pb "cloud.google.com/go/bigtable/apiv2/bigtablepb"
 
 	"github.com/btmigrate/btmigrate/row"
@@ -43,6 +46,16 @@ func Interleave(filters ...*pb.RowFilter) *pb.RowFilter {
 		return filters[0]
 	}
 	return &pb.RowFilter{Filter: &pb.RowFilter_Interleave_{Interleave: &pb.RowFilter_Interleave{Filters: filters}}}
+}
+
+// RowKeyIn passes the rows that have one of keys, of which none is empty. Bigtable matches raw bytes, so only what is
+// syntax needs quoting, and NUL, as in Google's own clients.
+func RowKeyIn(keys []string) *pb.RowFilter {
+	quoted := make([]string, len(keys))
+	for i, key := range keys {
+		quoted[i] = strings.ReplaceAll(regexp.QuoteMeta(key), "\x00", `\x00`)
+	}
+	return &pb.RowFilter{Filter: &pb.RowFilter_RowKeyRegexFilter{RowKeyRegexFilter: []byte(strings.Join(quoted, "|"))}}
 }
 
 // Columns passes the family's columns whose qualifiers lie in r.

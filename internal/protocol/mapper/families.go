@@ -134,34 +134,4 @@ func (s *Shape) FamiliesFilter(families []string) *pb.RowFilter {
 	return familiesNamed(append([]string{meta.Family}, families...)...)
 }
 
-// SlotsFilter passes the meta family and at least the given families of the given slots. It passes either just
-// their columns, or every column from the first of them to the last.
-func (m *Mapper) SlotsFilter(slots []layout.Slot, families []string) *pb.RowFilter {
-	if !m.Layout.Shared() || len(slots) == 0 {
-		return m.Shape().FamiliesFilter(families)
-	}
-	columns := make([]string, len(slots))
-	for i, slot := range slots {
-		columns[i] = slot.Column
-	}
-	slices.Sort(columns)
-	columns = slices.Compact(columns)
-	ranges := []row.Range{hull(columns[0], columns[len(columns)-1])}
-	if len(columns)*len(families) < maxSpans {
-		ranges = bt.Points(columns)
-	}
-	filters := []*pb.RowFilter{anyMeta}
-	size := 0
-	for _, family := range families {
-		for _, r := range ranges {
-			filters = append(filters, bt.Columns(family, r))
-			size += len(family) + len(r.Start) + len(r.End)
-		}
-	}
-	if size > 2*maxSpanBytes || len(families) > maxSpans {
-		return m.Shape().FamiliesFilter(families)
-	}
-	return bt.Interleave(filters...)
-}
-
 func hull(first, last string) row.Range { return row.Range{Start: first, End: row.Point(last).End} }

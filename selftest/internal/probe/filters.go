@@ -59,6 +59,21 @@ func filters(t *trial) {
 			t.failf("the predicate for %s gave %t", c.name, matched)
 		}
 	}
+	listedKeys(t)
+}
+
+// listedKeys checks the filter by which a list of keys is read from a packed table.
+func listedKeys(t *trial) {
+	want := []string{"\x00", "\n", "a.", "a|b", "é", "\xc3", "\xff\x80"}
+	slices.Sort(want)
+	t.fill(slices.Concat(want, []string{"a", "a.b", "ab", "b", "\xe9", "\xff"})...)
+	var keys []string
+	for _, key := range want {
+		keys = append(keys, t.prefix+key)
+	}
+	if got := t.keysOf(t.scan(bt.Read{Ranges: t.all(), Filter: bt.RowKeyIn(keys)})); !slices.Equal(got, want) {
+		t.failf("the filter for a list of keys passed %q and not %q", got, want)
+	}
 }
 
 func rowSample(t *trial) {
