@@ -45,8 +45,10 @@ var targets = []line{
 // survey looks for gaps, and has no figures to meet.
 var survey = []line{
 	{"operations", surveyOperations},
-	{"requests-copy", surveyRequests(copyLayout)},
-	{"requests-pack", surveyRequests(packLayout)},
+	{"requests-copy", surveyRequests(setup{layout: copyLayout})},
+	{"requests-pack", surveyRequests(setup{layout: packLayout})},
+	{"requests-renamed", surveyRequests(setup{rows: renamedRows})},
+	{"requests-shapes", surveyRequests(setup{rows: shapedRows})},
 	{"cpu-copy", onLinux(surveyCPU(copyLayout))},
 	{"cpu-pack", onLinux(surveyCPU(packLayout))},
 	{"jobs", surveyJobs},

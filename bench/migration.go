@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"log/slog"
@@ -28,6 +29,15 @@ var (
 	packLayout   = config.Layout{Kind: "pack", Key: demo.PackedKey}
 )
 
+// Values of setup.rows. The shapes pack each tenant's first hundred users.
+const (
+	renamedRows = `key: "` + demo.SourceKey + `"
+rename: {families: {` + family + `: renamed}}`
+	shapedRows = `shapes:
+  - {key: "{tenant}#u0000{user}#{period}", layout: {kind: pack, key: "{tenant}#u0000{user}#"}}
+  - {key: "` + demo.SourceKey + `"}`
+)
+
 // A tenant's first sweep waits for write_timeout and grace, which is 30 s by default. Neither has a
 // part in a request that succeeds, so only the line about stage changes keeps the defaults.
 const (
@@ -41,6 +51,7 @@ type setup struct {
 	source  string
 	tenants []string
 	layout  config.Layout
+	rows    string  // lines of the file that take the place of the demo's key and the layout
 	timing  string  // shortWait if empty
 	sample  float64 // of shadow reads, after a tenant's first thousand
 }
@@ -82,9 +93,10 @@ func (l *lab) configure(s setup) (_ *migration, err error) {
 	table := func(id string) string {
 		return fmt.Sprintf("{project: %s, instance: %s, table: %s, endpoint: %q}", project, instance, id, l.addr)
 	}
-	yaml := fmt.Sprintf("name: %s\nsource: %s\ntarget: %s\nkey: %q\nlayout: {kind: %s, key: %q}\ntiming: %s\n"+
+	rows := cmp.Or(s.rows, fmt.Sprintf("key: %q\nlayout: {kind: %s, key: %q}", demo.SourceKey, s.layout.Kind, s.layout.Key))
+	yaml := fmt.Sprintf("name: %s\nsource: %s\ntarget: %s\n%s\ntiming: %s\n"+
 		"gates: {soak: 0s, final_soak: 0s, max_latency_ratio: 1000}\nshadow: {sample: %v}\n",
-		name, table(s.source), table(m.target), demo.SourceKey, s.layout.Kind, s.layout.Key, s.timing, s.sample)
+		name, table(s.source), table(m.target), rows, s.timing, s.sample)
 	if err := os.WriteFile(m.file, []byte(yaml), 0o600); err != nil {
 		return nil, err
 	}

@@ -155,10 +155,12 @@ func passFirstReads(ctx context.Context, names []string, doors ...*bigtable.Tabl
 }
 
 // surveyRequests prints each use's p50 on loopback, through both front doors, as a multiple of stock.
-func surveyRequests(layout config.Layout) func(context.Context, *lab) error {
+func surveyRequests(s setup) func(context.Context, *lab) error {
+	s.tenants = migrating
+	s.sample = defaultSample
 	return func(ctx context.Context, l *lab) error {
 		rows, data := l.surveyData()
-		v, err := l.newService(ctx, setup{layout: layout, tenants: migrating, sample: defaultSample}, data...)
+		v, err := l.newService(ctx, s, data...)
 		if err != nil {
 			return err
 		}
