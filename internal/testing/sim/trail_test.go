@@ -55,6 +55,17 @@ func (w *world) carried(wr write) (s span, found bool) {
 	return s, found
 }
 
+// lastSwapDuring returns when the last swap landed that wr could have gone with and succeeded, or else when wr began.
+func (w *world) lastSwapDuring(wr write) time.Duration {
+	last := wr.began
+	for _, sw := range w.swaps {
+		if sw.by == wr.by && sw.key == wr.key && sw.sent >= wr.began && sw.landed < wr.ended {
+			last = sw.landed
+		}
+	}
+	return last
+}
+
 // write is one row's part in a request that has returned.
 type write struct {
 	by           *process
@@ -85,7 +96,11 @@ func (w *world) recordWrites() {
 			likely = allowed
 		case wr.step.unknown:
 			allowed = l.span
-		case !landed || l.landed > wr.ended || mayRide:
+		case mayRide && landed && l.landed <= wr.ended:
+			likely.to = wr.ended
+		case mayRide:
+			likely = span{w.lastSwapDuring(wr), wr.ended}
+		case !landed || l.landed > wr.ended:
 			likely = allowed
 		}
 		w.add(wr.key, wr.step, allowed, likely)
