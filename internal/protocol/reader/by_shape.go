@@ -9,17 +9,25 @@ import (
 
 // In a table with several shapes of key, each part of the layout is read on its own, so that one which stores cells
 // unchanged still has Bigtable run the filter. Their ranges of the target may overlap: a part passes over the rows
-// of the others.
+// of the others. A part that keeps its keys says so as it goes, or the first row of a scan could wait until all of
+// another part had been passed over.
 
 // readParts is [Reader.Read] for such a table.
 func (rd *Reader) readParts(ctx context.Context, q Query) (Rows, error) {
+	ranges := make([][]row.Range, len(rd.parts))
+	concerned := 0
+	for i := range rd.parts {
+		ranges[i] = slices.DeleteFunc(slices.Clone(q.Ranges), func(r row.Range) bool { return !rd.concerns(i, r) })
+		concerned += min(len(ranges[i]), 1)
+	}
 	var streams []Rows
 	for i, part := range rd.parts {
-		own := q
-		own.Ranges = slices.DeleteFunc(slices.Clone(q.Ranges), func(r row.Range) bool { return !rd.concerns(i, r) })
-		if len(own.Ranges) == 0 {
+		if len(ranges[i]) == 0 {
 			continue
 		}
+		own := q
+		own.Ranges = ranges[i]
+		own.milestones = concerned > 1 && part.mapper.Layout.Identity()
 		rows, err := part.Read(ctx, own)
 		if err != nil {
 			for _, open := range streams {

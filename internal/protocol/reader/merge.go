@@ -5,7 +5,7 @@ import (
 	"io"
 )
 
-// merged interleaves streams that share no key.
+// merged interleaves streams that share no key, and drops their milestones.
 type merged struct {
 	all      []Rows
 	open     []*cursor // a heap once started
@@ -32,14 +32,18 @@ func (m *merged) Pop() any {
 }
 
 func (m *merged) Next() (*Entry, error) {
-	if err := m.advance(); err != nil {
-		return nil, err
+	for {
+		if err := m.advance(); err != nil {
+			return nil, err
+		}
+		if len(m.open) == 0 {
+			return nil, io.EOF
+		}
+		m.open[0].taken = true
+		if head := m.open[0].head; !head.milestone {
+			return head, nil
+		}
 	}
-	if len(m.open) == 0 {
-		return nil, io.EOF
-	}
-	m.open[0].taken = true
-	return m.open[0].head, nil
 }
 
 func (m *merged) advance() error {

@@ -53,6 +53,9 @@ type Query struct {
 	Finished bool
 	// Via, if set, is the target through a caller's app profile.
 	Via *bt.Table
+
+	// milestones asks for one at each row of another part. It needs a layout that keeps keys.
+	milestones bool
 }
 
 // reading is a query made ready: the filter that Bigtable runs, and the one that runs here.

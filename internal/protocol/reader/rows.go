@@ -20,6 +20,9 @@ type Entry struct {
 	Passed bool
 	// Err is why the row's slot could not be decoded.
 	Err error
+
+	// milestone marks an entry that only tells [merged] that its stream has nothing before this key.
+	milestone bool
 }
 
 // Rows yields entries in the order of their source keys.

@@ -61,6 +61,10 @@ func (t *targetScan) Next() (*Entry, error) {
 			}
 		}
 		found, err := t.scanner.Next()
+		if err == nil && t.milestones && !t.reader.hasRow(found.Key) {
+			t.entry = Entry{Row: row.Row{Key: found.Key}, milestone: true}
+			return &t.entry, nil
+		}
 		if err == nil {
 			err = t.load(found)
 		}
