@@ -8,8 +8,8 @@ import (
 	btpb "cloud.google.com/go/bigtable/apiv2/bigtablepb"
 )
 
-// The store gives a row out whole, at about a microsecond a cell, and each aggregation and predicate needs its row. So a
-// wide row that meets those is kept decoded beside the store, and follows every write to that.
+// The store gives a row out whole, at about a microsecond a cell, and each aggregation and predicate needs its row.
+// So a wide row that meets those is kept decoded beside the store, and follows every write to that.
 
 // keptCells is the least width of a row that is worth keeping.
 const keptCells = 64
