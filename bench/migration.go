@@ -93,7 +93,8 @@ func (l *lab) configure(s setup) (_ *migration, err error) {
 	table := func(id string) string {
 		return fmt.Sprintf("{project: %s, instance: %s, table: %s, endpoint: %q}", project, instance, id, l.addr)
 	}
-	rows := cmp.Or(s.rows, fmt.Sprintf("key: %q\nlayout: {kind: %s, key: %q}", demo.SourceKey, s.layout.Kind, s.layout.Key))
+	rows := cmp.Or(s.rows,
+		fmt.Sprintf("key: %q\nlayout: {kind: %s, key: %q}", demo.SourceKey, s.layout.Kind, s.layout.Key))
 	yaml := fmt.Sprintf("name: %s\nsource: %s\ntarget: %s\n%s\ntiming: %s\n"+
 		"gates: {soak: 0s, final_soak: 0s, max_latency_ratio: 1000}\nshadow: {sample: %v}\n",
 		name, table(s.source), table(m.target), rows, s.timing, s.sample)
