@@ -175,12 +175,16 @@ func (m *migration) peakOf(ctx context.Context, u use) (int64, error) {
 // awaitIdle returns once a server and the emulator have done next to nothing for a while.
 func (l *lab) awaitIdle(ctx context.Context, s *server) error {
 	const while = 400 * time.Millisecond
+	idle := while / 20
+	if l.hurry { // its polls alone take about that
+		idle = while / 4
+	}
 	for before := -while; ; {
 		var emulator time.Duration
 		now, err := s.cpu()
 		err = errors.Join(err, l.emulator.Call("Child.CPU", true, &emulator))
 		now += emulator
-		if err != nil || now-before < while/20 {
+		if err != nil || now-before < idle {
 			return err
 		}
 		before = now
