@@ -104,7 +104,7 @@ func TestGuardCommandRollsBackAndAlerts(t *testing.T) {
 	for ; len(alerts) == 0 && time.Now().Before(limit); time.Sleep(10 * time.Millisecond) {
 		bed.Get(app, key)
 	}
-	guard.stop().exits(exitDone).prints("rolled back acme to verify", "shadow reads differed")
+	guard.stop().exits(exitDone).prints("rolled back acme to verify", "shadow read", "differed within")
 	if len(alerts) != 1 || !strings.Contains(<-alerts, "acme rolled back") {
 		t.Error("Slack was not told once")
 	}
