@@ -81,11 +81,7 @@ func (p partLayout) Source(slot Slot) (string, error) {
 func (p partLayout) Cover(r row.Range) (all []row.Range, err error) {
 	for i, s := range p.set.shapes {
 		own := r.Intersect(row.Prefix(p.set.sources[i].Lead()))
-		if s.part != p.part || own.Empty() {
-			continue
-		}
-		prefix := own.CommonPrefix()
-		if n, possible := p.set.sources.Reach(prefix); n < len(prefix) || !possible.Has(i) {
+		if s.part != p.part || own.Empty() || !p.set.sources.MayStart(i, own.CommonPrefix()) {
 			continue
 		}
 		cover, err := s.mapping.Cover(own)

@@ -135,6 +135,12 @@ func (s Shapes) Reach(text string) (n int, shapes Set) {
 	return n, shapes
 }
 
+// MayStart reports whether a key of shape i may start with prefix.
+func (s Shapes) MayStart(i int, prefix string) bool {
+	n, possible := s.Reach(prefix)
+	return n == len(prefix) && possible.Has(i)
+}
+
 // Or stands between the templates in [Shapes.String].
 const Or = " or "
 

@@ -55,13 +55,17 @@ func Judge(ctx context.Context, t *tables.Tables, mapping *layout.Mapping) ([]Ve
 	if len(verdicts) == 0 || mapping.Identity() {
 		return verdicts, nil
 	}
+	shapes, err := templatesOf(t.Config)
+	if err != nil {
+		return nil, err
+	}
 	// A layout may turn away keys that the template admits, so it is asked about real ones.
 	samples, err := t.SampleKeys(ctx, t.Source, []row.Range{{}}, tables.FirstDataCell, tables.EveryKey)
 	if err != nil {
 		return nil, err
 	}
 	for i := range verdicts {
-		verdicts[i].Refusal = refusal(verdicts[i].Kind, mapping, samples)
+		verdicts[i].Refusal = refusal(verdicts[i].Kind, shapes, mapping, samples)
 	}
 	return verdicts, nil
 }
@@ -88,14 +92,24 @@ func (r *record) since(from time.Time) (verdicts []Verdict) {
 	return verdicts
 }
 
-// refusal returns why the layout cannot serve a range of that kind around one of samples, or nil.
-func refusal(kind Kind, mapping *layout.Mapping, samples []string) error {
+// refusal returns why a layout of those shapes cannot serve a range of that kind around one of samples, or nil.
+func refusal(kind Kind, shapes keys.Shapes, mapping *layout.Mapping, samples []string) error {
 	template, err := keys.Parse(kind.Key)
 	if err != nil {
 		return fmt.Errorf("a proxy has another key template: %w", err)
 	}
 	if kind.Fixed < 0 || kind.Fixed >= len(template.Parts()) {
 		return fmt.Errorf("the key template %s has no field %d", template, kind.Fixed+1)
+	}
+	// If the proxy had other shapes than these, the range may hold rows of any.
+	if kind.Among == digest(shapes) && len(shapes) > 1 {
+		own := slices.IndexFunc(shapes, func(t *keys.Template) bool { return t.String() == kind.Key })
+		samples = slices.DeleteFunc(append(slices.Clone(samples), madeUp(template)), func(key string) bool {
+			return shapes.Split(key, &keys.Values{}) != own
+		})
+		if len(samples) > 0 {
+			mapping = mapping.Of(samples[0])
+		}
 	}
 	if !slices.ContainsFunc(samples, template.Fits) {
 		samples = []string{madeUp(template)}

@@ -5,7 +5,10 @@
 package scans
 
 import (
+	"strconv"
 	"strings"
+
+	"github.com/cespare/xxhash/v2"
 
 	"github.com/btmigrate/btmigrate/config"
 	"github.com/btmigrate/btmigrate/internal/base/keys"
@@ -16,6 +19,17 @@ import (
 type Kind struct {
 	Key   string `json:"key"`
 	Fixed int    `json:"fixed"`
+	// Among is a digest of the table's templates, if it has several. A range then has a kind for each shape that it
+	// may hold, so a kind speaks only for the rows of its own.
+	Among string `json:"among,omitempty"`
+}
+
+// digest returns [Kind.Among] for a table of those shapes.
+func digest(shapes keys.Shapes) string {
+	if len(shapes) == 1 {
+		return ""
+	}
+	return strconv.FormatUint(xxhash.Sum64String(shapes.String()), 16)
 }
 
 // String returns the part of the template that the ranges fix, such as "{tenant}#{user}#...".
@@ -30,7 +44,7 @@ func (k Kind) String() string {
 }
 
 // templatesOf returns the templates of the source's keys.
-func templatesOf(cfg config.Config) ([]*keys.Template, error) {
+func templatesOf(cfg config.Config) (keys.Shapes, error) {
 	var texts []string
 	for _, shape := range cfg.AllShapes() {
 		texts = append(texts, shape.Key)
@@ -38,13 +52,14 @@ func templatesOf(cfg config.Config) ([]*keys.Template, error) {
 	return keys.ParseShapes(texts)
 }
 
-// fixedBy returns how many leading fields the keys of r that fit a template agree on. It reports false if r holds one
+// fixedBy returns how many leading fields the keys of r that have a shape agree on. It reports false if r holds one
 // such key at most, which any layout can read. It does not allocate unless the template leads with text.
-func fixedBy(template *keys.Template, r row.Range) (fixed int, many bool) {
+func fixedBy(shapes keys.Shapes, shape int, r row.Range) (fixed int, many bool) {
+	template := shapes[shape]
 	if lead := template.Lead(); lead != "" {
 		r = r.Intersect(row.Prefix(lead))
 	}
-	if r.Empty() || r.IsPoint() {
+	if r.Empty() || r.IsPoint() || !shapes.MayStart(shape, r.CommonPrefix()) {
 		return 0, false
 	}
 	rest := strings.TrimPrefix(r.CommonPrefix(), template.Lead())

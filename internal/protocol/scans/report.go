@@ -77,13 +77,13 @@ func (r *record) spare() int {
 type Reporter struct {
 	cfg     config.Config
 	control *control.Control
-	watches []watch
+	shapes  keys.Shapes
+	watches []watch // one for each shape
 }
 
 // watch is what has been seen under one template. Bit n stands for the ranges that fix n fields.
 type watch struct {
-	template *keys.Template
-	seen     atomic.Uint32
+	seen atomic.Uint32
 	// told holds the kinds that the record is known to have had since the time toldAt.
 	told   uint32
 	toldAt time.Time
@@ -95,14 +95,12 @@ func NewReporter(cfg config.Config, c *control.Control) (*Reporter, error) {
 	if c == nil {
 		return r, nil
 	}
-	templates, err := templatesOf(cfg)
+	shapes, err := templatesOf(cfg)
 	if err != nil {
 		return nil, err
 	}
-	r.watches = make([]watch, len(templates))
-	for i, template := range templates {
-		r.watches[i].template = template
-	}
+	r.shapes = shapes
+	r.watches = make([]watch, len(shapes))
 	return r, nil
 }
 
@@ -115,7 +113,7 @@ func (r *Reporter) See(ranges []row.Range) {
 		}
 		for i := range r.watches {
 			w := &r.watches[i]
-			if fixed, many := fixedBy(w.template, keys); many && w.seen.Load()&(1<<fixed) == 0 {
+			if fixed, many := fixedBy(r.shapes, i, keys); many && w.seen.Load()&(1<<fixed) == 0 {
 				w.seen.Or(1 << fixed)
 			}
 		}
@@ -136,7 +134,7 @@ func (r *Reporter) Report(ctx context.Context) error {
 		if news == 0 {
 			continue
 		}
-		if err := r.record(ctx, w.template, news, now); err != nil {
+		if err := r.record(ctx, r.shapes[i], news, now); err != nil {
 			return err
 		}
 		w.told |= news
@@ -152,7 +150,8 @@ func (r *Reporter) record(ctx context.Context, template *keys.Template, kinds ui
 		}
 		changed := false
 		for fixed := range template.Parts() {
-			s := sighting{Kind: Kind{Key: template.String(), Fixed: fixed}, Service: r.cfg.Service, Last: now.UTC()}
+			kind := Kind{Key: template.String(), Fixed: fixed, Among: digest(r.shapes)}
+			s := sighting{Kind: kind, Service: r.cfg.Service, Last: now.UTC()}
 			if kinds&(1<<fixed) != 0 && known.add(s) {
 				changed = true
 			}

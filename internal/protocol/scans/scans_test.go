@@ -17,7 +17,7 @@ import (
 const sourceKey = "t{tenant}#{user:2}{period}"
 
 func TestAKindIsRefusedJustWhenItsRangesAre(t *testing.T) {
-	template, _ := keys.Parse(sourceKey)
+	shapes, _ := keys.ParseShapes([]string{sourceKey})
 	random := rand.New(rand.NewPCG(1, 2))
 	more := func(key string) string {
 		for range random.IntN(5) {
@@ -39,8 +39,8 @@ func TestAKindIsRefusedJustWhenItsRangesAre(t *testing.T) {
 			r := []row.Range{row.Prefix(prefix), {Start: more(prefix), End: more(prefix)}}[random.IntN(2)]
 			_, want := mapping.Cover(r)
 			var got error
-			if fixed, many := fixedBy(template, r); many {
-				got = refusal(Kind{Key: sourceKey, Fixed: fixed}, mapping, nil)
+			if fixed, many := fixedBy(shapes, 0, r); many {
+				got = refusal(Kind{Key: sourceKey, Fixed: fixed}, shapes, mapping, nil)
 			}
 			if (got == nil) != (want == nil) {
 				t.Fatalf("%s, range %q: its kind gives %v, and the layout %v", target, r, got, want)
@@ -70,6 +70,8 @@ func TestFormat(t *testing.T) {
 	r := record{Format: recordFormat}
 	at := time.Date(2026, 1, 2, 3, 4, 5, 0, time.UTC)
 	r.add(sighting{Kind: Kind{Key: sourceKey, Fixed: 1}, Service: "api", Last: at})
+	shapes, _ := keys.ParseShapes([]string{sourceKey, "{rest}"})
+	r.add(sighting{Kind: Kind{Key: "{rest}", Among: digest(shapes)}, Service: "api", Last: at})
 	value, err := json.Marshal(r)
 	if err != nil {
 		t.Fatal(err)

@@ -20,11 +20,7 @@ import (
 
 // migrate takes the world from a plain table to a translator, under random requests.
 func (w *world) migrate() {
-	direct := newTable("the source", w.Client, w.Server.Conn(""))
-	for range 5 {
-		w.bulk(direct, w.g.mutateRows(w.writableKey, true))
-		time.Sleep(time.Millisecond)
-	}
+	w.fill()
 	for _, name := range []string{"proxy-1", "proxy-2"} {
 		time.Sleep(170 * time.Millisecond) // so that they poll at different times
 		w.proxies = append(w.proxies, w.startProxy(w.as(name)))
@@ -40,6 +36,15 @@ func (w *world) migrate() {
 	}
 	w.tally.Runs++
 	w.tally.DirtyReads += w.counts.dirtyReads.Load()
+}
+
+// fill writes the same random rows to the source and the oracle.
+func (w *world) fill() {
+	direct := newTable("the source", w.Client, w.Server.Conn(""))
+	for range 5 {
+		w.bulk(direct, w.g.mutateRows(w.writableKey, true))
+		time.Sleep(time.Millisecond)
+	}
 }
 
 // movers are those who move. The other tenants follow "*".
