@@ -20,9 +20,14 @@ func TestPythonCannotTellTheSidecarFromAPlainTable(t *testing.T) {
 	if python == "" {
 		t.Skip("set BTMIGRATE_TEST_PYTHON to a Python that has google-cloud-bigtable")
 	}
-	// Pack leaves the least of a reply as Bigtable made it. The write timeout allows for a busy machine.
+	t.Run("copy", func(t *testing.T) { compareAtEveryStage(t, python, testbed.Copy) })
+	t.Run("pack", func(t *testing.T) { compareAtEveryStage(t, python, testbed.Pack) })
+}
+
+func compareAtEveryStage(t *testing.T, python string, layout config.Layout) {
+	// The write timeout allows for a busy machine.
 	opts := testbed.Options{
-		Layout:    testbed.Pack,
+		Layout:    layout,
 		Families:  map[string]bigtable.Family{"d": {GCPolicy: bigtable.MaxVersionsPolicy(2)}, "e": {}},
 		Configure: func(cfg *config.Config) { cfg.Timing.WriteTimeout = 2 * time.Second },
 	}
