@@ -14,7 +14,6 @@ import (
 	"github.com/apache/beam/sdks/v2/go/pkg/beam/core/runtime/graphx"
 	beamlog "github.com/apache/beam/sdks/v2/go/pkg/beam/log"
 	pipepb "github.com/apache/beam/sdks/v2/go/pkg/beam/model/pipeline_v1"
-	"github.com/apache/beam/sdks/v2/go/pkg/beam/register"
 
 	"github.com/btmigrate/btmigrate/config"
 	"github.com/btmigrate/btmigrate/internal/base/interval"
@@ -25,11 +24,11 @@ import (
 	"github.com/btmigrate/btmigrate/jobs"
 )
 
-// A worker must know the DoFns before Beam takes its process over.
+// A worker must know the DoFns before Beam takes its process over. They get few elements, so reflection will do: Beam's
+// generic registration takes ten seconds to compile.
 func init() {
-	register.DoFn2x0[[]byte, func(int)](&countFn{})
-	register.Emitter1[int]()
-	register.DoFn2x1[context.Context, int, error](&workFn{})
+	beam.RegisterDoFn(&countFn{})
+	beam.RegisterDoFn(&workFn{})
 }
 
 // model returns the pipeline of n elements, for an environment of Beam's.
