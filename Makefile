@@ -1,5 +1,8 @@
 .PHONY: build release manifests demo test lint model mutants soak bench load
 
+# With this set, Google's client dials that address even when a test gives it a connection.
+unexport BIGTABLE_EMULATOR_HOST
+
 build:
 	go build -o bin/migratectl ./cmd/migratectl
 
@@ -27,7 +30,7 @@ test:
 	go test $(TESTFLAGS) $(PACKAGES)
 
 lint:
-	test -z "$$(gofmt -l . | tee /dev/stderr)"
+	test -z "$$(gofmt -l . | tee -a /dev/stderr)"
 	golangci-lint run ./...
 	go vet ./...
 	cd bench && golangci-lint run ./... && go vet ./...

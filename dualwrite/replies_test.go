@@ -75,7 +75,11 @@ func heartbeats(b *testbed.Bed, app *testbed.App, keys []string, flags *pb.Featu
 func TestHeartbeatsArePassedOnToCallersThatTakeThem(t *testing.T) {
 	for name, layout := range testbed.Ordered {
 		testbed.Run(t, testbed.Options{Layout: layout}, func(t *testing.T, b *testbed.Bed) {
-			keys, app := b.Fill(6000, 1, "acme"), b.App("app")
+			rows := 1500 // a scan beats once it has passed over a thousand
+			if name == "salted" {
+				rows *= 4
+			}
+			keys, app := b.Fill(rows, 1, "acme"), b.App("app")
 			for _, rung := range []tenants.Rung{tenants.RungReplicate, tenants.RungStopWrite} {
 				b.Force(rung, "*")
 				if rung == tenants.RungReplicate {
