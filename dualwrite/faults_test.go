@@ -18,6 +18,7 @@ import (
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/btmigrate/btmigrate/config"
 	"github.com/btmigrate/btmigrate/cutover"
 	"github.com/btmigrate/btmigrate/emulator"
 	"github.com/btmigrate/btmigrate/internal/protocol/meta"
@@ -316,7 +317,8 @@ func TestReadsFallBackAndRollbackIsQuickWhileTheTargetHangs(t *testing.T) {
 }
 
 func TestAProxyCutOffFromTheControlTableStaysRight(t *testing.T) {
-	eachLayout(t, func(t *testing.T, b *testbed.Bed) {
+	soonStale := func(cfg *config.Config) { cfg.Timing.MaxStale = 10 * time.Minute }
+	eachLayoutWith(t, soonStale, func(t *testing.T, b *testbed.Bed) {
 		keys := b.Fill(2, 2, "acme")
 		cut, other := b.App("cut"), b.App("other")
 		b.Migrate(tenants.Verify, "acme")

@@ -9,6 +9,7 @@ import (
 
 	"cloud.google.com/go/bigtable"
 
+	"github.com/btmigrate/btmigrate/config"
 	"github.com/btmigrate/btmigrate/internal/testing/testbed"
 	"github.com/btmigrate/btmigrate/tenants"
 )
@@ -16,8 +17,13 @@ import (
 // eachLayout runs test on virtual time for each layout that can serve any range.
 func eachLayout(t *testing.T, test func(*testing.T, *testbed.Bed)) {
 	t.Helper()
+	eachLayoutWith(t, nil, test)
+}
+
+func eachLayoutWith(t *testing.T, configure func(*config.Config), test func(*testing.T, *testbed.Bed)) {
+	t.Helper()
 	for name, layout := range testbed.Ordered {
-		t.Run(name, func(t *testing.T) { testbed.Run(t, testbed.Options{Layout: layout}, test) })
+		t.Run(name, func(t *testing.T) { testbed.Run(t, testbed.Options{Layout: layout, Configure: configure}, test) })
 	}
 }
 

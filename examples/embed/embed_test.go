@@ -44,7 +44,7 @@ func TestOutsideModule(t *testing.T) {
 	}
 	// The fetched copy stays out of the user's module cache. Its dependencies come from there, at the
 	// checkout's versions, so they need neither the network nor compiling again.
-	offline := []string{"GOPROXY=off", "GOFLAGS=-buildvcs=false", "GOWORK=off"}
+	offline := []string{"GOPROXY=off", "GOFLAGS=" + os.Getenv("GOFLAGS") + " -buildvcs=false", "GOWORK=off"}
 	command(t, service, offline, "go", "mod", "edit", "-module=example.com/service",
 		"-require="+module+"@"+version, "-replace="+module+"="+fetch(t))
 	program := filepath.Join(service, "service.exe")
