@@ -173,13 +173,33 @@ func (r *Resolver) appendRanges(ranges []row.Range, tenant string) []row.Range {
 		case r.fields[i] == nil:
 		case leads:
 			ranges = append(ranges, row.Prefix(prefix))
-		case len(r.shapes) == 1:
-			ranges = append(ranges, row.Range{})
 		default:
-			ranges = append(ranges, row.Prefix(t.Lead()))
+			ranges = append(ranges, r.rangeOfShape(t))
 		}
 	}
 	return ranges
+}
+
+// Mixed returns the part of [Resolver.Ranges] that is the same for every tenant, as their rows lie among each other
+// there. It is empty if the tenant leads each key that has one.
+func (r *Resolver) Mixed() (ranges []row.Range) {
+	if r.whole {
+		return []row.Range{{}}
+	}
+	for i, t := range r.shapes {
+		leads := t.Index(keys.Tenant) == 0 && !t.Parts()[0].Open()
+		if r.fields[i] != nil && !leads {
+			ranges = append(ranges, r.rangeOfShape(t))
+		}
+	}
+	return row.Merge(ranges)
+}
+
+func (r *Resolver) rangeOfShape(t *keys.Template) row.Range {
+	if len(r.shapes) == 1 {
+		return row.Range{}
+	}
+	return row.Prefix(t.Lead())
 }
 
 // Check returns an error if no key could belong to a tenant of that name.

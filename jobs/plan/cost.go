@@ -69,9 +69,11 @@ type Group struct {
 type Table struct {
 	// Size is that of the whole source. Its bytes are Bigtable's own count.
 	Size
-	whole   bool // the keys have no tenant
-	leads   bool // the tenant leads the key
+	leads bool // the tenant leads each key that has one
+	// Otherwise a job seeks through prefixes of that density, or else reads the share mixed of the table.
+	seeks   bool
 	density seek.Density
+	mixed   float64
 }
 
 // A survey looks at surveyedPlaces places, and weighs up to weighedRows rows or weighedBytes at each.
@@ -115,9 +117,11 @@ func survey(ctx context.Context, m *protocol.Migration, samples []bt.Sample) (t 
 	}
 	t.Rows = t.Bytes * weighed.Rows / max(weighed.Bytes, 1)
 	seeker := seek.New(m.Mapper.Tenants.Head(), nil)
-	t.whole = m.Mapper.Tenants.Whole()
-	t.leads = !seeker.Seeks() && !t.whole
-	if seeker.Seeks() {
+	mixed := m.Mapper.Tenants.Mixed()
+	t.leads = len(mixed) == 0
+	t.mixed = shareOf(samples, mixed)
+	t.seeks = seeker.Seeks()
+	if t.seeks {
 		t.density, err = seeker.Survey(ctx, m.Tables.Source, m.Tables.Patient(), places)
 	}
 	return t, err
@@ -163,16 +167,15 @@ func (t Table) Wave(g Group) Cost {
 
 // named returns the cost of one job of so many tenants, whose rows are own.
 func (t Table) named(own Size, count int, rate jobs.Rate) Cost {
-	switch {
-	case t.whole:
-		return t.pass(ByScan, t.Size, rate)
-	case t.leads:
+	if t.leads {
 		return t.pass(ByRange, own, rate)
 	}
-	share := t.density.Scanned(t.Rows, count)
-	access := BySeek
-	if share >= 0.5 {
-		access = ByScan
+	share, access := t.mixed, ByScan
+	if t.seeks {
+		share = t.density.Scanned(t.Rows, count)
+	}
+	if t.seeks && share < 0.5 {
+		access = BySeek
 	}
 	var read Size
 	read.add(t.Size, share)

@@ -9,6 +9,7 @@ import (
 	"github.com/btmigrate/btmigrate/internal/testing/testbed"
 	"github.com/btmigrate/btmigrate/jobs"
 	"github.com/btmigrate/btmigrate/jobs/plan"
+	"github.com/btmigrate/btmigrate/tenants"
 )
 
 func TestTenantsBehindASaltCostTheirOwnRows(t *testing.T) {
@@ -38,4 +39,42 @@ func TestTenantsBehindASaltCostTheirOwnRows(t *testing.T) {
 			t.Errorf("a sweep of everyone costs %+v", cost)
 		}
 	})
+}
+
+func TestAJobScansWhatThePlanSays(t *testing.T) {
+	shapes := func(keys ...string) (all []config.Shape) {
+		for _, key := range keys {
+			all = append(all, config.Shape{Key: key})
+		}
+		return all
+	}
+	for name, c := range map[string]struct {
+		shapes           []config.Shape
+		function, tenant string
+		access           plan.Access
+	}{
+		"a hashed tenant":               {shapes("{kind}#{site}#{user}#{n}"), "{hash(user)%10}", "3", plan.ByScan},
+		"a hashed tenant in one shape":  {shapes("a#{site}#{user}#{n}", "{rest}"), "{hash(user)%10}", "3", plan.ByScan},
+		"a tenant that leads each":      {shapes("a#{tenant}#{rest}", "b#{tenant}#{rest}"), "", "s3", plan.ByRange},
+		"a tenant that leads one shape": {shapes("a#{tenant}#{rest}", "b#{site}#{tenant}#{n}"), "", "s3", plan.ByScan},
+	} {
+		opts := testbed.Options{Configure: func(cfg *config.Config) {
+			cfg.Key = ""
+			cfg.Shapes = c.shapes
+			cfg.Tenant = c.function
+		}}
+		testbed.Run(t, opts, func(t *testing.T, b *testbed.Bed) {
+			for site := range 10 {
+				b.Fill(250, 2, fmt.Sprint("a#s", site), fmt.Sprint("b#s", site))
+			}
+			p, err := plan.Make(b.Ctx, b.Config, plan.Options{Tenants: []string{c.tenant}})
+			b.Must(err)
+			b.Force(tenants.RungReplicate, c.tenant)
+			scanned := float64(b.Backfill(c.tenant).Scanned)
+			if p.Wave.Access != c.access || math.Abs(p.Total.Scanned.Rows/scanned-1) > 0.25 {
+				t.Errorf("%s: a backfill scans %.0f rows, and the plan says %.0f by %s",
+					name, scanned, p.Total.Scanned.Rows, p.Wave.Access)
+			}
+		})
+	}
 }

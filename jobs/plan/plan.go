@@ -176,7 +176,7 @@ func open(ctx context.Context, cfg config.Config) (*protocol.Migration, error) {
 
 // rangesOf returns a range for each name if the tenant leads the key, and otherwise the whole table.
 func rangesOf(r *tenants.Resolver, names []string) (ranges []row.Range, narrow bool, err error) {
-	_, narrow = r.Range("any")
+	narrow = len(r.Mixed()) == 0
 	for _, name := range names {
 		if err := r.Check(name); err != nil {
 			return nil, false, fmt.Errorf("%w: %w", config.ErrInvalid, err)

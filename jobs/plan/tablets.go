@@ -32,6 +32,18 @@ func choose(samples []bt.Sample, r row.Range, n int) (chosen []*probe) {
 	return chosen
 }
 
+// shareOf returns the share of the table's bytes that is in the tablets which ranges touch.
+func shareOf(samples []bt.Sample, ranges []row.Range) float64 {
+	var touched, total float64
+	for _, tablet := range choose(samples, row.Range{}, len(samples)+1) {
+		total += tablet.stored
+		if len(row.Clip(ranges, tablet.keys[0])) > 0 {
+			touched += tablet.stored
+		}
+	}
+	return touched / total
+}
+
 // median returns the tablet that holds the group's middle byte, weighted to stand for all of it.
 func median(group []*probe) *probe {
 	var total, passed float64

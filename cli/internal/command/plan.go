@@ -216,7 +216,7 @@ func (res planResult) printNotes(w io.Writer, cfg config.Config) {
 		text.Count(res.Total.Sampled, "sampled row"))
 	note(res.Wave.Access == plan.BySeek, "The fields before the tenant take few values, so jobs seek to their own rows.")
 	note(!res.Narrow && res.Wave.Access == plan.ByScan,
-		"The tenant does not lead the key, so each job scans the whole table. "+
+		"The tenant does not lead the key, so each job scans other tenants' rows too. "+
 			"Run tenants together, or backfill from a key list.")
 	note(res.Total.AddedOps == 0, "Give --writes and --reads to see the load that dual writing adds.")
 	note(res.Total.AddedOps > 0, "Writes at stop-write are conditional, until `%s` ends that for their tenant.",
