@@ -58,6 +58,5 @@ func MayScanWholeTable(cfg config.Config, names []string) bool {
 	if err != nil || slices.Contains(names, tenants.Everyone) {
 		return true
 	}
-	_, leads := resolver.Range("any")
-	return !leads
+	return len(resolver.Mixed()) > 0
 }
