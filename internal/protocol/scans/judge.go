@@ -101,7 +101,8 @@ func refusal(kind Kind, shapes keys.Shapes, mapping *layout.Mapping, samples []s
 	if kind.Fixed < 0 || kind.Fixed >= len(template.Parts()) {
 		return fmt.Errorf("the key template %s has no field %d", template, kind.Fixed+1)
 	}
-	// If the proxy had other shapes than these, the range may hold rows of any.
+	// A proxy with these same shapes has reported a kind for each, so only this one's part is asked. For any other
+	// proxy the whole layout is, as the range may hold rows of a shape that it did not know.
 	if kind.Among == digest(shapes) && len(shapes) > 1 {
 		own := slices.IndexFunc(shapes, func(t *keys.Template) bool { return t.String() == kind.Key })
 		samples = slices.DeleteFunc(append(slices.Clone(samples), madeUp(template)), func(key string) bool {
